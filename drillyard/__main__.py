@@ -1,0 +1,5 @@
+import sys
+
+from drillyard.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Saving and loading, and reading the checkpoints of ML-Agents."""

@@ -1,0 +1,104 @@
+"""One behavior's saved state, and its file."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.errors import InputError
+from drillyard.networks.actor import Actor
+from drillyard.specs import BehaviorSpec, Runtime
+
+FORMAT, VERSION = "drillyard-checkpoint", 1
+
+
+class DamagedCheckpointError(InputError):
+    pass
+
+
+@dataclass
+class Checkpoint:
+    behavior: str
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    runtime: Runtime
+    step: int
+    tensors: dict[str, Tensor]  # The optimizer's state dict. The actor's entries start with "actor.".
+    state: dict[str, Any] = field(default_factory=dict)  # The behavior's counters and random state.
+    run_state: dict[str, Any] = field(default_factory=dict)  # What spans behaviors, such as lessons.
+    save: int = 0  # Counts the run's saves. The checkpoints of one save share it.
+    is_from_mlagents: bool = False
+
+    @property
+    def is_finite(self) -> bool:
+        return all(bool(tensor.isfinite().all()) for tensor in self.tensors.values())
+
+    def build_actor(self) -> Actor:
+        with torch.random.fork_rng(devices=[]):  # Its starting weights must not use up the caller's random numbers.
+            actor = Actor(self.spec, self.settings.network_settings)
+        own = {name.removeprefix("actor."): value for name, value in self.tensors.items() if name.startswith("actor.")}
+        expected = {name: value.shape for name, value in actor.state_dict().items()}
+        if wrong := [name for name, shape in expected.items() if name not in own or own[name].shape != shape]:
+            raise InputError(f"The checkpoint of '{self.behavior}' does not fit {self.spec}: see {wrong[0]}.")
+        actor.load_state_dict(own)
+        return actor.eval()
+
+    def to_bytes(self) -> bytes:
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "behavior": self.behavior,
+            "spec": self.spec.to_dict(),
+            "settings": self.settings.model_dump(mode="json"),
+            "runtime": self.runtime,
+            "step": self.step,
+            "tensors": {name: tensor.detach().cpu() for name, tensor in self.tensors.items()},
+            "state": self.state,
+            "run_state": self.run_state,
+            "save": self.save,
+        }
+        buffer = io.BytesIO()
+        torch.save(content, buffer)
+        return buffer.getvalue()
+
+    @staticmethod
+    def from_content(content: Mapping[str, Any], path: Path) -> "Checkpoint":
+        if content.get("format") != FORMAT:
+            raise DamagedCheckpointError(f"{path} is a torch file, but not a checkpoint of Drillyard or ML-Agents.")
+        try:
+            if content["version"] > VERSION:
+                raise InputError(f"A newer Drillyard saved {path} (format {content['version']}). Upgrade to read it.")
+            plain = {
+                key: content[key] for key in ("behavior", "runtime", "step", "tensors", "state", "run_state", "save")
+            }
+            settings = BehaviorSettings.model_validate(content["settings"])
+            return Checkpoint(spec=BehaviorSpec.from_dict(content["spec"]), settings=settings, **plain)
+        except (KeyError, TypeError, ValueError) as error:
+            raise _damaged(path) from error
+
+
+def read_content(path: Path) -> Mapping[str, Any]:
+    """Tensors and plain values only, so that a file from a stranger cannot run code."""
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():  # torch does not verify the checksums that it writes.
+                    raise _damaged(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise _damaged(path) from error
+    if not isinstance(content, Mapping):
+        raise _damaged(path)
+    return content
+
+
+def _damaged(path: Path) -> DamagedCheckpointError:
+    return DamagedCheckpointError(
+        f"{path} is damaged, or is not a checkpoint. Use an earlier numbered .pt file of that run, or a backup."
+    )

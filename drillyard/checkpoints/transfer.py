@@ -1,0 +1,150 @@
+"""Loads a checkpoint into networks that may differ from those that it was saved from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.networks.actor import Actor
+from drillyard.networks.attention import ENTITY_WIDTH
+from drillyard.specs import ObservationSpec
+
+# For one axis of a tensor: positions in the new one, and the positions in the old one that they come from.
+Pairs = list[tuple[int, int]]
+_PER_SENSOR = re.compile(r"(\.(?:normalizers|encoders|embeddings)\.)(\d+)(?=\.)")
+_READS_FEATURES = re.compile(r".*(trunk\.layers\.0|entities\.own)\.weight")
+_PER_ACTION = re.compile(r"actor\.continuous\.(mean|log_std)(\.weight|\.bias)?")
+
+
+@dataclass
+class Transfer:
+    """A whole state dict for the new networks, and where its entries came from."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)
+    resized: list[str] = field(default_factory=list)
+    fresh: list[str] = field(default_factory=list)
+
+
+def transfer(checkpoint: Checkpoint, actor: Actor, fresh: dict[str, Tensor]) -> Transfer:
+    """`fresh` is the state dict to fill, in which `actor` has the prefix "actor.".
+
+    Weights follow their sensors and actions. New inputs get zero weights, so that the policy at first acts as before.
+    """
+    axes = _Axes(checkpoint.build_actor(), actor)
+    result = Transfer()
+    for name, blank in fresh.items():
+        old = checkpoint.tensors.get(
+            _PER_SENSOR.sub(lambda found: f"{found[1]}{axes.sensors.get(int(found[2]))}", name)
+        )
+        plan = None if old is None else axes.plan(name, blank, old)
+        if old is None or plan is None:
+            result.tensors[name] = blank
+            result.fresh.append(name)
+            continue
+        result.tensors[name] = _copy(old, blank, plan)
+        is_whole = old.shape == blank.shape and all(len(pairs) == old.shape[axis] for axis, pairs in plan.items())
+        (result.kept if is_whole else result.resized).append(name)
+    return result
+
+
+def _copy(old: Tensor, blank: Tensor, plan: dict[int, Pairs]) -> Tensor:
+    """`plan` has the axes that changed: 0 for outputs, 1 for inputs."""
+    new_index: list[Any] = [slice(None)] * blank.dim()
+    for axis, pairs in plan.items():
+        positions = torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2)
+        new_index[axis], old = positions[:, 0], old.index_select(axis, positions[:, 1])
+    merged = torch.zeros_like(blank, device="cpu") if 1 in plan else blank.cpu().clone()
+    merged[tuple(new_index)] = old.to(merged.dtype)
+    return merged
+
+
+def _in_order(new: int, old: int, new_start: int = 0, old_start: int = 0) -> Pairs:
+    return [(new_start + offset, old_start + offset) for offset in range(min(new, old))]
+
+
+class _Axes:
+    def __init__(self, old: Actor, new: Actor) -> None:
+        self._old, self._new = old, new
+        self.sensors = _match_sensors(old.spec.observations, new.spec.observations)
+
+    def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:
+        """None if the old tensor is of no use."""
+        plan = {}
+        if ".normalizers." in name and (sensor := _PER_SENSOR.search(name)):
+            plan = {0: self._entries(int(sensor[2]))}
+        elif _READS_FEATURES.fullmatch(name):
+            plan = {1: self._features(new.shape[1], old.shape[1])}
+        elif (
+            ".embeddings." in name and new.dim() == 2 and (new.shape[1] > ENTITY_WIDTH) == (old.shape[1] > ENTITY_WIDTH)
+        ):
+            plan = {1: _in_order(new.shape[1], old.shape[1])}
+        elif name.startswith("actor.discrete.logits."):
+            plan = {0: self._choices()}
+        elif _PER_ACTION.fullmatch(name):
+            plan = {0: _in_order(len(new), len(old))}
+        others_agree = all(
+            new.shape[axis] == size for axis, size in enumerate(old.shape[: new.dim()]) if axis not in plan
+        )
+        return plan if new.dim() == old.dim() and others_agree else None
+
+    def _entries(self, index: int) -> Pairs:
+        """Within one sensor. Stacked frames run from oldest to newest, and each may have grown."""
+        old_index = self.sensors[index]
+        new_size, old_size = self._new.body.sensors.sizes[index], self._old.body.sensors.sizes[old_index]
+        new_frames = _frames(self._new.spec.observations[index])
+        old_frames = _frames(self._old.spec.observations[old_index]) or (
+            new_frames if old_size % (new_frames or 1) == 0 else 1
+        )
+        new_frames, old_frames = new_frames or 1, old_frames or 1
+        new_frame, old_frame = new_size // new_frames, old_size // old_frames
+        ages = range(1, min(new_frames, old_frames) + 1)
+        starts = [(new_size - age * new_frame, old_size - age * old_frame) for age in ages]
+        return [pair for start in starts for pair in _in_order(new_frame, old_frame, *start)]
+
+    def _features(self, new_total: int, old_total: int) -> Pairs:
+        """The sensors' features side by side, and after them whatever else a layer reads."""
+        new_sizes, old_sizes = self._new.body.sensors.sizes, self._old.body.sensors.sizes
+        pairs = []
+        for index in new_sizes:
+            if (old_index := self.sensors.get(index, -1)) in old_sizes:
+                new_start = sum(size for earlier, size in new_sizes.items() if earlier < index)
+                old_start = sum(size for earlier, size in old_sizes.items() if earlier < old_index)
+                pairs += [(new_start + new, old_start + old) for new, old in self._entries(index)]
+        new_end, old_end = sum(new_sizes.values()), sum(old_sizes.values())
+        return pairs + _in_order(new_total - new_end, old_total - old_end, new_end, old_end)
+
+    def _choices(self) -> Pairs:
+        new, old = self._new.spec.actions.branches, self._old.spec.actions.branches
+        branches = range(min(len(new), len(old)))
+        return [pair for b in branches for pair in _in_order(new[b], old[b], sum(new[:b]), sum(old[:b]))]
+
+
+def _frames(sensor: ObservationSpec) -> int | None:
+    """How many frames a vector stacks. None for a sensor of a checkpoint that did not record names."""
+    if sensor.is_vector and re.fullmatch(r"obs_\d+", sensor.name):
+        return None
+    stacked = re.match(r"StackingSensor_size([1-9]\d*)_", sensor.name)
+    return int(stacked[1]) if stacked and sensor.is_vector else 1
+
+
+def _match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]) -> dict[int, int]:
+    """New position to old: by name, less the sizes that Unity puts in names, then by shape, then by order."""
+    tests = [
+        lambda sensor: sensor.name,
+        lambda sensor: re.sub(r"^StackingSensor_size\d+_|_size\d+$", "", sensor.name),
+        lambda sensor: sensor.shape,
+        lambda sensor: None,
+    ]
+    matches: dict[int, int] = {}
+    for test in tests:
+        for index, sensor in enumerate(new):
+            for old_index, candidate in enumerate(old):
+                is_free = index not in matches and old_index not in matches.values()
+                if is_free and len(candidate.shape) == len(sensor.shape) and test(candidate) == test(sensor):
+                    matches[index] = old_index
+    return matches

@@ -1,0 +1,47 @@
+"""The `drillyard` command: arguments in, one library call, a result printed."""
+
+import argparse
+import io
+import sys
+import traceback
+from collections.abc import Sequence
+
+from drillyard import __version__
+from drillyard.cli import check, export, train
+from drillyard.cli.arguments import Parser
+from drillyard.errors import DrillyardError
+from drillyard.run.console import console_logging
+
+_COMMANDS = {"train": train, "check": check, "export": export}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Not the locale's, which may lack a name.
+    arguments = _parser().parse_args(argv)
+    try:
+        with console_logging():
+            return _COMMANDS[arguments.command].run(arguments) or 0
+    except DrillyardError as error:
+        if arguments.debug or error.wants_traceback:
+            traceback.print_exc()
+        print(f"[ERROR] {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("[INFO] Interrupted.", file=sys.stderr)
+        return 0 if arguments.command == "train" else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="drillyard", description="Trains policies for Unity ML-Agents and Gymnasium environments.")
+    parser.add_argument("--version", action="version", version=f"drillyard {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+        subparser.add_argument(
+            "--debug", action="store_true", default=None, help="Show tracebacks and players' output."
+        )
+    return parser

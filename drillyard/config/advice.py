@@ -1,0 +1,69 @@
+"""Warnings about settings that are valid but will not do what they seem to."""
+
+import logging
+
+from drillyard.config.base import walk
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.hyperparameters import OnPolicyHyperparameters
+from drillyard.config.run import RunSettings
+from drillyard.errors import suggest
+from drillyard.files import user_path
+
+log = logging.getLogger(__name__)
+
+
+def advise(settings: RunSettings) -> None:
+    """Logs each warning, and drops the stray keys that it warns about."""
+    for path, block in walk(settings):
+        for key in block.model_extra or ():
+            log.warning(f"{path}: unknown key '{key}' has no effect. {suggest(key, type(block).model_fields)}")
+        if block.model_extra:
+            block.model_extra.clear()
+        if isinstance(block, BehaviorSettings):
+            _advise_behavior(path, block, settings.checkpoint_settings.inference)
+    _advise_curricula(settings)
+    start = settings.checkpoint_settings
+    if start.load_model:
+        log.warning("--load (load_model) is deprecated. It resumes the run, as --resume does.")
+    if start.train_model:
+        log.warning("--train (train_model) is deprecated and has no effect: training is the default.")
+    if start.force and (start.resume or start.resume_or_start or start.load_model):
+        log.warning("Both resume and force are set. A run that can be resumed is resumed, not replaced.")
+
+
+def warn_of_missing_files(settings: RunSettings) -> None:
+    """For `check`, which may run on another machine than the training."""
+    for path, block in walk(settings):
+        for key in ("demo_path", "init_path"):
+            if (file := getattr(block, key, None)) and not user_path(file).exists():
+                log.warning(f"{path}.{key}: '{file}' does not exist here.")
+
+
+def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:
+    sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
+    if sizes.batch_size > sizes.buffer_size:
+        log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")
+    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps:
+        log.warning(f"{path}: buffer_size is above max_steps, so the run ends before its first update.")
+    if memory and (spare := sizes.batch_size % memory.sequence_length):
+        log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
+    if behavior.network_settings.deterministic and not inference:
+        log.warning(f"{path}: a deterministic policy does not explore, so it will learn little.")
+    for name, signal in behavior.reward_signals.items():
+        if name == "extrinsic" and signal.network_settings.changed_keys():
+            log.warning(f"{path}.reward_signals.extrinsic: network_settings has no effect; this signal has no network.")
+        elif signal.network_settings.memory:
+            log.warning(f"{path}.reward_signals.{name}: memory has no effect in a reward signal's network.")
+
+
+def _advise_curricula(settings: RunSettings) -> None:
+    for name, parameter in settings.environment_parameters.items():
+        *earlier, last = parameter.curriculum
+        if last.completion_criteria:
+            log.warning(f"environment_parameters.{name}: the last lesson never ends, so its criteria have no effect.")
+        deciding = {lesson.completion_criteria.behavior for lesson in earlier if lesson.completion_criteria}
+        for behavior in sorted(deciding - settings.behaviors.keys()) if settings.default_settings is None else ():
+            log.warning(
+                f"environment_parameters.{name}: a lesson waits for behavior '{behavior}', which has no settings, "
+                f"so it will never end. {suggest(behavior, settings.behaviors)}"
+            )

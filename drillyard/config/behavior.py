@@ -1,0 +1,133 @@
+"""The settings of one behavior, and how they build on `default_settings`."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
+
+from drillyard.config.base import Float, Int, PathText, Settings, setting
+from drillyard.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from drillyard.config.network import NetworkSettings
+from drillyard.config.signals import SIGNALS, SignalSettings
+from drillyard.errors import suggest
+
+
+class CloningSettings(Settings):
+    tolerates_stray_keys = True
+
+    demo_path: PathText = setting(..., "A `.demo` file, or a folder of them.")
+    steps: Int = setting(0, "Agent steps over which cloning fades out. 0: it never does.", ge=0)
+    strength: Float = setting(1.0, "Cloning's learning rate, as a share of the trainer's.", ge=0)
+    samples_per_update: Int = setting(0, "The most demonstration steps in each epoch. 0: all.", ge=0)
+    num_epoch: Int | None = setting(None, "Passes in each cloning update. Null: 3.", gt=0)
+    batch_size: Int | None = setting(None, "Null: the trainer's `batch_size`.", gt=0)
+
+
+class SelfPlaySettings(Settings):
+    tolerates_stray_keys = True
+
+    save_steps: Int = setting(20000, "The learner's steps between snapshots.", gt=0)
+    team_change: Int = setting(
+        100000, "The learner's steps until the next team learns. Follows 5 x `save_steps`.", gt=0
+    )
+    swap_steps: Int = setting(2000, "The opponents' steps between draws of a new opponent.", gt=0)
+    window: Int = setting(10, "Snapshots kept as opponents.", gt=0)
+    play_against_latest_model_ratio: Float = setting(0.5, "The chance of facing the current policy.", ge=0, le=1)
+    initial_elo: Float = setting(1200.0, "The starting rating.")
+
+    @model_validator(mode="after")
+    def _follow_save_steps(self) -> Self:
+        if "team_change" not in self.model_fields_set:
+            self.team_change = 5 * self.save_steps
+        return self
+
+
+# One field per signal, so that an error's location names the signal.
+_signal_fields: dict[str, Any] = {name: (model, None) for name, model in SIGNALS.items()}
+_Signals = create_model("_Signals", __base__=Settings, **_signal_fields)
+
+
+class BehaviorSettings(Settings):
+    trainer_type: str = setting("ppo", "The algorithm.")
+    hyperparameters: SerializeAsAny[Hyperparameters] = setting(dict, "The algorithm's settings.", validate_default=True)
+    network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' networks.")
+    reward_signals: dict[str, SerializeAsAny[SignalSettings]] = setting(
+        lambda: {"extrinsic": SignalSettings()},
+        "What the behavior is rewarded for. `NAME: false` removes a signal that `default_settings` gives.",
+    )
+    max_steps: Int = setting(500000, "Decisions to train for, summed over all agents.", gt=0)
+    time_horizon: Int = setting(64, "The most steps that a return follows before it is bootstrapped.", gt=0)
+    summary_freq: Int = setting(50000, "Steps between summaries.", gt=0)
+    checkpoint_interval: Int = setting(500000, "Steps between checkpoints.", gt=0)
+    keep_checkpoints: Int = setting(5, "Numbered checkpoints to keep. 0 or less keeps all.")
+    even_checkpoints: bool = setting(False, "Set `checkpoint_interval` to `max_steps` / `keep_checkpoints`.")
+    init_path: PathText | None = setting(None, "A checkpoint to start from. A resumed run does not read it again.")
+    threaded: bool = setting(False, "Learn in a background thread while the game steps.")
+    self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
+    behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _known_trainer(cls, name: str) -> str:
+        if name not in HYPERPARAMETERS:
+            raise ValueError(f"unknown trainer '{name}'. {suggest(name, HYPERPARAMETERS)}")
+        return name
+
+    @field_validator("hyperparameters", mode="before")
+    @classmethod
+    def _of_the_trainer(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
+        if "trainer_type" not in info.data:  # Its own error is reported.
+            return Hyperparameters()
+        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(data)
+
+    @field_validator("reward_signals", mode="before")
+    @classmethod
+    def _by_signal_name(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        given = {name: {} if block is None else block for name, block in data.items() if block is not False}
+        if not given:
+            raise ValueError("needs at least one signal. Remove the block to train on the environment's reward")
+        signals = _Signals.model_validate(given)
+        return {name: getattr(signals, name) for name in given}
+
+    @model_validator(mode="after")
+    def _across_blocks(self) -> Self:
+        memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        if memory and memory.sequence_length > batch_size:
+            raise ValueError(
+                f"memory.sequence_length ({memory.sequence_length}) is above batch_size ({batch_size}), "
+                "so no sequence fits in a batch. Lower the first or raise the second"
+            )
+        if self.even_checkpoints:
+            if self.keep_checkpoints <= 0:
+                raise ValueError("even_checkpoints needs keep_checkpoints above 0")
+            self.checkpoint_interval = max(self.max_steps // self.keep_checkpoints, 1)
+        return self
+
+
+def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A behavior's keys over those of `default_settings`, both as written, so that derived values still follow."""
+    base = {**defaults, "reward_signals": defaults.get("reward_signals") or {"extrinsic": {}}}
+    model = HYPERPARAMETERS.get(str(own.get("trainer_type")))
+    changes_trainer = own.get("trainer_type") != (defaults.get("trainer_type") or "ppo")
+    if model and changes_trainer and isinstance(inherited := base.get("hyperparameters"), Mapping):
+        base["hyperparameters"] = {key: value for key, value in inherited.items() if key in model.model_fields}
+    network = own.get("network_settings")
+    lists_widths = isinstance(network, Mapping) and isinstance(network.get("hidden_units"), list)
+    if lists_widths and isinstance(inherited := base.get("network_settings"), Mapping):
+        base["network_settings"] = {key: value for key, value in inherited.items() if key != "num_layers"}
+    return _merge(base, own)
+
+
+_SWITCHED_OFF_BY_NULL = {"memory", "self_play", "behavioral_cloning", "init_path", "max_grad_norm"}
+
+
+def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = _merge(merged[key], value)
+        elif value is not None or key in _SWITCHED_OFF_BY_NULL or key not in merged:
+            merged[key] = value
+    return merged

@@ -1,0 +1,165 @@
+"""From a file, flags and overrides to validated settings. Flags beat overrides, which beat the file."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from drillyard.config.advice import advise
+from drillyard.config.flags import FLAGS
+from drillyard.config.run import RunSettings
+from drillyard.config.yaml_file import parse_yaml, read_yaml
+from drillyard.errors import InputError, suggest
+from drillyard.files import user_path
+
+log = logging.getLogger(__name__)
+
+SHIPPED = Path(__file__).parent.parent / "configs"
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+_MOST_ERRORS_SHOWN = 8
+_WAYS_TO_START = ("resume", "resume_or_start", "load_model", "force")
+
+
+def load_settings(config: Config, overrides: Mapping[str, Any] | None = None, **flags: Any) -> RunSettings:
+    """`overrides` maps dotted paths to values. A flag that is None counts as not given."""
+    source, data = _read(config)
+    typed = _typed_paths(data, overrides or {}, {name: value for name, value in flags.items() if value is not None})
+    _yield_to_typed_start(data, typed)
+    for path, value in typed.items():
+        _assign(data, path, _plain(value))
+    _drop_obsolete_keys(data)
+    try:
+        settings = RunSettings.model_validate(data)
+    except ValidationError as error:
+        raise InputError(explain(error, source)) from error
+    if not settings.behaviors and settings.default_settings is None:
+        settings.default_settings = RunSettings.model_validate({"default_settings": {}}).default_settings
+        log.warning("No settings were given for any behavior, so each trains with PPO's defaults.")
+    if flags.get("deterministic"):
+        for behavior in filter(None, [settings.default_settings, *settings.behaviors.values()]):
+            behavior.network_settings.deterministic = True
+    env = settings.env_settings
+    if flags.get("base_port") and not (env.env_path or env.attach or flags.get("editor_port")):
+        env.editor_port = env.base_port
+    advise(settings)
+    return settings
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    path, equals, value = text.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as behaviors.Ball.max_steps=1e5, not '{text}'.")
+    return path.strip(), parse_yaml(value, f"--set {path}")
+
+
+def explain(error: ValidationError, source: str) -> str:
+    problems = [_explain_one(details) for details in error.errors()]
+    if (unshown := len(problems) - _MOST_ERRORS_SHOWN) > 0:
+        problems[_MOST_ERRORS_SHOWN:] = [f"... and {unshown} more."]
+    return "\n  ".join([f"Invalid settings in {source}:", *problems])
+
+
+def _explain_one(details: ErrorDetails) -> str:
+    given, kind = details["input"], details["type"]
+    if kind == "value_error":
+        message = str(details["ctx"]["error"])
+    elif kind == "missing":
+        message = "is required"
+    elif kind in ("model_type", "dict_type"):
+        message = f"should be a block of indented keys, not {given!r:.60}"
+    else:
+        message = f"{details['msg'].removeprefix('Input ')}, not {given!r:.60}"
+    where = ".".join(map(str, details["loc"])) or "top level"
+    return f"{where}: {message.rstrip()}" + ("" if message.rstrip().endswith((".", "?")) else ".")
+
+
+def _read(config: Config) -> tuple[str, dict[str, Any]]:
+    if config is None or isinstance(config, Mapping):
+        return "the given options", _plain(config or {})
+    path = user_path(config)
+    if not path.exists() or path.is_dir():
+        shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}
+        if str(config) not in shipped:
+            beside = [str(file) for file in path.parent.glob("*.y*ml")]
+            hint = suggest(str(config), [*beside, *shipped])
+            raise InputError(f"'{config}' is neither a config file nor the name of a shipped config. {hint}")
+        path = shipped[str(config)]
+    data = read_yaml(path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} holds no settings. A config starts with 'behaviors:' or 'default_settings:'.")
+    if "behaviors" not in data and any(_is_old_block(name, block) for name, block in data.items()):
+        raise InputError(
+            f"{path} is in the format that ML-Agents used until mid-2020 (release 2 and before), with behavior names "
+            "at the top level.\nMove them under 'behaviors:', rename 'trainer' to 'trainer_type', and group the other "
+            "keys under 'hyperparameters' and 'network_settings'. `drillyard check cartpole` prints an example."
+        )
+    return str(path), _plain(data)
+
+
+def _is_old_block(name: str, block: Any) -> bool:
+    flat_keys = {"trainer", "batch_size", "hidden_units", "use_recurrent"}
+    return name not in RunSettings.model_fields and isinstance(block, dict) and bool(flat_keys & block.keys())
+
+
+def _plain(value: Any) -> Any:
+    """A deep copy in which no block is shared, as YAML aliases are, so that an override changes one place."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _typed_paths(data: dict[str, Any], overrides: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[Any, Any]:
+    typed = {_split(data, path): value for path, value in overrides.items()}
+    for name, value in flags.items():
+        if name in FLAGS:
+            typed[FLAGS[name]] = value
+        elif name == "debug":
+            typed[(name,)] = value
+        elif name != "deterministic":
+            raise InputError(f"Unknown option '{name}'. {suggest(name, [*FLAGS, 'debug', 'deterministic'])}")
+    return typed
+
+
+def _split(data: Any, path: str) -> tuple[str, ...]:
+    """Splits at dots, except inside a key that the file already has, such as a behavior named Ball.v2."""
+    known = data if isinstance(data, dict) else {}
+    head = max((key for key in known if f"{path}.".startswith(f"{key}.")), key=len, default=path.split(".")[0])
+    return (head,) if head == path else (head, *_split(known.get(head), path[len(head) + 1 :]))
+
+
+def _assign(data: Any, path: tuple[str, ...], value: Any) -> None:
+    for depth, name in enumerate(path):
+        key: str | int = name
+        if isinstance(data, list) and name.isdecimal() and int(name) < len(data):
+            key = int(name)
+        elif isinstance(data, dict):
+            data.setdefault(key, None)
+        else:
+            raise InputError(f"Cannot set {'.'.join(path)}: {'.'.join(path[:depth])} has no entry '{name}'.")
+        if depth == len(path) - 1:
+            data[key] = value
+        elif data[key] is None:
+            data[key] = {}
+        data = data[key]
+
+
+def _yield_to_typed_start(data: dict[str, Any], typed: Mapping[tuple[str, ...], Any]) -> None:
+    """A saved config may say `resume: true`. It must not beat a typed --force or --initialize-from."""
+    block = data.get("checkpoint_settings")
+    chosen = any(typed.get(("checkpoint_settings", key)) for key in (*_WAYS_TO_START, "initialize_from"))
+    if chosen and isinstance(block, dict):
+        for key in _WAYS_TO_START:
+            block.pop(key, None)
+
+
+def _drop_obsolete_keys(data: dict[str, Any]) -> None:
+    behaviors = data.get("behaviors")
+    for block in [data.get("default_settings"), *(behaviors.values() if isinstance(behaviors, dict) else ())]:
+        if isinstance(block, dict) and block.pop("framework", None):
+            log.warning("The key 'framework' is obsolete and has no effect: Drillyard always uses PyTorch.")

@@ -1,0 +1,73 @@
+"""`network_settings`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model_validator
+
+from drillyard.config.base import Float, Int, Settings, setting
+
+Width = Annotated[Int, Field(gt=0)]
+
+
+class MemorySettings(Settings):
+    tolerates_stray_keys = True
+
+    sequence_length: Int = setting(64, "Steps that a gradient flows back through.", gt=0)
+    memory_size: Int = setting(128, "Numbers that each agent carries between steps.", gt=0, multiple_of=2)
+    type: Literal["lstm", "gru"] = setting("lstm", "The recurrent cell.")
+
+
+class EncoderSettings(Settings):
+    type: str = setting(..., "A subclass of `drillyard.Encoder`, as MODULE:CLASS.")
+    sensors: list[str] = setting(list, "Names or positions of the sensors that it encodes. Empty: every image.")
+    options: dict[str, Any] = setting(dict, "Keyword arguments for the class.")
+
+
+class NetworkSettings(Settings):
+    tolerates_stray_keys = True
+
+    normalize: bool = setting(False, "Standardize vector observations by their running mean and deviation.")
+    hidden_units: Width | Annotated[list[Width], Field(min_length=1)] = setting(
+        128, "The width of every hidden layer, or a list with one width per layer."
+    )
+    num_layers: Int = setting(2, "Hidden layers; 0 builds one. A list of widths sets it.", ge=0)
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = setting(
+        "simple", "The encoder for cameras and grids."
+    )
+    memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
+    goal_conditioning_type: Literal["hyper", "none"] = setting(
+        "hyper", "With `hyper`, goal signals also generate the weights of the last hidden layer."
+    )
+    deterministic: bool = setting(False, "Always take the likeliest action. Meant for `--inference`.")
+    activation: Literal["swish", "relu", "leaky_relu", "elu", "tanh"] = setting("swish", "Of the hidden layers.")
+    weight_init: Literal["lecun", "orthogonal", "xavier"] = setting(
+        "lecun", "How hidden layers and action heads start. `lecun` is normal with deviation 1/sqrt(inputs)."
+    )
+    layer_norm: bool = setting(False, "Layer normalization before each hidden activation.")
+    normalize_clip: Float = setting(5.0, "Normalized observations are clipped to plus or minus this.", gt=0)
+    encoders: list[EncoderSettings] = setting(list, "Your own encoders for chosen sensors.")
+
+    @field_validator("hidden_units", mode="wrap")
+    @classmethod
+    def _one_message_for_both_forms(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(f"should be a whole number above 0, or a list of them, not {value!r}") from None
+
+    @model_validator(mode="after")
+    def _count_listed_layers(self) -> Self:
+        if isinstance(self.hidden_units, list):
+            if "num_layers" in self.model_fields_set and self.num_layers != len(self.hidden_units):
+                raise ValueError(
+                    f"hidden_units lists {len(self.hidden_units)} layers but num_layers is {self.num_layers}. "
+                    "Remove num_layers"
+                )
+            self.num_layers = len(self.hidden_units)
+        return self
+
+    @property
+    def widths(self) -> list[int]:
+        if isinstance(self.hidden_units, list):
+            return self.hidden_units
+        return [self.hidden_units] * max(self.num_layers, 1)

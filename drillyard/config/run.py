@@ -1,0 +1,149 @@
+"""The whole file, and its blocks about the run."""
+
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import field_validator, model_validator
+
+from drillyard.config.base import Float, Int, PathText, Settings, setting
+from drillyard.config.behavior import BehaviorSettings, inherit
+from drillyard.config.parameters import ParameterSettings
+from drillyard.files import user_path
+
+CONFIG_VERSION = 1
+
+
+class EnvSettings(Settings):
+    env_path: PathText | None = setting(
+        None, "A Unity build, `gym:ID`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Unity Editor."
+    )
+    env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
+    env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
+    num_envs: Int = setting(1, "Copies of the environment.", gt=0)
+    num_areas: Int = setting(1, "Training areas in each build that has a TrainingAreaReplicator.", gt=0)
+    subprocesses: bool = setting(False, "Run each copy of a Python environment in a process of its own.")
+    seed: Int = setting(-1, "Seeds the trainer and the environments. -1 draws one.", ge=-1, lt=2**31)
+    base_port: Int = setting(5005, "The first player's port. Unless it is set, busy ports are skipped.", gt=0, lt=65536)
+    editor_port: Int = setting(5004, "The port in the Editor's ML-Agents project settings.", gt=0, lt=65536)
+    attach: bool = setting(False, "Launch nothing, and wait for `num_envs` players on the ports from `base_port`.")
+    listen_address: str = setting("localhost", "Where to listen for players. The protocol has no authentication.")
+    timeout_wait: Int = setting(60, "Seconds to wait for a player to connect, and for a build to answer.", gt=0)
+    max_lifetime_restarts: Int = setting(10, "Restarts allowed for each player. -1: no limit.", ge=-1)
+    restarts_rate_limit_n: Int = setting(1, "Restarts allowed for each player in a period. -1: no limit.", ge=-1)
+    restarts_rate_limit_period_s: Int = setting(60, "That period, in seconds.", ge=0)
+    runtime: Literal["auto", "sentis", "barracuda"] = setting(
+        "auto", "What will run the model in Unity. `auto` goes by the player's package version."
+    )
+    float_image_order: Literal["auto", "hwc", "chw"] = setting(
+        "auto", "The true order of uncompressed images. `auto` goes by the player's package version."
+    )
+    float_images_as_bytes: bool = setting(False, "Round uncompressed images in 0..1 to bytes, a quarter of the memory.")
+    side_channels: list[str] = setting(
+        list, "Your own `SideChannel` subclasses, as MODULE:CLASS. Each player gets one."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.attach and self.env_path:
+            raise ValueError("attach waits for players that you start, and env_path launches them. Keep one of the two")
+        if self.num_envs > 1 and not (self.env_path or self.attach):
+            raise ValueError("num_envs above 1 needs --env or --attach, since the Editor is a single player")
+        if self.base_port + self.num_envs > 65536:
+            raise ValueError(f"{self.num_envs} ports from base_port {self.base_port} go past 65535")
+        return self
+
+
+class EngineSettings(Settings):
+    width: Int = setting(84, "Of the player's window, in pixels.", gt=0, lt=2**31)
+    height: Int = setting(84, "Of the player's window, in pixels.", gt=0, lt=2**31)
+    quality_level: Int = setting(5, "Unity's quality level.", ge=0, lt=2**31)
+    time_scale: Float = setting(20.0, "Game seconds for each real second.", gt=0)
+    target_frame_rate: Int = setting(-1, "Unity's target frame rate. -1: the platform's default.", ge=-1, lt=2**31)
+    capture_frame_rate: Int = setting(60, "Unity's capture frame rate.", ge=-1, lt=2**31)
+    no_graphics: bool = setting(False, "Run builds without rendering. Cameras then see nothing.")
+    no_graphics_monitor: bool = setting(False, "Let only the first build render.")
+
+
+class CheckpointSettings(Settings):
+    run_id: PathText = setting("ppo", "The name of the run's folder.")
+    results_dir: PathText = setting("results", "The folder that holds run folders.")
+    resume: bool = setting(False, "Continue the run from its latest checkpoint.")
+    resume_or_start: bool = setting(False, "Continue the run if it has a checkpoint, and otherwise start it.")
+    force: bool = setting(False, "Replace an earlier run of this id.")
+    initialize_from: PathText | None = setting(None, "A run id, run folder or checkpoint to take the weights from.")
+    inference: bool = setting(False, "Play the loaded model without learning or writing anything.")
+    load_model: bool = setting(False, "Deprecated: the same as `resume`.")
+    train_model: bool = setting(False, "Deprecated: training is the default.")
+
+    @field_validator("run_id")
+    @classmethod
+    def _stays_inside_results(cls, run_id: str) -> str:
+        path = PureWindowsPath(run_id)
+        if not run_id.strip() or not path.parts or path.anchor or ".." in path.parts:
+            raise ValueError(f"'{run_id}' must name a folder inside results_dir. Use --results-dir to write elsewhere")
+        return run_id
+
+    @property
+    def run_folder(self) -> Path:
+        return user_path(self.results_dir) / self.run_id.replace("\\", "/")
+
+
+class TorchSettings(Settings):
+    tolerates_stray_keys = True
+
+    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: CUDA where there is one.")
+    threads: Int | None = setting(None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0)
+
+
+class RunSettings(Settings):
+    config_version: Int = setting(CONFIG_VERSION, "The version of this format. Saved configs state it.", gt=0)
+    default_settings: BehaviorSettings | None = setting(None, "Settings for every behavior, listed or not.")
+    behaviors: dict[str, BehaviorSettings] = setting(dict, "Settings by behavior name.")
+    environment_parameters: dict[str, ParameterSettings] = setting(
+        dict, "By name: a number, a sampler, or a `curriculum` of lessons."
+    )
+    env_settings: EnvSettings = setting(EnvSettings, "The environment and its players.")
+    engine_settings: EngineSettings = setting(EngineSettings, "Unity's engine.")
+    checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "The run's folder, and what it starts from.")
+    torch_settings: TorchSettings = setting(TorchSettings, "Where the networks run.")
+    stats_writers: list[str] = setting(list, "Your own `drillyard.StatsWriter` subclasses, as MODULE:CLASS.")
+    debug: bool = setting(False, "Show tracebacks and the players' output.")
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        defaults = data.get("default_settings")
+        if isinstance(behaviors := data.get("behaviors"), Mapping):
+            blocks = {name: {} if own is None else own for name, own in behaviors.items()}
+            data["behaviors"] = {
+                name: inherit(defaults, own) if isinstance(defaults, Mapping) and isinstance(own, Mapping) else own
+                for name, own in blocks.items()
+            }
+        if isinstance(parameters := data.get("environment_parameters"), Mapping):
+            data["environment_parameters"] = {name: _as_curriculum(name, value) for name, value in parameters.items()}
+        return data
+
+    @field_validator("config_version")
+    @classmethod
+    def _not_from_the_future(cls, version: int) -> int:
+        if version > CONFIG_VERSION:
+            raise ValueError(f"a newer Drillyard saved this file (format {version}). Upgrade to read it")
+        return version
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that resolve to these same settings."""
+        data = self.model_dump(mode="json")
+        for behavior in data["behaviors"].values():
+            for name in self.default_settings.reward_signals if self.default_settings else ():
+                behavior["reward_signals"].setdefault(name, False)
+        return data
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True)
+
+
+def _as_curriculum(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping) and "curriculum" in value:
+        return value
+    return {"curriculum": [{"name": name, "value": value}]}

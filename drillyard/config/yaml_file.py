@@ -1,0 +1,126 @@
+"""Reads YAML as people's editors and shells save it, and says where it is wrong."""
+
+import codecs
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from drillyard.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 1_000_000
+MAX_EXPANDED_VALUES = 100_000
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1, except that 3e-4 is a number and that keys, dates and numbers like 007 stay text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        return node.value if re.search(r"^[-+]?0\d|:", node.value) else self.construct_yaml_int(node)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is above 1 MB, far more than any config. Is it the right file?")
+    return parse_yaml(_decode(content, path), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check_tree(root, source)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_explain(error, text, source)) from error
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply, or an alias refers to itself.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source} is not YAML text: {str(error).splitlines()[0]}.") from error
+
+
+def _decode(content: bytes, path: Path) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in content[:2]:
+        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]  # The second is what Notepad calls ANSI.
+    for encoding in encodings:
+        try:
+            # Text pasted from a web page is often indented with no-break spaces.
+            return content.decode(encoding).replace("\xa0", " ")
+        except UnicodeDecodeError:
+            continue
+    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+
+
+def _check_tree(root: yaml.Node, source: str) -> None:
+    """Finds duplicate keys and alias bombs, visiting each node once however often it is referred to."""
+    sizes: dict[int, int] = {}
+
+    def size(node: yaml.Node) -> int:
+        if id(node) not in sizes:
+            children = []
+            if isinstance(node, yaml.MappingNode):
+                _check_keys(node, source)
+                children = [value for _, value in node.value]
+            elif isinstance(node, yaml.SequenceNode):
+                children = node.value
+            sizes[id(node)] = 1 + sum(map(size, children))
+        return sizes[id(node)]
+
+    if size(root) > MAX_EXPANDED_VALUES:
+        raise InputError(f"{source} expands to more than {MAX_EXPANDED_VALUES:,} values. Check its aliases (*name).")
+
+
+def _check_keys(mapping: yaml.MappingNode, source: str) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{source}, line {line}: a key must be a plain name.")
+        if key.value in lines and key.value != "<<":
+            # Not an error, because real configs that ML-Agents trains on have these.
+            log.warning(
+                f"{source}, line {line}: duplicate key '{key.value}' replaces the one on line {lines[key.value]}. "
+                "Keep one."
+            )
+        lines[key.value] = line
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
+    mark = error.problem_mark or error.context_mark
+    number = mark.line if mark else 0
+    line = "".join(text.splitlines()[number : number + 1])
+    if "\t" in line:
+        advice = "it holds a tab, which YAML does not allow there. Use spaces."
+    elif "double-quoted" in (error.context or "") and "\\" in line:
+        advice = "in double quotes a backslash starts an escape. Use single quotes or forward slashes."
+    else:
+        advice = f"{error.problem}. Check the indentation, colons and quotes here and on the line before."
+    return f"{source}, line {number + 1}: {advice}\n    {line.strip()[:200]}"

@@ -1,0 +1,151 @@
+"""From `--env` to a pool."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from drillyard.config.run import EnvSettings, RunSettings
+from drillyard.envs.pool import Pool
+from drillyard.envs.simulation import LocalWorker, Simulation, blaming
+from drillyard.envs.subprocess_worker import SubprocessWorker
+from drillyard.envs.unity import schema
+from drillyard.envs.worker import Worker
+from drillyard.errors import InputError, suggest
+from drillyard.plugins import import_object
+
+log = logging.getLogger(__name__)
+
+_KINDS = ("gym", "python", "builtin")
+_FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
+_FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
+_FOR_PYTHON = {"env_kwargs", "subprocesses"}
+_SEED_STRIDE = 1000  # A vector environment seeds its copies consecutively, so workers stay this far apart.
+
+
+def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None) -> Pool:
+    """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported."""
+    env = settings.env_settings
+    kind = _kind(env.env_path)
+    _warn_of_unused(settings, kind)
+    if kind is None:
+        from drillyard.envs.unity.players import create_players
+
+        return Pool(create_players(settings, seed, logs), env, lockstep=False)
+    assert env.env_path is not None
+    only_behavior = next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else None
+    recipe = _Recipe(kind, env.env_path.partition(":")[2], env.env_kwargs, only_behavior, factory)
+    return Pool(_python_workers(recipe, env, seed), env, lockstep=True)
+
+
+def _kind(env_path: str | None) -> str | None:
+    """None for Unity. A single letter before the colon is a Windows drive."""
+    prefix = re.match(r"([A-Za-z]{2,}):", env_path or "")
+    if prefix is None or Path(env_path or "").exists():
+        return None
+    if prefix[1] not in _KINDS:
+        raise InputError(f"--env does not know the prefix '{prefix[1]}:'. {suggest(prefix[1], _KINDS)}")
+    return prefix[1]
+
+
+def _warn_of_unused(settings: RunSettings, kind: str | None) -> None:
+    env, engine = settings.env_settings, settings.engine_settings
+    if kind:
+        where, unused, unused_engine = "a Python environment", _FOR_UNITY, set(engine.changed_keys())
+    elif env.env_path:
+        where, unused, unused_engine = "a Unity build", _FOR_PYTHON | {"editor_port"}, set()
+    else:
+        where = "players that Drillyard does not launch"
+        unused = _FOR_PYTHON | {"env_args", "editor_port" if env.attach else "base_port"}
+        unused -= {"base_port"} if env.base_port == env.editor_port else set()
+        unused_engine = {"no_graphics", "no_graphics_monitor"} & set(engine.changed_keys())
+    if names := sorted(unused & set(env.changed_keys()) | unused_engine):
+        log.warning(f"These settings have no effect on {where}: {', '.join(names)}.")
+
+
+@dataclass
+class _Recipe:
+    """How to make a Python environment. It is sent to subprocesses."""
+
+    kind: str
+    target: str
+    kwargs: dict[str, Any]
+    behavior: str | None
+    factory: Callable[..., Any] | None
+
+    def make_one(self, seed: int) -> Any:
+        if self.kind == "gym":
+            return self._make_registered()
+        if self.kind == "builtin":
+            from drillyard.envs.scenes import make_scene
+
+            return make_scene(self.target, seed, self.kwargs)
+        schema.install()  # The user's module may import mlagents_envs.
+        factory = self.factory or import_object(self.target, "the environment's factory")
+        try:
+            inspect.signature(factory).bind(**self.kwargs)
+        except TypeError as error:
+            raise InputError(f"Cannot call {self.target} with env_kwargs {self.kwargs}: {error}.") from error
+        return factory(**self.kwargs)
+
+    def _make_registered(self) -> Any:
+        import gymnasium
+
+        try:
+            return gymnasium.make(self.target, **self.kwargs)
+        except (gymnasium.error.Error, ImportError, TypeError) as error:
+            raise InputError(
+                f"Gymnasium cannot make '{self.target}': {error}\n"
+                "For an environment that a package registers, write gym:PACKAGE:ID."
+            ) from error
+
+    def adapt(self, envs: Sequence[Any], seed: int, first_copy: int) -> Simulation:
+        """One simulation of several Gymnasium copies, or of one environment of any other kind."""
+        import gymnasium
+        from mlagents_envs.base_env import BaseEnv
+
+        from drillyard.envs.gym import GymCopies, GymVector
+
+        env = envs[0]
+        if isinstance(env, Simulation):
+            return env
+        if isinstance(env, BaseEnv):
+            from drillyard.envs.base_env import BaseEnvSimulation
+
+            return BaseEnvSimulation(env, seed + first_copy)
+        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise InputError(
+                f"{self.target} returned a {type(env).__name__}. "
+                "It must return a Gymnasium environment or vector environment, or an mlagents_envs BaseEnv."
+            )
+        behavior = self.behavior or (env.spec.name if env.spec else type(env.unwrapped).__name__)
+        if isinstance(env, gymnasium.Env):
+            return GymCopies(behavior, envs, seed + first_copy)
+        return GymVector(behavior, env, seed + first_copy * _SEED_STRIDE)
+
+    def make_copy(self, seed: int, copy: int) -> Simulation:
+        return self.adapt([self.make_one(seed + copy)], seed, copy)
+
+
+def _python_workers(recipe: _Recipe, settings: EnvSettings, seed: int) -> list[Worker]:
+    copies = range(settings.num_envs)
+    if settings.subprocesses:
+        return [
+            SubprocessWorker(f"environment {copy}", partial(recipe.make_copy, seed, copy), settings.timeout_wait)
+            for copy in copies
+        ]
+    import gymnasium
+
+    with blaming("the environment"):
+        envs = [recipe.make_one(seed + copy) for copy in copies]
+    if len({id(env) for env in envs}) < len(envs):
+        raise InputError(
+            f"num_envs is {len(envs)}, but there is one environment object. Give a function that makes one."
+        )
+    if isinstance(envs[0], gymnasium.Env):  # Stepped in one loop, which is far cheaper than a worker for each.
+        return [LocalWorker("the environment", partial(recipe.adapt, envs, seed, 0))]
+    return [LocalWorker(f"environment {i}", partial(recipe.adapt, [env], seed, i)) for i, env in enumerate(envs)]

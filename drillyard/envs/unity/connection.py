@@ -1,0 +1,171 @@
+"""The protocol with one Unity player, from its handshake to its farewell."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from mlagents_envs.side_channel import SideChannel
+
+from drillyard import __version__
+from drillyard.config.run import RunSettings
+from drillyard.envs.simulation import blaming
+from drillyard.envs.unity import encoding
+from drillyard.envs.unity.channels import Channels
+from drillyard.envs.unity.decoding import BehaviorDecoder, action_spec_of, parse_message, parse_team
+from drillyard.envs.unity.schema import message_class
+from drillyard.envs.unity.sensors import ImageConventions, MalformedError, parse_version
+from drillyard.envs.unity.server import Call, Server
+from drillyard.envs.worker import Message, Parameters, Worker, WorkerQuitError
+from drillyard.errors import InputError, RunError
+from drillyard.plugins import import_subclass
+from drillyard.specs import Actions, ActionSpec, Stat, Team
+
+log = logging.getLogger(__name__)
+
+PROTOCOL_VERSION = "1.5.0"
+_CAPABILITIES = (
+    "baseRLCapabilities",
+    "concatenatedPngObservations",
+    "compressedChannelMapping",
+    "hybridActions",
+    "variableLengthObservation",
+    "multiAgentGroups",
+)
+
+
+class Connection(Worker):
+    """Subclasses decide who starts the player, and what its silence means."""
+
+    def __init__(self, name: str, index: int, settings: RunSettings, seed: int) -> None:
+        self.name = name
+        self.connected = False
+        self._index, self._settings, self._seed = index, settings, seed
+        self._server: Server | None = None
+        self._call: Call | None = None
+        self._answered_at = time.monotonic()
+        self._parameters: Parameters = {}
+        self.connections = 0
+        paths = settings.env_settings.side_channels
+        classes = [import_subclass(path, SideChannel, "a side channel") for path in paths]
+        with blaming("a side channel"):
+            self._channels = Channels([channel() for channel in classes], index)
+
+    def read(self, posted: Call) -> Message | None:
+        try:
+            return self._read(posted)
+        except (MalformedError, DecodeError) as error:
+            raise RunError(f"Cannot read a message from {self.name}: {error}.") from error
+
+    def send(self, actions: Mapping[Team, Actions]) -> None:
+        self._answer(encoding.STEP, [self._encoders[team].encode(rows) for team, rows in actions.items()])
+
+    def reset(self) -> None:
+        self._fresh = True
+        self._answer(encoding.RESET, [])
+
+    def set_parameters(self, parameters: Parameters) -> None:
+        # Sending a sampler again would restart it from its seed.
+        changed = {name: sampler for name, sampler in parameters.items() if sampler != self._parameters.get(name)}
+        self._parameters = parameters
+        if self.connected:
+            self._channels.queue_parameters(changed)
+
+    def ask_to_quit(self) -> None:
+        if self._server:
+            self._server.dismiss_callers()
+
+    def close(self) -> None:
+        if self._server:
+            self._server.stop()
+
+    def _listen(self, port: int, post: Callable[[Any], None]) -> None:
+        self._server = Server(self._settings.env_settings.listen_address, port, post)
+        self._port = port
+        self._start_waiting()
+
+    def _start_waiting(self) -> None:
+        self._answered_at = time.monotonic()
+
+    def _silent_seconds(self) -> float:
+        return time.monotonic() - self._answered_at
+
+    def _read(self, call: Call) -> Message | None:
+        message = parse_message(call.request)
+        output = message.unity_output
+        if message.header.status != encoding.CONTINUE:
+            call.answer(encoding.CLOSE_REPLY)
+            self.connected = False
+            raise WorkerQuitError(f"Training ends for {self.name}, which was stopped.")
+        if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
+            self._greet(call, output.rl_initialization_output)
+            return None
+        if not self.connected:  # The last words of a player that has been replaced.
+            call.answer(encoding.CLOSE_REPLY)
+            return None
+        self._call = call
+        if not self._configured:
+            self._configured = True
+            self._channels.queue_engine_settings(self._settings.engine_settings)
+            self._channels.queue_parameters(self._parameters)
+            self.reset()
+            return None
+        return self._decode(output)
+
+    def _greet(self, call: Call, hello: Any) -> None:
+        if (parse_version(hello.communication_version) or (0,))[0] != 1:
+            raise InputError(
+                f"The game speaks protocol {hello.communication_version}, and Drillyard speaks "
+                f"{PROTOCOL_VERSION}. Build the game with com.unity.ml-agents 1.0 to 4.x."
+            )
+        env, package = self._settings.env_settings, parse_version(hello.package_version)
+        self.runtime = "barracuda" if package and package < (3,) else "sentis"
+        self._conventions = ImageConventions(package, env.float_image_order, env.float_images_as_bytes)
+        self._action_specs: dict[str, ActionSpec] = {}
+        self._decoders: dict[str, BehaviorDecoder] = {}
+        self._encoders: dict[Team, encoding.ActionEncoder] = {}
+        self.connected, self._configured = True, False
+        reply = message_class("unity_rl_initialization_input", "UnityRLInitializationInputProto")(
+            # A restarted player gets a new seed, or it might replay its way to the same crash.
+            seed=(self._seed + self._index + self.connections * env.num_envs) % 2**31,
+            communication_version=PROTOCOL_VERSION,
+            package_version=__version__,
+            capabilities=dict.fromkeys(_CAPABILITIES, True),
+            num_areas=env.num_areas,
+        )
+        self.connections += 1
+        self._start_waiting()
+        call.answer(encoding.greeting_reply(reply.SerializeToString()))
+        log.info(f"Connected to {self.name}: package {hello.package_version}, protocol {hello.communication_version}.")
+
+    def _decode(self, output: Any) -> Message:
+        for brain in output.rl_initialization_output.brain_parameters:
+            self._action_specs[brain.brain_name] = action_spec_of(brain)
+        side_channels = output.rl_output.side_channel
+        stats: list[Stat] = self._channels.deliver(side_channels) if side_channels else []
+        message = Message({}, stats, fresh=self._fresh)
+        self._fresh = False
+        agent_infos = output.rl_output.agentInfos
+        for key in sorted(agent_infos):  # A map's own order differs from run to run.
+            if records := agent_infos[key].value:
+                team = parse_team(key)
+                if key not in self._decoders:
+                    if key not in self._action_specs:
+                        raise MalformedError(f"behavior '{key}' sent agents before its BrainParameters")
+                    self._decoders[key] = BehaviorDecoder(self._action_specs[key], records[0], self._conventions)
+                    self._encoders[team] = encoding.ActionEncoder(key, self._action_specs[key])
+                    message.specs[team] = self._decoders[key].spec
+                message.steps[team] = self._decoders[key].decode(records).ends_first()
+        return message
+
+    def _answer(self, command: int, actions: list[bytes]) -> None:
+        assert self._call is not None
+        reply = encoding.step_reply(command, actions, self._channels.outgoing())
+        if len(reply) > encoding.MOST_REPLY_BYTES:
+            raise RunError(
+                f"One step's actions take {len(reply):,} bytes, and Unity accepts at most 4 MiB. "
+                "Use fewer agents in each player, and more players with --num-envs."
+            )
+        self._start_waiting()
+        self._call.answer(reply)

@@ -1,0 +1,76 @@
+"""From a player's messages to Steps."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from drillyard.envs.unity.schema import with_raw_fields
+from drillyard.envs.unity.sensors import ImageConventions, MalformedError, SensorDecoder
+from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, Steps, Team
+
+RAW_FIELDS = frozenset({("AgentInfoProto", "observations"), ("AgentInfoProto", "action_mask")})
+_CONTINUOUS_SPACE = 1
+_read_record = attrgetter(
+    "id", "reward", "done", "max_step_reached", "group_id", "group_reward", "action_mask", "observations"
+)
+
+
+def parse_message(data: bytes) -> Any:
+    """A UnityMessageProto whose records suit `BehaviorDecoder`."""
+    return with_raw_fields("unity_message", "UnityMessageProto", RAW_FIELDS).FromString(data)
+
+
+@cache
+def parse_team(key: str) -> Team:
+    named = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)
+    return Team(named[1], int(named[2])) if named else Team(key)
+
+
+def action_spec_of(brain: Any) -> ActionSpec:
+    """From BrainParametersProto. Before protocol 1.3 the sizes were in fields that are now deprecated."""
+    spec = brain.action_spec
+    if spec.num_continuous_actions or spec.num_discrete_actions:
+        return ActionSpec(spec.num_continuous_actions, tuple(spec.discrete_branch_sizes))
+    sizes = tuple(brain.vector_action_size_deprecated)
+    is_continuous = brain.vector_action_space_type_deprecated == _CONTINUOUS_SPACE
+    return ActionSpec(sum(sizes)) if is_continuous else ActionSpec(0, sizes)
+
+
+class BehaviorDecoder:
+    """BrainParameters describe only the actions, so the sensors are taken from the first record."""
+
+    def __init__(self, actions: ActionSpec, first_record: Any, conventions: ImageConventions) -> None:
+        self._sensors = [SensorDecoder(blob, conventions) for blob in first_record.observations]
+        self._choices = sum(actions.branches)
+        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
+
+    def decode(self, records: Sequence[Any]) -> Steps:
+        """A row for each record, in the records' own order."""
+        ids, rewards, done, interrupted, groups, group_rewards, masks, observations = zip(
+            *map(_read_record, records), strict=True
+        )
+        if set(map(len, observations)) != {len(self._sensors)}:
+            raise MalformedError("agents of one behavior have different numbers of sensors")
+        endings = np.zeros(len(ids), np.int8)
+        if any(done):
+            endings[:] = np.where(interrupted, TRUNCATED, TERMINATED) * np.array(done)
+        steps = Steps(
+            np.array(ids, np.int64) & 0xFFFFFFFF,
+            [sensor.decode([blobs[i] for blobs in observations]) for i, sensor in enumerate(self._sensors)],
+            np.array(rewards, np.float32),
+            endings,
+            self._allowed(masks) if any(masks) else None,
+        )
+        if any(groups):
+            steps.groups, steps.group_rewards = np.array(groups, np.int64), np.array(group_rewards, np.float32)
+        return steps
+
+    def _allowed(self, masks: Sequence[bytes]) -> np.ndarray:
+        """On the wire true means forbidden, and an agent that has never masked sends nothing."""
+        unmasked = bytes(self._choices)
+        forbidden = b"".join(mask if len(mask) == self._choices else unmasked for mask in masks)
+        return np.frombuffer(forbidden, np.uint8).reshape(len(masks), self._choices) == 0

@@ -1,0 +1,153 @@
+"""The two kinds of Unity player: builds that the trainer launches, and those that someone else starts."""
+
+import logging
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from drillyard.config.run import RunSettings
+from drillyard.envs.processes import Child
+from drillyard.envs.unity.builds import find_executable
+from drillyard.envs.unity.connection import Connection
+from drillyard.envs.unity.server import PortInUseError
+from drillyard.envs.worker import WorkerLostError
+from drillyard.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_PAUSE_NOTICE_SECONDS = 30
+_PORTS_TO_TRY = 200
+
+
+def create_players(settings: RunSettings, seed: int, logs: Path) -> Sequence[Connection]:
+    env = settings.env_settings
+    indices = range(env.num_envs)
+    if env.env_path:
+        executable = find_executable(env.env_path)
+        spare = 0 if "base_port" in env.model_fields_set else _PORTS_TO_TRY
+        ports = iter(range(env.base_port, env.base_port + env.num_envs + spare))
+        return [LaunchedPlayer(index, settings, seed, executable, ports, bool(spare), logs) for index in indices]
+    players: list[AttachedPlayer] = []
+    for index in indices:
+        name, port = (f"player {index}", env.base_port + index) if env.attach else ("the Editor", env.editor_port)
+        players.append(AttachedPlayer(name, index, settings, seed, port, players))
+    return players
+
+
+class AttachedPlayer(Connection):
+    """The Editor, or a build started by hand. It may be paused for any time, and started again."""
+
+    restartable = False
+
+    def __init__(
+        self, name: str, index: int, settings: RunSettings, seed: int, port: int, peers: Sequence[Connection]
+    ) -> None:
+        super().__init__(name, index, settings, seed)
+        self._port, self._peers = port, peers
+        self._noticed_pause_at = 0.0
+        attach = settings.env_settings.attach
+        self._how_to_start = f"Start a player with --mlagents-port {port}." if attach else "Press Play in the Editor."
+
+    def start(self, post: Callable[[Any], None]) -> None:
+        self._listen(self._port, post)
+        log.info(f"Listening on port {self._port}. {self._how_to_start}")
+
+    def check(self) -> None:
+        timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
+        if silent > timeout and not any(peer.connections for peer in self._peers):
+            raise WorkerLostError(
+                f"No player connected to port {self._port} in {timeout} s. {self._how_to_start} The scene needs an "
+                "Agent whose Behavior Type is Default. --timeout-wait gives you longer, and --env launches a build."
+            )
+        if self.connected and silent > _PAUSE_NOTICE_SECONDS and self._noticed_pause_at != self._answered_at:
+            self._noticed_pause_at = self._answered_at
+            log.info(f"Waiting for {self.name}, which seems to be paused. Ctrl+C saves and exits.")
+
+
+class LaunchedPlayer(Connection):
+    def __init__(
+        self,
+        index: int,
+        settings: RunSettings,
+        seed: int,
+        executable: Path,
+        ports: Iterator[int],
+        skip_busy_ports: bool,
+        logs: Path,
+    ) -> None:
+        super().__init__(f"player {index}", index, settings, seed)
+        self._executable, self._ports, self._skip_busy_ports = executable, ports, skip_busy_ports
+        self._log_file = (logs / f"Player-{index}.log").absolute()
+        self._child: Child | None = None
+
+    def start(self, post: Callable[[Any], None]) -> None:
+        if self._child:
+            self._child.end(patience=0)
+            if self._log_file.exists():  # The new player would overwrite the evidence.
+                self._log_file.replace(self._log_file.with_stem(f"{self._log_file.stem}-prev"))
+        else:
+            self._listen_on_next_port(post)
+        self.connected = False
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        output = None if self._settings.debug else subprocess.DEVNULL
+        try:
+            self._child = Child(self._command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        except OSError as error:
+            raise InputError(
+                f"Cannot start {self._executable}: {error.strerror}. It must be a build for this system, "
+                "and on Linux and macOS marked executable (chmod +x)."
+            ) from error
+        self._start_waiting()
+
+    def check(self) -> None:
+        assert self._child is not None
+        timeout = self._settings.env_settings.timeout_wait
+        where = f"See {self._log_file}, or run with --debug to see its output."
+        if how := self._child.exit_description():
+            raise WorkerLostError(
+                f"{self.name.capitalize()} {how}{'' if self.connected else ' before it connected'}. {where}"
+            )
+        if self._silent_seconds() > timeout:
+            self._child.end(patience=0)
+            if self.connected:
+                advice = f"did not answer for {timeout} s: it hangs, or no agent is asking for decisions"
+            else:
+                advice = (
+                    f"did not connect in {timeout} s. Its first scene needs an Agent whose Behavior Type is Default, "
+                    "and without a screen it needs --no-graphics"
+                )
+            raise WorkerLostError(
+                f"{self.name.capitalize()} {advice}. If it is only slow, raise --timeout-wait. {where}"
+            )
+
+    def ask_to_quit(self) -> None:
+        if self._child:
+            self._child.note_descendants()
+        super().ask_to_quit()
+
+    def close(self) -> None:
+        try:
+            if self._child:
+                self._child.end(self._settings.env_settings.timeout_wait if self.connections else 0)
+        finally:
+            super().close()
+
+    def _listen_on_next_port(self, post: Callable[[Any], None]) -> None:
+        for port in self._ports:
+            try:
+                return self._listen(port, post)
+            except PortInUseError:
+                if not self._skip_busy_ports:
+                    raise
+        raise InputError(f"None of the {_PORTS_TO_TRY} ports after the base port is free. Choose another --base-port.")
+
+    def _command(self) -> list[str]:
+        engine, own_arguments = self._settings.engine_settings, self._settings.env_settings.env_args or []
+        command = [str(self._executable)]
+        if engine.no_graphics or (engine.no_graphics_monitor and self._index > 0):
+            command += ["-nographics", "-batchmode"]
+        command += ["--mlagents-port", str(self._port)]
+        if "-logfile" not in map(str.lower, own_arguments):
+            command += ["-logFile", str(self._log_file)]
+        return command + own_arguments

@@ -1,0 +1,193 @@
+"""Decodes one sensor's observations: floats or PNG, in either image layout."""
+
+import io
+import math
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from drillyard.envs.unity.encoding import length_prefix
+from drillyard.envs.unity.schema import message_class
+from drillyard.errors import InputError
+from drillyard.specs import ObservationSpec
+
+_PNG, _GOAL_SIGNAL = 1, 1
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_MOST_VALUES = 2**28
+
+
+class MalformedError(Exception):
+    """The bytes do not follow the protocol. The caller knows whether a player or a file is to blame."""
+
+
+@dataclass(frozen=True)
+class ImageConventions:
+    """What the data does not say about itself. `package` is the version of com.unity.ml-agents, where known."""
+
+    package: tuple[int, ...] | None = None
+    float_order: Literal["auto", "hwc", "chw"] = "auto"
+    floats_as_bytes: bool = False
+
+    def floats_come_channels_last(self, declared_channels_last: bool) -> bool:
+        if self.float_order != "auto":
+            return self.float_order == "hwc"
+        # These packages declare C,H,W and still write H,W,C.
+        return declared_channels_last or (self.package is not None and (3,) <= self.package <= (4, 0, 0))
+
+
+def parse_version(text: str) -> tuple[int, ...] | None:
+    numbers = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", text)
+    return tuple(int(number or 0) for number in numbers.groups()) if numbers else None
+
+
+def is_channels_last(dimension_properties: Sequence[int]) -> bool | None:
+    """None for an image that does not label its axes."""
+    labels: dict[tuple[int, ...], bool] = {(2, 2, 1): True, (1, 2, 2): False}
+    return labels.get(tuple(map(int, dimension_properties)))
+
+
+class SensorDecoder:
+    """Built from a sensor's first serialized ObservationProto. Images come out channels first."""
+
+    def __init__(self, first: bytes, conventions: ImageConventions) -> None:
+        self._parse = message_class("observation", "ObservationProto").FromString
+        proto = self._parse(first)
+        self._declared = shape = tuple(proto.shape)
+        if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > _MOST_VALUES:
+            raise MalformedError(f"sensor '{proto.name}' has the shape {shape}")
+        self._is_png = proto.compression_type == _PNG
+        self._transposed = self._quantized = False
+        if len(shape) == 3:
+            channels_last = _declares_channels_last(proto, conventions)
+            shape = (shape[2], *shape[:2]) if channels_last else shape
+            self._transposed = conventions.floats_come_channels_last(channels_last)
+            self._quantized = conventions.floats_as_bytes
+        elif self._is_png:
+            raise MalformedError(f"sensor '{proto.name}' sends PNG data but is not an image")
+        dtype: Any = "uint8" if self._is_png or self._quantized else "float32"
+        self.spec = ObservationSpec(proto.name, shape, dtype, proto.observation_type == _GOAL_SIGNAL)
+        self._float_bytes = 4 * math.prod(shape)
+        self._head, self._length = self._find_head(first), len(first)
+
+    def decode(self, blobs: Sequence[bytes]) -> np.ndarray:
+        if self._is_png:
+            return np.stack([self._decode_png(self._parse_checked(blob)) for blob in blobs])
+        values = self._slice_floats(blobs)
+        if values is None:
+            values = np.stack([self._floats_of(self._parse_checked(blob)) for blob in blobs])
+        if self._transposed:
+            channels, height, width = self.spec.shape
+            values = values.reshape(len(blobs), height, width, channels).transpose(0, 3, 1, 2)
+        values = values.reshape(len(blobs), *self.spec.shape)
+        return self._to_bytes(values) if self._quantized else values
+
+    def _find_head(self, first: bytes) -> bytes | None:
+        """All that precedes the floats, which is the same in every record of a sensor."""
+        inner = length_prefix(1, self._float_bytes)
+        marker = length_prefix(4, len(inner) + self._float_bytes) + inner
+        position = first.find(marker)
+        return first[: position + len(marker)] if position >= 0 else None
+
+    def _slice_floats(self, blobs: Sequence[bytes]) -> np.ndarray | None:
+        """The fast way: the records as rows of one byte matrix. None if any differs from the first in form."""
+        if self._head is None or set(map(len, blobs)) != {self._length}:
+            return None
+        start = len(self._head)
+        records = np.frombuffer(b"".join(blobs), np.uint8).reshape(len(blobs), self._length)
+        if start + self._float_bytes > self._length or records[:, :start].tobytes() != self._head * len(blobs):
+            return None
+        return records[:, start : start + self._float_bytes].copy().view("<f4")
+
+    def _parse_checked(self, blob: bytes) -> Any:
+        proto = self._parse(blob)
+        if tuple(proto.shape) != self._declared or (proto.compression_type == _PNG) != self._is_png:
+            raise MalformedError(
+                f"sensor '{self.spec.name}' differs in shape or compression between agents: {self._declared} and "
+                f"{tuple(proto.shape)}. Agents of one behavior need the same sensors"
+            )
+        return proto
+
+    def _floats_of(self, proto: Any) -> np.ndarray:
+        values = np.array(proto.float_data.data, np.float32)
+        if values.nbytes != self._float_bytes:
+            raise MalformedError(f"sensor '{self.spec.name}' has shape {self._declared} but sent {values.size} values")
+        return values
+
+    def _to_bytes(self, values: np.ndarray) -> np.ndarray:
+        if not (values.min() >= 0 and values.max() <= 1):
+            raise InputError(
+                f"Sensor '{self.spec.name}' sent values from {values.min()} to {values.max()}, but "
+                "float_images_as_bytes keeps only 0 to 1. Turn it off, or scale the sensor."
+            )
+        return (values * 255 + 0.5).astype(np.uint8)
+
+    def _decode_png(self, proto: Any) -> np.ndarray:
+        channels = self.spec.shape[0]
+        planes = np.concatenate([self._planes(file) for file in _split_pngs(proto.compressed_data)])
+        mapping = np.array(proto.compressed_channel_mapping or ([0, 0, 0] if channels == 1 else range(channels)))
+        if len(planes) < len(mapping):
+            planes = _restore_blank_frames(planes, len(mapping))
+        if set(mapping.tolist()) - {-1} != set(range(channels)):
+            raise MalformedError(f"the channel mapping of '{self.spec.name}' does not cover its {channels} channels")
+        kept = np.flatnonzero(mapping >= 0)
+        if len(kept) == channels:
+            return planes[kept[np.argsort(mapping[kept])]]
+        means = [planes[np.flatnonzero(mapping == channel)].mean(0, np.float32) for channel in range(channels)]
+        return (np.stack(means) + 0.5).astype(np.uint8)
+
+    def _planes(self, file: bytes) -> np.ndarray:
+        from PIL import Image
+
+        if _png_size(file) != self.spec.shape[1:]:
+            raise MalformedError(
+                f"sensor '{self.spec.name}' has shape {self._declared} but sent a {_png_size(file)} PNG"
+            )
+        try:
+            image = Image.open(io.BytesIO(file), formats=["PNG"])
+            return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
+        except (OSError, ValueError, SyntaxError) as error:
+            raise MalformedError(f"sensor '{self.spec.name}' sent a damaged PNG ({error})") from error
+
+
+def _declares_channels_last(proto: Any, conventions: ImageConventions) -> bool:
+    if (labelled := is_channels_last(proto.dimension_properties)) is not None:
+        return labelled
+    shape = tuple(proto.shape)
+    if proto.compression_type == _PNG and shape[:2] != shape[1:]:
+        return _png_size(proto.compressed_data) == shape[:2]
+    return conventions.package < (3,) if conventions.package else shape[2] <= shape[0]
+
+
+def _png_size(file: bytes) -> tuple[int, int]:
+    if len(file) < 24 or not file.startswith(_PNG_SIGNATURE):
+        raise MalformedError("compressed image data is not PNG")
+    width, height = struct.unpack_from(">II", file, 16)
+    return height, width
+
+
+def _split_pngs(data: bytes) -> list[bytes]:
+    """Walks the chunks, because the signature's bytes may also occur inside a file."""
+    files, start, position = [], 0, len(_PNG_SIGNATURE)
+    while position + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        position += length + 12
+        if kind == b"IEND":
+            files.append(data[start:position])
+            start, position = position, position + len(_PNG_SIGNATURE)
+    if not files or start != len(data):
+        raise MalformedError("PNG data is cut short")
+    return files
+
+
+def _restore_blank_frames(planes: np.ndarray, expected: int) -> np.ndarray:
+    """Early in an episode package 3.0.0 sends one blank PNG for each missing frame of a stack, however many it needs.
+
+    Blank frames are the oldest, so the missing planes belong in front.
+    """
+    if planes[:3].any():
+        raise MalformedError(f"an image has {len(planes)} planes where {expected} are needed")
+    return np.concatenate([np.zeros((expected - len(planes), *planes.shape[1:]), np.uint8), planes])

@@ -1,0 +1,1 @@
+"""Experience as columns: the chunks that collectors emit, the table that holds them, and batches from it."""

@@ -1,0 +1,70 @@
+"""The one store of experience."""
+
+import numpy as np
+
+from drillyard.experience.chunk import Chunk, Layout, allocate
+
+
+class Table:
+    """Preallocated columns, written as a ring. A rollout is a table that is cleared before it wraps.
+
+    Rows have ever-increasing ids, and row `id` lives in slot `id % capacity`. The `next` column holds slots. A link
+    never dangles, because it points to a younger row and the oldest rows go first.
+    """
+
+    def __init__(self, layout: Layout, capacity: int) -> None:
+        self.layout = layout
+        self.capacity = capacity
+        self.columns = allocate(layout, capacity)
+        self.written = 0
+        self._held: dict[int, np.ndarray] = {}  # By source: the ids of the rows that its next chunk repeats.
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    def filled(self) -> dict[str, np.ndarray]:
+        """Views of the rows in use."""
+        return {name: column[: len(self)] for name, column in self.columns.items()}
+
+    def add(self, chunk: Chunk) -> np.ndarray:
+        """Returns the slot of each of the chunk's rows. Columns that the chunk lacks start as zeros."""
+        assert len(chunk) <= self.capacity
+        ids = np.full(len(chunk), -1)
+        if chunk.carried and chunk.source in self._held:
+            ids[: chunk.carried] = self._held[chunk.source]
+        # A carried row is written anew if the ring has dropped it, or may do so now.
+        is_new = ids < max(self.written + len(chunk) - self.capacity, 0)
+        count = int(np.count_nonzero(is_new))
+        ids[is_new] = np.arange(self.written, self.written + count)
+        self.written += count
+        self._held[chunk.source] = ids[chunk.held]
+        slots = ids % self.capacity
+        for name, column in self.columns.items():
+            if name == "next":
+                links = chunk.columns[name]
+                column[slots] = np.where(links >= 0, slots[links], np.where(is_new, -1, column[slots]))
+            elif name in chunk.columns:
+                column[slots] = chunk.columns[name]
+            else:
+                column[slots[is_new]] = 0
+        return slots
+
+    def make_room(self, rows: int) -> None:
+        """Grows, if it must, so that `rows` more fit without wrapping."""
+        assert self.written <= self.capacity
+        if self.written + rows > self.capacity:
+            old, self.capacity = self.filled(), max(self.written + rows, self.capacity * 5 // 4)
+            self.columns = allocate(self.layout, self.capacity)
+            for name, column in old.items():
+                self.columns[name][: self.written] = column
+
+    def clear(self) -> None:
+        """Keeps only the rows that collectors still hold, with what has been computed for them."""
+        slots = np.concatenate([np.zeros(0, int), *self._held.values()]) % self.capacity
+        for column in self.columns.values():
+            column[: len(slots)] = column[slots]
+        self.columns["next"][: len(slots)] = -1
+        self.written = 0
+        for source, ids in self._held.items():
+            self._held[source] = np.arange(self.written, self.written + len(ids))
+            self.written += len(ids)

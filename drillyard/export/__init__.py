@@ -1,0 +1,1 @@
+"""Writes actors as the ONNX models that Unity loads."""

@@ -1,0 +1,66 @@
+"""`drillyard.export_onnx`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.checkpoints.mlagents_shapes import parse_sensors
+from drillyard.errors import InputError, suggest
+from drillyard.export.model import build_model
+from drillyard.files import file_name, user_path, write_atomically
+from drillyard.specs import Runtime
+
+
+def export_onnx(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    behavior: str | None = None,
+    runtime: Runtime | None = None,
+    sensors: Sequence[str] | None = None,
+) -> dict[str, Path]:
+    """Writes the ONNX model of a checkpoint, or of each behavior of a run, and returns the files by behavior.
+
+    Args:
+        source: A run folder, a behavior's folder in one, or a `.pt` file, from Drillyard or from `mlagents-learn`.
+        out: A file ending in `.onnx`, or a folder. By default the model goes where training would have put it, or,
+            for a checkpoint of `mlagents-learn`, whose folder is never changed, into the working directory.
+        behavior: Export only this one.
+        runtime: "sentis" or "barracuda", in place of the one that the checkpoint was trained for.
+        sensors: Shapes such as "8", "3x84x84" or "goal:2", for a checkpoint of `mlagents-learn` without its `.onnx`.
+    """
+    if runtime not in (None, *get_args(Runtime)):
+        raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
+    origin = user_path(source)
+    paths = find_checkpoints(origin)
+    if behavior is not None:
+        if behavior not in paths:
+            raise InputError(f"{origin} has no behavior '{behavior}'. {suggest(behavior, paths)}")
+        paths = {behavior: paths[behavior]}
+    target = None if out is None else user_path(out)
+    is_one_file = target is not None and target.suffix.lower() == ".onnx"
+    if is_one_file and len(paths) > 1:
+        raise InputError(
+            f"{origin} has the behaviors {', '.join(paths)}. Choose one with --behavior, or give a folder."
+        )
+    written = {}
+    for path in paths.values():
+        checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+        if sensors and not checkpoint.is_from_mlagents:
+            raise InputError(f"{path} knows its own sensors. --sensors is for checkpoints of mlagents-learn.")
+        name = f"{file_name(checkpoint.behavior)}.onnx"
+        if target is not None:
+            file = target if is_one_file else target / name
+        elif checkpoint.is_from_mlagents:
+            file = Path(name).with_suffix(".drillyard.onnx") if Path(name).exists() else Path(name)
+        else:
+            file = path.with_suffix(".onnx") if origin.is_file() else path.absolute().parent.parent / name
+        model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
+        try:
+            write_atomically(file, model.SerializeToString())
+        except OSError as error:
+            raise InputError(f"Cannot write {file}: {error.strerror}. Choose another place with --out.") from error
+        written[checkpoint.behavior] = file
+    return written

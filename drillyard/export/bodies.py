@@ -1,0 +1,154 @@
+"""The parts of a body as ONNX. Each mirrors a `forward` in `networks`, and parity tests hold the two together."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch import nn
+
+from drillyard.export.graph import Graph, writes
+from drillyard.export.torch_layers import ACTIVATIONS, linear_on_sets, standardize, swish
+from drillyard.networks import attention
+from drillyard.networks.body import Body, Sensors
+from drillyard.networks.encoders import Encoder, Residual
+from drillyard.networks.layers import MLP, HyperLayer
+from drillyard.networks.memory import Memory
+from drillyard.networks.normalizer import Normalizer
+from drillyard.specs import ObservationSpec, Runtime
+
+
+def write_body(
+    graph: Graph, body: Body, inputs: Sequence[str], specs: Sequence[ObservationSpec], runtime: Runtime
+) -> str:
+    """All that comes before the memory."""
+    features, goal = _sensors(graph, body.sensors, inputs, specs, runtime)
+    features = graph.module(body.trunk, features)
+    return features if body.hyper is None else graph.module(body.hyper, features, goal)
+
+
+def _sensors(
+    graph: Graph, sensors: Sensors, inputs: Sequence[str], specs: Sequence[ObservationSpec], runtime: Runtime
+) -> tuple[str, str | None]:
+    inputs = list(inputs)
+    for index, spec in enumerate(specs):
+        if spec.is_entities and runtime == "barracuda":  # It fills these inputs with their last two axes swapped.
+            inputs[index] = graph.reshape(graph.op("Transpose", inputs[index], perm=[0, 2, 1]), -1, *spec.shape)
+    parts = {index: inputs[index] for index in sensors.sizes}
+    for key, encoder in sensors.encoders.items():
+        parts[int(key)] = graph.module(encoder, parts[int(key)])
+    features = list(parts.values())
+    if sensors.entities is not None:
+        entities = [(inputs[index], specs[index].shape[0]) for index in sensors.entity_sensors]
+        features.append(_entities(graph, sensors.entities, entities, graph.concatenate(features) if features else None))
+    goals = [parts[index] for index in sensors.goal_sensors]
+    return graph.concatenate(features), graph.concatenate(goals) if goals else None
+
+
+@writes(Normalizer)
+def _normalizer(graph: Graph, normalizer: Normalizer, value: str) -> str:
+    scaled = graph.op("Mul", graph.op("Sub", value, normalizer.shift), normalizer.scale)
+    return graph.op("Clip", scaled, min=-normalizer.clip, max=normalizer.clip)
+
+
+@writes(Encoder)
+def _encoder(graph: Graph, encoder: Encoder, value: str) -> str:
+    return encoder.to_onnx(graph, value)
+
+
+@writes(Residual)
+def _residual(graph: Graph, block: Residual, value: str) -> str:
+    return graph.op("Add", value, graph.module(block.layers, value))
+
+
+@writes(MLP)
+def _mlp(graph: Graph, mlp: MLP, value: str) -> str:
+    for depth, layer in enumerate(mlp.layers):
+        value = graph.module(layer, value)
+        value = graph.module(mlp.norms[depth], value) if mlp.norms else value
+        value = graph.module(ACTIVATIONS[mlp.activation], value)
+    return value
+
+
+@writes(HyperLayer)
+def _hyper_layer(graph: Graph, layer: HyperLayer, value: str, goal: str) -> str:
+    outputs = len(layer.bias)
+    inputs = layer.matrix.out_features // outputs
+    matrices = graph.module(layer.matrix, standardize(graph, graph.module(layer.generator, goal), axis=1))
+    product = graph.op("MatMul", graph.reshape(value, -1, 1, inputs), graph.reshape(matrices, -1, inputs, outputs))
+    return graph.module(ACTIVATIONS[layer.activation], graph.op("Add", graph.reshape(product, -1, outputs), layer.bias))
+
+
+def _entities(graph: Graph, encoder: attention.EntityEncoder, entities: list[tuple[str, int]], own: str | None) -> str:
+    if encoder.own is not None:
+        own = graph.reshape(swish(graph, None, graph.module(encoder.own, own)), -1, 1, attention.ENTITY_WIDTH)
+    members, absent = [], []
+    for layer, (rows, count) in zip(encoder.embeddings.values(), entities, strict=True):
+        energy = graph.op("ReduceSum", graph.op("Mul", rows, rows), axes=[2], keepdims=0)
+        absent.append(graph.op("Cast", graph.op("Less", energy, attention.PADDING_ENERGY), to=onnx.TensorProto.FLOAT))
+        if own is not None:  # Repeated by Concat, because Barracuda mishandles Expand.
+            rows = graph.concatenate([graph.concatenate([own] * count), rows], axis=2)
+        members.append(swish(graph, None, linear_on_sets(graph, layer, rows)))
+    total = sum(count for _, count in entities)
+    return _attend(graph, encoder.attention, graph.concatenate(members), graph.concatenate(absent), total)
+
+
+def _attend(graph: Graph, block: attention.SelfAttention, members: str, absent: str, count: int) -> str:
+    def by_head(layer: nn.Linear) -> str:
+        split = graph.reshape(linear_on_sets(graph, layer, members), -1, count, attention.HEADS, head_width)
+        return graph.op("Transpose", split, perm=[0, 2, 1, 3])
+
+    head_width = block.width // attention.HEADS
+    present = graph.op("Add", graph.op("Mul", absent, -1.0), 1.0)
+    members = standardize(graph, members, axis=2)
+    # In two steps, because Barracuda mishandles the single transpose 0, 2, 3, 1.
+    keys = graph.op("Transpose", by_head(block.key), perm=[0, 1, 3, 2])
+    scores = graph.op("Div", graph.op("MatMul", by_head(block.query), keys), math.sqrt(block.width))
+    scores = graph.op("Mul", scores, graph.reshape(present, -1, 1, 1, count))
+    scores = graph.op("Add", scores, graph.op("Mul", graph.reshape(absent, -1, 1, 1, count), attention.ABSENT_SCORE))
+    mixed = graph.op("MatMul", graph.op("Softmax", scores, axis=3), by_head(block.value))
+    mixed = graph.reshape(graph.op("Transpose", mixed, perm=[0, 2, 1, 3]), -1, count, block.width)
+    attended = standardize(graph, graph.op("Add", linear_on_sets(graph, block.out, mixed), members), axis=2)
+    total = graph.op("ReduceSum", graph.op("Mul", attended, graph.reshape(present, -1, count, 1)), axes=[1], keepdims=0)
+    members_present = graph.op("ReduceSum", present, axes=[1], keepdims=1)
+    return graph.op("Div", total, graph.op("Add", members_present, attention.EMPTY_SET_GUARD))
+
+
+@writes(Memory)
+def _memory(graph: Graph, memory: Memory, value: str, state: str) -> tuple[str, str]:
+    """The state goes in and comes out as [batch, 1, size]."""
+    return (_lstm if isinstance(memory.cell, nn.LSTM) else _gru)(graph, memory.cell, value, state)
+
+
+def _lstm(graph: Graph, cell: Any, value: str, state: str) -> tuple[str, str]:
+    def in_onnx_order(parameter: torch.Tensor) -> torch.Tensor:
+        input_gate, forget_gate, candidate, output_gate = parameter.chunk(4)
+        return torch.cat([input_gate, output_gate, forget_gate, candidate]).unsqueeze(0)
+
+    size = cell.hidden_size
+    halves = graph.split(graph.op("Transpose", state, perm=[1, 0, 2]), [size, size], axis=2)
+    sequence = graph.op("Transpose", graph.reshape(value, -1, 1, cell.input_size), perm=[1, 0, 2])
+    weights = in_onnx_order(cell.weight_ih_l0), in_onnx_order(cell.weight_hh_l0)
+    biases = torch.cat([in_onnx_order(cell.bias_ih_l0), in_onnx_order(cell.bias_hh_l0)], 1)
+    outputs, *after = graph.op_with_outputs("LSTM", 3, sequence, *weights, biases, "", *halves, hidden_size=size)
+    features = graph.op("Transpose", graph.op("Squeeze", outputs, axes=[1]), perm=[1, 0, 2])
+    return graph.reshape(features, -1, size), graph.op("Transpose", graph.concatenate(after, axis=2), perm=[1, 0, 2])
+
+
+def _gru(graph: Graph, cell: Any, value: str, state: str) -> tuple[str, str]:
+    """From primitives, because no Unity runtime has a GRU operator."""
+
+    def gates(source: str, weight: torch.Tensor, bias: torch.Tensor) -> list[str]:
+        return graph.split(graph.op("Gemm", source, weight, bias, alpha=1.0, beta=1.0, transB=1), [size] * 3)
+
+    size = cell.hidden_size
+    hidden = graph.reshape(state, -1, size)
+    of_input, of_hidden = (
+        gates(value, cell.weight_ih_l0, cell.bias_ih_l0),
+        gates(hidden, cell.weight_hh_l0, cell.bias_hh_l0),
+    )
+    reset, keep = (graph.op("Sigmoid", graph.op("Add", of_input[gate], of_hidden[gate])) for gate in (0, 1))
+    candidate = graph.op("Tanh", graph.op("Add", of_input[2], graph.op("Mul", reset, of_hidden[2])))
+    hidden = graph.op("Add", candidate, graph.op("Mul", keep, graph.op("Sub", hidden, candidate)))
+    return hidden, graph.reshape(hidden, -1, 1, size)

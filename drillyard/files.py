@@ -1,0 +1,57 @@
+"""Paths from users, and writes that a kill cannot leave half done."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PARTIAL_SUFFIX = ".partial"
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+@contextmanager
+def atomic_writer(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with atomic_writer(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def _replace(source: Path, target: Path) -> None:
+    # On Windows a virus scanner or Unity's importer may hold the target open for a moment.
+    for pause in (0.05, 0.2, 1.0, 3.0):
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    source.replace(target)
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """A path as typed. Backslashes separate folders on every system, since configs travel from Windows."""
+    literal = Path(text).expanduser()
+    return literal if os.path.lexists(literal) else Path(os.fspath(text).replace("\\", "/")).expanduser()
+
+
+def file_name(name: str) -> str:
+    """`name` as one path component on any system. Unsafe characters become %XX, so names stay distinct."""
+    escaped = re.sub(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$', lambda found: f"%{ord(found[0]):02X}", name)
+    if not escaped or _RESERVED_ON_WINDOWS.fullmatch(escaped) or escaped == "run_logs":
+        return "%" + escaped
+    return escaped

@@ -1,0 +1,1 @@
+"""The networks, from raw observations to action distributions and values."""

@@ -1,0 +1,44 @@
+"""The network that acts, and that is exported."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from drillyard.config.network import NetworkSettings
+from drillyard.errors import InputError
+from drillyard.networks.body import Body
+from drillyard.networks.distributions import ActionDistribution
+from drillyard.networks.heads import CategoricalHead, GaussianHead
+from drillyard.networks.normalizer import Preprocessor
+from drillyard.specs import BehaviorSpec
+
+
+class Actor(nn.Module):
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        size, branches = spec.actions.continuous_size, spec.actions.branches
+        if not (size or branches) or 0 in branches:
+            raise InputError(
+                f"A behavior has {spec}, so there is nothing to choose. "
+                "Give it continuous actions, or discrete branches of size 1 or more."
+            )
+        self.spec = spec
+        self.preprocessor = Preprocessor(spec.observations, settings)
+        self.body = Body(spec.observations, settings)
+        width, init = self.body.output_size, settings.weight_init
+        self.continuous = GaussianHead(width, size, init) if size else None
+        self.discrete = CategoricalHead(width, branches, init) if branches else None
+
+    def forward(
+        self, observations: Sequence[Tensor], allowed: Tensor | None = None, memory: Tensor | None = None
+    ) -> tuple[ActionDistribution, Tensor | None]:
+        """From raw observations to the distribution and the memory afterwards."""
+        features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
+        return self.distribution(features, allowed), memory
+
+    def distribution(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
+        continuous, discrete = self.continuous, self.discrete
+        return ActionDistribution(
+            None if continuous is None else continuous.forward(features),
+            None if discrete is None else discrete.forward(features, allowed),
+        )

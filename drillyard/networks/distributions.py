@@ -1,0 +1,69 @@
+"""Action distributions as plain tensor arithmetic. Noise is an argument, so every method is a pure function."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+CLIPPED_RANGE = 3.0
+
+
+class ClippedGaussian(NamedTuple):
+    """The environment gets clip(draw, -3, 3) / 3, and probabilities are those of the draw."""
+
+    mean: Tensor  # [batch, actions]
+    log_std: Tensor  # [actions]
+
+    def draw(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, noise, self.log_std.exp())
+
+    @staticmethod
+    def action(draws: Tensor) -> Tensor:
+        return draws.clamp(-CLIPPED_RANGE, CLIPPED_RANGE) / CLIPPED_RANGE
+
+    def log_prob(self, draws: Tensor) -> Tensor:
+        """[batch, actions]"""
+        distance = (draws - self.mean) * (-self.log_std).exp()
+        return torch.addcmul(-_HALF_LOG_TWO_PI - self.log_std, distance, distance, value=-0.5)
+
+    def entropy(self) -> Tensor:
+        """The mean over actions, so that ML-Agents' `beta` keeps its meaning. The same for every row."""
+        return self.log_std.mean() + (0.5 + _HALF_LOG_TWO_PI)
+
+
+class Categorical(NamedTuple):
+    """All branches at once, each padded to the largest with choices of probability zero."""
+
+    log_probs: Tensor  # [batch, branches, choices]
+
+    def draw(self, gumbel_noise: Tensor) -> Tensor:
+        return (self.log_probs + gumbel_noise).argmax(2)
+
+    def log_prob(self, choices: Tensor) -> Tensor:
+        """[batch, branches]"""
+        return self.log_probs.gather(2, choices.unsqueeze(2)).squeeze(2)
+
+    def entropy(self) -> Tensor:
+        """[batch, branches]"""
+        return -(self.log_probs.exp() * self.log_probs).sum(2)
+
+
+class ActionDistribution(NamedTuple):
+    continuous: ClippedGaussian | None
+    discrete: Categorical | None
+
+    def log_prob(self, draws: Tensor | None, choices: Tensor | None) -> Tensor:
+        """[batch, continuous actions + branches]"""
+        given = zip(self, (draws, choices), strict=True)
+        parts = [part.log_prob(values) for part, values in given if part is not None and values is not None]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def entropy(self) -> Tensor:
+        """The continuous entropy plus that of every branch: [batch], or a scalar if it is the same for all rows."""
+        if self.discrete is None:
+            assert self.continuous is not None
+            return self.continuous.entropy()
+        discrete = self.discrete.entropy().sum(1)
+        return discrete if self.continuous is None else discrete + self.continuous.entropy()

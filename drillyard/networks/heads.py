@@ -1,0 +1,73 @@
+"""The last layers: action distributions and values."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from drillyard.networks.body import concatenate
+from drillyard.networks.distributions import Categorical, ClippedGaussian
+from drillyard.networks.layers import linear
+
+# Low enough for a probability of exactly 0, and finite, so that 0 x log 0 is 0. A branch with every choice forbidden
+# becomes uniform over its choices, because padding lies lower still.
+FORBIDDEN_LOGIT = -1e8
+_PADDING_LOGIT = -1e9
+
+
+class GaussianHead(nn.Module):
+    """The deviation is learned but does not depend on the state."""
+
+    def __init__(self, inputs: int, size: int, init: str) -> None:
+        super().__init__()
+        self.mean = linear(inputs, size, init, gain=0.2)
+        self.log_std = nn.Parameter(torch.zeros(size))
+
+    def forward(self, features: Tensor) -> ClippedGaussian:
+        return ClippedGaussian(self.mean.forward(features), self.log_std)
+
+
+class Branches(nn.Module):
+    """Lays a row of all branches' choices out as [branches, choices of the largest]."""
+
+    columns: Tensor
+    is_padding: Tensor
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self._is_ragged = len(set(sizes)) > 1
+        counts, choices = torch.tensor(sizes).unsqueeze(1), torch.arange(max(sizes))
+        columns = counts.cumsum(0) - counts + torch.minimum(choices, counts - 1)
+        self.register_buffer("columns", columns.flatten(), persistent=False)
+        self.register_buffer("is_padding", choices >= counts, persistent=False)
+
+    def forward(self, row: Tensor, padding: float) -> Tensor:
+        if not self._is_ragged:
+            return row.unflatten(-1, self.is_padding.shape)
+        table = row.index_select(-1, self.columns).unflatten(-1, self.is_padding.shape)
+        return table.masked_fill(self.is_padding, padding)
+
+
+class CategoricalHead(nn.Module):
+    def __init__(self, inputs: int, sizes: tuple[int, ...], init: str) -> None:
+        super().__init__()
+        self.logits = linear(inputs, sum(sizes), init, gain=0.1)
+        self.branches = Branches(sizes)
+
+    def forward(self, features: Tensor, allowed: Tensor | None) -> Categorical:
+        logits = self.logits.forward(features)
+        if allowed is not None:
+            logits = torch.where(allowed, logits, FORBIDDEN_LOGIT)
+        return Categorical(self.branches.forward(logits, _PADDING_LOGIT).log_softmax(2))
+
+
+class ValueHeads(nn.ModuleDict):
+    """One for each reward signal, by name, so that a checkpoint's heads find their signals."""
+
+    def __init__(self, inputs: int, signals: Iterable[str]) -> None:
+        super().__init__({name: linear(inputs, 1, "xavier") for name in signals})
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[batch, signals]"""
+        return concatenate([head.forward(features) for head in self.values()])

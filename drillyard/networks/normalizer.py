@@ -1,0 +1,99 @@
+"""Turns stored observations into network inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.network import NetworkSettings
+from drillyard.specs import ObservationSpec
+
+
+class Moments:
+    """A running count, mean and sum of squared deviations for each entry, in float64 (Chan et al. 1979)."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        # A count for each entry, because a sensor that has grown has entries with no history.
+        self.count = np.zeros(shape, np.int64)
+        self.mean, self.squares = np.zeros(shape), np.zeros(shape)
+
+    def update(self, values: np.ndarray) -> None:
+        if len(values):
+            mean = values.mean(0, np.float64)
+            self.merge(len(values), mean, np.square(values - mean).sum(0))
+
+    def merge(self, count: int | np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
+        total = self.count + count
+        shift, share = mean - self.mean, count / np.maximum(total, 1)
+        self.squares = self.squares + squares + np.square(shift) * self.count * share
+        self.mean = self.mean + shift * share
+        self.count = total
+
+    @property
+    def deviation(self) -> np.ndarray:
+        """One imagined sample of variance 1 keeps it above zero, as in ML-Agents."""
+        return np.sqrt((self.squares + 1) / (self.count + 1))
+
+
+class Normalizer(nn.Module):
+    """clip((x - mean) / deviation). The moments stay on the CPU, since not every device has float64."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], clip: float) -> None:
+        super().__init__()
+        self.moments, self.clip = Moments(shape), clip
+        self.register_buffer("shift", torch.zeros(shape), persistent=False)
+        self.register_buffer("scale", torch.ones(shape), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.shift) * self.scale).clamp(-self.clip, self.clip)
+
+    def update(self, values: np.ndarray) -> None:
+        for start in range(0, len(values), 4096):  # Bounds the float64 copy.
+            self.moments.update(values[start : start + 4096])
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
+        self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: torch.tensor(values) for name, values in vars(self.moments).items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        for name in vars(self.moments):
+            setattr(self.moments, name, state_dict[prefix + name].cpu().numpy().copy())
+        self._refresh()
+
+
+class Preprocessor(nn.Module):
+    """Scales bytes to 0..1 and normalizes vectors. An actor and its critics share one."""
+
+    def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
+        super().__init__()
+        self._by_sensor = {
+            index: Normalizer(sensor.shape, settings.normalize_clip)
+            for index, sensor in enumerate(sensors)
+            if settings.normalize and sensor.is_vector
+        }
+        self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
+
+    def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
+        inputs = [values / 255 if values.dtype == torch.uint8 else values for values in observations]
+        for index, normalizer in self._by_sensor.items():
+            inputs[index] = normalizer.forward(inputs[index])
+        return inputs
+
+    def update(self, observations: Sequence[np.ndarray], rows: np.ndarray | slice = slice(None)) -> None:
+        for index, normalizer in self._by_sensor.items():
+            normalizer.update(observations[index][rows])
+
+    def seed(self, observations: Sequence[np.ndarray]) -> None:
+        """Gives a normalizer that has seen nothing a first idea of the scale."""
+        for index, normalizer in self._by_sensor.items():
+            if not normalizer.moments.count.any():
+                normalizer.update(observations[index])

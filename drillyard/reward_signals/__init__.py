@@ -1,0 +1,1 @@
+"""What a behavior is rewarded for. Each signal has its own strength, discount and value head."""

@@ -1,0 +1,1 @@
+"""Acts in environments, and turns what happens into chunks."""

@@ -1,0 +1,123 @@
+"""`drillyard.train`."""
+
+import os
+import random
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from drillyard.config.loader import Config, load_settings
+from drillyard.config.run import RunSettings
+from drillyard.envs.simulation import blaming
+from drillyard.envs.sources import create_pool
+from drillyard.errors import DrillyardError, InputError
+from drillyard.plugins import import_subclass
+from drillyard.run.console import console_logging
+from drillyard.run.interrupts import Interrupts
+from drillyard.run.result import TrainResult
+from drillyard.run.statistics import StatsWriter
+from drillyard.run.support import unsupported_settings
+
+_SEED_STRIDE = 100_003  # Between the environments' seeds at each resume, which should not replay the same episodes.
+
+
+def train(
+    config: Config = None,
+    *,
+    env: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    stats_writers: Sequence[StatsWriter] = (),
+    **flags: Any,
+) -> TrainResult:
+    """Does what `drillyard train` does.
+
+    Args:
+        config: A YAML file, the name of a shipped config, or the same content as a dictionary.
+        env: What `--env` takes, or an environment, or a function that returns one. It is closed at the end.
+        overrides: As `--set`: dotted paths to values, such as `{"behaviors.CartPole.max_steps": 20_000}`.
+        stats_writers: Receive each summary, beside the console, TensorBoard and the JSON lines.
+        **flags: Any other flag, with underscores: `run_id="a"`, `num_envs=4`, `resume=True`.
+
+    Raises:
+        InputError: A setting or a file is wrong.
+        RunError: The run failed. What could be saved has been.
+    """
+    factory: Callable[..., Any] | None = None
+    if env is not None and not isinstance(env, str | os.PathLike):
+        factory = env if callable(env) else lambda made=env: made
+        named = env if hasattr(env, "__qualname__") else type(env)
+        env = f"python:{named.__module__}:{named.__qualname__}"
+    with console_logging():
+        settings = load_settings(config, overrides, env=env, **flags)
+        if refused := list(unsupported_settings(settings)):
+            raise InputError(
+                "\n  ".join(["Drillyard cannot train with these settings yet. Remove or change:", *refused])
+            )
+        try:
+            return _run(settings, factory, stats_writers)
+        except DrillyardError as error:
+            error.wants_traceback = settings.debug
+            raise
+
+
+def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter]) -> TrainResult:
+    # Imported here, so that a mistake in the settings is reported before torch has loaded.
+    import torch
+
+    from drillyard.run.hardware import choose_device, torch_threads
+    from drillyard.run.origin import Origin
+    from drillyard.run.session import Session
+    from drillyard.run.writers import UserWriter
+
+    choose_device(settings.torch_settings.device)
+    origin = Origin(settings)
+    seed = settings.env_settings.seed
+    if seed < 0:
+        seed = origin.run_state.get("seed", random.SystemRandom().randrange(10_000))
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(Interrupts())
+        if settings.checkpoint_settings.inference:
+            logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        else:
+            logs = stack.enter_context(_claim(origin.store.folder))
+        classes = [import_subclass(path, StatsWriter, "a statistics writer") for path in settings.stats_writers]
+        with blaming("a statistics writer"):
+            writers = [UserWriter(writer) for writer in (*given, *(writer_class() for writer_class in classes))]
+        for writer in writers:
+            stack.callback(writer.close)
+        env_seed = (seed + _SEED_STRIDE * origin.run_state.get("starts", 0)) % 2**31
+        pool = create_pool(settings, env_seed, logs, factory)
+        stack.callback(pool.close)
+        # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch_threads(1))
+        return Session(settings, origin, pool, seed, writers, interrupts).run()
+
+
+@contextmanager
+def _claim(run_folder: Path) -> Iterator[Path]:
+    """Keeps a second trainer out of the folder, and gives its run_logs. Leaves no empty folders behind."""
+    from filelock import FileLock, Timeout
+
+    logs = run_folder / "run_logs"
+    created = [folder for folder in (logs, *logs.parents) if not folder.exists()]
+    lock = FileLock(logs / "trainer.lock", timeout=0)
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another trainer is using {run_folder}. Stop it, or choose another --run-id.") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {run_folder}: {error.strerror}. Check --results-dir and --run-id."
+        ) from error
+    try:
+        yield logs
+    finally:
+        lock.release()
+        with suppress(OSError):
+            Path(lock.lock_file).unlink(missing_ok=True)
+            for folder in created:
+                folder.rmdir()

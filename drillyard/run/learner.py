@@ -1,0 +1,175 @@
+"""One behavior's training: its networks, its collectors, its counters and its statistics."""
+
+import json
+import logging
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.run import TorchSettings
+from drillyard.errors import RunError
+from drillyard.experience.chunk import record_layout, row_bytes
+from drillyard.networks.adam import Adam
+from drillyard.rollout.collector import Collector, Episodes
+from drillyard.run.hardware import choose_device, threads_for, torch_threads
+from drillyard.run.health import Health
+from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
+from drillyard.specs import Aggregation, BehaviorSpec, Runtime, Steps
+from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.policy import Policy
+from drillyard.trainers.registry import OPTIMIZERS
+
+log = logging.getLogger(__name__)
+
+_CHUNK_STEPS, _CHUNK_BYTES = 1024, 8_000_000  # Collectors hand over their records before they hold more.
+_MOST_FAILED_UPDATES = 3
+
+
+class Learner:
+    def __init__(
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        runtime: Runtime,
+        statistics: Statistics,
+        hardware: TorchSettings,
+        seed: int,
+        inference: bool,
+    ) -> None:
+        self.name, self.spec, self.settings, self.runtime = name, spec, settings, runtime
+        self.statistics, self.inference = statistics, inference
+        self.step = self.first_step = self._summarized_step = self.saved_step = 0
+        self.recent_scores: deque[float] = deque(maxlen=100)
+        self.collectors: dict[int, Collector] = {}  # By team number.
+        self._sources = 0
+        self._failed_updates = 0
+
+        # Seeded by name, so that a behavior trains the same whichever others there are.
+        acting_rng, self._learning_rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
+        setup = Setup(spec, settings, choose_device(hardware.device), self._learning_rng, statistics.add)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(int(self._learning_rng.integers(2**63)))
+            self.optimizer = OPTIMIZERS[settings.trainer_type](setup).to(setup.device)
+        self.policy = Policy(self.optimizer.actor, acting_rng, settings.network_settings.deterministic)
+        self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
+        self._threads = hardware.threads or threads_for(self._multiplications_per_batch())
+        self._chunk_steps = int(np.clip(_CHUNK_BYTES // row_bytes(record_layout(spec, 0)), 1, _CHUNK_STEPS))
+        self._health = Health(name, spec, settings)
+
+    @property
+    def is_done(self) -> bool:
+        """A behavior that is done goes on acting while others train."""
+        return self.step >= self.settings.max_steps and not self.inference
+
+    @property
+    def mean_score(self) -> float | None:
+        return fmean(self.recent_scores) if self.recent_scores else None
+
+    @property
+    def is_summary_due(self) -> bool:
+        return self._next_multiple(self._summarized_step, self.settings.summary_freq) <= self.step
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        return (
+            self._next_multiple(self.saved_step, self.settings.checkpoint_interval) <= self.step and not self.inference
+        )
+
+    def observe(self, team: int, steps: Steps) -> None:
+        if team not in self.collectors:
+            self.collectors[team] = Collector(self.policy, self._sources)
+            self._sources += 1
+            if not self.inference:
+                self.optimizer.actor.preprocessor.seed(steps.observations)
+        collector = self.collectors[team]
+        before = collector.transitions
+        episodes = collector.observe(steps)
+        if self.is_done:
+            collector.flush()
+            return
+        self.step += collector.transitions - before
+        if episodes:
+            self._record(episodes, has_groups=steps.groups is not None)
+
+    def learn_if_due(self) -> None:
+        """Called between observing and acting, so that the next actions already come from the updated policy."""
+        waiting = sum(collector.transitions for collector in self.collectors.values())
+        wanted = self._chunk_steps if self.inference else self.optimizer.steps_until_update()
+        if not waiting or (waiting < min(wanted, self._chunk_steps) and not self.is_summary_due):
+            return
+        for chunk in [collector.flush() for collector in self.collectors.values()]:
+            if not self.inference:
+                self._health.observe(chunk)
+                self.optimizer.absorb(chunk)
+        if not self.inference and self.optimizer.steps_until_update() <= 0:
+            with torch_threads(self._threads):
+                self.optimizer.learn(self.step)
+            self.policy.version += 1
+            self._check_gradients()
+
+    def summarize(self, lessons: dict[str, int]) -> None:
+        for parameter, lesson in lessons.items():
+            self.statistics.add(f"Environment/Lesson Number/{parameter}", [lesson], Aggregation.MOST_RECENT)
+        self._summarized_step = self.step - self.step % self.settings.summary_freq
+        self.statistics.summarize(self._summarized_step)
+        self.review_health()
+
+    def review_health(self) -> None:
+        self._health.review(self.statistics.latest.get(ENTROPY), self.step / self.settings.max_steps)
+
+    def checkpoint(self, run_state: dict[str, Any]) -> Checkpoint:
+        state = {
+            "policy_version": self.policy.version,
+            "sources": self._sources,
+            "recent_scores": list(self.recent_scores),
+            # As text, because the states are 128-bit numbers, which a weights-only load refuses.
+            "random": [json.dumps(rng.bit_generator.state) for rng in self._generators()],
+        }
+        tensors = dict(self.optimizer.state_dict())
+        return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state, run_state)
+
+    def continue_from(self, checkpoint: Checkpoint) -> None:
+        """Restores all but the tensors."""
+        self.step = self.first_step = self._summarized_step = self.saved_step = checkpoint.step
+        if state := checkpoint.state:
+            self.policy.version, self._sources = state["policy_version"], state["sources"]
+            self.recent_scores.extend([] if self.inference else state["recent_scores"])
+            for rng, saved in zip(self._generators(), state["random"], strict=True):
+                rng.bit_generator.state = json.loads(saved)
+
+    def _generators(self) -> Iterator[np.random.Generator]:
+        yield from (self.policy.rng, self._learning_rng)
+
+    @staticmethod
+    def _next_multiple(step: int, interval: int) -> int:
+        return (step // interval + 1) * interval
+
+    def _record(self, episodes: Episodes, has_groups: bool) -> None:
+        self.recent_scores.extend(np.add(episodes.scores, episodes.group_scores).tolist())
+        self.statistics.add(REWARD, episodes.scores, Aggregation.HISTOGRAM)
+        self.statistics.add(EPISODE_LENGTH, episodes.lengths)
+        if has_groups:
+            self.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)
+
+    def _multiplications_per_batch(self) -> int:
+        """Roughly: one for each weight, and a few hundred for each pixel that a convolution passes over."""
+        weights = sum(parameter.numel() for parameter in self.optimizer.parameters())
+        pixels = sum(int(np.prod(sensor.shape)) for sensor in self.spec.observations if sensor.is_image)
+        return self.settings.hyperparameters.batch_size * (weights + 200 * pixels)
+
+    def _check_gradients(self) -> None:
+        skipped = sum(adam.take_skipped() for adam in self._adams)
+        self._failed_updates = self._failed_updates + 1 if skipped else 0
+        advice = "Look for huge rewards or observations, set normalize: true, or lower learning_rate."
+        if self._failed_updates >= _MOST_FAILED_UPDATES:
+            raise RunError(f"Training of '{self.name}' has diverged: its gradients are no longer finite. {advice}")
+        if skipped:
+            log.warning(f"{self.name}: skipped {skipped} gradient steps that were not finite. {advice}")

@@ -1,0 +1,210 @@
+"""What a run starts from: nothing, its own last save, or another run's weights."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.checkpoints.store import Store
+from drillyard.checkpoints.transfer import Transfer, transfer
+from drillyard.config.run import CheckpointSettings, RunSettings
+from drillyard.errors import InputError, suggest
+from drillyard.files import user_path
+from drillyard.run.learner import Learner
+
+log = logging.getLogger(__name__)
+
+CONTINUATION_SUFFIX = "-drillyard"
+
+
+class Origin:
+    """Decided, and its files found, before any environment starts. Nothing is written or erased here."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        start = settings.checkpoint_settings
+        self.store = Store(start.run_folder)
+        self.run_state: dict[str, Any] = {}
+        self.replaces_earlier_run = False
+        self._inference = start.inference
+        self._resumed: dict[str, Checkpoint] = {}
+        self._foreign: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
+        self._donors: dict[str, Path] = {}
+        self._donor_folder: Path | None = None
+        asks_to_resume = start.resume or start.load_model
+        has_init_path = any(b and b.init_path for b in [settings.default_settings, *settings.behaviors.values()])
+        plays_own_model = start.inference and not (start.initialize_from or has_init_path)
+        if self.store.has_checkpoints and (asks_to_resume or start.resume_or_start or plays_own_model):
+            self._prepare_resume(start)
+        elif asks_to_resume or plays_own_model:
+            runs = [path.name for path in start.run_folder.parent.glob("*") if path.is_dir()]
+            hint = suggest(start.run_folder.name, runs) if start.run_folder.name not in runs else ""
+            fix = (
+                "--initialize-from names a model to play"
+                if start.inference
+                else "--resume-or-start starts it if need be"
+            )
+            raise InputError(f"{start.run_folder} has no checkpoint to load. Check --run-id; {fix}. {hint}".rstrip())
+        else:
+            self._prepare_start(settings)
+
+    @property
+    def is_resuming(self) -> bool:
+        return bool(self._resumed or self._foreign)
+
+    def restore(self, learner: Learner) -> None:
+        name, init_path = learner.name, learner.settings.init_path
+        if name in self._foreign:
+            self._resume(learner, open_checkpoint(self._foreign[name], fallback=learner.spec))
+        elif name in self._resumed:
+            self._resume(learner, self._resumed.pop(name))
+        elif init_path:
+            self._initialize(learner, self._init_file(init_path, name))
+        elif donor := self._donors.get(name) or (len(self._donors) == 1 and next(iter(self._donors.values()))):
+            self._initialize(learner, donor)
+        elif self._donors or self._inference:
+            known = suggest(name, [*self._donors, *self._resumed, *self._foreign])
+            raise InputError(f"There is no checkpoint for behavior '{name}'. Give it an init_path. {known}")
+        elif self.run_state:
+            log.warning(f"The run has no checkpoint for behavior '{name}', so that one starts from scratch.")
+
+    def _prepare_resume(self, start: CheckpointSettings) -> None:
+        if self.store.is_from_mlagents:
+            original = self.store
+            self.store = Store(original.folder.with_name(original.folder.name + CONTINUATION_SUFFIX))
+            if not start.inference:
+                log.info(
+                    f"mlagents-learn wrote {original.folder}. It stays as it is. Continuing in {self.store.folder}."
+                )
+            if not self.store.has_checkpoints:
+                self._foreign = find_checkpoints(original.folder)
+                self.run_state = {"curriculum": {"lessons": original.lessons}}
+                return
+        self._resumed = self.store.load()
+        self.run_state = max(self._resumed.values(), key=lambda checkpoint: checkpoint.save).run_state
+        if start.initialize_from:
+            log.warning("The run is resumed, so initialize_from has no effect.")
+
+    def _prepare_start(self, settings: RunSettings) -> None:
+        start, folder = settings.checkpoint_settings, self.store.folder
+        has_results = self.store.has_checkpoints or any(folder.glob("*.onnx")) or any(folder.glob("*/events.out.*"))
+        if has_results and not start.inference:
+            if not (start.force or (start.resume_or_start and not any(folder.glob("*.onnx")))):
+                raise InputError(
+                    f"The run id '{start.run_id}' is taken: {folder} has results. Continue that run with --resume, "
+                    "replace it with --force, or choose another --run-id."
+                )
+            self.replaces_earlier_run = True
+        if start.initialize_from:
+            as_run_id = user_path(start.results_dir) / start.initialize_from
+            is_path = user_path(start.initialize_from).exists() and not as_run_id.exists()
+            self._donor_folder = user_path(start.initialize_from) if is_path else as_run_id
+            self._donors = find_checkpoints(self._donor_folder)
+            if self._donor_folder.resolve() == folder.resolve() and not start.inference:
+                raise InputError("A run cannot replace the one that it is initialized from. Choose a new --run-id.")
+        for name, behavior in settings.behaviors.items():
+            if behavior.init_path:
+                self._init_file(behavior.init_path, name)
+
+    def _init_file(self, init_path: str, behavior: str) -> Path:
+        path = user_path(init_path)
+        if len(path.parts) == 1 and behavior in self._donors:
+            path = self._donors[behavior].parent / path
+        found = find_checkpoints(path)
+        if behavior not in found and len(found) > 1:
+            raise InputError(f"The init_path {path} has no behavior '{behavior}'. {suggest(behavior, found)}")
+        return found.get(behavior) or next(iter(found.values()))
+
+    def _resume(self, learner: Learner, checkpoint: Checkpoint) -> None:
+        name = learner.name
+        if not checkpoint.spec.fits(learner.spec):
+            raise InputError(
+                f"'{name}' was saved with {checkpoint.spec}, and now has {learner.spec}. To keep what still fits, "
+                "start a new --run-id with --initialize-from."
+            )
+        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
+        _refuse_other_network(learner, checkpoint, moved)
+        learner.optimizer.load_state_dict(moved.tensors)
+        learner.continue_from(checkpoint)
+        log.info(f"{name}: {'playing the model of' if learner.inference else 'resuming from'} step {checkpoint.step}.")
+        if learner.inference:
+            return
+        if fresh := _parts(moved.fresh):
+            log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
+        if not checkpoint.is_from_mlagents:
+            for change in _changes(
+                checkpoint.settings.model_dump(mode="json"), learner.settings.model_dump(mode="json")
+            ):
+                log.info(f"{name}: changed since the checkpoint: {change}.")
+        if learner.is_done:
+            log.warning(f"{name} has already reached max_steps ({learner.settings.max_steps}). Raise it to train on.")
+
+    def _initialize(self, learner: Learner, path: Path) -> None:
+        checkpoint = open_checkpoint(path, fallback=learner.spec)
+        # Adam's moments describe the old task's gradients.
+        checkpoint.tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if not _is_adam(name)}
+        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
+        if checkpoint.spec.fits(learner.spec) and learner.inference:
+            _refuse_other_network(learner, checkpoint, moved)
+        differences = "; ".join(_network_changes(learner, checkpoint))
+        if not any(name.startswith("actor.body.") and "weight" in name for name in moved.kept + moved.resized):
+            raise InputError(
+                f"Nothing in {path} fits the network of '{learner.name}'. Undo these changes: {differences}."
+            )
+        learner.optimizer.load_state_dict(moved.tensors)
+        log.info(f"{learner.name}: initialized from {path}. Kept: {_parts(moved.kept)}.")
+        if moved.resized:
+            log.warning(
+                f"{learner.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
+            )
+        if fresh := _parts([name for name in moved.fresh if not _is_adam(name)]):
+            log.warning(f"{learner.name}: starting afresh: {fresh}.")
+        if differences:
+            log.warning(f"{learner.name}: the network differs from the checkpoint's: {differences}.")
+
+
+def _is_adam(name: str) -> bool:
+    return bool(re.search(r"adam\.", name))
+
+
+def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Transfer) -> None:
+    old, new = checkpoint.settings.network_settings, learner.settings.network_settings
+    actor_names = {name for name in checkpoint.tensors if name.startswith("actor.")}
+    is_whole = actor_names == {name for name in moved.kept if name.startswith("actor.")}
+    is_whole &= not any(name.startswith("actor.") for name in moved.fresh + moved.resized)
+    if not is_whole or old.activation != new.activation:
+        raise InputError(
+            f"The network of '{learner.name}' is not the one that was saved: "
+            f"{'; '.join(_network_changes(learner, checkpoint))}. Undo that, or start a new --run-id."
+        )
+
+
+def _network_changes(learner: Learner, checkpoint: Checkpoint) -> Iterator[str]:
+    def described(settings: Any) -> dict[str, Any]:
+        network = settings.network_settings.model_dump(mode="json", exclude=unrecorded)
+        return {"trainer_type": settings.trainer_type, **network}
+
+    unrecorded: dict[str, Any] = {"deterministic": True, "weight_init": True, "memory": {"sequence_length"}}
+    if not any(sensor.is_goal for sensor in learner.spec.observations):
+        unrecorded["goal_conditioning_type"] = True
+    if not any(sensor.is_image for sensor in learner.spec.observations):
+        unrecorded["vis_encode_type"] = True
+    return _changes(described(checkpoint.settings), described(learner.settings))
+
+
+def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**old, **new}:
+            yield from _changes(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    elif old != new:
+        yield f"{path} was {old}, and is {new}"
+
+
+def _parts(tensor_names: list[str]) -> str:
+    """Tensors by the part of the network that they belong to."""
+    parts = (
+        re.sub(r"^(actor\.body\.\w+|actor\.\w+|signals\.by_name\.\w+|\w+).*", r"\1", name) for name in tensor_names
+    )
+    return ", ".join(dict.fromkeys(parts))

@@ -1,0 +1,94 @@
+"""All that a run writes besides statistics: its record, its checkpoints and its models."""
+
+import json
+import logging
+import platform
+import sys
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from drillyard import __version__
+from drillyard.checkpoints.store import Store
+from drillyard.config.run import RunSettings
+from drillyard.errors import RunError
+from drillyard.export.model import build_model
+from drillyard.files import write_atomically
+from drillyard.run.learner import Learner
+from drillyard.run.stopwatch import Stopwatch
+
+log = logging.getLogger(__name__)
+
+RECORD_VERSION = 1
+_RECORDED_PACKAGES = ("torch", "numpy", "onnx", "gymnasium", "grpcio", "protobuf", "mlagents-envs")
+
+
+class ResultsFolder:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.models: dict[str, Path] = {}
+        self.is_open = False
+        self._record_path = store.folder / "run_logs" / "run_record.json"
+
+    def open(self, settings: RunSettings, seed: int, erase: bool) -> None:
+        """Called once a behavior is ready to train, so that a run that cannot start has cost nothing."""
+        if erase:
+            self.store.erase()
+            self._record_path.unlink(missing_ok=True)
+        saved = settings.model_copy(deep=True)
+        saved.env_settings.seed = seed
+        saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
+        write_atomically(self.store.folder / "configuration.yaml", saved.to_yaml())
+        self._add_to_record(seed)
+        self.is_open = True
+
+    def save(self, learners: Iterable[Learner], due: Collection[str], run_state: dict[str, Any]) -> None:
+        learners = list(learners)
+        checkpoints = [learner.checkpoint(run_state) for learner in learners]
+        if broken := [checkpoint.behavior for checkpoint in checkpoints if not checkpoint.is_finite]:
+            raise RunError(
+                f"The weights of '{broken[0]}' are no longer finite, so they were not saved and the last checkpoint "
+                "stands. Lower learning_rate or set normalize: true, then --resume."
+            )
+        rewards = {learner.name: learner.mean_score for learner in learners}
+        try:
+            self.store.commit(checkpoints, due, rewards, run_state["curriculum"]["lessons"])
+            for learner in learners:  # After the commit, so that a failed export never costs the checkpoint.
+                learner.saved_step = learner.step
+                self._export(learner)
+        except OSError as error:
+            raise RunError(
+                f"Cannot save in {self.store.folder}: {error.strerror}. The last whole checkpoint stands. "
+                "Make room or restore access, then --resume."
+            ) from error
+
+    def write_timers(self, stopwatch: Stopwatch) -> None:
+        write_atomically(self.store.folder / "run_logs" / "timers.json", json.dumps(stopwatch.to_tree(), indent=4))
+
+    def _export(self, learner: Learner) -> None:
+        model = build_model(learner.optimizer.actor, learner.name, learner.runtime).SerializeToString()
+        numbered = self.store.numbered_path(learner.name, learner.step, ".onnx")
+        write_atomically(numbered, model)
+        write_atomically(self.store.model_path(learner.name), model)
+        self.models[learner.name] = self.store.model_path(learner.name)
+        log.info(f"Exported {numbered}")
+
+    def _add_to_record(self, seed: int) -> None:
+        starts = []
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            starts = list(json.loads(self._record_path.read_bytes())["starts"])
+        versions = {"drillyard": __version__, "python": platform.python_version()}
+        start = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "command": sys.argv,
+            "working_directory": str(Path.cwd()),
+            "seed": seed,
+            "platform": platform.platform(),
+            "versions": versions | {package: version(package) for package in _RECORDED_PACKAGES},
+        }
+        write_atomically(
+            self._record_path, json.dumps({"version": RECORD_VERSION, "starts": [*starts, start]}, indent=4)
+        )

@@ -1,0 +1,30 @@
+"""Where a run's time goes."""
+
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+GAME, ACTING, LEARNING, OTHER = "game", "acting", "learning", "other"
+
+
+class Stopwatch:
+    """Each lap is charged to one activity, so the shares add up to the whole."""
+
+    def __init__(self) -> None:
+        self.started = self._lap_started = time.perf_counter()
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._laps: Counter[str] = Counter()
+
+    def lap(self, activity: str) -> None:
+        now = time.perf_counter()
+        self.seconds[activity] += now - self._lap_started
+        self._laps[activity] += 1
+        self._lap_started = now
+
+    def to_tree(self) -> dict[str, Any]:
+        """In the form of ML-Agents' timers.json."""
+        children = {name: {"total": s, "count": self._laps[name], "self": s} for name, s in self.seconds.items()}
+        total = time.perf_counter() - self.started
+        rest = total - sum(self.seconds.values())
+        metadata = {"timer_format_version": "0.1.0"}
+        return {"name": "root", "metadata": metadata, "total": total, "count": 1, "self": rest, "children": children}

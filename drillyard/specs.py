@@ -1,0 +1,173 @@
+"""The words that every layer uses: what a behavior senses and does, and what its agents report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+# How a record ends its episode. A truncated episode would have gone on, so its value is bootstrapped.
+GOES_ON, TERMINATED, TRUNCATED = 0, 1, 2
+
+Runtime = Literal["sentis", "barracuda"]
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """One sensor. Its rank tells its kind: a vector (N), entities (most, features) or an image (C, H, W)."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"  # Bytes stand for 0..1 in steps of 1/255.
+    is_goal: bool = False
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) == 1
+
+    @property
+    def is_entities(self) -> bool:
+        return len(self.shape) == 2
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """Inside the trainer continuous actions lie in -1..1 and choices count from 0.
+
+    `low`, `high` and `starts` give an environment's own ranges where they differ, as Gymnasium's may.
+    """
+
+    continuous_size: int = 0
+    branches: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    starts: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()  # The parts of a composite action space: continuous ones, then discrete ones.
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    observations: tuple[ObservationSpec, ...]
+    actions: ActionSpec
+
+    def fits(self, other: BehaviorSpec) -> bool:
+        """Whether one network serves both."""
+        return self._sizes() == other._sizes()
+
+    def _sizes(self) -> tuple[Any, ...]:
+        return [sensor.shape for sensor in self.observations], self.actions.continuous_size, self.actions.branches
+
+    def __str__(self) -> str:
+        shapes, continuous_size, branches = self._sizes()
+        sensors = ", ".join("x".join(map(str, shape)) for shape in shapes)
+        return f"observations [{sensors}], {continuous_size} continuous actions, discrete branches {list(branches)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> BehaviorSpec:
+        def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+        sensors = tuple(ObservationSpec(**with_tuples(sensor)) for sensor in data["observations"])
+        return BehaviorSpec(sensors, ActionSpec(**with_tuples(data["actions"])))
+
+
+class Team(NamedTuple):
+    """The agents of one behavior that play on one side."""
+
+    behavior: str
+    number: int = 0
+
+
+@dataclass(slots=True)
+class Steps:
+    """What the agents of one team report now, a row each. Rows that end an episode come first.
+
+    An agent may have two rows: the end of one episode and the start of the next. Rewards were earned by the
+    agent's previous action. The rows that go on await an action each, in their order.
+    """
+
+    agents: np.ndarray  # int64 [n]
+    observations: list[np.ndarray]  # [n, *shape] for each sensor
+    rewards: np.ndarray  # float32 [n]
+    endings: np.ndarray  # int8 [n]
+    masks: np.ndarray | None = None  # bool [n, sum of branches], true where allowed; None allows all
+    groups: np.ndarray | None = None  # int64 [n], 0 for no group; None when no agent has one
+    group_rewards: np.ndarray | None = None  # float32 [n], present with `groups`
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+    @property
+    def ended(self) -> int:
+        return int(np.count_nonzero(self.endings))
+
+    def take(self, rows: np.ndarray | slice) -> Steps:
+        optional = (None if column is None else column[rows] for column in self._optional_columns())
+        observations = [sensor[rows] for sensor in self.observations]
+        return Steps(self.agents[rows], observations, self.rewards[rows], self.endings[rows], *optional)
+
+    def ends_first(self) -> Steps:
+        """The same rows in the order that this class promises; ends and decisions each keep their own order."""
+        if not self.endings[self.ended :].any():
+            return self
+        return self.take(np.argsort(self.endings == GOES_ON, kind="stable"))
+
+    @staticmethod
+    def join(parts: Sequence[Steps]) -> Steps:
+        if len(parts) == 1:
+            return parts[0]
+
+        def optional(columns: Sequence[np.ndarray | None], default: int) -> np.ndarray | None:
+            given = next((column for column in columns if column is not None), None)
+            if given is None:
+                return None
+            pairs = zip(parts, columns, strict=True)
+            return np.concatenate(
+                [np.full((len(p), *given.shape[1:]), default, given.dtype) if c is None else c for p, c in pairs]
+            )
+
+        masks, groups, group_rewards = zip(*(part._optional_columns() for part in parts), strict=True)
+        return Steps(
+            np.concatenate([part.agents for part in parts]),
+            [np.concatenate(sensor) for sensor in zip(*(part.observations for part in parts), strict=True)],
+            np.concatenate([part.rewards for part in parts]),
+            np.concatenate([part.endings for part in parts]),
+            optional(masks, 1),
+            optional(groups, 0),
+            optional(group_rewards, 0),
+        ).ends_first()
+
+    def _optional_columns(self) -> tuple[np.ndarray | None, ...]:
+        return self.masks, self.groups, self.group_rewards
+
+
+class Actions(NamedTuple):
+    continuous: np.ndarray  # float32 [n, continuous size], in -1..1
+    discrete: np.ndarray  # int64 [n, branches]
+
+
+class Aggregation(IntEnum):
+    """How a statistic is summarized. The numbers are those of Unity's stats channel."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class Stat(NamedTuple):
+    """A number that an environment reports for the logs."""
+
+    key: str
+    value: float
+    aggregation: Aggregation = Aggregation.AVERAGE

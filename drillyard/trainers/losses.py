@@ -1,0 +1,36 @@
+"""Losses as pure functions. `weights` is None, or [batch] with 0 for padding."""
+
+import torch
+from torch import Tensor
+
+
+def mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """Over the real rows of [batch, ...] and all their entries. A scalar stands for the same value in every row."""
+    if weights is None or values.dim() == 0:
+        return values.mean()
+    return (values.reshape(len(weights), -1).mean(1) * weights).sum() / weights.sum()
+
+
+def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, epsilon: float, weights: Tensor | None) -> Tensor:
+    """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -mean(min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)).
+
+    `log_ratios` is [batch, k] and `advantages` is [batch, 1]. The paper has k = 1. ML-Agents clips a ratio for each
+    continuous action and branch against the same advantage.
+    """
+    ratios = log_ratios.exp()
+    return -mean(torch.minimum(ratios * advantages, ratios.clamp(1 - epsilon, 1 + epsilon) * advantages), weights)
+
+
+def squared_error(estimates: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+    assert estimates.shape == targets.shape
+    if weights is None:
+        return torch.nn.functional.mse_loss(estimates, targets)
+    return mean((estimates - targets).square(), weights)
+
+
+def approximate_kl(log_ratios: Tensor) -> Tensor:
+    """KL(old, new) of the whole action from samples of the old policy, by the estimator r - 1 - ln r.
+
+    The parts of an action are independent, so their divergences add, with far less noise than the joint ratio has.
+    """
+    return (log_ratios.expm1() - log_ratios).sum(1).mean()

@@ -1,0 +1,74 @@
+"""What the run asks of every algorithm."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.experience.chunk import Chunk
+from drillyard.networks.actor import Actor
+from drillyard.reward_signals.signals import RewardSignals
+from drillyard.specs import BehaviorSpec
+
+FINAL_LEARNING_RATE = 1e-10
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    device: torch.device
+    rng: np.random.Generator
+    report: Callable[[str, Sequence[float]], None]  # Takes a statistic's tag and new values of it.
+
+
+class Optimizer(nn.Module, ABC):
+    """A module, so that its `state_dict` holds all that it has learned: networks, normalizers and Adam's moments."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.setup = setup
+        self.actor = Actor(setup.spec, setup.settings.network_settings)
+        self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
+        self._measured: dict[str, list[Tensor]] = defaultdict(list)
+
+    @classmethod
+    @abstractmethod
+    def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+        """The memory that its experience will take when full."""
+
+    @abstractmethod
+    def steps_until_update(self) -> int:
+        """How many more transitions it wants before it can learn again."""
+
+    @abstractmethod
+    def absorb(self, chunk: Chunk) -> None: ...
+
+    @abstractmethod
+    def learn(self, step: int) -> None:
+        """Does the updates that are due. `step` counts the behavior's transitions over the whole run."""
+
+    def scheduled(self, start: float, schedule: str, end: float, step: int) -> float:
+        if schedule == "constant":
+            return start
+        return start + (end - start) * min(step / self.setup.settings.max_steps, 1.0)
+
+    def learning_rate(self, step: int) -> float:
+        own = self.setup.settings.hyperparameters
+        end = min(FINAL_LEARNING_RATE, own.learning_rate)
+        return self.scheduled(own.learning_rate, own.learning_rate_schedule, end, step)
+
+    def measure(self, values: Mapping[str, Tensor]) -> None:
+        """Keeps a minibatch's statistics where they are, since reading a GPU's memory stalls it."""
+        for tag, value in values.items():
+            self._measured[tag].append(value.detach())
+
+    def report_measured(self) -> None:
+        for tag, values in self._measured.items():
+            self.setup.report(tag, [torch.stack(values).nanmean().item()])
+        self._measured.clear()

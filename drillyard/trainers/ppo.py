@@ -1,0 +1,72 @@
+"""Proximal policy optimization, with a value head for each reward signal."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.hyperparameters import PPOHyperparameters
+from drillyard.experience.batch import Batch, in_blocks
+from drillyard.experience.chunk import Columns, Layout
+from drillyard.networks.adam import Adam
+from drillyard.networks.body import Body
+from drillyard.networks.distributions import ActionDistribution
+from drillyard.networks.heads import ValueHeads
+from drillyard.specs import BehaviorSpec
+from drillyard.trainers import losses
+from drillyard.trainers.on_policy import OnPolicyOptimizer
+from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.recurrence import replay_memory
+from drillyard.trainers.returns import explained_variance, generalized_advantages
+
+VALUE_WEIGHT = 0.5
+
+
+class PPO(OnPolicyOptimizer):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert isinstance(self.hyperparameters, PPOHyperparameters)
+        is_shared = self.hyperparameters.shared_critic
+        self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
+        self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
+        learned = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
+        self.adam = Adam(learned, self.hyperparameters.max_grad_norm)
+
+    @classmethod
+    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
+        layout = super().layout(spec, settings)
+        return layout | ({"critic_memory": layout["memory"]} if "memory" in layout else {})
+
+    def estimate(self, rollout: Columns) -> Columns:
+        values, links = self._values(rollout), rollout["next"]
+        discounts = self.signals.discounts(rollout["ending"])
+        at_horizon = (rollout["step"] + 1) % self.setup.settings.time_horizon == 0
+        lambd = self.hyperparameters.lambd
+        advantages = generalized_advantages(rollout["rewards"], values, discounts, links, at_horizon, lambd)
+        returns = (advantages + values).astype(np.float32)
+        for signal, prefix in enumerate(self.signals.tags("Policy/{}")):
+            estimates, targets = values[links >= 0, signal], returns[links >= 0, signal]
+            self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
+            self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
+        return {"advantages": advantages.mean(1), "returns": returns}
+
+    def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
+        inputs = self.actor.preprocessor.forward(batch.observations)
+        features, _ = self.actor.body.forward(inputs, batch.at_starts("memory"))
+        distribution = self.actor.distribution(features, batch.get("masks"))
+        if self.critic is not None:
+            features, _ = self.critic.forward(inputs, batch.at_starts("critic_memory"))
+        value_loss = losses.squared_error(self.values.forward(features), batch["returns"], batch.weights)
+        self.measure({"Losses/Value Loss": value_loss})
+        return distribution, VALUE_WEIGHT * value_loss
+
+    def _values(self, rollout: Columns) -> np.ndarray:
+        body = self.actor.body if self.critic is None else self.critic
+        blocks = in_blocks(rollout, np.arange(len(rollout["next"])), self.setup.device)
+        features = (body.encode(self.actor.preprocessor(batch.observations)) for batch in blocks)
+        if body.memory is not None:
+            states = rollout["memory"].copy() if self.critic is None else rollout["critic_memory"]
+            return (
+                self.values(replay_memory(body.memory, torch.cat([*features]), rollout["next"], states)).cpu().numpy()
+            )
+        return torch.cat([self.values(block) for block in features]).cpu().numpy()
