@@ -6,6 +6,8 @@ The names in `__all__` are the public interface. Every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from drillyard import protobuf_repair
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from drillyard.run.api import train
     from drillyard.run.result import TrainResult
     from drillyard.run.statistics import StatsWriter
+
+protobuf_repair.install()
 
 # Imported on first use, so that `drillyard check` starts without torch.
 _HOMES = {

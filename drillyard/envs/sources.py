@@ -13,7 +13,6 @@ from drillyard.config.run import EnvSettings, RunSettings
 from drillyard.envs.pool import Pool
 from drillyard.envs.simulation import LocalWorker, Simulation, blaming
 from drillyard.envs.subprocess_worker import SubprocessWorker
-from drillyard.envs.unity import schema
 from drillyard.envs.worker import Worker
 from drillyard.errors import InputError, suggest
 from drillyard.plugins import import_object
@@ -84,7 +83,6 @@ class _Recipe:
             from drillyard.envs.scenes import make_scene
 
             return make_scene(self.target, seed, self.kwargs)
-        schema.install()  # The user's module may import mlagents_envs.
         factory = self.factory or import_object(self.target, "the environment's factory")
         try:
             inspect.signature(factory).bind(**self.kwargs)
