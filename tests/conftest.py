@@ -1,0 +1,56 @@
+"""Fixtures that tests of any part may use."""
+
+import os
+import socket
+from itertools import cycle
+from pathlib import Path
+
+import pytest
+
+from drillyard.envs.scenes.player import write_launcher
+
+_PORTS_IN_A_ROW = 8
+_PORTS_PER_PROCESS = 400
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    """A stand-in for a Unity build, for `--env`. Choose its scene with `--env-args --scene NAME`."""
+    return write_launcher(tmp_path_factory.mktemp("build"))
+
+
+@pytest.fixture(scope="session")
+def _port_blocks():
+    # Below the ports that systems hand to outgoing connections, which could take one between the trial and the test.
+    # Each of xdist's processes has a range of its own, and two suites on one machine rarely start at the same place.
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    slot = os.getppid() + int(worker.removeprefix("gw")) if worker else os.getpid()
+    first = 10_000 + slot % 55 * _PORTS_PER_PROCESS
+    return cycle(range(first, first + _PORTS_PER_PROCESS, _PORTS_IN_A_ROW))
+
+
+@pytest.fixture
+def free_port(_port_blocks):
+    """A port that is free, as are the seven after it."""
+    for _ in range(_PORTS_PER_PROCESS // _PORTS_IN_A_ROW):
+        first = next(_port_blocks)
+        if all(map(_is_free, range(first, first + _PORTS_IN_A_ROW))):
+            return first
+    raise RuntimeError("No free ports are left in this process's range.")
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    """A folder of files from real ML-Agents projects: configs/, demos/, onnx/ and results/."""
+    if not (folder := os.environ.get("DRILLYARD_REAL_FILES")):
+        pytest.skip("DRILLYARD_REAL_FILES does not name a folder of real ML-Agents files")
+    return Path(folder)
+
+
+def _is_free(port):
+    with socket.socket() as trial:
+        try:
+            trial.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
