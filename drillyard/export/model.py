@@ -18,21 +18,14 @@ METADATA_KEY, METADATA_VERSION = "drillyard", 1
 
 
 def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProto:
-    graph, sensors, actions = Graph(), actor.spec.observations, actor.spec.actions
-    inputs = [graph.input(f"obs_{index}", sensor.shape) for index, sensor in enumerate(sensors)]
-    for index, normalizer in actor.preprocessor.normalizers.items():
-        inputs[int(index)] = graph.module(normalizer, inputs[int(index)])
-    allowed = graph.input("action_masks", [sum(actions.branches)]) if actions.branches else None
+    graph, actions = Graph(), actor.spec.actions
+    features, memory = write_features(graph, actor, runtime)
     graph.output("version_number", UNITY_MODEL_VERSION, [1])
     graph.output("memory_size", actor.body.memory_size, [1])
-
-    features, memory = write_body(graph, actor.body, inputs, sensors, runtime), None
-    if actor.body.memory is not None:
-        state = graph.input("recurrent_in", [1, actor.body.memory_size])
-        features, memory = graph.module(actor.body.memory, features, state)
     if actor.continuous is not None:
         _continuous_outputs(graph, actions, *graph.module(actor.continuous, features))
     if actor.discrete is not None:
+        allowed = graph.input("action_masks", [sum(actions.branches)])
         _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
     if memory is not None:
         graph.output("recurrent_out", memory, ["batch", 1, actor.body.memory_size])
@@ -42,6 +35,18 @@ def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProt
     description = {"version": METADATA_VERSION, "behavior": behavior, "runtime": runtime, "spec": actor.spec.to_dict()}
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description)})
     return model
+
+
+def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
+    """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
+    sensors = actor.spec.observations
+    inputs = [graph.input(f"obs_{index}", sensor.shape) for index, sensor in enumerate(sensors)]
+    for index, normalizer in actor.preprocessor.normalizers.items():
+        inputs[int(index)] = graph.module(normalizer, inputs[int(index)])
+    features = write_body(graph, actor.body, inputs, sensors, runtime)
+    if actor.body.memory is None:
+        return features, None
+    return graph.module(actor.body.memory, features, graph.input("recurrent_in", [1, actor.body.memory_size]))
 
 
 def _continuous_outputs(graph: Graph, spec: ActionSpec, sampled: str, likeliest: str) -> None:

@@ -28,6 +28,8 @@ class Actor(nn.Module):
         width, init = self.body.output_size, settings.weight_init
         self.continuous = GaussianHead(width, size, init) if size else None
         self.discrete = CategoricalHead(width, branches, init) if branches else None
+        parts = [part for head in (self.continuous, self.discrete) if head for part in head.named_children()]
+        self.output_layers = {name: layer for name, layer in parts if isinstance(layer, nn.Linear)}
 
     def forward(
         self, observations: Sequence[Tensor], allowed: Tensor | None = None, memory: Tensor | None = None
@@ -35,6 +37,12 @@ class Actor(nn.Module):
         """From raw observations to the distribution and the memory afterwards."""
         features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
         return self.distribution(features, allowed), memory
+
+    def raw_outputs(self, observations: Sequence[Tensor], memory: Tensor | None) -> dict[str, Tensor]:
+        """Of each of the `output_layers`, and `memory_after`."""
+        features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
+        outputs = {name: layer.forward(features) for name, layer in self.output_layers.items()}
+        return outputs if memory is None else outputs | {"memory_after": memory}
 
     def distribution(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
         continuous, discrete = self.continuous, self.discrete

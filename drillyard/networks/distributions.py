@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 CLIPPED_RANGE = 3.0
 
 
@@ -26,20 +26,17 @@ class ClippedGaussian(NamedTuple):
     def log_prob(self, draws: Tensor) -> Tensor:
         """[batch, actions]"""
         distance = (draws - self.mean) * (-self.log_std).exp()
-        return torch.addcmul(-_HALF_LOG_TWO_PI - self.log_std, distance, distance, value=-0.5)
+        return torch.addcmul(-HALF_LOG_TWO_PI - self.log_std, distance, distance, value=-0.5)
 
     def entropy(self) -> Tensor:
         """The mean over actions, so that ML-Agents' `beta` keeps its meaning. The same for every row."""
-        return self.log_std.mean() + (0.5 + _HALF_LOG_TWO_PI)
+        return self.log_std.mean() + (0.5 + HALF_LOG_TWO_PI)
 
 
 class Categorical(NamedTuple):
     """All branches at once, each padded to the largest with choices of probability zero."""
 
     log_probs: Tensor  # [batch, branches, choices]
-
-    def draw(self, gumbel_noise: Tensor) -> Tensor:
-        return (self.log_probs + gumbel_noise).argmax(2)
 
     def log_prob(self, choices: Tensor) -> Tensor:
         """[batch, branches]"""

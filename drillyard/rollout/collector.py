@@ -75,7 +75,7 @@ class Collector:
             columns["masks"][rows] if self._is_masked and "masks" in columns else None,
             columns["memory"][rows] if "memory" in columns else None,
         )
-        if not np.isfinite(decided["log_probs"]).all():
+        if not all(np.isfinite(decided[name]).all() for name in ("continuous", "log_probs") if name in decided):
             raise RunError(
                 "The policy's output is not finite, so no action was sent. Observations may be huge: set normalize: "
                 "true, or lower learning_rate, and then --resume."

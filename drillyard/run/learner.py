@@ -89,6 +89,7 @@ class Learner:
             self._sources += 1
             if not self.inference:
                 self.optimizer.actor.preprocessor.seed(steps.observations)
+            self.policy.refresh()  # Also for the weights that were loaded since it was made.
         collector = self.collectors[team]
         before = collector.transitions
         episodes = collector.observe(steps)
@@ -113,6 +114,7 @@ class Learner:
             with torch_threads(self._threads):
                 self.optimizer.learn(self.step)
             self.policy.version += 1
+            self.policy.refresh()
             self._check_gradients()
 
     def summarize(self, lessons: dict[str, int]) -> None:

@@ -1,46 +1,77 @@
 """Acting: from numpy observations to numpy actions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from drillyard.experience.chunk import Columns
+from drillyard.export.acting import build_acting_model
+from drillyard.export.trial import open_session
 from drillyard.networks.actor import Actor
+from drillyard.networks.heads import GaussianHead
+from drillyard.trainers.sampling import CategoricalSampler, clipped_gaussian
+
+# ONNX Runtime runs a small network in a third of torch's time, but must be set up again for new weights.
+# That costs about as much as it saves over this many calls, plus one for each so many weights.
+_CALLS_TO_REPAY, _WEIGHTS_PER_CALL = 20, 20_000
 
 
 class Policy:
+    """Whoever changes the actor's weights or normalizers calls `refresh` before the next `act`."""
+
     def __init__(self, actor: Actor, rng: np.random.Generator, deterministic: bool = False) -> None:
         self.actor, self.rng = actor, rng
         self.version = 0  # The updates that its weights have seen.
         self._deterministic = deterministic
         self._device = next(actor.parameters()).device
+        self._choices = CategoricalSampler(actor.discrete.branches) if actor.discrete else None
+        self._calls_to_repay = _CALLS_TO_REPAY + sum(map(torch.numel, actor.parameters())) // _WEIGHTS_PER_CALL
+        self._calls = 0
+        self.refresh()
 
-    @torch.inference_mode()
+    def refresh(self) -> None:
+        self._session: Any = None
+        self._calls_before, self._calls = self._calls, 0
+        head = self.actor.continuous
+        self._log_std = head.log_std.numpy(force=True).copy() if isinstance(head, GaussianHead) else None
+
     def act(self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None) -> Columns:
         """The columns of experience that a decision fills in, and `memory_after`."""
-        distribution, memory_after = self.actor.forward(
-            [self._tensor(values) for values in observations],
-            None if masks is None else self._tensor(masks),
-            None if memory is None else self._tensor(memory),
-        )
-        decided: dict[str, Tensor] = {}
-        if (continuous := distribution.continuous) is not None:
-            decided["draws"] = continuous.mean
-            if not self._deterministic:
-                noise = self.rng.standard_normal(continuous.mean.shape, np.float32)
-                decided["draws"] = continuous.draw(self._tensor(noise))
-            decided["continuous"] = continuous.action(decided["draws"])
-        if (discrete := distribution.discrete) is not None:
-            shape = discrete.log_probs.shape
-            noise = np.zeros(shape, np.float32) if self._deterministic else self.rng.gumbel(size=shape).astype("f")
-            decided["discrete"] = discrete.draw(self._tensor(noise))
-        decided["log_probs"] = distribution.log_prob(decided.get("draws"), decided.get("discrete"))
-        if memory_after is not None:
-            decided["memory_after"] = memory_after
-        return {name: values.numpy(force=True) for name, values in decided.items()}
+        outputs = self._raw_outputs(observations, memory)
+        decided = {}
+        if (mean := outputs.pop("mean", None)) is not None:
+            noise = np.zeros_like(mean) if self._deterministic else self.rng.standard_normal(mean.shape, np.float32)
+            assert self._log_std is not None
+            decided = clipped_gaussian(mean, self._log_std, noise)
+        if self._choices:
+            rng = None if self._deterministic else self.rng
+            decided["discrete"], log_probs = self._choices.draw(outputs.pop("logits"), masks, rng)
+            decided["log_probs"] = log_probs if mean is None else np.concatenate([decided["log_probs"], log_probs], 1)
+        return decided | outputs
 
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(values)
-        return tensor if self._device.type == "cpu" else tensor.to(self._device)
+    def _raw_outputs(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
+        # Decided by counts and not by the clock, since the two ways round differently and runs must repeat.
+        self._calls += 1
+        if (
+            self._session is None
+            and self._device.type == "cpu"
+            and max(self._calls, self._calls_before) > self._calls_to_repay
+        ):
+            self._session = open_session(build_acting_model(self.actor))
+            self._output_names = [output.name for output in self._session.get_outputs()]
+        if self._session is None:
+            with torch.inference_mode():
+                tensors = [torch.as_tensor(values, device=self._device) for values in observations]
+                outputs = self.actor.raw_outputs(
+                    tensors, None if memory is None else torch.as_tensor(memory, device=self._device)
+                )
+                return {name: values.numpy(force=True) for name, values in outputs.items()}
+        feed = {
+            f"obs_{i}": values / np.float32(255) if values.dtype == np.uint8 else values
+            for i, values in enumerate(observations)
+        }
+        if memory is not None:
+            feed["recurrent_in"] = memory[:, None]
+        return dict(zip(self._output_names, self._session.run(self._output_names, feed), strict=True))
