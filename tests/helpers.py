@@ -1,0 +1,113 @@
+"""Small builders that the tests of experience, collectors and algorithms share."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+import drillyard
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.envs.scenes import make_scene
+from drillyard.rollout.collector import Collector
+from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.policy import Policy
+from drillyard.trainers.registry import OPTIMIZERS
+
+CPU = torch.device("cpu")
+ONE_NUMBER = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(1, (2,)))
+
+
+def make_optimizer(spec, seed=0, **settings):
+    """With `reported`, which gathers all that it logs."""
+    torch.manual_seed(seed)
+    settings.setdefault("network_settings", {"hidden_units": 16})
+    parsed, reported = BehaviorSettings.model_validate(settings), defaultdict(list)
+    setup = Setup(spec, parsed, CPU, np.random.default_rng(seed), lambda tag, values: reported[tag].extend(values))
+    optimizer = OPTIMIZERS[parsed.trainer_type](setup)
+    optimizer.reported = reported
+    return optimizer
+
+
+def make_collector(optimizer, source=0):
+    return Collector(Policy(optimizer.actor, np.random.default_rng(source)), source)
+
+
+def steps_of(*rows):
+    """For ONE_NUMBER, from (agent, observation, reward, ending), or those and (group, group reward)."""
+    agents, observations, rewards, endings, *grouped = zip(*rows, strict=True)
+    steps = Steps(np.array(agents), [np.float32(observations)[:, None]], np.float32(rewards), np.int8(endings))
+    if grouped:
+        steps.groups, steps.group_rewards = np.array(grouped[0]), np.float32(grouped[1])
+    return steps.ends_first()
+
+
+def feed(collector, *reports):
+    for rows in reports:
+        collector.observe(steps_of(*rows))
+        collector.act()
+
+
+def random_reports(rng, count, agents=6):
+    """Agents that decide at random times and end at random. Yields each report's rows, and the transitions that
+    they finish as (observation, reward, ending, next observation). Every observation is a different number."""
+    latest, number = {}, 0
+    for _ in range(count):
+        rows, finished = [], []
+        for agent in np.flatnonzero(rng.random(agents) < np.linspace(0.05, 0.9, agents)).tolist():
+            ending = int(rng.choice(3, p=[0.7, 0.2, 0.1])) if agent in latest else 0
+            number, reward = number + 2, float(rng.integers(10))
+            rows.append((agent, number, reward, ending))
+            if agent in latest:
+                finished.append((latest.pop(agent), reward, ending, number))
+            if not ending:
+                latest[agent] = number
+            elif rng.random() < 0.5:
+                rows.append((agent, number + 1, 0, 0))
+                latest[agent] = number + 1
+        if rows:
+            yield rows, finished
+
+
+def transitions_in(columns):
+    rows = np.flatnonzero(columns["next"] >= 0)
+    seen = columns["obs_0"][:, 0]
+    return sorted(
+        zip(seen[rows], columns["reward"][rows], columns["ending"][rows], seen[columns["next"][rows]], strict=True)
+    )
+
+
+def play(scene_name, steps, seed=0, options=None, flush_every=7, **settings):
+    """An optimizer that has absorbed its own untrained policy's experience of a built-in scene."""
+    scene = make_scene(scene_name, seed, options or {})
+    (spec,) = scene.specs.values()
+    optimizer = make_optimizer(spec, seed, **settings)
+    collector, report = make_collector(optimizer), scene.reset()
+
+    def play_on(count):
+        nonlocal report
+        collector.policy.refresh()
+        for step in range(count):
+            for each in report.values():
+                collector.observe(each)
+            if step % flush_every == 0 or step == count - 1:
+                optimizer.absorb(collector.flush())
+            actions = collector.act()
+            report = scene.step(dict.fromkeys(report, actions))
+
+    play_on(steps)
+    optimizer.play_on = play_on
+    return optimizer
+
+
+def final_score(tmp_path, scene, max_steps, options=None, seed=1, **settings):
+    """The mean of the last episodes after training on a built-in scene."""
+    result = drillyard.train(
+        {"default_settings": {"max_steps": max_steps, **settings}},
+        env=f"builtin:{scene}",
+        env_kwargs=options,
+        results_dir=tmp_path,
+        seed=seed,
+        force=True,
+    )
+    return min(result.mean_rewards.values())
