@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+
+from drillyard.networks.normalizer import Moments, Normalizer
+from tests.networks.actors import make_actor, observe, sensor
+
+
+def test_moments_of_uneven_batches_equal_those_of_all_values():
+    values = np.random.default_rng(0).normal((0, 5, -300), (1, 1e-3, 40), (9000, 3)).astype(np.float32)
+    normalizer = Normalizer((3,), clip=5)
+    for batch in np.split(values, [1, 1, 3, 4000]):
+        normalizer.update(batch)
+    moments, exact = normalizer.moments, values.astype(np.float64)
+    assert moments.count.tolist() == [9000] * 3
+    np.testing.assert_allclose(moments.mean, exact.mean(0), rtol=1e-11)
+    np.testing.assert_allclose(moments.squares / 9000, exact.var(0), rtol=1e-9)
+
+
+def test_small_changes_around_1800_come_out_at_unit_scale():
+    values = np.random.default_rng(0).normal(1800, 0.5, (4000, 1)).astype(np.float32)
+    normalizer = Normalizer((1,), clip=5)
+    for batch in np.split(values, 400):
+        normalizer.update(batch)
+    normalized = normalizer(torch.from_numpy(values))
+    assert normalized.mean().item() == pytest.approx(0, abs=1e-3)
+    assert normalized.std().item() == pytest.approx(1, abs=1e-2)
+
+
+def test_a_count_past_32_bits_stays_exact_and_still_moves_the_mean():
+    moments = Moments((1,))
+    moments.merge(2**31 - 1, np.array([0.0]), np.array([4.0 * 2**31]))
+    moments.update(np.ones((3, 1), np.float32))
+    assert moments.count.tolist() == [2**31 + 2]
+    assert moments.mean[0] == pytest.approx(3 / 2**31)
+    assert moments.deviation[0] == pytest.approx(2)
+
+
+def test_an_entry_that_never_changed_becomes_zero_and_an_outlier_is_clipped():
+    normalizer = Normalizer((1,), clip=2.5)
+    normalizer.update(np.full((1000, 1), 7, np.float32))
+    assert normalizer(torch.tensor([[7.0], [1e30], [-1e30]])).flatten().tolist() == [0, 2.5, -2.5]
+
+
+def test_a_loaded_normalizer_is_the_saved_one_and_does_not_share_its_arrays():
+    saved, loaded = Normalizer((2,), clip=5), Normalizer((2,), clip=5)
+    saved.update(np.random.default_rng(0).normal(1800, 3, (100, 2)))
+    saved.moments.count += 2**40
+    saved.update(np.full((1, 2), 1800.0))
+    loaded.load_state_dict(saved.state_dict())
+    for name in ("count", "mean", "squares"):
+        np.testing.assert_array_equal(getattr(loaded.moments, name), getattr(saved.moments, name), strict=True)
+        assert not np.shares_memory(getattr(loaded.moments, name), getattr(saved.moments, name))
+    values = torch.tensor([[1799.0, 1802.0]])
+    assert torch.equal(loaded(values), saved(values))
+
+
+def test_only_vectors_are_normalized_and_bytes_become_fractions():
+    sensors = [sensor(3), sensor(4, 2), sensor(1, 5, 5)]
+    actor = make_actor(sensors, normalize=True, vis_encode_type="match3")
+    raw = [torch.from_numpy(values) for values in observe(sensors, 4, np.random.default_rng(1))]
+    raw[2][0, 0, 0, :3] = torch.tensor([0, 51, 255])
+    vector, entities, image = actor.preprocessor(raw)
+    assert not torch.allclose(vector, raw[0])
+    assert torch.equal(entities, raw[1])
+    assert image[0, 0, 0, :3].tolist() == pytest.approx([0, 0.2, 1])
+
+
+def test_seeding_leaves_a_normalizer_with_history_alone():
+    preprocessor = make_actor([sensor(3)], normalize=True).preprocessor
+    before = preprocessor.state_dict()
+    preprocessor.seed([np.full((4, 3), 1000, np.float32)])
+    torch.testing.assert_close(preprocessor.state_dict(), before, rtol=0, atol=0)
