@@ -1,7 +1,7 @@
 """Loads a checkpoint into networks that may differ from those that it was saved from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +46,8 @@ def transfer(checkpoint: Checkpoint, actor: Actor, fresh: dict[str, Tensor]) -> 
             result.tensors[name] = blank
             result.fresh.append(name)
             continue
-        result.tensors[name] = _copy(old, blank, plan)
+        reads_inputs = 1 in plan or ".hyper.matrix." in name  # The rows of the latter are a layer's weights.
+        result.tensors[name] = _copy(old, torch.zeros_like(blank) if reads_inputs else blank, plan)
         is_whole = old.shape == blank.shape and all(len(pairs) == old.shape[axis] for axis, pairs in plan.items())
         (result.kept if is_whole else result.resized).append(name)
     return result
@@ -58,7 +59,7 @@ def _copy(old: Tensor, blank: Tensor, plan: dict[int, Pairs]) -> Tensor:
     for axis, pairs in plan.items():
         positions = torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2)
         new_index[axis], old = positions[:, 0], old.index_select(axis, positions[:, 1])
-    merged = torch.zeros_like(blank, device="cpu") if 1 in plan else blank.cpu().clone()
+    merged = blank.cpu().clone()
     merged[tuple(new_index)] = old.to(merged.dtype)
     return merged
 
@@ -74,9 +75,16 @@ class _Axes:
 
     def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:
         """None if the old tensor is of no use."""
+        if self._old.spec == self._new.spec and new.shape == old.shape:
+            return {}
         plan = {}
         if ".normalizers." in name and (sensor := _PER_SENSOR.search(name)):
-            plan = {0: self._entries(int(sensor[2]))}
+            plan = {0: self._entries(int(sensor[2]), len(new), len(old))}
+        elif name.endswith(".hyper.generator.layers.0.weight"):
+            plan = {1: self._side_by_side(self._new.body.sensors.goal_sensors, self._old.body.sensors.goal_sensors)}
+        elif ".hyper.matrix." in name and (width := self._lone_hyper_width()):
+            inputs = self._features(len(new) // width, len(old) // width)
+            plan = {0: [pair for to, origin in inputs for pair in _in_order(width, width, to * width, origin * width)]}
         elif _READS_FEATURES.fullmatch(name):
             plan = {1: self._features(new.shape[1], old.shape[1])}
         elif (
@@ -92,10 +100,15 @@ class _Axes:
         )
         return plan if new.dim() == old.dim() and others_agree else None
 
-    def _entries(self, index: int) -> Pairs:
+    def _lone_hyper_width(self) -> int | None:
+        """Of a generated layer that reads the sensors' features directly, if both networks have the same."""
+        bodies = self._old.body, self._new.body
+        old, new = (len(body.hyper.bias) if body.hyper and not body.trunk.layers else None for body in bodies)
+        return new if new == old else None
+
+    def _entries(self, index: int, new_size: int, old_size: int) -> Pairs:
         """Within one sensor. Stacked frames run from oldest to newest, and each may have grown."""
         old_index = self.sensors[index]
-        new_size, old_size = self._new.body.sensors.sizes[index], self._old.body.sensors.sizes[old_index]
         new_frames = _frames(self._new.spec.observations[index])
         old_frames = _frames(self._old.spec.observations[old_index]) or (
             new_frames if old_size % (new_frames or 1) == 0 else 1
@@ -109,14 +122,22 @@ class _Axes:
     def _features(self, new_total: int, old_total: int) -> Pairs:
         """The sensors' features side by side, and after them whatever else a layer reads."""
         new_sizes, old_sizes = self._new.body.sensors.sizes, self._old.body.sensors.sizes
+        new_end, old_end = sum(new_sizes.values()), sum(old_sizes.values())
+        rest = _in_order(new_total - new_end, old_total - old_end, new_end, old_end)
+        return self._side_by_side(new_sizes, old_sizes) + rest
+
+    def _side_by_side(self, new_sensors: Iterable[int], old_sensors: Iterable[int]) -> Pairs:
+        """The features of the sensors at these positions."""
+        new_sizes = {index: self._new.body.sensors.sizes[index] for index in new_sensors}
+        old_sizes = {index: self._old.body.sensors.sizes[index] for index in old_sensors}
         pairs = []
         for index in new_sizes:
             if (old_index := self.sensors.get(index, -1)) in old_sizes:
                 new_start = sum(size for earlier, size in new_sizes.items() if earlier < index)
                 old_start = sum(size for earlier, size in old_sizes.items() if earlier < old_index)
-                pairs += [(new_start + new, old_start + old) for new, old in self._entries(index)]
-        new_end, old_end = sum(new_sizes.values()), sum(old_sizes.values())
-        return pairs + _in_order(new_total - new_end, old_total - old_end, new_end, old_end)
+                entries = self._entries(index, new_sizes[index], old_sizes[old_index])
+                pairs += [(new_start + new, old_start + old) for new, old in entries]
+        return pairs
 
     def _choices(self) -> Pairs:
         new, old = self._new.spec.actions.branches, self._old.spec.actions.branches
