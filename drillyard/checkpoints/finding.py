@@ -26,13 +26,18 @@ def latest_in(folder: Path) -> Path | None:
 def behavior_folders(run_folder: Path) -> dict[str, Path]:
     """Those that hold a checkpoint, by behavior name."""
     folders = sorted(run_folder.iterdir()) if run_folder.is_dir() else []
-    return {unquote(re.sub(r"^%(?![0-9A-F]{2})", "", f.name)): f for f in folders if f.is_dir() and latest_in(f)}
+    return {_behavior_of(folder): folder for folder in folders if folder.is_dir() and latest_in(folder)}
+
+
+def _behavior_of(folder: Path) -> str:
+    """Undoes `files.file_name`."""
+    return unquote(re.sub(r"^%(?![0-9A-F]{2})", "", folder.name))
 
 
 def find_checkpoints(path: Path) -> dict[str, Path]:
     """By behavior: the file itself, the latest in a behavior's folder, or the latest of each behavior in a run."""
     if file := path if path.is_file() else latest_in(path):
-        return {file.absolute().parent.name: file}
+        return {_behavior_of(file.parent.resolve()): file}
     if found := {name: file for name, folder in behavior_folders(path).items() if (file := latest_in(folder))}:
         return found
     problem = "holds no checkpoint" if path.exists() else "does not exist"
@@ -45,5 +50,12 @@ def open_checkpoint(
     """A checkpoint of ML-Agents lacks its sensors' shapes. They come from `sensors`, its ONNX model or `fallback`."""
     content = read_content(path)
     if is_mlagents_content(content):
-        return convert(content, path, sensors, fallback)
-    return Checkpoint.from_content(content, path)
+        checkpoint = convert(content, path, sensors, fallback)
+    else:
+        checkpoint = Checkpoint.from_content(content, path)
+    if not checkpoint.is_finite:
+        raise InputError(
+            f"{path} was saved after training had diverged: its weights are not finite. "
+            "Use an earlier numbered .pt file of that run."
+        )
+    return checkpoint

@@ -62,7 +62,7 @@ def convert(
             "there, or list the shapes in the order of the sensors' names, such as: --sensors 3x84x84 8"
         )
     numbered = re.fullmatch(r"(.+)-\d+", path.stem)
-    behavior = numbered[1] if numbered else path.absolute().parent.name
+    behavior = numbered[1] if numbered else path.parent.resolve().name
     return Checkpoint(
         behavior, BehaviorSpec(tuple(sensors), actions), settings, runtime, step, tensors, is_from_mlagents=True
     )

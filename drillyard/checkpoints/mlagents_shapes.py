@@ -29,7 +29,7 @@ def parse_sensors(texts: Sequence[str]) -> list[ObservationSpec]:
 
 def models_beside(checkpoint: Path) -> list[Path]:
     """The exports of the same behavior, nearest first."""
-    folder = checkpoint.absolute().parent
+    folder = checkpoint.parent.resolve()
     candidates = [
         checkpoint.with_suffix(".onnx"),
         folder.parent / f"{folder.name}.onnx",

@@ -35,7 +35,7 @@ def export_onnx(
         raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
     origin = user_path(source)
     paths = find_checkpoints(origin)
-    if behavior is not None:
+    if behavior is not None and not origin.is_file():
         if behavior not in paths:
             raise InputError(f"{origin} has no behavior '{behavior}'. {suggest(behavior, paths)}")
         paths = {behavior: paths[behavior]}
@@ -48,6 +48,8 @@ def export_onnx(
     written = {}
     for path in paths.values():
         checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+        if origin.is_file() and behavior not in (None, checkpoint.behavior):
+            raise InputError(f"{origin} has no behavior '{behavior}', only '{checkpoint.behavior}'.")
         if sensors and not checkpoint.is_from_mlagents:
             raise InputError(f"{path} knows its own sensors. --sensors is for checkpoints of mlagents-learn.")
         name = f"{file_name(checkpoint.behavior)}.onnx"
@@ -56,7 +58,7 @@ def export_onnx(
         elif checkpoint.is_from_mlagents:
             file = Path(name).with_suffix(".drillyard.onnx") if Path(name).exists() else Path(name)
         else:
-            file = path.with_suffix(".onnx") if origin.is_file() else path.absolute().parent.parent / name
+            file = path.with_suffix(".onnx") if origin.is_file() else path.parent.resolve().parent / name
         model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
         try:
             write_atomically(file, model.SerializeToString())
