@@ -12,6 +12,8 @@ from drillyard.networks.layers import linear
 from drillyard.plugins import import_subclass
 from drillyard.specs import ObservationSpec
 
+_TRIAL_ROWS = 2
+
 
 class Encoder(nn.Module):
     """Maps one sensor's observations, [batch, *shape], to features, [batch, any size].
@@ -131,7 +133,9 @@ def _build_own(choice: EncoderSettings, sensor: ObservationSpec, width: int) -> 
     encoder_class = import_subclass(choice.type, Encoder, "an encoder")
     try:
         encoder = encoder_class(sensor.shape, width, **choice.options)
-        _, size = _try_out(encoder, sensor.shape).shape
+        rows, size = _try_out(encoder, sensor.shape).shape
+        if rows != _TRIAL_ROWS:
+            raise ValueError(f"a batch of {_TRIAL_ROWS} became one of {rows}")
     except Exception as error:
         raise InputError(
             f"The encoder {choice.type} fails on sensor '{sensor.name}': {type(error).__name__}: {error}\n"
@@ -142,5 +146,5 @@ def _build_own(choice: EncoderSettings, sensor: ObservationSpec, width: int) -> 
 
 @torch.no_grad()
 def _try_out(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
-    output: Tensor = module.eval()(torch.zeros(2, *shape))
+    output: Tensor = module.eval()(torch.zeros(_TRIAL_ROWS, *shape))
     return output
