@@ -24,9 +24,8 @@ class LiveView:
     def __init__(self, stopwatch: Stopwatch) -> None:
         self._stopwatch = stopwatch
         console = Console(stderr=True, force_jupyter=False)
-        self._live = (
-            Live(console=console, auto_refresh=False, redirect_stdout=False) if console.is_interactive else None
-        )
+        is_watched = console.is_interactive and console.file.isatty()  # With FORCE_COLOR, rich trusts a log too.
+        self._live = Live(console=console, auto_refresh=False, redirect_stdout=False) if is_watched else None
         self._samples: deque[tuple[float, dict[str, int], dict[str, float]]] = deque(maxlen=_SAMPLES)
 
     def update(self, learners: Collection[Learner], force: bool = False) -> None:

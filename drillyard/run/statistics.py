@@ -64,11 +64,12 @@ class Statistics:
         self.latest: dict[str, float] = {}
 
     def add(self, tag: str, values: Sequence[float], aggregation: Aggregation = Aggregation.AVERAGE) -> None:
-        if not (values := [value for value in values if math.isfinite(value)]):  # One would void the period's mean.
+        # One that is not finite would void the period's mean, and a numpy scalar could not be loaded from a checkpoint.
+        if not (values := [float(value) for value in values if math.isfinite(value)]):
             return
         if tag not in self._period or aggregation == Aggregation.MOST_RECENT:
             self._period[tag] = Summary(aggregation)
-        self._period[tag].full_dist += values
+        self._period[tag].full_dist += values[-1:] if aggregation == Aggregation.MOST_RECENT else values
         self.latest[tag] = values[-1]
         self._listener(tag, values)
 
