@@ -15,7 +15,7 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.98
-    max_steps: 120000
+    max_steps: 160000
     time_horizon: 128
     summary_freq: 10000
 env_settings:
