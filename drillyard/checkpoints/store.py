@@ -100,7 +100,13 @@ class Store:
         for folder in [path for path in self.folder.iterdir() if path.is_dir()]:
             numbered = [path for path in folder.iterdir() if path.stem.rpartition("-")[0] == folder.name]
             owned = [path for path in numbered if path.stem.rpartition("-")[2].isdigit()]
-            for pattern in (LATEST, "events.out.tfevents.*", "statistics.jsonl", f"*{PARTIAL_SUFFIX}"):
+            for pattern in (
+                LATEST,
+                "events.out.tfevents.*",
+                "statistics.jsonl",
+                "replay_buffer.npz",
+                f"*{PARTIAL_SUFFIX}",
+            ):
                 owned += folder.glob(pattern)
             for path in [*owned, self.folder / f"{folder.name}.onnx"] if owned else ():
                 path.unlink(missing_ok=True)

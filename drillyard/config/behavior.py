@@ -85,7 +85,9 @@ class BehaviorSettings(Settings):
     def _by_signal_name(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        given = {name: {} if block is None else block for name, block in data.items() if block is not False}
+        given: dict[str, Any] = {
+            name: {} if block is None else block for name, block in data.items() if block is not False
+        }
         if not given:
             raise ValueError("needs at least one signal. Remove the block to train on the environment's reward")
         signals = _Signals.model_validate(given)
@@ -99,6 +101,8 @@ class BehaviorSettings(Settings):
                 f"memory.sequence_length ({memory.sequence_length}) is above batch_size ({batch_size}), "
                 "so no sequence fits in a batch. Lower the first or raise the second"
             )
+        if getattr(self.hyperparameters, "burn_in", 0) and not memory:
+            raise ValueError("burn_in warms up a memory, and network_settings has none. Add one, or remove burn_in")
         if self.even_checkpoints:
             if self.keep_checkpoints <= 0:
                 raise ValueError("even_checkpoints needs keep_checkpoints above 0")
@@ -120,7 +124,14 @@ def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
     return _merge(base, own)
 
 
-_SWITCHED_OFF_BY_NULL = {"memory", "self_play", "behavioral_cloning", "init_path", "max_grad_norm"}
+_SWITCHED_OFF_BY_NULL = {
+    "memory",
+    "self_play",
+    "behavioral_cloning",
+    "init_path",
+    "max_grad_norm",
+    "prioritized_replay",
+}
 
 
 def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

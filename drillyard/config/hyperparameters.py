@@ -1,6 +1,6 @@
 """`hyperparameters`, which differ by algorithm."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from drillyard.config.base import Float, Int, Settings, setting
 
@@ -8,6 +8,9 @@ Schedule = Literal["linear", "constant"]
 
 
 class Hyperparameters(Settings):
+    # Whether continuous actions pass through tanh, with a deviation that depends on the state, or are clipped.
+    squashes_actions: ClassVar[bool] = False
+
     batch_size: Int = setting(1024, "Agent steps in each gradient step.", gt=0)
     buffer_size: Int = setting(10240, "Agent steps collected for each update.", gt=0)
     learning_rate: Float = setting(3e-4, "Adam's step size.", ge=0)
@@ -42,24 +45,48 @@ class POCAHyperparameters(OnPolicyHyperparameters):
     pass
 
 
-class SACHyperparameters(Hyperparameters):
+class PrioritizedReplaySettings(Settings):
+    alpha: Float = setting(0.6, "Transitions are drawn in proportion to their error to this power.", ge=0, le=1)
+    beta: Float = setting(0.4, "How much of the resulting bias is corrected. It rises to 1 at `max_steps`.", ge=0, le=1)
+
+
+class OffPolicyHyperparameters(Hyperparameters):
     batch_size: Int = setting(128, "Agent steps in each gradient step.", gt=0)
     buffer_size: Int = setting(50000, "Records that the replay buffer holds.", gt=0)
     learning_rate_schedule: Schedule = setting("constant", "`linear` falls to 1e-10 at `max_steps`.")
     buffer_init_steps: Int = setting(0, "Agent steps collected before the first update.", ge=0)
-    tau: Float = setting(0.005, "How far the target critics move after each update.", gt=0, le=1)
+    tau: Float = setting(0.005, "How far the target networks move after each update.", gt=0, le=1)
     steps_per_update: Float = setting(1.0, "Agent steps for each gradient step.", gt=0)
-    save_replay_buffer: bool = setting(False, "Save the buffer with each checkpoint, and load it on resume.")
-    init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
     reward_signal_steps_per_update: Float = setting(
         1.0, "Agent steps for each update of the reward signals. Follows `steps_per_update`.", gt=0
+    )
+    save_replay_buffer: bool = setting(False, "Save the buffer with each checkpoint, and load it on resume.")
+    n_steps: Int = setting(1, "Real rewards in each target before it is bootstrapped.", gt=0, le=1000)
+    burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
+    prioritized_replay: PrioritizedReplaySettings | None = setting(
+        None, "Draw the transitions with large errors more often. `true` takes the defaults."
     )
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         if data.get("reward_signal_steps_per_update") is None:
             data["reward_signal_steps_per_update"] = data.get("steps_per_update")
+        if isinstance(data.get("prioritized_replay"), bool):
+            data["prioritized_replay"] = {} if data["prioritized_replay"] else None
         return data
+
+
+class SACHyperparameters(OffPolicyHyperparameters):
+    squashes_actions = True
+
+    init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
+    continuous_target_entropy_scale: Float = setting(
+        1.0, "The continuous actions' target entropy is minus this times their number.", gt=-0.68
+    )
+    discrete_target_entropy_scale: Float = setting(
+        0.2, "A branch's target entropy is this times the logarithm of its allowed choices.", ge=0, lt=1
+    )
+    critic_layer_norm: bool = setting(False, "Layer normalization in the critics, whether or not the actor has it.")
 
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {

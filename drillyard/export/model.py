@@ -9,8 +9,8 @@ from drillyard import __version__
 from drillyard.export.bodies import write_body
 from drillyard.export.graph import Graph, writes
 from drillyard.networks.actor import Actor
-from drillyard.networks.distributions import CLIPPED_RANGE
-from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead
+from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
+from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead
 from drillyard.specs import ActionSpec, Runtime
 
 UNITY_MODEL_VERSION = 3
@@ -81,6 +81,17 @@ def _gaussian(graph: Graph, head: GaussianHead, features: str) -> tuple[str, str
     mean = graph.module(head.mean, features)
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT), head.log_std.exp())
     return clipped(graph.op("Add", mean, noise)), clipped(mean)
+
+
+@writes(SquashedGaussianHead)
+def _squashed_gaussian(graph: Graph, head: SquashedGaussianHead, features: str) -> tuple[str, str]:
+    mean, (lowest, highest) = graph.module(head.mean, features), LOG_STD_RANGE
+    std = graph.op("Exp", graph.op("Clip", graph.module(head.log_std, features), min=lowest, max=highest))
+    noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT), std)
+    # Clipped too, because a runtime's approximate tanh can exceed 1.
+    draws = graph.op("Add", mean, noise), mean
+    sampled, likeliest = (graph.op("Clip", graph.op("Tanh", draw), min=-1.0, max=1.0) for draw in draws)
+    return sampled, likeliest
 
 
 @writes(CategoricalHead)

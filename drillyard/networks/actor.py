@@ -8,13 +8,13 @@ from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
-from drillyard.networks.heads import CategoricalHead, GaussianHead
+from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead
 from drillyard.networks.normalizer import Preprocessor
 from drillyard.specs import BehaviorSpec
 
 
 class Actor(nn.Module):
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, squashes: bool = False) -> None:
         super().__init__()
         size, branches = spec.actions.continuous_size, spec.actions.branches
         if not (size or branches) or 0 in branches:
@@ -26,7 +26,7 @@ class Actor(nn.Module):
         self.preprocessor = Preprocessor(spec.observations, settings)
         self.body = Body(spec.observations, settings)
         width, init = self.body.output_size, settings.weight_init
-        self.continuous = GaussianHead(width, size, init) if size else None
+        self.continuous = (SquashedGaussianHead if squashes else GaussianHead)(width, size, init) if size else None
         self.discrete = CategoricalHead(width, branches, init) if branches else None
         parts = [part for head in (self.continuous, self.discrete) if head for part in head.named_children()]
         self.output_layers = {name: layer for name, layer in parts if isinstance(layer, nn.Linear)}

@@ -1,13 +1,15 @@
 """Action distributions as plain tensor arithmetic. Noise is an argument, so every method is a pure function."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 CLIPPED_RANGE = 3.0
+LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class ClippedGaussian(NamedTuple):
@@ -33,6 +35,21 @@ class ClippedGaussian(NamedTuple):
         return self.log_std.mean() + (0.5 + HALF_LOG_TWO_PI)
 
 
+class SquashedGaussian(NamedTuple):
+    """The environment gets tanh(draw)."""
+
+    mean: Tensor  # [batch, actions]
+    log_std: Tensor  # [batch, actions]
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The action, and its log-density summed over actions. Gradients flow through both."""
+        draws = torch.addcmul(self.mean, noise, self.log_std.exp())
+        # ln(1 - tanh(x)^2) = 2 (ln 2 - x - softplus(-2x)), which stays exact where tanh has rounded to 1.
+        spread = torch.addcmul(self.log_std, noise, noise, value=0.5)
+        varying = torch.sub(spread, draws + functional.softplus(-2 * draws), alpha=2).sum(1)
+        return draws.tanh(), -draws.shape[1] * (HALF_LOG_TWO_PI + 2 * math.log(2)) - varying
+
+
 class Categorical(NamedTuple):
     """All branches at once, each padded to the largest with choices of probability zero."""
 
@@ -48,7 +65,7 @@ class Categorical(NamedTuple):
 
 
 class ActionDistribution(NamedTuple):
-    continuous: ClippedGaussian | None
+    continuous: Any  # A ClippedGaussian, a SquashedGaussian or None. The methods here are for the first.
     discrete: Categorical | None
 
     def log_prob(self, draws: Tensor | None, choices: Tensor | None) -> Tensor:

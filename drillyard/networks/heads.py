@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.networks.body import concatenate
-from drillyard.networks.distributions import Categorical, ClippedGaussian
+from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian, SquashedGaussian
 from drillyard.networks.layers import linear
 
 # Low enough for a probability of exactly 0, and finite, so that 0 x log 0 is 0. A branch with every choice forbidden
@@ -25,6 +25,15 @@ class GaussianHead(nn.Module):
 
     def forward(self, features: Tensor) -> ClippedGaussian:
         return ClippedGaussian(self.mean.forward(features), self.log_std)
+
+
+class SquashedGaussianHead(nn.Module):
+    def __init__(self, inputs: int, size: int, init: str) -> None:
+        super().__init__()
+        self.mean, self.log_std = (linear(inputs, size, init, gain=0.2) for _ in range(2))
+
+    def forward(self, features: Tensor) -> SquashedGaussian:
+        return SquashedGaussian(self.mean.forward(features), self.log_std.forward(features).clamp(*LOG_STD_RANGE))
 
 
 class Branches(nn.Module):

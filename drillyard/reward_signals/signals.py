@@ -21,8 +21,9 @@ class RewardSignals(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: Mapping[str, SignalSettings]) -> None:
         super().__init__()
         self._signals = [SIGNALS[name](spec, own) for name, own in settings.items()]
-        self.by_name = nn.ModuleDict(zip(settings, self._signals, strict=True))
+        self.by_name = nn.ModuleDict(dict(zip(settings, self._signals, strict=True)))
         self.names = list(settings)
+        self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals)
         self._strengths = [own.strength for own in settings.values()]
         self._gammas = np.array([own.gamma for own in settings.values()], np.float32)
         self._stops = np.array([signal.stops_at_termination for signal in self._signals])

@@ -138,6 +138,7 @@ class Origin:
                 checkpoint.settings.model_dump(mode="json"), learner.settings.model_dump(mode="json")
             ):
                 log.info(f"{name}: changed since the checkpoint: {change}.")
+        learner.optimizer.resume_experience(self.store.behavior_folder(name), checkpoint.step)
         if learner.is_done:
             log.warning(f"{name} has already reached max_steps ({learner.settings.max_steps}). Raise it to train on.")
 

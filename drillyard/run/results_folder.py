@@ -59,6 +59,7 @@ class ResultsFolder:
             for learner in learners:  # After the commit, so that a failed export never costs the checkpoint.
                 learner.saved_step = learner.step
                 self._export(learner)
+                learner.optimizer.save_experience(self.store.behavior_folder(learner.name))
         except OSError as error:
             raise RunError(
                 f"Cannot save in {self.store.folder}: {error.strerror}. The last whole checkpoint stands. "

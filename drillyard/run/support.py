@@ -6,7 +6,7 @@ from drillyard.config.base import walk
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
 
-_TRAINERS = ("ppo",)
+_TRAINERS = ("ppo", "sac")
 _SIGNALS = ("extrinsic",)
 _BEHAVIOR_KEYS = ("threaded", "self_play", "behavioral_cloning")
 

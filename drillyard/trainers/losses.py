@@ -11,6 +11,11 @@ def mean(values: Tensor, weights: Tensor | None) -> Tensor:
     return (values.reshape(len(weights), -1).mean(1) * weights).sum() / weights.sum()
 
 
+def row_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """Over the real rows of [batch, k], for each of the k."""
+    return values.mean(0) if weights is None else weights @ values / weights.sum().clamp(min=1)
+
+
 def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, epsilon: float, weights: Tensor | None) -> Tensor:
     """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -mean(min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)).
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ class Optimizer(nn.Module, ABC):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup
-        self.actor = Actor(setup.spec, setup.settings.network_settings)
+        self.actor = Actor(setup.spec, setup.settings.network_settings, setup.settings.hyperparameters.squashes_actions)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
         self._measured: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -53,6 +54,16 @@ class Optimizer(nn.Module, ABC):
     def learn(self, step: int) -> None:
         """Does the updates that are due. `step` counts the behavior's transitions over the whole run."""
 
+    def save_experience(self, folder: Path) -> None:
+        """Writes what is too large for a checkpoint, if it keeps any, to the behavior's folder."""
+
+    def resume_experience(self, folder: Path, step: int) -> None:
+        """Called when a run continues from `step`."""
+
+    def own_parameters(self) -> list[tuple[str, nn.Parameter]]:
+        """Reward signals train their networks themselves."""
+        return [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
+
     def scheduled(self, start: float, schedule: str, end: float, step: int) -> float:
         if schedule == "constant":
             return start
@@ -69,6 +80,11 @@ class Optimizer(nn.Module, ABC):
             self._measured[tag].append(value.detach())
 
     def report_measured(self) -> None:
-        for tag, values in self._measured.items():
-            self.setup.report(tag, [torch.stack(values).nanmean().item()])
+        means = {tag: torch.stack(values).nanmean(0).numpy(force=True) for tag, values in self._measured.items()}
         self._measured.clear()
+        for tag, value in self.describe(means).items():
+            self.setup.report(tag, [value])
+
+    def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
+        """From the means of what was measured to the statistics to log. Vectors are taken apart here, once."""
+        return {tag: float(value) for tag, value in measured.items()}

@@ -11,7 +11,7 @@ from drillyard.export.acting import build_acting_model
 from drillyard.export.trial import open_session
 from drillyard.networks.actor import Actor
 from drillyard.networks.heads import GaussianHead
-from drillyard.trainers.sampling import CategoricalSampler, clipped_gaussian
+from drillyard.trainers.sampling import CategoricalSampler, clipped_gaussian, squashed_gaussian
 
 # ONNX Runtime runs a small network in a third of torch's time, but must be set up again for new weights.
 # That costs about as much as it saves over this many calls, plus one for each so many weights.
@@ -43,12 +43,16 @@ class Policy:
         decided = {}
         if (mean := outputs.pop("mean", None)) is not None:
             noise = np.zeros_like(mean) if self._deterministic else self.rng.standard_normal(mean.shape, np.float32)
-            assert self._log_std is not None
-            decided = clipped_gaussian(mean, self._log_std, noise)
+            if self._log_std is None:
+                decided = squashed_gaussian(mean, outputs.pop("log_std"), noise)
+            else:
+                decided = clipped_gaussian(mean, self._log_std, noise)
         if self._choices:
             rng = None if self._deterministic else self.rng
             decided["discrete"], log_probs = self._choices.draw(outputs.pop("logits"), masks, rng)
-            decided["log_probs"] = log_probs if mean is None else np.concatenate([decided["log_probs"], log_probs], 1)
+            if mean is not None:  # Only on-policy losses read them, so squashed actions leave theirs at 0.
+                log_probs = np.concatenate([decided.get("log_probs", np.zeros_like(mean)), log_probs], 1)
+            decided["log_probs"] = log_probs
         return decided | outputs
 
     def _raw_outputs(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:

@@ -29,8 +29,7 @@ class PPO(OnPolicyOptimizer):
         is_shared = self.hyperparameters.shared_critic
         self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
         self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
-        learned = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
-        self.adam = Adam(learned, self.hyperparameters.max_grad_norm)
+        self.adam = Adam(self.own_parameters(), self.hyperparameters.max_grad_norm)
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:

@@ -2,5 +2,6 @@
 
 from drillyard.trainers.optimizer import Optimizer
 from drillyard.trainers.ppo import PPO
+from drillyard.trainers.sac import SAC
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"ppo": PPO}
+OPTIMIZERS: dict[str, type[Optimizer]] = {"ppo": PPO, "sac": SAC}

@@ -21,6 +21,17 @@ def generalized_advantages(
     return accumulate(deltas, discounts * lambd, np.where(cuts, -1, links))
 
 
+def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, is_real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The discounted sum of each run of rewards, and the discount of the value after it.
+
+    `rewards` and `discounts` are [runs, n, signals]. `is_real` is [runs, n], false from where an episode has ended
+    or has not yet been played. A termination's discount is 0, so only a time limit or an open episode bootstraps.
+    """
+    reach = np.where(is_real[:, :, None], discounts, np.float32(1)).cumprod(1)
+    later = rewards[:, 1:] * reach[:, :-1] * is_real[:, 1:, None]
+    return rewards[:, 0] + later.sum(1), reach[:, -1]
+
+
 def standardized(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std() + 1e-10)
 

@@ -7,7 +7,7 @@ distributions in torch, and a test holds the two together.
 import numpy as np
 
 from drillyard.experience.chunk import Columns
-from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI
+from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from drillyard.networks.heads import FORBIDDEN_LOGIT, Branches
 
 
@@ -18,6 +18,10 @@ def clipped_gaussian(mean: np.ndarray, log_std: np.ndarray, noise: np.ndarray) -
         "continuous": np.minimum(np.maximum(draws / CLIPPED_RANGE, -1), 1),
         "log_probs": (-HALF_LOG_TWO_PI - log_std) - 0.5 * noise * noise,
     }
+
+
+def squashed_gaussian(mean: np.ndarray, log_std: np.ndarray, noise: np.ndarray) -> Columns:
+    return {"continuous": np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise)}
 
 
 class CategoricalSampler:

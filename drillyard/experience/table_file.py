@@ -1,0 +1,51 @@
+"""A table as a NumPy `.npz` archive: its columns in slot order, `written`, and `format_version`. Nothing is pickled."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drillyard.errors import InputError
+from drillyard.experience.table import Table
+from drillyard.files import atomic_writer
+
+VERSION = 1
+
+
+class UnusableTableError(InputError):
+    pass
+
+
+def save_table(table: Table, path: Path) -> None:
+    arrays: dict[str, Any] = {"format_version": VERSION, "written": table.written, **table.filled()}
+    with atomic_writer(path) as file:
+        np.savez(file, **arrays)
+
+
+def load_table(table: Table, path: Path) -> None:
+    """Fills an empty table, with the newest rows if it is smaller than the one that was saved."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if (version := int(archive["format_version"])) > VERSION:
+                raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")
+            _fill(table, archive)
+    except (OSError, EOFError, KeyError, TypeError, ValueError, MemoryError, zipfile.BadZipFile) as error:
+        raise UnusableTableError(f"{path} is damaged, or was saved with other settings ({error}).") from error
+
+
+def _fill(table: Table, archive: Mapping[str, np.ndarray]) -> None:
+    links = archive["next"]
+    size, kept = len(links), min(len(links), table.capacity)
+    if size and not -1 <= links.min() <= links.max() < size:
+        raise ValueError("a link leads outside the table")
+    slots = (int(archive["written"]) - kept + np.arange(kept)) % max(size, 1)  # Oldest first.
+    new_slots = np.full(size + 1, -1)  # The last entry is for the link -1.
+    new_slots[slots] = np.arange(kept)
+    for name, column in table.columns.items():
+        saved = new_slots[links] if name == "next" else archive[name]
+        if saved.shape != (size, *column.shape[1:]) or saved.dtype != column.dtype:
+            raise ValueError(f"column {name} is {saved.dtype} {saved.shape}")
+        np.take(saved, slots, 0, out=column[:kept], mode="clip")
+    table.written = kept

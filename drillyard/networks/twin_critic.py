@@ -1,0 +1,82 @@
+"""Two Q-networks computed as one."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.network import NetworkSettings
+from drillyard.networks.body import Sensors
+from drillyard.networks.layers import ACTIVATIONS, MLP, linear, standardize
+from drillyard.networks.memory import Memory
+from drillyard.specs import BehaviorSpec
+
+TWINS = 2
+
+
+class TwinLinear(nn.Module):
+    """The twins' layers are stored one above the other, and each is initialized on its own."""
+
+    def __init__(self, inputs: int, outputs: int, init: str) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.cat([linear(inputs, outputs, init).weight.data for _ in range(TWINS)]))
+        self.bias = nn.Parameter(torch.zeros(TWINS, 1, outputs))
+
+    def forward(self, values: Tensor, frozen: bool) -> Tensor:
+        """From [twins, batch, inputs]. If `frozen`, gradients reach the input and not the weights."""
+        weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
+        return torch.baddbmm(bias, values, weight.view(TWINS, -1, values.shape[2]).mT)
+
+
+class TwinMLP(nn.Module):
+    def __init__(self, inputs: int, settings: NetworkSettings, layer_norm: bool) -> None:
+        super().__init__()
+        sizes = pairwise([inputs, *settings.widths])
+        self.layers = nn.ModuleList(TwinLinear(*pair, settings.weight_init) for pair in sizes)
+        self._activate, self._layer_norm = ACTIVATIONS[settings.activation], layer_norm
+
+    def forward(self, values: Tensor, frozen: bool) -> Tensor:
+        values = values.expand(TWINS, -1, -1)
+        for layer in self.layers:
+            values = layer.forward(values, frozen)
+            values = self._activate(standardize(values) if self._layer_norm else values)
+        return values
+
+
+class Recall(nn.Module):
+    """A memory of observations alone, so that one pass over a sequence serves every action that is asked about."""
+
+    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        assert settings.memory is not None
+        self.trunk = MLP(inputs, settings.widths[:1], settings)
+        self.memory = Memory(self.trunk.output_size, settings.memory)
+
+
+class TwinCritic(nn.Module):
+    """Continuous actions are inputs, and each choice of each branch has an output of its own.
+
+    The twins share the encoders of images and entities, and the memory. On vectors they share nothing.
+    """
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: Iterable[str], layer_norm: bool) -> None:
+        super().__init__()
+        self.sensors = Sensors(spec.observations, settings)
+        self.recall = Recall(self.sensors.output_size, settings) if settings.memory else None
+        state_size = self.sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
+        self.trunk = TwinMLP(state_size + spec.actions.continuous_size, settings, layer_norm)
+        outputs = sum(spec.actions.branches) or 1
+        self.heads = nn.ModuleDict({name: TwinLinear(settings.widths[-1], outputs, "xavier") for name in signals})
+
+    def state(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        features, _ = self.sensors.forward(observations)
+        if self.recall is None:
+            return features
+        return torch.cat([features, self.recall.memory(self.recall.trunk(features), memory)[0]], 1)
+
+    def forward(self, state: Tensor, continuous: Tensor | None, frozen: bool = False) -> Tensor:
+        """[twins, batch, signals, choices of all branches], with one choice where there are no branches."""
+        hidden = self.trunk.forward(state if continuous is None else torch.cat([state, continuous], 1), frozen)
+        values = [head.forward(hidden, frozen) for head in self.heads.values()]
+        return values[0].unsqueeze(2) if len(values) == 1 else torch.stack(values, 2)
