@@ -45,8 +45,9 @@ def _replace(source: Path, target: Path) -> None:
 
 def user_path(text: str | os.PathLike[str]) -> Path:
     """A path as typed. Backslashes separate folders on every system, since configs travel from Windows."""
-    literal = Path(text).expanduser()
-    return literal if os.path.lexists(literal) else Path(os.fspath(text).replace("\\", "/")).expanduser()
+    literal = os.fspath(text)
+    typed = literal if os.path.lexists(literal) else literal.replace("\\", "/")
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 - Path.expanduser raises on a name such as ~old.yaml.
 
 
 def file_name(name: str) -> str:
