@@ -29,6 +29,7 @@ def load_settings(config: Config, overrides: Mapping[str, Any] | None = None, **
     source, data = _read(config)
     typed = _typed_paths(data, overrides or {}, {name: value for name, value in flags.items() if value is not None})
     _yield_to_typed_start(data, typed)
+    _warn_of_misspelt_behaviors(data, typed)
     for path, value in typed.items():
         _assign(data, path, _plain(value))
     _drop_obsolete_keys(data)
@@ -134,6 +135,7 @@ def _split(data: Any, path: str) -> tuple[str, ...]:
 
 
 def _assign(data: Any, path: tuple[str, ...], value: Any) -> None:
+    inherits = path[0] == "behaviors" and data.get("default_settings") is not None
     for depth, name in enumerate(path):
         key: str | int = name
         if isinstance(data, list) and name.isdecimal() and int(name) < len(data):
@@ -145,7 +147,8 @@ def _assign(data: Any, path: tuple[str, ...], value: Any) -> None:
         if depth == len(path) - 1:
             data[key] = value
         elif data[key] is None:
-            data[key] = {}
+            # A block of signals replaces the default one, and setting a key in it must not drop the game's reward.
+            data[key] = {"extrinsic": {}} if key == "reward_signals" and not inherits else {}
         data = data[key]
 
 
@@ -156,6 +159,13 @@ def _yield_to_typed_start(data: dict[str, Any], typed: Mapping[tuple[str, ...], 
     if chosen and isinstance(block, dict):
         for key in _WAYS_TO_START:
             block.pop(key, None)
+
+
+def _warn_of_misspelt_behaviors(data: dict[str, Any], typed: Mapping[tuple[str, ...], Any]) -> None:
+    if isinstance(listed := data.get("behaviors"), dict):
+        for name in sorted({path[1] for path in typed if path[0] == "behaviors" and path[1:]} - listed.keys()):
+            if (hint := suggest(name, listed)).endswith("?"):
+                log.warning(f"--set adds a behavior '{name}', which the config does not have. {hint}")
 
 
 def _drop_obsolete_keys(data: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 1_000_000
 MAX_EXPANDED_VALUES = 100_000
+_KEPT_AS_WRITTEN = {"run_id", "initialize_from", "env_args"}  # A run named 1.10 is not the run 1.1.
 
 
 class _Loader(yaml.SafeLoader):
@@ -21,16 +22,30 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
-        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+        return {
+            key.value: (self.construct_text if key.value in _KEPT_AS_WRITTEN else self.construct_object)(value, deep)
+            for key, value in node.value
+        }
+
+    def construct_text(self, node: yaml.Node, deep: bool) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [self.construct_text(item, deep) for item in node.value]
+        is_text = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
+        return node.value if is_text else self.construct_object(node, deep)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         return node.value if re.search(r"^[-+]?0\d|:", node.value) else self.construct_yaml_int(node)
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
-)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for a number."""
+
+
+for _dialect in (_Loader, _Dumper):
+    _dialect.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+    )
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
@@ -57,8 +72,12 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(_explain(error, text, source)) from error
     except RecursionError:
         raise InputError(f"{source} is nested too deeply, or an alias refers to itself.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError) as error:
         raise InputError(f"{source} is not YAML text: {str(error).splitlines()[0]}.") from error
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _decode(content: bytes, path: Path) -> str:
@@ -119,6 +138,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
     line = "".join(text.splitlines()[number : number + 1])
     if "\t" in line:
         advice = "it holds a tab, which YAML does not allow there. Use spaces."
+    elif line.lstrip().startswith("```"):
+        advice = "this is a Markdown code fence, copied along with the config. Remove it and the closing one."
     elif "double-quoted" in (error.context or "") and "\\" in line:
         advice = "in double quotes a backslash starts an escape. Use single quotes or forward slashes."
     else:
