@@ -20,7 +20,7 @@ NO_HOOK = (
     f"The config has environment_parameters, but the environment has no {PARAMETER_HOOK}(parameters) method to "
     "receive them. Add one, or remove the parameters."
 )
-_Record = tuple[int, Any, float, int, Mapping[str, Any]]  # agent, observation, reward, ending, info
+_Record = tuple[int, Any, Any, int, dict[str, Any]]  # agent, observation, reward, ending, info
 
 
 def ending_of(terminated: bool, truncated: bool) -> int:
@@ -52,7 +52,7 @@ class _GymSimulation(Simulation):
         return Steps(
             np.array(agents, np.int64),
             self._observations.encode(observations),
-            np.array(rewards, np.float32).reshape(len(agents)),
+            _rewards_of(rewards),
             np.array(endings, np.int8),
             masks,
         )
@@ -113,7 +113,10 @@ class GymVector(_GymSimulation):
 
     def set_parameters(self, parameters: Parameters) -> None:
         if not hasattr(self._env.unwrapped, PARAMETER_HOOK):
-            raise InputError(NO_HOOK)
+            raise InputError(
+                f"{NO_HOOK}\nA vector environment needs the method itself. If its copies have it, return one copy and "
+                "use --num-envs."
+            )
         super().set_parameters(parameters)
 
     def reset(self) -> dict[Team, Steps]:
@@ -129,7 +132,7 @@ class GymVector(_GymSimulation):
         if self._deciding:
             for index, action in zip(self._deciding, self._actions.decode(actions[self._team]), strict=True):
                 self._latest_actions[index] = action
-        empty = create_empty_array(env.single_action_space, env.num_envs)
+        empty: Any = create_empty_array(env.single_action_space, env.num_envs)
         batch, rewards, terminated, truncated, infos = env.step(
             concatenate(env.single_action_space, self._latest_actions, empty)
         )
@@ -167,6 +170,13 @@ class GymVector(_GymSimulation):
     def _send_parameters(self) -> None:
         if self.parameters:
             getattr(self._env.unwrapped, PARAMETER_HOOK)(self.parameters.draw())
+
+
+def _rewards_of(rewards: Sequence[Any]) -> np.ndarray:
+    try:
+        return np.array(rewards, np.float32).reshape(len(rewards))
+    except ValueError:  # Arrays of one number, beside the plain 0 of an episode's first record.
+        return np.array([np.asarray(reward).item() for reward in rewards], np.float32)
 
 
 def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:

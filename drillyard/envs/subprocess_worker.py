@@ -55,6 +55,8 @@ class SubprocessWorker(Worker):
             raise WorkerLostError(str(news)) from news
         if isinstance(news, DrillyardError):
             raise news
+        if news.fresh:
+            child.note_descendants()  # After a crash it would be too late.
         return news
 
     def send(self, actions: Mapping[Team, Actions]) -> None:

@@ -41,6 +41,7 @@ class Connection(Worker):
     def __init__(self, name: str, index: int, settings: RunSettings, seed: int) -> None:
         self.name = name
         self.connected = False
+        self._configured = False
         self._index, self._settings, self._seed = index, settings, seed
         self._server: Server | None = None
         self._call: Call | None = None
@@ -48,9 +49,8 @@ class Connection(Worker):
         self._parameters: Parameters = {}
         self.connections = 0
         paths = settings.env_settings.side_channels
-        classes = [import_subclass(path, SideChannel, "a side channel") for path in paths]
-        with blaming("a side channel"):
-            self._channels = Channels([channel() for channel in classes], index)
+        self._channel_classes = [import_subclass(path, SideChannel, "a side channel") for path in paths]
+        self._open_channels()
 
     def read(self, posted: Call) -> Message | None:
         try:
@@ -79,6 +79,10 @@ class Connection(Worker):
     def close(self) -> None:
         if self._server:
             self._server.stop()
+
+    def _open_channels(self) -> None:
+        with blaming("a side channel"):
+            self._channels = Channels([channel() for channel in self._channel_classes], self._index)
 
     def _listen(self, port: int, post: Callable[[Any], None]) -> None:
         self._server = Server(self._settings.env_settings.listen_address, port, post)
@@ -126,6 +130,8 @@ class Connection(Worker):
         self._decoders: dict[str, BehaviorDecoder] = {}
         self._encoders: dict[Team, encoding.ActionEncoder] = {}
         self.connected, self._configured = True, False
+        if self.connections:  # What a user's channel says when it is made must reach a restarted player too.
+            self._open_channels()
         reply = message_class("unity_rl_initialization_input", "UnityRLInitializationInputProto")(
             # A restarted player gets a new seed, or it might replay its way to the same crash.
             seed=(self._seed + self._index + self.connections * env.num_envs) % 2**31,
@@ -141,7 +147,13 @@ class Connection(Worker):
 
     def _decode(self, output: Any) -> Message:
         for brain in output.rl_initialization_output.brain_parameters:
-            self._action_specs[brain.brain_name] = action_spec_of(brain)
+            self._action_specs[brain.brain_name] = spec = action_spec_of(brain)
+            if spec.continuous_size < 0 or min(spec.branches, default=1) < 1:
+                raise InputError(
+                    f"Behavior '{parse_team(brain.brain_name).behavior}' has {spec.continuous_size} continuous actions "
+                    f"and discrete branches {list(spec.branches)}. In its Behavior Parameters give each branch a size "
+                    "of 1 or more, or set Discrete Branches to 0."
+                )
         side_channels = output.rl_output.side_channel
         stats: list[Stat] = self._channels.deliver(side_channels) if side_channels else []
         message = Message({}, stats, fresh=self._fresh)

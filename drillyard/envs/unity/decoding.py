@@ -71,6 +71,8 @@ class BehaviorDecoder:
 
     def _allowed(self, masks: Sequence[bytes]) -> np.ndarray:
         """On the wire true means forbidden, and an agent that has never masked sends nothing."""
+        if not b"".join(masks).isascii():  # Such a byte would run into the next entry.
+            raise MalformedError("an action mask holds more than truth values")
         unmasked = bytes(self._choices)
         forbidden = b"".join(mask if len(mask) == self._choices else unmasked for mask in masks)
         return np.frombuffer(forbidden, np.uint8).reshape(len(masks), self._choices) == 0

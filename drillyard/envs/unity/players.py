@@ -10,7 +10,7 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.processes import Child
 from drillyard.envs.unity.builds import find_executable
 from drillyard.envs.unity.connection import Connection
-from drillyard.envs.unity.server import PortInUseError
+from drillyard.envs.unity.server import Call, PortInUseError
 from drillyard.envs.worker import WorkerLostError
 from drillyard.errors import InputError
 
@@ -132,6 +132,11 @@ class LaunchedPlayer(Connection):
                 self._child.end(self._settings.env_settings.timeout_wait if self.connections else 0)
         finally:
             super().close()
+
+    def _greet(self, call: Call, hello: Any) -> None:
+        if self._child:
+            self._child.note_descendants()  # After a crash it would be too late.
+        super()._greet(call, hello)
 
     def _listen_on_next_port(self, post: Callable[[Any], None]) -> None:
         for port in self._ports:

@@ -1,0 +1,172 @@
+"""Builds that the trainer starts, as real processes."""
+
+import shlex
+import socket
+import sys
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from drillyard.config.loader import load_settings
+from drillyard.envs.pool import LIFE_SHIFT
+from drillyard.errors import InputError, RunError
+from tests.envs.driving import ends_soon, only_steps, patiently, play, play_on, play_until
+
+
+@pytest.fixture
+def settings_for(launcher, free_port):
+    def make(arguments="", env=launcher, **flags):
+        env_args = ["--scene", "balance", "--options", "{agents: 1}", *arguments.split()]
+        return load_settings({"default_settings": {}}, env=env, base_port=free_port, env_args=env_args, **flags)
+
+    return make
+
+
+@pytest.fixture
+def script(tmp_path, launcher):
+    """Makes a build from shell commands. They run in `tmp_path`, and $PLAYER is the stand-in player."""
+    if sys.platform == "win32":
+        pytest.skip("needs a POSIX shell")
+
+    def write(commands):
+        path = tmp_path / "Script.x86_64"
+        head = f"#!/bin/sh\ncd {shlex.quote(str(tmp_path))}\nPLAYER={shlex.quote(str(launcher))}\n"
+        path.write_text(f"{head}{commands}\n", encoding="utf-8")
+        path.chmod(0o755)
+        return path
+
+    return write
+
+
+def lines_once_written(path):
+    for _ in patiently():
+        if path.exists() and (text := path.read_text(encoding="utf-8")).endswith("\n"):
+            break
+        time.sleep(0.01)
+    return text.splitlines()
+
+
+def players_of(pool):
+    return [psutil.Process(worker._child.process.pid) for worker in pool._workers]
+
+
+def lives_in(reports):
+    return Counter(life for report in reports for life in (only_steps(report).agents >> LIFE_SHIFT).tolist())
+
+
+RECORD_ARGUMENTS = 'printf "%s\\n" "$@" > "part$$"; mv "part$$" "$(printf "%s\\n" "$@" | grep -x "[0-9]\\{4,5\\}")"'
+
+
+def test_builds_get_unitys_arguments_and_only_the_monitor_renders(start_pool, script, free_port, tmp_path):
+    build = script(RECORD_ARGUMENTS)
+    start_pool(build, base_port=free_port, num_envs=2, no_graphics_monitor=True, env_args=["--level", "a b"])
+    for index, graphics in enumerate([[], ["-nographics", "-batchmode"]]):
+        port, log = str(free_port + index), str(tmp_path / "logs" / f"Player-{index}.log")
+        assert lines_once_written(tmp_path / port) == [
+            *graphics,
+            "--mlagents-port",
+            port,
+            "-logFile",
+            log,
+            "--level",
+            "a b",
+        ]
+
+
+def test_a_users_own_log_file_replaces_ours(start_pool, script, free_port, tmp_path):
+    start_pool(script(RECORD_ARGUMENTS), base_port=free_port, no_graphics=True, env_args=["-LOGFILE", "-"])
+    expected = ["-nographics", "-batchmode", "--mlagents-port", str(free_port), "-LOGFILE", "-"]
+    assert lines_once_written(tmp_path / str(free_port)) == expected
+
+
+def test_a_busy_port_is_skipped_unless_it_was_chosen(start_pool, settings_for, script, free_port, tmp_path):
+    settings = settings_for(env=script(RECORD_ARGUMENTS))
+    with socket.create_server(("127.0.0.1", free_port)):
+        with pytest.raises(InputError, match=f"Port {free_port} is in use"):
+            start_pool(settings=settings)
+        settings.env_settings.model_fields_set.remove("base_port")  # As if this port were the default.
+        start_pool(settings=settings)
+    assert "--mlagents-port" in lines_once_written(tmp_path / str(free_port + 1))
+    assert not (tmp_path / str(free_port)).exists()
+
+
+def test_a_build_that_is_not_executable_says_how_to_make_it_so(start_pool, script, free_port):
+    (build := script("")).chmod(0o644)
+    with pytest.raises(InputError, match=r"Cannot start .*chmod \+x"):
+        start_pool(build, base_port=free_port)
+
+
+def test_a_build_that_dies_at_once_is_not_reported_as_a_timeout(start_pool, script, free_port):
+    with pytest.raises(RunError, match=r"Player 0 exited with status 3 before it connected. See .*Player-0\.log"):
+        play_on(start_pool(script("exit 3"), base_port=free_port, timeout_wait=600))
+
+
+def test_a_build_that_never_connects_is_killed_with_what_it_started(start_pool, script, free_port, tmp_path):
+    pool = start_pool(script("sleep 600 & echo $! > helper; wait"), base_port=free_port, timeout_wait=1)
+    processes = [*players_of(pool), psutil.Process(int(lines_once_written(tmp_path / "helper")[0]))]
+    with pytest.raises(RunError, match=r"did not connect in 1 s.*Behavior Type.*--timeout-wait"):
+        play_on(pool)
+    assert all(list(map(ends_soon, processes)))
+
+
+def test_players_are_told_to_quit_and_are_waited_for(start_pool, settings_for, tmp_path):
+    settings = settings_for()
+    settings.env_settings.env_args += ["--report", str(tmp_path / "report.json")]
+    pool = start_pool(settings=settings)
+    play(pool, 3)
+    (player,) = players_of(pool)
+    pool.close()
+    assert not player.is_running()
+    assert '"steps": 3' in (tmp_path / "report.json").read_text(encoding="utf-8")
+
+
+def test_a_crashed_player_is_restarted_within_the_limits_and_leaves_only_its_log(
+    start_pool, settings_for, script, tmp_path, caplog
+):
+    build = script('sleep 600 & echo $! >> helpers; echo $$ > logs/Player-0.log; exec "$PLAYER" "$@"')
+    pool = start_pool(settings=settings_for("--crash-after 5", build, max_lifetime_restarts=1, timeout_wait=600))
+    first_log = lines_once_written(tmp_path / "logs/Player-0.log")
+    helper = psutil.Process(int(lines_once_written(tmp_path / "helpers")[0]))
+    reports = play(pool, 6)
+    second_helper = psutil.Process(int(lines_once_written(tmp_path / "helpers")[1]))
+    assert list(lives_in(reports).values()) == [5, 1]
+    assert "Player 0 exited with status 139" in caplog.text
+    assert lines_once_written(tmp_path / "logs/Player-0-prev.log") == first_log
+    with pytest.raises(RunError, match="--max-lifetime-restarts"):
+        play_on(pool)
+    pool.close()
+    assert [ends_soon(helper), ends_soon(second_helper)] == [True, True]
+
+
+def test_a_hung_player_is_killed_and_replaced(start_pool, settings_for, caplog):
+    settings = settings_for("--hang-after 2")
+    pool = start_pool(settings=settings)
+    play(pool, 2)
+    (hung,) = players_of(pool)
+    settings.env_settings.timeout_wait = 0.1  # Short only while it hangs, since a start may be slow.
+    play_until(pool, lambda _: "Restarting" in caplog.text)
+    settings.env_settings.timeout_wait = 60
+    assert "did not answer" in caplog.text
+    assert not hung.is_running()
+    assert len(play(pool, 1)[0].ended_lives) == 1
+
+
+def test_a_stalled_player_holds_up_no_other_and_is_killed_if_it_will_not_quit(start_pool, settings_for):
+    settings = settings_for(num_envs=2)
+    pool = start_pool(settings=settings)
+    play_until(pool, lambda reports: len(lives_in(reports[-20:])) == 2)
+    stalled, *_ = players = players_of(pool)
+    for process in (stalled, *stalled.children(recursive=True)):
+        process.suspend()
+    assert max(lives_in(play(pool, 100)).values()) >= 90
+    settings.env_settings.timeout_wait = 0.5
+    pool.close()
+    assert not any(player.is_running() for player in players)
+
+
+def test_a_player_that_quits_on_purpose_is_not_restarted(start_pool, settings_for, caplog):
+    pool = start_pool(settings=settings_for("--stop-after 3"))
+    assert len(play_until(pool, lambda _: not pool.running)) == 3
+    assert "Restarting" not in caplog.text

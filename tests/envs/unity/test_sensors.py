@@ -1,0 +1,114 @@
+"""Images: both layouts, the order of floats, and PNG planes."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from drillyard.envs.unity.sensors import ImageConventions, MalformedError, SensorDecoder, parse_version
+from drillyard.errors import InputError
+from drillyard.specs import ObservationSpec
+from tests.envs.unity.wire import CHANNELS_FIRST, CHANNELS_LAST, floats, pngs
+
+PLANES = np.random.default_rng(0).integers(1, 256, (12, 4, 5), np.uint8)
+RGB = PLANES[:3]
+IMAGE = (RGB / 255).astype(np.float32)
+INTERLEAVED = np.moveaxis(IMAGE, 0, 2)
+
+
+def decode(observation, package="4.0.0", **conventions):
+    blob = observation.SerializeToString()
+    decoder = SensorDecoder(blob, ImageConventions(parse_version(package), **conventions))
+    (values,) = decoder.decode([blob])
+    assert (values.shape, values.dtype.name) == (decoder.spec.shape, decoder.spec.dtype)
+    return values
+
+
+def flat(*levels):
+    return np.broadcast_to(np.uint8(levels)[:, None, None], (len(levels), 4, 5))
+
+
+@pytest.mark.parametrize("package", ["2.0.1", "4.0.0", ""])
+@pytest.mark.parametrize(
+    ("shape", "labels"),
+    [((4, 5, 3), CHANNELS_LAST), ((3, 4, 5), CHANNELS_FIRST), ((4, 5, 3), ()), ((3, 4, 5), (0, 0, 0))],
+)
+def test_a_png_in_either_layout_comes_out_as_the_same_bytes(shape, labels, package):
+    assert_array_equal(decode(pngs(RGB, shape, labels), package), RGB, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("package", "shape", "labels", "sent"),
+    [
+        ("2.0.1", (4, 5, 3), CHANNELS_LAST, INTERLEAVED),
+        ("2.3.0-exp.3", (4, 5, 3), (), INTERLEAVED),
+        ("3.0.0-exp.1", (3, 4, 5), CHANNELS_FIRST, INTERLEAVED),
+        ("3.0.0", (3, 4, 5), (), INTERLEAVED),
+        ("4.0.0", (3, 4, 5), CHANNELS_FIRST, INTERLEAVED),
+        ("4.0.1", (3, 4, 5), CHANNELS_FIRST, IMAGE),
+        ("4.1.0", (3, 4, 5), (), IMAGE),
+    ],
+)
+def test_float_images_are_read_in_the_order_that_their_package_sends(package, shape, labels, sent):
+    assert_array_equal(decode(floats(sent, shape, labels), package), IMAGE)
+
+
+@pytest.mark.parametrize(("package", "order", "sent"), [("4.0.0", "chw", IMAGE), ("4.1.0", "hwc", INTERLEAVED)])
+def test_the_float_order_can_be_overridden(package, order, sent):
+    assert_array_equal(decode(floats(sent, (3, 4, 5), CHANNELS_FIRST), package, float_order=order), IMAGE)
+
+
+def test_float_images_become_bytes_on_request_if_they_lie_in_the_unit_range():
+    assert_array_equal(decode(floats(IMAGE, labels=CHANNELS_FIRST), "4.1.0", floats_as_bytes=True), RGB, strict=True)
+    assert decode(floats([-3, 9]), floats_as_bytes=True).tolist() == [-3, 9]
+    with pytest.raises(InputError, match="keeps only 0 to 1"):
+        decode(floats(IMAGE + 1, labels=CHANNELS_FIRST), floats_as_bytes=True)
+
+
+@pytest.mark.parametrize(
+    ("planes", "mapping", "expected"),
+    [
+        (flat(10, 20, 62), (), flat(31)),
+        (PLANES[:6], (), PLANES[:5]),
+        (flat(10, 20, 60, 1, 2, 3), (0, 0, 0, 1, 1, 1), flat(30, 2)),
+        (PLANES[:6], (0, 1, -1, 2, 3, -1), PLANES[[0, 1, 3, 4]]),
+        (RGB, (2, 0, 1), PLANES[[1, 2, 0]]),
+    ],
+    ids=["grey", "five channels", "stacked grey", "stacked and padded", "reordered"],
+)
+def test_planes_are_dropped_averaged_and_ordered_by_the_mapping(planes, mapping, expected):
+    assert_array_equal(decode(pngs(planes, expected.shape, CHANNELS_FIRST, mapping)), expected)
+
+
+def test_a_blank_frame_that_is_sent_as_too_few_files_is_filled_in():
+    planes, mapping = np.concatenate([flat(0, 0, 0), PLANES[:6]]), (0, 1, 2, 3, -1, -1, 4, 5, 6, 7, -1, -1)
+    expected = np.concatenate([flat(0, 0, 0, 0), PLANES[:4]])
+    assert_array_equal(decode(pngs(planes, (8, 4, 5), CHANNELS_FIRST, mapping), "3.0.0"), expected)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (pngs(RGB, (3, 5, 4), CHANNELS_FIRST), r"sent a \(4, 5\) PNG"),
+        (pngs(RGB, (6, 4, 5), CHANNELS_FIRST), "3 planes where 6 are needed"),
+        (pngs(RGB, (3, 4, 5), CHANNELS_FIRST, (0, 0, 2)), "does not cover its 3 channels"),
+        (pngs(RGB, (60,)), "is not an image"),
+        (floats([1], shape=(1, 1, 1, 1)), "has the shape"),
+        (floats([1], shape=(-1,)), "has the shape"),
+    ],
+)
+def test_an_observation_that_contradicts_itself_is_refused(observation, message):
+    with pytest.raises(MalformedError, match=message):
+        decode(observation)
+
+
+def test_a_png_that_is_cut_anywhere_is_refused():
+    observation = pngs(RGB, (3, 4, 5), CHANNELS_FIRST)
+    while observation.compressed_data:
+        observation.compressed_data = observation.compressed_data[:-1]
+        with pytest.raises(MalformedError, match="PNG"):
+            decode(observation)
+
+
+def test_a_sensor_keeps_its_name_and_is_known_as_a_goal():
+    blob = floats([0, 1], name="order", observation_type=1).SerializeToString()
+    assert SensorDecoder(blob, ImageConventions()).spec == ObservationSpec("order", (2,), is_goal=True)
