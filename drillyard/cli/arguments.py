@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from drillyard.config.flags import BLOCKS, FLAGS
@@ -24,8 +23,16 @@ class Parser(argparse.ArgumentParser):
         sentence = message[0].upper() + message[1:] + ("" if message.endswith((".", "?")) else ".")
         self.exit(2, f"[ERROR] {sentence} See `{self.prog} --help`.\n")
 
-    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        rest = None
+        if args and "--env-args" in self._option_string_actions:
+            # Cut off here, or argparse would refuse a build's argument that is a prefix of several of our flags.
+            starts = (at for at, word in enumerate(args) if word.startswith("--env-") and "--env-args".startswith(word))
+            if (start := next(starts, None)) is not None:
+                args, rest = args[:start], list(args[start + 1 :])
         parsed, unknown = super().parse_known_args(args, namespace)
+        if rest is not None:
+            parsed.env_args = rest
         if unknown:
             flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
             hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
