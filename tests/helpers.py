@@ -14,6 +14,8 @@ from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.policy import Policy
 from drillyard.trainers.registry import OPTIMIZERS
 
+torch.set_num_threads(1)  # Tests run side by side, and their networks are tiny.
+
 CPU = torch.device("cpu")
 ONE_NUMBER = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(1, (2,)))
 

@@ -136,6 +136,8 @@ class Store:
         if (most := checkpoint.settings.keep_checkpoints) > 0 and not interim:
             kept = kept[max(len(kept) + 1 - most, 0) :]
         record["checkpoints"] = [*kept, {**entry, "interim": True} if interim else entry]
+        if "self_play" in checkpoint.state:
+            record["elo"] = checkpoint.state["self_play"]["rating"]
         record["final_checkpoint"] = {**entry, "file_path": str(self.model_path(name))}
         dropped = [old["steps"] for old in earlier if old not in kept]
         return [self.numbered_path(name, old, suffix) for old in dropped for suffix in (".pt", ".onnx")]
@@ -149,12 +151,16 @@ class Store:
             except DamagedCheckpointError as error:
                 problems.append((path, error))
                 continue
+            committed_step = self._manifest.get(checkpoint.behavior, {}).get("final_checkpoint", {}).get("steps")
+            if checkpoint.save > self._committed_save and checkpoint.step == committed_step:
+                checkpoint.save = 0  # The committed weights, written again by a later save whose lessons do not count.
             if checkpoint.save <= self._committed_save or not self._manifest:
                 for damaged, _ in problems:
                     log.warning(f"{damaged} is damaged. Using {path.name}, from step {checkpoint.step}, instead.")
                 return checkpoint
             uncommitted = uncommitted or checkpoint
         if uncommitted:  # The behavior's first save, which beats starting over.
+            uncommitted.save = 0
             return uncommitted
         raise InputError(
             f"{problems[0][0]} is damaged, and so is every earlier checkpoint. Restore it, or use --force."

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import field_validator, model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.parameters import ParameterSettings
+from drillyard.config.yaml_file import dump_yaml
+from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.files import user_path
 
 CONFIG_VERSION = 1
@@ -17,7 +18,8 @@ CONFIG_VERSION = 1
 
 class EnvSettings(Settings):
     env_path: PathText | None = setting(
-        None, "A Unity build, `gym:ID`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Unity Editor."
+        None,
+        "A Unity build, `gym:ID`, `pettingzoo:MODULE`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Unity Editor.",
     )
     env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
     env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
@@ -105,6 +107,9 @@ class RunSettings(Settings):
         dict, "By name: a number, a sampler, or a `curriculum` of lessons."
     )
     env_settings: EnvSettings = setting(EnvSettings, "The environment and its players.")
+    pettingzoo_settings: PettingZooSettings = setting(
+        PettingZooSettings, "How a PettingZoo environment's agents are cast."
+    )
     engine_settings: EngineSettings = setting(EngineSettings, "Unity's engine.")
     checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "The run's folder, and what it starts from.")
     torch_settings: TorchSettings = setting(TorchSettings, "Where the networks run.")
@@ -115,7 +120,7 @@ class RunSettings(Settings):
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         defaults = data.get("default_settings")
         if isinstance(behaviors := data.get("behaviors"), Mapping):
-            blocks = {name: {} if own is None else own for name, own in behaviors.items()}
+            blocks: dict[str, Any] = {name: {} if own is None else own for name, own in behaviors.items()}
             data["behaviors"] = {
                 name: inherit(defaults, own) if isinstance(defaults, Mapping) and isinstance(own, Mapping) else own
                 for name, own in blocks.items()
@@ -140,7 +145,7 @@ class RunSettings(Settings):
         return data
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True)
+        return dump_yaml(self.to_dict())
 
 
 def _as_curriculum(name: str, value: Any) -> Any:

@@ -3,12 +3,14 @@
 import inspect
 import logging
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.run import EnvSettings, RunSettings
 from drillyard.envs.pool import Pool
 from drillyard.envs.simulation import LocalWorker, Simulation, blaming
@@ -19,7 +21,7 @@ from drillyard.plugins import import_object
 
 log = logging.getLogger(__name__)
 
-_KINDS = ("gym", "python", "builtin")
+_KINDS = ("gym", "pettingzoo", "python", "builtin")
 _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
 _FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
 _FOR_PYTHON = {"env_kwargs", "subprocesses"}
@@ -37,7 +39,9 @@ def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[
         return Pool(create_players(settings, seed, logs), env, lockstep=False)
     assert env.env_path is not None
     only_behavior = next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else None
-    recipe = _Recipe(kind, env.env_path.partition(":")[2], env.env_kwargs, only_behavior, factory)
+    recipe = _Recipe(
+        kind, env.env_path.partition(":")[2], env.env_kwargs, only_behavior, settings.pettingzoo_settings, factory
+    )
     return Pool(_python_workers(recipe, env, seed), env, lockstep=True)
 
 
@@ -62,6 +66,8 @@ def _warn_of_unused(settings: RunSettings, kind: str | None) -> None:
         unused = _FOR_PYTHON | {"env_args", "editor_port" if env.attach else "base_port"}
         unused -= {"base_port"} if env.base_port == env.editor_port else set()
         unused_engine = {"no_graphics", "no_graphics_monitor"} & set(engine.changed_keys())
+    if not kind and settings.pettingzoo_settings.changed_keys():
+        unused_engine.add("pettingzoo_settings")
     if names := sorted(unused & set(env.changed_keys()) | unused_engine):
         log.warning(f"These settings have no effect on {where}: {', '.join(names)}.")
 
@@ -74,11 +80,16 @@ class _Recipe:
     target: str
     kwargs: dict[str, Any]
     behavior: str | None
+    casting: PettingZooSettings
     factory: Callable[..., Any] | None
 
     def make_one(self, seed: int) -> Any:
         if self.kind == "gym":
             return self._make_registered()
+        if self.kind == "pettingzoo":
+            from drillyard.envs.zoo import make_zoo_env
+
+            return make_zoo_env(self.target, self.kwargs)
         if self.kind == "builtin":
             from drillyard.envs.scenes import make_scene
 
@@ -109,6 +120,13 @@ class _Recipe:
         from drillyard.envs.gym import GymCopies, GymVector
 
         env = envs[0]
+        if (zoo := sys.modules.get("pettingzoo")) and isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
+            from drillyard.envs.zoo import ParallelSimulation, TurnBasedSimulation
+
+            adapter = ParallelSimulation if isinstance(env, zoo.ParallelEnv) else TurnBasedSimulation
+            return adapter(env, self.casting, self.behavior, seed + first_copy)
+        if self.casting.changed_keys() and first_copy == 0:
+            log.warning("pettingzoo_settings has no effect, because this is not a PettingZoo environment.")
         if isinstance(env, Simulation):
             return env
         if isinstance(env, BaseEnv):
@@ -118,7 +136,7 @@ class _Recipe:
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise InputError(
                 f"{self.target} returned a {type(env).__name__}. "
-                "It must return a Gymnasium environment or vector environment, or an mlagents_envs BaseEnv."
+                "It must return a Gymnasium or PettingZoo environment, or an mlagents_envs BaseEnv."
             )
         behavior = self.behavior or (env.spec.name if env.spec else type(env.unwrapped).__name__)
         if isinstance(env, gymnasium.Env):

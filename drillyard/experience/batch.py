@@ -73,9 +73,14 @@ def observation_columns(columns: Columns) -> list[str]:
     return list(takewhile(columns.__contains__, map(observation_column, count())))
 
 
-def in_blocks(columns: Columns, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
-    """Batches that cover `rows` in order, small enough that a network's activations on images stay small too."""
+def block_size(columns: Columns) -> int:
+    """Rows to evaluate at once: few enough that a network's activations on images stay small."""
     observation_bytes = sum(columns[name][:1].nbytes for name in observation_columns(columns))
-    size = int(np.clip(_BLOCK_BYTES // max(observation_bytes, 1), 32, 4096))
+    return min(max(_BLOCK_BYTES // max(observation_bytes, 1), 32), 4096)
+
+
+def in_blocks(columns: Columns, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
+    """Batches that cover `rows` in order."""
+    size = block_size(columns)
     for start in range(0, len(rows), size):
         yield Batch(columns, rows[start : start + size], device)

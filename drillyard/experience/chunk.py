@@ -26,6 +26,8 @@ import numpy as np
 
 from drillyard.specs import BehaviorSpec
 
+SOURCE_SHIFT = 40  # An episode's id is its source, shifted by this, plus a count.
+
 Columns = dict[str, np.ndarray]
 Layout = dict[str, tuple[tuple[int, ...], str]]  # Name to the shape and dtype of one row.
 

@@ -1,5 +1,7 @@
 """The one store of experience."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from drillyard.experience.chunk import Chunk, Layout, allocate
@@ -21,6 +23,10 @@ class Table:
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)
+
+    @property
+    def held_slots(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int64), *self._held.values()]) % self.capacity
 
     def filled(self) -> dict[str, np.ndarray]:
         """Views of the rows in use."""
@@ -58,9 +64,9 @@ class Table:
             for name, column in old.items():
                 self.columns[name][: self.written] = column
 
-    def clear(self) -> None:
-        """Keeps only the rows that collectors still hold, with what has been computed for them."""
-        slots = np.concatenate([np.zeros(0, int), *self._held.values()]) % self.capacity
+    def clear(self, keep: Sequence[int] | np.ndarray = ()) -> None:
+        """Keeps only the rows that collectors still hold and those in `keep`, with what has been computed for them."""
+        slots = np.concatenate([self.held_slots, np.asarray(keep, np.int64)])
         for column in self.columns.values():
             column[: len(slots)] = column[slots]
         self.columns["next"][: len(slots)] = -1
@@ -68,3 +74,4 @@ class Table:
         for source, ids in self._held.items():
             self._held[source] = np.arange(self.written, self.written + len(ids))
             self.written += len(ids)
+        self.written = len(slots)

@@ -1,6 +1,5 @@
 """A table as a NumPy `.npz` archive: its columns in slot order, `written`, and `format_version`. Nothing is pickled."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,9 @@ def load_table(table: Table, path: Path) -> None:
             if (version := int(archive["format_version"])) > VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")
             _fill(table, archive)
-    except (OSError, EOFError, KeyError, TypeError, ValueError, MemoryError, zipfile.BadZipFile) as error:
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive can raise nearly anything.
         raise UnusableTableError(f"{path} is damaged, or was saved with other settings ({error}).") from error
 
 

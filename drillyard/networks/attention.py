@@ -30,10 +30,16 @@ class SelfAttention(nn.Module):
 
     def forward(self, members: Tensor, present: Tensor) -> Tensor:
         """From [batch, members, width] and bool [batch, members] to [batch, width]."""
+        return self.attend(self.project(members), present)
+
+    def project(self, members: Tensor) -> Tensor:
+        """[..., 4 x width]: each member normalized, and its query, key and value. It treats each on its own."""
         members = standardize(members)
-        query, key, value = (
-            layer(members).unflatten(2, (HEADS, -1)).transpose(1, 2) for layer in (self.query, self.key, self.value)
-        )
+        return torch.cat([members, self.query(members), self.key(members), self.value(members)], -1)
+
+    def attend(self, projected: Tensor, present: Tensor) -> Tensor:
+        members, *parts = projected.chunk(4, 2)
+        query, key, value = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in parts)
         scores = (query @ key.transpose(2, 3)) / math.sqrt(self.width)
         attention = scores.masked_fill(~present[:, None, None, :], ABSENT_SCORE).softmax(3)
         attended = standardize(self.out((attention @ value).transpose(1, 2).flatten(2)) + members)

@@ -7,12 +7,11 @@ import numpy as np
 
 from drillyard.envs.pool import LIFE_SHIFT
 from drillyard.errors import RunError
-from drillyard.experience.chunk import Chunk, allocate, observation_column, record_layout
-from drillyard.specs import Actions, Steps
+from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate, observation_column, record_layout
+from drillyard.specs import TERMINATED, Actions, Steps
 from drillyard.trainers.policy import Policy
 
-_SOURCE_SHIFT = 40  # An episode's id is its source, shifted by this, plus a count.
-_PRIVATE = ("score", "group_score", "memory_after")
+_PRIVATE = ("score", "group_score", "began", "memory_after")
 
 
 class Episodes(NamedTuple):
@@ -38,14 +37,16 @@ class Collector:
         spec = policy.actor.spec
         self._layout = record_layout(spec, policy.actor.body.memory_size)
         self._layout |= dict.fromkeys(("score", "group_score"), ((), "float64"))
+        self._layout["began"] = (), "int64"  # The time of the episode's first record.
         if "memory" in self._layout:
             self._layout["memory_after"] = self._layout["memory"]
         self._sensors = [observation_column(index) for index in range(len(spec.observations))]
         self._columns = allocate(self._layout, 1)
         self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
-        self._size = self._carried = self._deciding = self._time = 0
-        self._next_episode = source << _SOURCE_SHIFT
+        self._size = self._carried = self._deciding = self.time = 0
+        self._next_episode = source << SOURCE_SHIFT
         self._is_masked = False
+        self._last_actions = np.zeros(0, np.int64)  # The rows whose episodes the last `observe` ended.
 
     def observe(self, steps: Steps) -> Episodes | None:
         previous = np.fromiter(map(self._latest.pop, steps.agents.tolist(), repeat(-1)), np.int64, len(steps))
@@ -59,6 +60,7 @@ class Collector:
         self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
         self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
         self._append(steps, previous, slice(start, self._size))
+        self._last_actions = previous[:ended]
         if not ended:
             return None
         ends = slice(start, start + ended)
@@ -86,20 +88,41 @@ class Collector:
         nothing = np.empty((count, 0), np.int64)
         return Actions(decided.get("continuous", nothing), decided.get("discrete", nothing))
 
-    def forget(self, life: int) -> None:
-        """Drops the open decisions of a worker that crashed or was reset. What it finished stays."""
-        self._latest = {agent: row for agent, row in self._latest.items() if agent >> LIFE_SHIFT != life}
+    def decided_games(self) -> list[tuple[int, float]]:
+        """When each game that the last `observe` ended began, and its result: 1, 0.5 or 0 by the sign of its last reward.
+
+        A group plays one game, which goes on while any member does. A game cut off by a time limit has no result.
+        """
+        columns, games = self._columns, {}
+        living = np.fromiter(self._latest.values(), np.int64, len(self._latest))
+        playing_on = set(columns["group"][living[columns["began"][living] < self.time]].tolist()) - {0}
+        for row in self._last_actions.tolist():
+            group, reward = int(columns["group"][row]), columns["reward"][row] + columns["group_reward"][row]
+            if columns["ending"][row] == TERMINATED and group not in playing_on:
+                began, total = games.get(group or -1 - row, (self.time, 0.0))
+                games[group or -1 - row] = min(began, int(columns["began"][row])), total + reward
+        return [(began, float(np.sign(total) + 1) / 2) for began, total in games.values()]
+
+    def forget(self, life: int | None = None) -> None:
+        """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
+        kept = () if life is None else self._latest.items()
+        self._latest = {agent: row for agent, row in kept if agent >> LIFE_SHIFT != life}
 
     def flush(self) -> Chunk:
         held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
         columns = {name: column[: self._size].copy() for name, column in self._columns.items() if name not in _PRIVATE}
         chunk = Chunk(self._source, columns, self._carried, held)
+        self.discard()
+        return chunk
+
+    def discard(self) -> None:
+        """A flush whose chunk nobody wants."""
+        held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
         for column in self._columns.values():
             column[: len(held)] = column[held]
         self._latest = dict(zip(self._latest, range(len(held)), strict=True))
         self._size = self._carried = len(held)
         self.transitions = 0
-        return chunk
 
     def _append(self, steps: Steps, previous: np.ndarray, rows: slice) -> None:
         columns, continues = self._columns, previous >= 0
@@ -110,8 +133,8 @@ class Collector:
         if "memory" in columns:
             columns["memory"][rows] = columns["memory_after"][previous]
         columns["group"][rows] = 0 if steps.groups is None else steps.groups
-        columns["time"][rows] = self._time
-        self._time += 1
+        self.time += 1
+        columns["time"][rows] = self.time
 
         # What a record reports belongs to the action before it. An episode's first record has none.
         group_rewards = 0 if steps.group_rewards is None else steps.group_rewards
@@ -124,10 +147,12 @@ class Collector:
         columns["group_score"][rows] = (columns["group_score"][previous] + group_rewards) * continues
         columns["step"][rows] = columns["step"][previous] + continues
         columns["episode"][rows] = columns["episode"][previous]
+        columns["began"][rows] = columns["began"][previous]
         finished = int(np.count_nonzero(continues))
         self.transitions += finished
         if begun := len(steps) - finished:
             columns["episode"][rows][~continues] = np.arange(self._next_episode, self._next_episode + begun)
+            columns["began"][rows][~continues] = self.time
             self._next_episode += begun
 
     def _make_room(self, rows: int) -> None:

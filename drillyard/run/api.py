@@ -12,7 +12,7 @@ from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
 from drillyard.envs.simulation import blaming
 from drillyard.envs.sources import create_pool
-from drillyard.errors import DrillyardError, InputError
+from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.plugins import import_subclass
 from drillyard.run.console import console_logging
 from drillyard.run.interrupts import Interrupts
@@ -60,6 +60,10 @@ def train(
         except DrillyardError as error:
             error.wants_traceback = settings.debug
             raise
+        except OSError as error:
+            failure = RunError(f"Cannot write the results: {error}. Make room or restore access, then --resume.")
+            failure.wants_traceback = settings.debug
+            raise failure from error
 
 
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter]) -> TrainResult:

@@ -20,6 +20,7 @@ from drillyard.networks.adam import Adam
 from drillyard.rollout.collector import Collector, Episodes
 from drillyard.run.hardware import choose_device, threads_for, torch_threads
 from drillyard.run.health import Health
+from drillyard.run.opponents import Opponents
 from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
 from drillyard.specs import Aggregation, BehaviorSpec, Runtime, Steps
 from drillyard.trainers.optimizer import Setup
@@ -49,6 +50,8 @@ class Learner:
         self.step = self.first_step = self._summarized_step = self.saved_step = 0
         self.recent_scores: deque[float] = deque(maxlen=100)
         self.collectors: dict[int, Collector] = {}  # By team number.
+        self._learning: dict[int, Collector] = {}  # Those whose experience counts.
+        self._has_learned_all = False
         self._sources = 0
         self._failed_updates = 0
 
@@ -59,6 +62,9 @@ class Learner:
             torch.manual_seed(int(self._learning_rng.integers(2**63)))
             self.optimizer = OPTIMIZERS[settings.trainer_type](setup).to(setup.device)
         self.policy = Policy(self.optimizer.actor, acting_rng, settings.network_settings.deterministic)
+        self.opponents: Opponents | None = None
+        if settings.self_play:
+            self.opponents = Opponents(settings.self_play, self.policy, settings.network_settings.deterministic)
         self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
         self._threads = hardware.threads or threads_for(self._multiplications_per_batch())
         self._chunk_steps = int(np.clip(_CHUNK_BYTES // row_bytes(record_layout(spec, 0)), 1, _CHUNK_STEPS))
@@ -83,33 +89,53 @@ class Learner:
             self._next_multiple(self.saved_step, self.settings.checkpoint_interval) <= self.step and not self.inference
         )
 
-    def observe(self, team: int, steps: Steps) -> None:
+    def add_team(self, team: int, first_steps: Steps) -> None:
+        self.collectors[team] = self._learning[team] = Collector(self.policy, self._sources)
+        self._sources += 1
+        if not self.inference:
+            self.optimizer.actor.preprocessor.seed(first_steps.observations)
+        self.policy.refresh()  # Also for the weights that were loaded since it was made.
+
+    def assign(self, team: int, is_learning: bool) -> None:
+        """For self-play. The team's open episodes are dropped, since another policy would finish them."""
+        assert self.opponents is not None
+        collector = self.collectors[team]
+        collector.forget()
+        if self._learning.pop(team, None) and not self._has_learned_all:
+            self._hand_over(collector)
+        collector.discard()
+        collector.policy = self.policy if is_learning else self.opponents.policy
+        if is_learning:
+            self._learning[team] = collector
+
+    def observe(self, team: int, steps: Steps) -> int:
+        """Returns the number of transitions that this finished."""
         if team not in self.collectors:
-            self.collectors[team] = Collector(self.policy, self._sources)
-            self._sources += 1
-            if not self.inference:
-                self.optimizer.actor.preprocessor.seed(steps.observations)
-            self.policy.refresh()  # Also for the weights that were loaded since it was made.
+            self.add_team(team, steps)
         collector = self.collectors[team]
         before = collector.transitions
         episodes = collector.observe(steps)
-        if self.is_done:
-            collector.flush()
-            return
-        self.step += collector.transitions - before
+        finished = collector.transitions - before
+        if self.is_done or team not in self._learning:
+            if collector.transitions >= self._chunk_steps:
+                collector.discard()
+            return finished
+        self.step += finished
         if episodes:
             self._record(episodes, has_groups=steps.groups is not None)
+        return finished
 
     def learn_if_due(self) -> None:
         """Called between observing and acting, so that the next actions already come from the updated policy."""
-        waiting = sum(collector.transitions for collector in self.collectors.values())
-        wanted = self._chunk_steps if self.inference else self.optimizer.steps_until_update()
-        if not waiting or (waiting < min(wanted, self._chunk_steps) and not self.is_summary_due):
+        if self._has_learned_all:
             return
-        for chunk in [collector.flush() for collector in self.collectors.values()]:
-            if not self.inference:
-                self._health.observe(chunk)
-                self.optimizer.absorb(chunk)
+        self._has_learned_all = self.is_done
+        waiting = sum(collector.transitions for collector in self._learning.values())
+        wanted = self._chunk_steps if self.inference else self.optimizer.steps_until_update()
+        if not waiting or (waiting < min(wanted, self._chunk_steps) and not (self.is_summary_due or self.is_done)):
+            return
+        for collector in self._learning.values():
+            self._hand_over(collector)
         if not self.inference and self.optimizer.steps_until_update() <= 0:
             with torch_threads(self._threads):
                 self.optimizer.learn(self.step)
@@ -128,24 +154,35 @@ class Learner:
         self._health.review(self.statistics.latest.get(ENTROPY), self.step / self.settings.max_steps)
 
     def checkpoint(self, run_state: dict[str, Any]) -> Checkpoint:
-        state = {
+        state: dict[str, Any] = {
             "policy_version": self.policy.version,
             "sources": self._sources,
             "recent_scores": list(self.recent_scores),
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
             "random": [json.dumps(rng.bit_generator.state) for rng in self._generators()],
         }
+        if self.opponents:
+            state["self_play"] = self.opponents.state_dict()
         tensors = dict(self.optimizer.state_dict())
         return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state, run_state)
 
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
         self.step = self.first_step = self._summarized_step = self.saved_step = checkpoint.step
+        self._has_learned_all = self.is_done
         if state := checkpoint.state:
             self.policy.version, self._sources = state["policy_version"], state["sources"]
             self.recent_scores.extend([] if self.inference else state["recent_scores"])
             for rng, saved in zip(self._generators(), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
+            if self.opponents and "self_play" in state:
+                self.opponents.load_state_dict(state["self_play"])
+
+    def _hand_over(self, collector: Collector) -> None:
+        chunk = collector.flush()
+        if not self.inference:
+            self._health.observe(chunk)
+            self.optimizer.absorb(chunk)
 
     def _generators(self) -> Iterator[np.random.Generator]:
         yield from (self.policy.rng, self._learning_rng)

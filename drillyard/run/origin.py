@@ -51,8 +51,9 @@ class Origin:
             self._prepare_start(settings)
 
     @property
-    def is_resuming(self) -> bool:
-        return bool(self._resumed or self._foreign)
+    def absent(self) -> dict[str, int]:
+        """The saved step of each behavior of the resumed run that has not appeared yet."""
+        return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
 
     def restore(self, learner: Learner) -> None:
         name, init_path = learner.name, learner.settings.init_path
@@ -185,11 +186,13 @@ def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Trans
 def _network_changes(learner: Learner, checkpoint: Checkpoint) -> Iterator[str]:
     def described(settings: Any) -> dict[str, Any]:
         network = settings.network_settings.model_dump(mode="json", exclude=unrecorded)
-        return {"trainer_type": settings.trainer_type, **network}
+        return {"trainer_type": settings.trainer_type, **network, "num_layers": len(settings.network_settings.widths)}
 
     unrecorded: dict[str, Any] = {"deterministic": True, "weight_init": True, "memory": {"sequence_length"}}
     if not any(sensor.is_goal for sensor in learner.spec.observations):
         unrecorded["goal_conditioning_type"] = True
+    if not any(sensor.is_vector for sensor in learner.spec.observations):
+        unrecorded["normalize"] = True
     if not any(sensor.is_image for sensor in learner.spec.observations):
         unrecorded["vis_encode_type"] = True
     return _changes(described(checkpoint.settings), described(learner.settings))

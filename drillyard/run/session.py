@@ -16,6 +16,7 @@ from drillyard.export.trial import try_export
 from drillyard.run.curriculum import Curriculum
 from drillyard.run.hardware import reserve_memory
 from drillyard.run.interrupts import Interrupts
+from drillyard.run.league import League
 from drillyard.run.learner import Learner
 from drillyard.run.live_view import LiveView
 from drillyard.run.origin import Origin
@@ -49,6 +50,7 @@ class Session:
         self._view = LiveView(self._stopwatch)
         self._buffer_bytes = 0
         self._curriculum = Curriculum(settings.environment_parameters, seed)
+        self._league = League(origin.run_state.get("league", {}))
         torch.manual_seed(seed)
         if "curriculum" in origin.run_state:
             self._curriculum.load_state_dict(origin.run_state["curriculum"])
@@ -80,7 +82,10 @@ class Session:
         )
 
     def _is_done(self) -> bool:
-        return bool(self._learners) and all(learner.is_done for learner in self._learners.values())
+        if not (self._learners and all(learner.is_done for learner in self._learners.values())):
+            return False
+        listed = self._settings.behaviors  # One that has left both the game and the config is not waited for.
+        return all(step >= listed[name].max_steps for name, step in self._origin.absent.items() if name in listed)
 
     def _step(self) -> None:
         report = self._pool.receive()
@@ -104,12 +109,12 @@ class Session:
             for learner in self._learners.values():
                 for collector in learner.collectors.values():
                     collector.forget(life)
-        for team, steps in report.steps.items():
-            self._learners[team.behavior].observe(team.number, steps)
         for stat in report.stats:  # They belong to no behavior, so each logs them.
             for learner in self._learners.values():
                 if not learner.is_done:
                     learner.statistics.add(stat.key, [stat.value], stat.aggregation)
+        for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
+            self._league.observe(team, self._learners[team.behavior], steps)
 
     def _act(self, report: Report) -> dict[Team, Actions]:
         decided = ((team, self._learners[team.behavior].collectors[team.number].act()) for team in report.steps)
@@ -122,9 +127,12 @@ class Session:
                 self._pool.set_parameters(self._curriculum.samplers(), any(each.require_reset for each in completed))
 
     def _keep_books(self) -> None:
+        if self._league.change_team_if_due():
+            self._pool.reset()
         for learner in self._learners.values():
             if learner.is_summary_due:
                 learner.summarize(self._curriculum.lessons)
+                self._league.warn_if_alone()
                 if learner.policy.version and not self._inference:  # Losses are first logged by an update.
                     self._curriculum.warn_of_stuck_lessons(
                         {n: each.statistics.latest for n, each in self._learners.items()}
@@ -191,6 +199,7 @@ class Session:
             "seed": self._seed,
             "starts": self._origin.run_state.get("starts", 0) + 1,
             "curriculum": self._curriculum.state_dict(),
+            "league": self._league.state_dict(),
             "torch_random": torch.get_rng_state(),
         }
         with self._interrupts.shielded():

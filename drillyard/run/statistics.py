@@ -11,6 +11,7 @@ from drillyard.specs import Aggregation
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
+ELO = "Self-play/ELO"
 ENTROPY = "Policy/Entropy"
 
 

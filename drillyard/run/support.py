@@ -6,15 +6,12 @@ from drillyard.config.base import walk
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
 
-_TRAINERS = ("ppo", "sac")
 _SIGNALS = ("extrinsic",)
-_BEHAVIOR_KEYS = ("threaded", "self_play", "behavioral_cloning")
+_BEHAVIOR_KEYS = ("threaded", "behavioral_cloning")
 
 
 def unsupported_settings(settings: RunSettings) -> Iterator[str]:
     for path, behavior in walk(settings):
         if isinstance(behavior, BehaviorSettings):
-            if behavior.trainer_type not in _TRAINERS:
-                yield f"{path}.trainer_type: {behavior.trainer_type}"
             yield from (f"{path}.reward_signals.{name}" for name in behavior.reward_signals if name not in _SIGNALS)
             yield from (f"{path}.{key}" for key in _BEHAVIOR_KEYS if getattr(behavior, key))

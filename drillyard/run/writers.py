@@ -13,7 +13,7 @@ from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from drillyard.envs.simulation import blaming
-from drillyard.run.statistics import GROUP_REWARD, REWARD, StatsWriter, Summary
+from drillyard.run.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
 from drillyard.specs import Aggregation
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ class ConsoleWriter(StatsWriter):
         else:
             parts += [f"Mean Reward: {values[REWARD].mean:.3f}", f"Std of Reward: {values[REWARD].std:.3f}"]
         parts.append("Training" if self._is_training else "Not Training")
+        if ELO in values:
+            parts.append(f"ELO: {values[ELO].mean:.3f}")
         log.info(". ".join(parts) + ".")
 
 

@@ -18,7 +18,7 @@ from drillyard.networks.distributions import ActionDistribution
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
 from drillyard.trainers.optimizer import Optimizer, Setup
-from drillyard.trainers.returns import standardized
+from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 
@@ -58,6 +58,28 @@ class OnPolicyOptimizer(Optimizer):
     def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
         """The current policy on the batch, and the critics' loss."""
 
+    def shuffled(self, starts: np.ndarray) -> np.ndarray:
+        """An order in which to learn from the transitions or sequences that start at these rows."""
+        return self.setup.rng.permutation(len(starts))
+
+    def rows_to_keep(self) -> np.ndarray:
+        """Finished rows that the next rollout needs."""
+        return np.zeros(0, np.int64)
+
+    def returns(self, rollout: Columns, values: np.ndarray, heirs: np.ndarray | None = None) -> np.ndarray:
+        """[rows, signals]. Also logs how good the values were."""
+        links, discounts, returns = rollout["next"], self.signals.discounts(rollout["ending"]), np.empty_like(values)
+        cuts = (rollout["step"] + 1) % self.setup.settings.time_horizon == 0
+        for signal, (name, prefix) in enumerate(zip(self.signals.names, self.signals.tags("Policy/{}"), strict=True)):
+            own = rollout["rewards"][:, signal], values[:, signal], discounts[:, signal]
+            # Only the environment's reward is a team's. Any other stays with the agent that earned it.
+            inherited = heirs if name == "extrinsic" else None
+            returns[:, signal] = lambda_returns(*own, links, cuts, self.hyperparameters.lambd, inherited)
+            estimates, targets = values[links >= 0, signal], returns[links >= 0, signal]
+            self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
+            self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
+        return returns
+
     def steps_until_update(self) -> int:
         return self.hyperparameters.buffer_size - self._collected
 
@@ -90,13 +112,13 @@ class OnPolicyOptimizer(Optimizer):
 
         # Only now, so that all of a rollout is acted and learned under the same statistics.
         self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
-        self.table.clear()
+        self.table.clear(self.rows_to_keep())
         self._collected = 0
 
     def _minibatches(self, rollout: Columns, units: np.ndarray) -> Iterator[Batch]:
         """Of rows or of whole sequences. The remainder is left out, so no batch is small and noisy."""
         size = min(self.hyperparameters.batch_size // units[:1].size, len(units))
-        order = self.setup.rng.permutation(len(units))
+        order = self.shuffled(units if units.ndim == 1 else units[:, 0])
         for start in range(0, len(units) - size + 1, size):
             yield Batch(rollout, units[order[start : start + size]], self.setup.device)
 

@@ -17,7 +17,6 @@ from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.recurrence import replay_memory
-from drillyard.trainers.returns import explained_variance, generalized_advantages
 
 VALUE_WEIGHT = 0.5
 
@@ -37,17 +36,9 @@ class PPO(OnPolicyOptimizer):
         return layout | ({"critic_memory": layout["memory"]} if "memory" in layout else {})
 
     def estimate(self, rollout: Columns) -> Columns:
-        values, links = self._values(rollout), rollout["next"]
-        discounts = self.signals.discounts(rollout["ending"])
-        at_horizon = (rollout["step"] + 1) % self.setup.settings.time_horizon == 0
-        lambd = self.hyperparameters.lambd
-        advantages = generalized_advantages(rollout["rewards"], values, discounts, links, at_horizon, lambd)
-        returns = (advantages + values).astype(np.float32)
-        for signal, prefix in enumerate(self.signals.tags("Policy/{}")):
-            estimates, targets = values[links >= 0, signal], returns[links >= 0, signal]
-            self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
-            self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
-        return {"advantages": advantages.mean(1), "returns": returns}
+        values = self._values(rollout)
+        returns = self.returns(rollout, values)
+        return {"advantages": (returns - values).mean(1), "returns": returns}
 
     def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
         inputs = self.actor.preprocessor.forward(batch.observations)

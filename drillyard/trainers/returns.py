@@ -1,24 +1,32 @@
-"""Returns and advantages over linked rows. Arrays are [rows, signals]."""
+"""Returns and advantages over linked rows."""
 
 import numpy as np
 
 from drillyard.experience.links import accumulate
 
 
-def generalized_advantages(
-    rewards: np.ndarray, values: np.ndarray, discounts: np.ndarray, links: np.ndarray, cuts: np.ndarray, lambd: float
+def lambda_returns(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    discounts: np.ndarray,
+    links: np.ndarray,
+    cuts: np.ndarray,
+    lambd: float,
+    heirs: np.ndarray | None = None,
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2015, arXiv:1506.02438).
+    """Of one signal, so all arrays are [rows]. Less the values, they are GAE (Schulman et al. 2015, arXiv:1506.02438).
 
-        delta = reward + discount * value[next] - value
-        advantage = delta + discount * lambd * advantage[next]
+        return = reward + discount * ((1 - lambd) * value[next] + lambd * return[next])
 
-    A row without a link only lends its value, so a trace that reaches one bootstraps there. So does a trace at a row
-    where `cuts` is true. Adding the values gives the lambda-returns.
+    A row without a link returns its value, and a row in `cuts` has lambd = 0. A row that has an heir, which is another
+    row and otherwise -1, takes that row's return as its own.
     """
-    is_transition = links >= 0
-    deltas = np.where(is_transition[:, None], rewards + discounts * values[links].astype(np.float64) - values, 0)
-    return accumulate(deltas, discounts * lambd, np.where(cuts, -1, links))
+    is_transition, decays = links >= 0, np.where(cuts, 0, lambd)
+    terms = np.where(is_transition, rewards + discounts * (1 - decays) * values[links], values)
+    weights = discounts * decays
+    if heirs is not None:
+        terms, weights, links = (np.where(heirs >= 0, *pair) for pair in ((0, terms), (1, weights), (heirs, links)))
+    return accumulate(terms, weights, links)
 
 
 def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, is_real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from drillyard.trainers.returns import explained_variance, generalized_advantages
+from drillyard.trainers.returns import explained_variance, lambda_returns
 
 
 def advantages(rewards, values, discounts, links, lambd, cuts=False):
-    columns = (np.array(column, float)[:, None] for column in (rewards, values, discounts))
-    return generalized_advantages(*columns, np.array(links), np.array(cuts), lambd)[:, 0]
+    return lambda_returns(*map(np.array, (rewards, values, discounts, links, cuts)), lambd) - values
 
 
 def test_advantages_match_a_worked_example():

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from drillyard.envs.scenes import basics, benchmarks, population, senses
+from drillyard.envs.scenes import basics, benchmarks, population, senses, teams
 from drillyard.envs.scenes.scene import Scene
 from drillyard.errors import InputError, suggest
 
@@ -18,6 +18,8 @@ SCENES: dict[str, type[Scene]] = {
     "spot": senses.Spot,
     "crowd": senses.Crowd,
     "obey": senses.Obey,
+    "sacrifice": teams.Sacrifice,
+    "contest": teams.Contest,
     "balance": benchmarks.Balance,
     "mimic": benchmarks.Mimic,
 }

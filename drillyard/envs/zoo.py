@@ -1,0 +1,214 @@
+"""PettingZoo's parallel and turn-based environments as simulations."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of, stats_in
+from drillyard.envs.roles import Casting, Role
+from drillyard.envs.simulation import Simulation
+from drillyard.envs.spaces import ActionCodec, ObservationCodec
+from drillyard.envs.worker import Parameters
+from drillyard.errors import InputError, RunError
+from drillyard.plugins import import_user_module
+from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
+
+MASK_KEY = "action_mask"
+_MOST_IDLE_STEPS = 100_000
+
+
+def make_zoo_env(target: str, kwargs: Mapping[str, Any]) -> Any:
+    """From a module, such as mpe2.simple_spread_v4, or a registry id, such as classic/tictactoe-v3."""
+    try:
+        import pettingzoo
+    except ImportError as error:
+        raise InputError("PettingZoo is not installed. Install Drillyard with its `pettingzoo` extra.") from error
+    try:
+        if "/" in target:
+            return pettingzoo.make("parallel" if target in pettingzoo.parallel_registry else "aec", target, **kwargs)
+        module = import_user_module(target, "a PettingZoo environment")
+        if make := getattr(module, "parallel_env", None) or getattr(module, "env", None):
+            return make(**kwargs)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"PettingZoo cannot make '{target}' with env_kwargs {dict(kwargs)}: {error}") from error
+    raise InputError(f"Module '{target}' has neither parallel_env() nor env(). Name one such as mpe2.simple_spread_v4.")
+
+
+class _Record(NamedTuple):
+    agent: Hashable
+    observation: Any
+    reward: float
+    ending: int
+    info: Mapping[str, Any]
+
+
+class _Codecs:
+    """By PettingZoo's convention, an observation may be a dictionary that holds the action mask."""
+
+    def __init__(self, observations: Any, actions: Any) -> None:
+        self.has_mask = isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces
+        if self.has_mask:
+            observations = spaces.Dict([(key, space) for key, space in observations.items() if key != MASK_KEY])
+        self.observations, self.actions = ObservationCodec(observations), ActionCodec(actions)
+        self.spec = BehaviorSpec(self.observations.specs, self.actions.spec)
+
+
+class _ZooSimulation(Simulation):
+    takes_turns: bool
+
+    def __init__(self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int) -> None:
+        super().__init__(seed)
+        self._env, self._rewards_are_shared = env, settings.rewards == "group"
+        specs = {agent: self._make_codecs(agent).spec for agent in getattr(env, "possible_agents", ())}
+        self._casting = Casting(specs, settings.roles, self.takes_turns, only_behavior)
+        self._cast: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
+        self._codecs: dict[str, _Codecs] = {}
+        self._checked: set[Hashable] = set()
+        self._deciding: dict[Team, list[Hashable]] = {}
+        self._next_id = 0
+        self._seed: int | None = seed
+
+    @abstractmethod
+    def _begin(self, seed: int | None) -> list[_Record]:
+        """Resets the environment."""
+
+    @abstractmethod
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+        """The episode is over if none of the records goes on and no agent is left."""
+
+    def set_parameters(self, parameters: Parameters) -> None:
+        if not hasattr(self._env.unwrapped, PARAMETER_HOOK):
+            raise InputError(NO_HOOK)
+        super().set_parameters(parameters)
+
+    def reset(self) -> dict[Team, Steps]:
+        self._cast.clear()
+        return self._report(self._new_episode())
+
+    def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
+        chosen: dict[Hashable, Any] = {}
+        for team, agents in self._deciding.items():
+            chosen.update(zip(agents, self._codecs[team.behavior].actions.decode(actions[team]), strict=True))
+        records = self._advance(chosen)
+        if not self._env.agents:  # Copied, because an environment may reuse its arrays for the next episode.
+            records = deepcopy(records) + self._new_episode()
+        return self._report(records)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _new_episode(self) -> list[_Record]:
+        if self.parameters:
+            getattr(self._env.unwrapped, PARAMETER_HOOK)(self.parameters.draw())
+        seed, self._seed = self._seed, None
+        return self._begin(seed)
+
+    def _make_codecs(self, agent: Hashable) -> _Codecs:
+        return _Codecs(self._env.observation_space(agent), self._env.action_space(agent))
+
+    def _enrol(self, agent: Hashable) -> tuple[int, Role]:
+        role = self._casting.role(agent)
+        behavior = role.team.behavior
+        if behavior not in self._codecs:
+            self._codecs[behavior] = self._make_codecs(agent)
+            self.specs[behavior] = self._codecs[behavior].spec
+        if agent in getattr(self._env, "possible_agents", ()) and agent not in self._checked:
+            self._checked.add(agent)
+            if (spec := self._make_codecs(agent).spec).actions != self.specs[behavior].actions or not spec.fits(
+                self.specs[behavior]
+            ):
+                raise InputError(
+                    f"Agent '{agent}' has other spaces than the rest of behavior '{behavior}': {spec}, against "
+                    f"{self.specs[behavior]}. Give it a behavior of its own under pettingzoo_settings.roles."
+                )
+        self._next_id = (self._next_id + 1) % 2**31
+        return self._next_id, role
+
+    def _report(self, records: list[_Record]) -> dict[Team, Steps]:
+        by_team: dict[Team, list[tuple[int, int, _Record]]] = defaultdict(list)
+        for record in sorted(records, key=lambda record: record.ending == GOES_ON):
+            if record.agent not in self._cast:
+                self._cast[record.agent] = self._enrol(record.agent)
+            number, role = self._cast[record.agent] if record.ending == GOES_ON else self._cast.pop(record.agent)
+            by_team[role.team].append((number, role.group, record))
+            self.stats += stats_in(record.info)
+        waiting = {team: [r.agent for _, _, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
+        self._deciding = {team: agents for team, agents in waiting.items() if agents}
+        return {
+            team: self._steps(self._codecs[team.behavior], *zip(*rows, strict=True)) for team, rows in by_team.items()
+        }
+
+    def _steps(
+        self, codecs: _Codecs, ids: tuple[int, ...], groups: tuple[int, ...], records: tuple[_Record, ...]
+    ) -> Steps:
+        _, observations, rewards, endings, infos = zip(*records, strict=True)
+        masks = codecs.actions.masks([source.get(MASK_KEY) for source in (observations if codecs.has_mask else infos)])
+        encoded = codecs.observations.encode(observations)
+        steps = Steps(np.array(ids), encoded, np.array(rewards, np.float32), np.array(endings, np.int8), masks)
+        if any(groups):
+            steps.groups = np.array(groups)
+            steps.group_rewards = steps.rewards * ((steps.groups != 0) & self._rewards_are_shared)
+            steps.rewards = steps.rewards - steps.group_rewards
+        return steps
+
+
+class ParallelSimulation(_ZooSimulation):
+    takes_turns = False
+
+    def _begin(self, seed: int | None) -> list[_Record]:
+        observations, infos = self._env.reset(seed=seed)
+        return [_Record(agent, observations[agent], 0.0, GOES_ON, infos.get(agent, {})) for agent in self._env.agents]
+
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+        observations, rewards, terminated, truncated, infos = self._env.step(actions)
+        living, records = set(self._env.agents), []
+        for agent in dict.fromkeys([*actions, *self._env.agents]):
+            ending = ending_of(terminated.get(agent, False), truncated.get(agent, False))
+            if agent not in observations or bool(ending) == (agent in living):
+                raise RunError(
+                    f"Agent '{agent}' breaks PettingZoo's rules: it needs an observation in each step up to its last, "
+                    "and must leave env.agents exactly when it is terminated or truncated. Try parallel_api_test."
+                )
+            records.append(_Record(agent, observations[agent], rewards.get(agent, 0.0), ending, infos.get(agent, {})))
+        return records
+
+
+class TurnBasedSimulation(_ZooSimulation):
+    """One agent decides at a time. Its reward is all that it got since its last turn, as with Unity's agents."""
+
+    takes_turns = True
+
+    def __init__(self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int) -> None:
+        self.takes_turns = not env.metadata.get("is_parallelizable", False)
+        super().__init__(env, settings, only_behavior, seed)
+
+    def _begin(self, seed: int | None) -> list[_Record]:
+        self._env.reset(seed=seed)
+        return self._until_a_decision()
+
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+        self._env.step(actions[self._env.agent_selection])
+        return self._until_a_decision()
+
+    def _until_a_decision(self) -> list[_Record]:
+        env, records = self._env, []
+        for _ in range(_MOST_IDLE_STEPS):
+            if not env.agents:
+                return records
+            observation, reward, terminated, truncated, info = env.last()
+            ending = ending_of(terminated, truncated)
+            records.append(
+                _Record(env.agent_selection, deepcopy(observation) if ending else observation, reward, ending, info)
+            )
+            if not ending:
+                return records
+            env.step(None)
+        raise RunError(f"Agent '{env.agent_selection}' has ended, but step(None) does not remove it. Try api_test.")

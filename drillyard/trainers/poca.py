@@ -1,0 +1,106 @@
+"""MA-POCA: PPO's actor, with a critic that sees the group and a baseline that leaves out only the agent's action."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.experience.batch import Batch, block_size
+from drillyard.experience.chunk import Chunk, Columns, Layout
+from drillyard.experience.rosters import Rosters, team_rewards
+from drillyard.networks.adam import Adam
+from drillyard.networks.distributions import ActionDistribution
+from drillyard.networks.group_critic import GroupCritic
+from drillyard.specs import BehaviorSpec
+from drillyard.trainers import losses
+from drillyard.trainers.on_policy import OnPolicyOptimizer
+from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.recurrence import replay_memory
+
+VALUE_WEIGHT, BASELINE_WEIGHT = 0.5, 0.25
+_STATES = ("critic_memory", "baseline_memory")
+_TOKENS_PER_BLOCK = 16384
+
+
+class POCA(OnPolicyOptimizer):
+    _rosters: Rosters
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
+        self.adam = Adam(self.own_parameters(), self.hyperparameters.max_grad_norm)
+        self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
+
+    @classmethod
+    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
+        layout = super().layout(spec, settings) | {"until": ((), "int64")}
+        return layout | (dict.fromkeys(_STATES, layout["memory"]) if "memory" in layout else {})
+
+    def absorb(self, chunk: Chunk) -> None:
+        """A group shares one objective, so each member is paid its groupmates' own rewards too."""
+        if len(chunk):
+            rewards = team_rewards(chunk)
+            rewards[: chunk.carried] += self._open_rewards.get(chunk.source, 0) if chunk.carried else 0
+            self._open_rewards[chunk.source] = rewards[chunk.held]
+            chunk.columns["reward"] = rewards.astype(np.float32)
+        super().absorb(chunk)
+
+    def estimate(self, rollout: Columns) -> Columns:
+        self._rosters = rosters = Rosters(rollout)
+        self.critic.most_agents.clamp_(min=int(rosters.sizes.max()))
+        values, baselines = self._estimates(rollout)
+        returns, links = self.returns(rollout, values, rosters.heirs()), rollout["next"]
+        for tag, estimates in zip(
+            self.signals.tags("Policy/{} Baseline Estimate"), baselines[links >= 0].T, strict=True
+        ):
+            self.setup.report(tag, [float(estimates.mean())])
+        return {"advantages": (returns - baselines).mean(1), "returns": returns}
+
+    def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
+        distribution, _ = self.actor.forward(batch.observations, batch.get("masks"), batch.at_starts("memory"))
+        counts = self._agent_counts(batch.rows)
+        errors = []
+        for features, state in zip(self.pool(batch.columns, batch.rows), _STATES, strict=True):
+            if self.critic.memory is not None:
+                features, _ = self.critic.memory(features, batch.at_starts(state))
+            errors.append(losses.squared_error(self.critic.estimate(features, counts), batch["returns"], batch.weights))
+        self.measure({"Losses/Value Loss": errors[0], "Losses/Baseline Loss": errors[1]})
+        return distribution, VALUE_WEIGHT * errors[0] + BASELINE_WEIGHT * errors[1]
+
+    def shuffled(self, starts: np.ndarray) -> np.ndarray:
+        """Groupmates stay side by side, so that a batch encodes each of them once for all."""
+        return np.argsort(
+            self.setup.rng.permutation(len(self._rosters.sizes))[self._rosters.of_row[starts]], kind="stable"
+        )
+
+    def rows_to_keep(self) -> np.ndarray:
+        return self._rosters.context_for(self.table.held_slots)
+
+    def pool(self, rollout: Columns, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """For each row, the critic's features of its group's state and of its baseline."""
+        rosters, roster_of_row = np.unique(self._rosters.of_row[rows], return_inverse=True)
+        members = self._rosters.members(rosters)
+        agents = np.unique(members[members >= 0])
+        states = np.where(members >= 0, np.searchsorted(agents, members), -1)
+        is_mate = (members[roster_of_row] >= 0) & (members[roster_of_row] != rows[:, None])
+        counterfactuals = states[roster_of_row] + len(agents) * is_mate
+        seen = Batch(rollout, agents, self.setup.device)
+        inputs, sets = self.actor.preprocessor.forward(seen.observations), np.concatenate([states, counterfactuals])
+        pooled = self.critic.pool(inputs, seen.get("continuous"), seen.get("discrete"), seen.tensor(sets))
+        return pooled.index_select(0, seen.tensor(roster_of_row)), pooled[len(rosters) :]
+
+    def _agent_counts(self, rows: np.ndarray) -> Tensor:
+        return torch.as_tensor(self._rosters.sizes[self._rosters.of_row[rows]], device=self.setup.device)
+
+    def _estimates(self, rollout: Columns) -> list[np.ndarray]:
+        """The values and the baselines of all rows."""
+        order = np.argsort(self._rosters.of_row, kind="stable")
+        size = max(min(block_size(rollout), _TOKENS_PER_BLOCK // int(self._rosters.sizes.max())), 1)
+        blocks = [self.pool(rollout, order[start : start + size]) for start in range(0, len(order), size)]
+        counts, estimates = self._agent_counts(np.arange(len(order))), []
+        for parts, state in zip(zip(*blocks, strict=True), _STATES, strict=True):
+            features = torch.cat(parts)[np.argsort(order)]
+            if self.critic.memory is not None:
+                features = replay_memory(self.critic.memory, features, rollout["next"], rollout[state])
+            estimates.append(self.critic.estimate(features, counts).numpy(force=True))
+        return estimates

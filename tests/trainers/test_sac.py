@@ -1,0 +1,153 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import distributions
+
+from drillyard.experience.chunk import row_bytes
+from drillyard.networks.distributions import SquashedGaussian
+from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec
+from drillyard.trainers import sac_losses
+from tests.helpers import feed, make_collector, make_optimizer, play
+
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def worked_example(monkeypatch, actions, q_values, target_q_values, ending=TRUNCATED):
+    """One transition with reward 1 and first choices, under constant networks: a uniform policy, a standard normal
+    whose noise is held at 0, gamma 0.5 and coefficients of 0.1."""
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+    sac = make_optimizer(
+        BehaviorSpec((ObservationSpec("x", (1,)),), actions),
+        trainer_type="sac",
+        hyperparameters={"init_entcoef": 0.1, "batch_size": 1, "tau": 0.25},
+        reward_signals={"extrinsic": {"gamma": 0.5}},
+    )
+    for parameter in sac.actor.parameters():
+        parameter.data.zero_()
+    for critic, values in ((sac.critic, q_values), (sac.target, target_q_values)):
+        critic.heads["extrinsic"].weight.data.zero_()
+        critic.heads["extrinsic"].bias.data.copy_(torch.tensor(values).unsqueeze(1))
+    feed(collector := make_collector(sac), [(0, 0, 0, GOES_ON)], [(0, 0, 1, ending)])
+    chunk = collector.flush()
+    chunk.columns.get("discrete", np.zeros(1))[:] = 0
+    sac.absorb(chunk)
+    sac.descend(sac.sampler.sample(sac.replay.table.columns, np.array([0])), None, 1e-3)
+    sac.report_measured()
+    return sac, [sac.reported[f"Losses/{name} Loss"][0] for name in ("Q1", "Q2", "Policy")]
+
+
+def test_continuous_losses_match_a_worked_example(monkeypatch):
+    sac, losses = worked_example(monkeypatch, ActionSpec(3), [[2], [5]], [[8], [6]])
+    bonus = 0.1 * 3 * LOG_TWO_PI / 2
+    target = 1 + 0.5 * (6 + bonus)
+    assert losses == pytest.approx([(2 - target) ** 2 / 2, (5 - target) ** 2 / 2, -(2 + bonus)], rel=1e-5)
+    assert sac.target.heads["extrinsic"].bias.flatten().tolist() == pytest.approx([6.5, 5.75], abs=1e-3)
+    assert sac.target_entropies(None, None).tolist() == [-3]
+
+
+def test_a_termination_leaves_only_the_reward(monkeypatch):
+    _, losses = worked_example(monkeypatch, ActionSpec(1), [[2], [5]], [[8], [6]], TERMINATED)
+    assert losses[:2] == [0.5, 8]
+
+
+@pytest.mark.parametrize("continuous_size", [0, 2])
+def test_discrete_and_hybrid_losses_match_a_worked_example(monkeypatch, continuous_size):
+    q, target_q = [[1, 3, 3, 6, 9], [0, 0, 8, 2, 2]], [[2, 2, 6, 6, 6], [9, 9, 9, 9, 9]]
+    _, losses = worked_example(monkeypatch, ActionSpec(continuous_size, (2, 3)), q, target_q)
+    bonus = 0.1 * (continuous_size * LOG_TWO_PI / 2 + (math.log(2) + math.log(3)) / 2)
+    target = 1 + 0.5 * ((2 + 6) / 2 + bonus)
+    taken, expected = [(1 + 3) / 2, (0 + 8) / 2], min((2 + 6) / 2, (0 + 4) / 2)
+    assert losses == pytest.approx([*((value - target) ** 2 / 2 for value in taken), -(expected + bonus)], rel=1e-5)
+
+
+def test_the_actors_loss_does_not_move_the_critics(monkeypatch):
+    sac, _ = worked_example(monkeypatch, ActionSpec(1, (2,)), [[1, 1], [1, 1]], [[0, 0], [0, 0]], TERMINATED)
+    assert sac.critic.heads["extrinsic"].bias.flatten().tolist() == [1] * 4
+    assert sac.actor.continuous.log_std.bias.item() > 0
+    assert (sac.log_coefficients.exp() < 0.1).all()
+
+
+def test_the_squashed_density_is_torchs_and_stays_finite_at_the_limits():
+    mean, log_std, noise = torch.randn(3, 50, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) / 2
+    action, log_prob = SquashedGaussian(mean, log_std).sample(noise)
+    base = distributions.Normal(mean, log_std.exp())
+    torch.testing.assert_close(
+        log_prob, distributions.TransformedDistribution(base, distributions.TanhTransform()).log_prob(action).sum(1)
+    )
+    assert SquashedGaussian(mean.float() * 1e3, log_std.float()).sample(noise.float())[1].isfinite().all()
+
+
+def test_a_branchs_target_entropy_follows_its_mask():
+    allowed = torch.tensor([[[1, 1, 1, 1], [1, 0, 0, 0]], [[0, 1, 1, 0], [0, 0, 0, 0]]], dtype=torch.bool)
+    targets = sac_losses.discrete_target_entropies(allowed, torch.tensor([4, 3]), 0.2)
+    torch.testing.assert_close(targets, 0.2 * torch.tensor([[4.0, 1], [2, 3]]).log())
+
+
+def test_two_branches_settle_at_their_own_coefficients_and_entropies():
+    """In both branches choice 0 earns 1. Equal coefficients would put the wide branch far above its target."""
+    spec = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(0, (2, 12)))
+    own = {"learning_rate": 0.01, "batch_size": 128, "init_entcoef": 0.5, "learning_rate_schedule": "linear"}
+    sac = make_optimizer(
+        spec, trainer_type="sac", hyperparameters=own, max_steps=600, network_settings={"hidden_units": 4}
+    )
+    feed(
+        collector := make_collector(sac),
+        [(i, 1, 0, GOES_ON) for i in range(728)],
+        [(i, 1, 0, TERMINATED) for i in range(728)],
+    )
+    chunk = collector.flush()
+    chunk.columns["reward"] = (chunk.columns["discrete"] == 0).mean(1, np.float32)
+    sac.absorb(chunk)
+    for step in range(600):
+        sac.descend(
+            sac.sampler.sample(sac.replay.table.columns, sac.replay.draw_transitions(128)),
+            None,
+            sac.learning_rate(step),
+        )
+        sac.report_measured()
+    entropies, coefficients = (
+        [sac.reported[f"Policy/Branch {b} Entropy{kind}"][-1] for b in (0, 1)] for kind in ("", " Coeff")
+    )
+    assert entropies == pytest.approx([0.2 * math.log(2), 0.2 * math.log(12)], rel=0.1)
+    # A softmax has those entropies where the reward gap of 1 is 3.44 and 4.59 times the coefficient.
+    assert coefficients == pytest.approx([1 / 3.44, 1 / 4.59], rel=0.1)
+
+
+@pytest.mark.parametrize("steps_per_update", [0.5, 7])
+def test_updates_follow_steps_per_update_after_buffer_init_steps(steps_per_update):
+    own = {"steps_per_update": steps_per_update, "buffer_init_steps": 30, "batch_size": 4}
+    sac = play("match", 8, options={"agents": 4}, trainer_type="sac", hyperparameters=own)
+    assert sac.steps_until_update() > 2
+    for _ in range(3):
+        sac.play_on(3)
+        sac.learn(0)
+    assert sac.updates == (4 * 16 - 30) // steps_per_update
+
+
+@pytest.mark.parametrize("scene", ["match", "remember", "spot", "crowd", "obey"])
+def test_every_sensor_trains_with_memory_and_priorities(scene):
+    own = {
+        "batch_size": 8,
+        "steps_per_update": 20,
+        "prioritized_replay": True,
+        "n_steps": 2,
+        "burn_in": 1,
+        "buffer_size": 60,
+    }
+    network = {"hidden_units": 8, "memory": {"sequence_length": 2, "memory_size": 4}, "normalize": True}
+    sac = play(scene, 20, options={"agents": 3}, trainer_type="sac", hyperparameters=own, network_settings=network)
+    before = {name: tensor.clone() for name, tensor in sac.named_parameters()}
+    sac.learn(0)
+    unchanged = [
+        name for name, tensor in sac.named_parameters() if name.endswith("weight") and tensor.equal(before[name])
+    ]
+    assert not unchanged
+    assert len(np.unique(sac.replay.tree.priorities)) > 3
+
+
+def test_a_row_holds_at_most_48_bytes_beside_its_data():
+    sac = play("balance", 2, trainer_type="sac", hyperparameters={"prioritized_replay": True})
+    data = row_bytes({name: sac.replay.table.layout[name] for name in ("obs_0", "continuous", "reward")})
+    assert sac.buffer_bytes(sac.setup.spec, sac.setup.settings) / 50000 - data <= 48
