@@ -79,12 +79,14 @@ def play_balance(model: Path, agents: int = 200) -> float:
 def memory(folder: Path) -> bool:
     """Resident memory over a million steps, with a new agent id for every episode. Target: it grows by under 2%."""
     recorder = Recorder()
-    config = {"behaviors": {"Churn": {"max_steps": 1_000_000, "summary_freq": 100_000}}}
+    config = {"behaviors": {"Churn": {"max_steps": 1_000_000, "summary_freq": 20_000}}}
     result = drillyard.train(config, env="builtin:churn", results_dir=folder, seed=1, stats_writers=[recorder])
-    print(f"{'steps':>10}{'MB':>8}")
-    for sample in recorder.samples:
-        print(f"{sample.step:>10,}{sample.resident_mb:>8.1f}")
-    growth, score = recorder.samples[-1].resident_mb / recorder.samples[0].resident_mb - 1, result.mean_rewards["Churn"]
+    steps, _, sizes = np.transpose(recorder.samples)
+    print(f"{'steps':>10}{'lowest MB':>11}{'highest MB':>12}")
+    for end, fifth in zip(steps[9::10], np.split(sizes, 5), strict=True):
+        print(f"{end:>10,.0f}{fifth.min():>11.1f}{fifth.max():>12.1f}")
+    # By a fitted line, because single readings differ by several percent with what the allocator holds.
+    growth, score = np.polyfit(steps, sizes, 1)[0] * steps[-1] / sizes.mean(), result.mean_rewards["Churn"]
     print(f"growth {growth:.1%}, score {score:.2f} of 1")
     return growth < 0.02 and score > 0.9
 
