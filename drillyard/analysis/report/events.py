@@ -1,0 +1,125 @@
+"""Reads a behavior's statistics from its TensorBoard event files."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+
+EVENT_FILES = "events.out.tfevents.*"
+_HEADER = struct.Struct("<QI")  # A record's length, and the checksum of that length.
+_FOOTER_BYTES = 4
+
+
+class Series(NamedTuple):
+    """One statistic: finite values at increasing steps, and the seconds of training until each."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class History:
+    series: dict[str, Series]
+    cut_files: list[str]
+    non_finite_tags: list[str]
+
+    @property
+    def steps(self) -> int:
+        return int(max(series.steps[-1] for series in self.series.values()))
+
+    @property
+    def seconds(self) -> float:
+        return float(max(series.seconds[-1] for series in self.series.values()))
+
+
+class _Point(NamedTuple):
+    step: int
+    seconds: float
+    value: float
+
+
+class _CutShortError(Exception):
+    """The rest of an event file cannot be read."""
+
+
+def read_history(folder: Path) -> History:
+    """Each start of a run has its own file. A later start replaces what an earlier one logged for the same steps."""
+    timeline, cut_files = _Timeline(), []
+    for path in sorted(folder.glob(EVENT_FILES), key=_start_time):
+        try:
+            timeline.add_start(_events(path))
+        except _CutShortError:
+            cut_files.append(path.name)
+    series, non_finite_tags = {}, []
+    for tag, points in timeline.points.items():
+        table = np.array(points, dtype=np.float64).reshape(-1, len(_Point._fields))
+        is_finite = np.isfinite(table).all(axis=1)
+        if is_finite.any():
+            series[tag] = Series(*table[is_finite].T)
+        if not is_finite.all():
+            non_finite_tags.append(tag)
+    return History(series, cut_files, non_finite_tags)
+
+
+class _Timeline:
+    def __init__(self) -> None:
+        self.points: dict[str, list[_Point]] = defaultdict(list)
+
+    def add_start(self, events: Iterator[Event]) -> None:
+        started, seconds_before = None, None
+        for event in events:
+            started = event.wall_time if started is None else started
+            scalars = [value for value in event.summary.value if value.HasField("simple_value")]
+            # mlagents-learn writes no START, so its first statistic has to say where it resumed.
+            if event.session_log.status == SessionLog.START or (scalars and seconds_before is None):
+                seconds_before = self._rewind(event.step)
+            for scalar in scalars:
+                points = self.points[scalar.tag]
+                _drop_from(event.step, points)
+                seconds = (seconds_before or 0.0) + event.wall_time - started
+                # A clock that was set back must not make a curve double back.
+                points.append(
+                    _Point(event.step, max(seconds, points[-1].seconds if points else 0), scalar.simple_value)
+                )
+
+    def _rewind(self, step: int) -> float:
+        """Returns the seconds that the steps which remain took, so that the pause between starts does not count."""
+        for points in self.points.values():
+            _drop_from(step, points)
+        return max((points[-1].seconds for points in self.points.values() if points), default=0.0)
+
+
+def _drop_from(step: int, points: list[_Point]) -> None:
+    while points and points[-1].step >= step:
+        points.pop()
+
+
+def _start_time(path: Path) -> float:
+    try:
+        return next((event.wall_time for event in _events(path)), 0.0)
+    except _CutShortError:
+        return 0.0
+
+
+def _events(path: Path) -> Iterator[Event]:
+    # Not TensorBoard's loader, which imports TensorFlow if it finds it, and otherwise checksums every byte in Python.
+    try:
+        with path.open("rb") as file:
+            while header := file.read(_HEADER.size):
+                length, checksum = _HEADER.unpack(header)
+                if checksum != masked_crc32c(header[:8]):
+                    raise _CutShortError
+                record = file.read(length)
+                if len(file.read(_FOOTER_BYTES)) < _FOOTER_BYTES:
+                    raise _CutShortError
+                yield Event.FromString(record)
+    except (OSError, struct.error, DecodeError) as error:
+        raise _CutShortError from error
