@@ -1,6 +1,6 @@
 """Drillyard trains reinforcement-learning policies for games and simulations.
 
-The names in `__all__` are the public interface. Every submodule is internal.
+The names in `__all__`, here and in `drillyard.testing`, are the public interface. All else is internal.
 """
 
 from importlib import import_module
@@ -11,20 +11,31 @@ from drillyard import protobuf_repair
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "DrillyardError",
     "Encoder",
+    "Evaluation",
     "InputError",
+    "Policy",
+    "RewardSignal",
     "RunError",
     "StatsWriter",
     "TrainResult",
+    "compare",
+    "evaluate",
     "export_onnx",
+    "load_policy",
     "train",
 ]
 
 if TYPE_CHECKING:
+    from drillyard.analysis.comparison import Comparison, compare
+    from drillyard.analysis.evaluation import Evaluation, evaluate
+    from drillyard.analysis.policies import Policy, load_policy
     from drillyard.errors import DrillyardError, InputError, RunError
     from drillyard.export.api import export_onnx
     from drillyard.networks.encoders import Encoder
+    from drillyard.reward_signals.signal import RewardSignal
     from drillyard.run.api import train
     from drillyard.run.result import TrainResult
     from drillyard.run.statistics import StatsWriter
@@ -33,9 +44,16 @@ protobuf_repair.install()
 
 # Imported on first use, so that `drillyard check` starts without torch.
 _HOMES = {
+    "Comparison": "analysis.comparison",
+    "Evaluation": "analysis.evaluation",
+    "Policy": "analysis.policies",
+    "compare": "analysis.comparison",
+    "evaluate": "analysis.evaluation",
+    "load_policy": "analysis.policies",
     "DrillyardError": "errors",
     "Encoder": "networks.encoders",
     "InputError": "errors",
+    "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
     "StatsWriter": "run.statistics",
     "TrainResult": "run.result",

@@ -51,6 +51,23 @@ class ActionSpec:
     starts: tuple[int, ...] = ()
     names: tuple[str, ...] = ()  # The parts of a composite action space: continuous ones, then discrete ones.
 
+    @property
+    def encoded_size(self) -> int:
+        """Of an action as a network's input, with its choices one-hot."""
+        return self.continuous_size + sum(self.branches)
+
+    def by_branch(self, choices: np.ndarray) -> list[np.ndarray]:
+        """Views of [n, all choices], one for each branch."""
+        return np.split(choices, np.cumsum(self.branches)[:-1], 1) if self.branches else []
+
+    def to_own_range(self, continuous: np.ndarray) -> np.ndarray:
+        low, high = np.array(self.low or -1), np.array(self.high or 1)
+        return np.clip((high + low) / 2 + continuous * (high - low) / 2, low, high).astype(np.float32)
+
+    def from_own_range(self, continuous: np.ndarray) -> np.ndarray:
+        low, high = np.array(self.low or -1), np.array(self.high or 1)
+        return np.clip((2 * continuous - high - low) / np.where(high > low, high - low, 1), -1, 1).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class BehaviorSpec:
@@ -103,6 +120,7 @@ class Steps:
     masks: np.ndarray | None = None  # bool [n, sum of branches], true where allowed; None allows all
     groups: np.ndarray | None = None  # int64 [n], 0 for no group; None when no agent has one
     group_rewards: np.ndarray | None = None  # float32 [n], present with `groups`
+    successes: np.ndarray | None = None  # float32 [n]: 1 or 0 where the environment judges an episode's end, else NaN
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -127,7 +145,7 @@ class Steps:
         if len(parts) == 1:
             return parts[0]
 
-        def optional(columns: Sequence[np.ndarray | None], default: int) -> np.ndarray | None:
+        def optional(columns: Sequence[np.ndarray | None], default: float) -> np.ndarray | None:
             given = next((column for column in columns if column is not None), None)
             if given is None:
                 return None
@@ -136,7 +154,7 @@ class Steps:
                 [np.full((len(p), *given.shape[1:]), default, given.dtype) if c is None else c for p, c in pairs]
             )
 
-        masks, groups, group_rewards = zip(*(part._optional_columns() for part in parts), strict=True)
+        masks, groups, group_rewards, successes = zip(*(part._optional_columns() for part in parts), strict=True)
         return Steps(
             np.concatenate([part.agents for part in parts]),
             [np.concatenate(sensor) for sensor in zip(*(part.observations for part in parts), strict=True)],
@@ -145,10 +163,11 @@ class Steps:
             optional(masks, 1),
             optional(groups, 0),
             optional(group_rewards, 0),
+            optional(successes, np.nan),
         ).ends_first()
 
     def _optional_columns(self) -> tuple[np.ndarray | None, ...]:
-        return self.masks, self.groups, self.group_rewards
+        return self.masks, self.groups, self.group_rewards, self.successes
 
 
 class Actions(NamedTuple):

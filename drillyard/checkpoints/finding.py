@@ -10,7 +10,7 @@ from drillyard.checkpoints.mlagents import convert, is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, ObservationSpec
 
-LATEST = "checkpoint.pt"
+LATEST, BEST = "checkpoint.pt", "best.pt"
 
 
 def numbered_checkpoints(folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ import torch
 
 from drillyard import __version__
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
-from drillyard.checkpoints.finding import LATEST, behavior_folders, numbered_checkpoints
+from drillyard.checkpoints.finding import BEST, LATEST, behavior_folders, numbered_checkpoints
 from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.files import PARTIAL_SUFFIX, file_name, write_atomically
@@ -102,6 +102,8 @@ class Store:
             owned = [path for path in numbered if path.stem.rpartition("-")[2].isdigit()]
             for pattern in (
                 LATEST,
+                BEST,
+                "best.onnx",
                 "events.out.tfevents.*",
                 "statistics.jsonl",
                 "replay_buffer.npz",

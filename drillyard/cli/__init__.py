@@ -7,12 +7,20 @@ import traceback
 from collections.abc import Sequence
 
 from drillyard import __version__
-from drillyard.cli import check, export, train
-from drillyard.cli.arguments import Parser
+from drillyard.cli import check, compare, demo, evaluate, export, report, train
+from drillyard.cli.arguments import Parser, add_output_arguments
+from drillyard.console import console_logging
 from drillyard.errors import DrillyardError
-from drillyard.run.console import console_logging
 
-_COMMANDS = {"train": train, "check": check, "export": export}
+_COMMANDS = {
+    "train": train,
+    "check": check,
+    "export": export,
+    "eval": evaluate,
+    "compare": compare,
+    "report": report,
+    "demo": demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,8 +48,5 @@ def _parser() -> argparse.ArgumentParser:
     for name, command in _COMMANDS.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
-        subparser.add_argument("--json", action="store_true", help="Print the result as JSON.")
-        subparser.add_argument(
-            "--debug", action="store_true", default=None, help="Show tracebacks and players' output."
-        )
+        add_output_arguments(subparser)
     return parser

@@ -1,7 +1,8 @@
-"""The arguments that `train` and `check` share."""
+"""The arguments that come from the settings."""
 
 import argparse
 import logging
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from drillyard.config.flags import BLOCKS, FLAGS
@@ -44,14 +45,15 @@ class Parser(argparse.ArgumentParser):
         return [match for match in matches if match[0].dest not in _ADDED] or matches
 
 
-def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", nargs="?", help="A YAML file, or the name of a shipped config such as cartpole.")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key: behaviors.Ball.max_steps=1e5."
-    )
-    parser.add_argument("--deterministic", action="store_true", default=None, help="Always take the likeliest action.")
+def add_output_arguments(parser: argparse.ArgumentParser, default: Any = None) -> None:
+    parser.add_argument("--json", action="store_true", default=default, help="Print the result as JSON.")
+    parser.add_argument("--debug", action="store_true", default=default, help="Show tracebacks and players' output.")
+
+
+def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     groups = {block: parser.add_argument_group(block) for block in BLOCKS}
-    for name, (block, key) in FLAGS.items():
+    for name in names:
+        block, key = FLAGS[name]
         field = BLOCKS[block].model_fields[key]
         options: dict[str, Any] = {"default": None, "help": (field.description or "").replace("`", "")}
         if field.annotation is bool:
@@ -65,16 +67,31 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
         if name in _HIDDEN:
             options["help"] = argparse.SUPPRESS
         groups[block].add_argument(f"--{name.replace('_', '-')}", **options)
+
+
+def flag_values(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Values stay text, for the settings' own types to convert."""
+    flags = {name: getattr(arguments, name) for name in names}
+    if flags.get("env_kwargs") is not None:
+        flags["env_kwargs"] = parse_yaml(flags["env_kwargs"], "--env-kwargs")
+    return flags
+
+
+def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", nargs="?", help="A YAML file, or the name of a shipped config such as cartpole.")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key: behaviors.Ball.max_steps=1e5."
+    )
+    parser.add_argument("--deterministic", action="store_true", default=None, help="Always take the likeliest action.")
+    add_flags(parser, FLAGS)
     for name in _REMOVED:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
 
 
 def settings_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    """As keyword arguments. Values stay text, for the settings' own types to convert."""
+    """As keyword arguments."""
     for name in _REMOVED:
         if getattr(arguments, name):
             log.warning(f"--{name} has no effect: Drillyard always uses PyTorch.")
-    flags = {name: getattr(arguments, name) for name in (*FLAGS, "deterministic", "debug")}
-    if flags["env_kwargs"] is not None:
-        flags["env_kwargs"] = parse_yaml(flags["env_kwargs"], "--env-kwargs")
+    flags = flag_values(arguments, (*FLAGS, "deterministic", "debug"))
     return {"config": arguments.config, "overrides": dict(map(parse_override, arguments.set)), **flags}

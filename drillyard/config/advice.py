@@ -1,13 +1,14 @@
 """Warnings about settings that are valid but will not do what they seem to."""
 
 import logging
+from collections.abc import Iterator
 
 from drillyard.config.base import walk
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.config.run import RunSettings
+from drillyard.config.signals import MINARI_PREFIX, demo_location
 from drillyard.errors import suggest
-from drillyard.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +32,15 @@ def advise(settings: RunSettings) -> None:
         log.warning("Both resume and force are set. A run that can be resumed is resumed, not replaced.")
 
 
-def warn_of_missing_files(settings: RunSettings) -> None:
-    """For `check`, which may run on another machine than the training."""
+def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
+    """A sentence for each `demo_path` or `init_path` that leads nowhere."""
     for path, block in walk(settings):
-        for key in ("demo_path", "init_path"):
-            if (file := getattr(block, key, None)) and not user_path(file).exists():
-                log.warning(f"{path}.{key}: '{file}' does not exist here.")
+        if (
+            (file := getattr(block, key, None))
+            and not file.startswith(MINARI_PREFIX)
+            and not demo_location(file).exists()
+        ):
+            yield f"{path}.{key}: '{file}' does not exist here."
 
 
 def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:

@@ -1,6 +1,8 @@
 """The settings of one behavior, and how they build on `default_settings`."""
 
+import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Self
 
 from pydantic import SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
@@ -8,14 +10,14 @@ from pydantic import SerializeAsAny, ValidationInfo, create_model, field_validat
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
 from drillyard.config.network import NetworkSettings
-from drillyard.config.signals import SIGNALS, SignalSettings
+from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 from drillyard.errors import suggest
 
 
 class CloningSettings(Settings):
     tolerates_stray_keys = True
 
-    demo_path: PathText = setting(..., "A `.demo` file, or a folder of them.")
+    demo_path: PathText = setting(..., DEMO_PATH)
     steps: Int = setting(0, "Agent steps over which cloning fades out. 0: it never does.", ge=0)
     strength: Float = setting(1.0, "Cloning's learning rate, as a share of the trainer's.", ge=0)
     samples_per_update: Int = setting(0, "The most demonstration steps in each epoch. 0: all.", ge=0)
@@ -42,9 +44,27 @@ class SelfPlaySettings(Settings):
         return self
 
 
-# One field per signal, so that an error's location names the signal.
-_signal_fields: dict[str, Any] = {name: (model, None) for name, model in SIGNALS.items()}
-_Signals = create_model("_Signals", __base__=Settings, **_signal_fields)
+class EvaluationSettings(Settings):
+    interval: Int = setting(50000, "Steps between evaluations.", gt=0)
+    episodes: Int = setting(20, "Episodes in each.", gt=0)
+    deterministic: bool = setting(True, "Take the likeliest actions.")
+
+
+class EarlyStoppingSettings(Settings):
+    target_score: Float | None = setting(None, "Stop once the score that chooses the best model reaches this.")
+    patience: Int | None = setting(None, "Stop after this many steps without improvement.", gt=0)
+    min_improvement: Float = setting(0.0, "A gain over the best score counts only if it is larger than this.", ge=0)
+
+
+@cache
+def _signals_model(custom_names: frozenset[str]) -> type[Settings]:
+    """One field for each signal, so that an error's location names the signal."""
+    for name in custom_names:
+        if name in SIGNALS or not re.fullmatch("[a-z][a-z0-9_]*", name) or hasattr(Settings, name):
+            raise ValueError(f"'{name}' cannot name a signal of your own. Choose another name, in lower case")
+    models = SIGNALS | dict.fromkeys(custom_names, CustomSignalSettings)
+    fields: dict[str, Any] = {name: (model, None) for name, model in models.items()}
+    return create_model("Signals", __base__=Settings, **fields)
 
 
 class BehaviorSettings(Settings):
@@ -65,6 +85,9 @@ class BehaviorSettings(Settings):
     threaded: bool = setting(False, "Learn in a background thread while the game steps.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")
+    score_window: Int = setting(100, "Training episodes whose mean chooses the best model.", gt=0)
+    evaluation: EvaluationSettings | None = setting(None, "Choose the best model in a second environment instead.")
+    early_stopping: EarlyStoppingSettings = setting(EarlyStoppingSettings, "When to stop before `max_steps`.")
 
     @field_validator("trainer_type")
     @classmethod
@@ -90,7 +113,8 @@ class BehaviorSettings(Settings):
         }
         if not given:
             raise ValueError("needs at least one signal. Remove the block to train on the environment's reward")
-        signals = _Signals.model_validate(given)
+        custom = frozenset(name for name, block in given.items() if isinstance(block, Mapping) and "type" in block)
+        signals = _signals_model(custom).model_validate(given)
         return {name: getattr(signals, name) for name in given}
 
     @model_validator(mode="after")
@@ -125,6 +149,9 @@ def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 
 _SWITCHED_OFF_BY_NULL = {
+    "evaluation",
+    "target_score",
+    "patience",
     "memory",
     "self_play",
     "behavioral_cloning",

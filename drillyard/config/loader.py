@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,13 +11,13 @@ from pydantic_core import ErrorDetails
 from drillyard.config.advice import advise
 from drillyard.config.flags import FLAGS
 from drillyard.config.run import RunSettings
+from drillyard.config.signals import SHIPPED
 from drillyard.config.yaml_file import parse_yaml, read_yaml
 from drillyard.errors import InputError, suggest
 from drillyard.files import user_path
 
 log = logging.getLogger(__name__)
 
-SHIPPED = Path(__file__).parent.parent / "configs"
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 _MOST_ERRORS_SHOWN = 8
 _WAYS_TO_START = ("resume", "resume_or_start", "load_model", "force")

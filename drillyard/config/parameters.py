@@ -1,5 +1,6 @@
 """`environment_parameters`: constants, samplers and curricula."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -62,6 +63,13 @@ class SamplerSettings(Settings):
         if "sampler_type" not in info.data:  # Its own error is reported.
             return SamplerParameters()
         return SAMPLERS[info.data["sampler_type"]].model_validate(data)
+
+    def seeded(self, run_seed: int, name: str) -> Self:
+        """A copy that has a seed. Samplers of different names draw different numbers."""
+        sampler = self.model_copy(deep=True)
+        if sampler.sampler_parameters.seed < 0:
+            sampler.sampler_parameters.seed = (run_seed + zlib.crc32(name.encode())) % 2**31
+        return sampler
 
 
 class CompletionCriteria(Settings):

@@ -9,8 +9,8 @@ from pydantic import field_validator, model_validator
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.parameters import ParameterSettings
-from drillyard.config.yaml_file import dump_yaml
 from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.config.yaml_file import dump_yaml
 from drillyard.files import user_path
 
 CONFIG_VERSION = 1
@@ -19,7 +19,7 @@ CONFIG_VERSION = 1
 class EnvSettings(Settings):
     env_path: PathText | None = setting(
         None,
-        "A Unity build, `gym:ID`, `pettingzoo:MODULE`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Unity Editor.",
+        "A build, `gym:ID`, `pettingzoo:MODULE`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Editor.",
     )
     env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
     env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")

@@ -33,6 +33,13 @@ def stats_in(info: Mapping[str, Any]) -> list[Stat]:
     return [Stat(str(key), float(value)) for key, value in stats.items()] if isinstance(stats, Mapping) else []
 
 
+def successes_in(infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+    given = [info.get("is_success", info.get("success")) for info in infos]
+    if all(value is None for value in given):
+        return None
+    return np.array([np.nan if value is None else np.all(value) for value in given], np.float32)
+
+
 class _GymSimulation(Simulation):
     """A scene whose agents all decide together."""
 
@@ -45,16 +52,18 @@ class _GymSimulation(Simulation):
 
     def _steps(self, records: list[_Record]) -> Steps:
         agents, observations, rewards, endings, infos = zip(*records, strict=True)
-        masks = None
+        masks = successes = None
         if any(infos):
             self.stats += [stat for info in infos for stat in stats_in(info)]
             masks = self._actions.masks([info.get("action_mask") for info in infos])
+            successes = successes_in(infos)
         return Steps(
             np.array(agents, np.int64),
             self._observations.encode(observations),
             _rewards_of(rewards),
             np.array(endings, np.int8),
             masks,
+            successes=successes,
         )
 
 
@@ -88,6 +97,9 @@ class GymCopies(_GymSimulation):
             else:
                 going.append((index, observation, reward, GOES_ON, info))
         return {self._team: self._steps(ends + going)}
+
+    def render(self) -> Any:
+        return self._envs[0].render()
 
     def close(self) -> None:
         for env in self._envs:
@@ -146,6 +158,9 @@ class GymVector(_GymSimulation):
         records.sort(key=lambda record: (record[3] == GOES_ON, record[0]))
         self._deciding = [record[0] for record in records if record[3] == GOES_ON]
         return {self._team: self._steps(records)}
+
+    def render(self) -> Any:
+        return (self._env.render() or [None])[0]
 
     def close(self) -> None:
         self._env.close()

@@ -120,6 +120,9 @@ class Pool:
             else:
                 seat.worker.send(own)
 
+    def render(self) -> Any:
+        return self._workers[0].render()
+
     def close(self) -> None:
         with ExitStack() as stack:  # Reaches every worker, whichever of them fails.
             for worker in self._workers:

@@ -58,6 +58,9 @@ class Simulation(ABC):
     def set_parameters(self, parameters: Parameters) -> None:
         self.parameters = ParameterDraws(parameters, self.seed)
 
+    def render(self) -> Any:
+        """A picture, [height, width, 3], if it can make one."""
+
     def close(self) -> None:
         """Releases what the environment holds."""
 
@@ -103,6 +106,10 @@ class LocalWorker(Worker):
         self._parameters = parameters
         if self._simulation:
             self._simulation.set_parameters(parameters)
+
+    def render(self) -> Any:
+        with blaming(self.name):
+            return self._simulation and self._simulation.render()
 
     def close(self) -> None:
         if self._simulation:

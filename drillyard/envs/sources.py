@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -26,6 +27,24 @@ _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "nu
 _FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
 _FOR_PYTHON = {"env_kwargs", "subprocesses"}
 _SEED_STRIDE = 1000  # A vector environment seeds its copies consecutively, so workers stay this far apart.
+
+
+@dataclass(frozen=True)
+class OneObject:
+    """Stands in for a factory when the caller has made the environment already. It cannot make a second."""
+
+    env: Any
+
+    def __call__(self) -> Any:
+        return self.env
+
+
+def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
+    """From what a Python caller gives as `env` to a value for `env_path`, and a factory if it was no path."""
+    if env is None or isinstance(env, str | os.PathLike):
+        return env, None
+    named = env if hasattr(env, "__qualname__") else type(env)
+    return f"python:{named.__module__}:{named.__qualname__}", env if callable(env) else OneObject(env)
 
 
 def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None) -> Pool:

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -153,6 +155,16 @@ class ActionCodec:
         if self._parts[0][0] is self._space:
             return columns[0]
         return [_assemble(self._space, iter(row)) for row in zip(*columns, strict=True)]
+
+    def encode(self, members: Sequence[Any]) -> Actions:
+        """The reverse of `decode`."""
+        parts = {True: [np.zeros((len(members), 0))], False: [np.zeros((len(members), 0))]}
+        for (path, _), (_, is_continuous, _) in zip(_leaves(self._space), self._parts, strict=True):
+            values = [reduce(getitem, path, member) for member in members]
+            parts[is_continuous].append(np.reshape(values, (len(members), -1)))
+        return Actions(
+            self.spec.from_own_range(np.hstack(parts[True])), np.hstack(parts[False]).astype(np.int64) - self._starts
+        )
 
     def masks(self, given: Sequence[Any]) -> np.ndarray | None:
         """Action masks from what each agent offers: None, one array, or an array for each branch."""

@@ -58,6 +58,9 @@ class Worker(ABC):
     def check(self) -> None:
         """Raises WorkerLostError if it will never post again."""
 
+    def render(self) -> Any:
+        """A picture of the environment, if it can make one."""
+
     def ask_to_quit(self) -> None:
         """The first half of `close`, so that many workers can shut down at the same time."""
 

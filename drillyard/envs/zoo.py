@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from drillyard.config.pettingzoo import PettingZooSettings
-from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of, stats_in
+from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of, stats_in, successes_in
 from drillyard.envs.roles import Casting, Role
 from drillyard.envs.simulation import Simulation
 from drillyard.envs.spaces import ActionCodec, ObservationCodec
@@ -102,6 +102,9 @@ class _ZooSimulation(Simulation):
             records = deepcopy(records) + self._new_episode()
         return self._report(records)
 
+    def render(self) -> Any:
+        return self._env.render()
+
     def close(self) -> None:
         self._env.close()
 
@@ -153,6 +156,7 @@ class _ZooSimulation(Simulation):
         masks = codecs.actions.masks([source.get(MASK_KEY) for source in (observations if codecs.has_mask else infos)])
         encoded = codecs.observations.encode(observations)
         steps = Steps(np.array(ids), encoded, np.array(rewards, np.float32), np.array(endings, np.int8), masks)
+        steps.successes = successes_in(infos)
         if any(groups):
             steps.groups = np.array(groups)
             steps.group_rewards = steps.rewards * ((steps.groups != 0) & self._rewards_are_shared)
@@ -199,7 +203,7 @@ class TurnBasedSimulation(_ZooSimulation):
         return self._until_a_decision()
 
     def _until_a_decision(self) -> list[_Record]:
-        env, records = self._env, []
+        env, records = self._env, list[_Record]()
         for _ in range(_MOST_IDLE_STEPS):
             if not env.agents:
                 return records

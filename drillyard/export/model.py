@@ -7,14 +7,12 @@ import onnx
 
 from drillyard import __version__
 from drillyard.export.bodies import write_body
+from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
 from drillyard.export.graph import Graph, writes
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead
 from drillyard.specs import ActionSpec, Runtime
-
-UNITY_MODEL_VERSION = 3
-METADATA_KEY, METADATA_VERSION = "drillyard", 1
 
 
 def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProto:

@@ -1,23 +1,16 @@
 """Exports before training, so that a model that cannot be exported is found out before the night and not after."""
 
 import numpy as np
-import onnxruntime
 import torch
 
 from drillyard.errors import InputError
+from drillyard.export.format import open_session
 from drillyard.export.graph import Graph
 from drillyard.export.model import build_model
 from drillyard.networks.actor import Actor
 from drillyard.specs import Runtime
 
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
-
-
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def try_export(actor: Actor, behavior: str, runtime: Runtime) -> None:

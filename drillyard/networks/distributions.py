@@ -21,9 +21,8 @@ class ClippedGaussian(NamedTuple):
     def draw(self, noise: Tensor) -> Tensor:
         return torch.addcmul(self.mean, noise, self.log_std.exp())
 
-    @staticmethod
-    def action(draws: Tensor) -> Tensor:
-        return draws.clamp(-CLIPPED_RANGE, CLIPPED_RANGE) / CLIPPED_RANGE
+    def action_at(self, noise: Tensor) -> Tensor:
+        return self.draw(noise).clamp(-CLIPPED_RANGE, CLIPPED_RANGE) / CLIPPED_RANGE
 
     def log_prob(self, draws: Tensor) -> Tensor:
         """[batch, actions]"""
@@ -40,6 +39,9 @@ class SquashedGaussian(NamedTuple):
 
     mean: Tensor  # [batch, actions]
     log_std: Tensor  # [batch, actions]
+
+    def action_at(self, noise: Tensor) -> Tensor:
+        return self.sample(noise)[0]
 
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action, and its log-density summed over actions. Gradients flow through both."""

@@ -9,7 +9,7 @@ from torch.nn import functional
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.attention import HEADS, SelfAttention, embedding
 from drillyard.networks.body import Sensors
-from drillyard.networks.heads import ValueHeads
+from drillyard.networks.heads import ValueHeads, encode_actions
 from drillyard.networks.layers import MLP
 from drillyard.networks.memory import Memory
 from drillyard.specs import BehaviorSpec
@@ -30,7 +30,7 @@ class GroupCritic(nn.Module):
         self._branches = spec.actions.branches
         self.sensors = Sensors(spec.observations, settings)
         self.observed = embedding(self.sensors.output_size, width)
-        self.acted = embedding(self.sensors.output_size + spec.actions.continuous_size + sum(self._branches), width)
+        self.acted = embedding(self.sensors.output_size + spec.actions.encoded_size, width)
         self.attention = SelfAttention(width)
         self.pooled = MLP(width, settings.widths, settings)
         self.memory = Memory(self.pooled.output_size, settings.memory) if settings.memory else None
@@ -46,12 +46,8 @@ class GroupCritic(nn.Module):
         tokens, and -1 for nobody.
         """
         features, _ = self.sensors.forward(observations)
-        actions = [] if continuous is None else [continuous]
-        if discrete is not None:
-            actions += [
-                functional.one_hot(column, size) for column, size in zip(discrete.T, self._branches, strict=True)
-            ]
-        tokens = torch.cat([self.observed(features), self.acted(torch.cat([features, *actions], 1))])
+        actions = encode_actions(continuous, discrete, self._branches)
+        tokens = torch.cat([self.observed(features), self.acted(torch.cat([features, actions], 1))])
         projected = self.attention.project(functional.silu(tokens))
         by_set = projected.index_select(0, sets.clamp(min=0).flatten()).unflatten(0, sets.shape)
         return self.pooled.forward(self.attention.attend(by_set, sets >= 0))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from drillyard.networks.body import concatenate
 from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian, SquashedGaussian
@@ -13,6 +14,14 @@ from drillyard.networks.layers import linear
 # becomes uniform over its choices, because padding lies lower still.
 FORBIDDEN_LOGIT = -1e8
 _PADDING_LOGIT = -1e9
+
+
+def encode_actions(continuous: Tensor | None, discrete: Tensor | None, branches: tuple[int, ...]) -> Tensor:
+    """As a network's input: the continuous actions, then each choice one-hot."""
+    parts = [] if continuous is None else [continuous]
+    if discrete is not None:
+        parts += [functional.one_hot(column, size).float() for column, size in zip(discrete.T, branches, strict=True)]
+    return concatenate(parts)
 
 
 class GaussianHead(nn.Module):

@@ -36,30 +36,18 @@ class Moments:
         """One imagined sample of variance 1 keeps it above zero, as in ML-Agents."""
         return np.sqrt((self.squares + 1) / (self.count + 1))
 
+    @property
+    def sample_deviation(self) -> np.ndarray:
+        """For values of any scale, however small. 1 while they have all been the same."""
+        return np.where(self.squares > 0, np.sqrt(self.squares / np.maximum(self.count, 1)), 1)
 
-class Normalizer(nn.Module):
-    """clip((x - mean) / deviation). The moments stay on the CPU, since not every device has float64."""
 
-    shift: Tensor
-    scale: Tensor
+class RunningMoments(nn.Module):
+    """Moments that are saved with a module. They stay on the CPU, since not every device has float64."""
 
-    def __init__(self, shape: tuple[int, ...], clip: float) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.moments, self.clip = Moments(shape), clip
-        self.register_buffer("shift", torch.zeros(shape), persistent=False)
-        self.register_buffer("scale", torch.ones(shape), persistent=False)
-
-    def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.shift) * self.scale).clamp(-self.clip, self.clip)
-
-    def update(self, values: np.ndarray) -> None:
-        for start in range(0, len(values), 4096):  # Bounds the float64 copy.
-            self.moments.update(values[start : start + 4096])
-        self._refresh()
-
-    def _refresh(self) -> None:
-        self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
-        self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
+        self.moments = Moments(shape)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: torch.tensor(values) for name, values in vars(self.moments).items()})
@@ -67,18 +55,49 @@ class Normalizer(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
         for name in vars(self.moments):
             setattr(self.moments, name, state_dict[prefix + name].cpu().numpy().copy())
+
+
+class Normalizer(RunningMoments):
+    """clip((x - mean) / deviation)"""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], clip: float) -> None:
+        super().__init__(shape)
+        self.clip = clip
+        self.register_buffer("shift", torch.zeros(shape), persistent=False)
+        self.register_buffer("scale", torch.ones(shape), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.shift) * self.scale).clamp(-self.clip, self.clip)
+
+    def update(self, values: np.ndarray) -> None:
+        size = max(1_000_000 // max(self.shift.numel(), 1), 1)  # Bounds the float64 copy.
+        for start in range(0, len(values), size):
+            block = values[start : start + size]
+            self.moments.update(block / 255 if block.dtype == np.uint8 else block)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
+        self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *rest)
         self._refresh()
 
 
 class Preprocessor(nn.Module):
     """Scales bytes to 0..1 and normalizes vectors. An actor and its critics share one."""
 
-    def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
+    def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings, always: bool = False) -> None:
+        """With `always` it normalizes whatever the settings say, and images too. Entities need their zero padding."""
         super().__init__()
         self._by_sensor = {
             index: Normalizer(sensor.shape, settings.normalize_clip)
             for index, sensor in enumerate(sensors)
-            if settings.normalize and sensor.is_vector
+            if (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
         }
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
 

@@ -6,13 +6,38 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.config.signals import SignalSettings
+from drillyard.config.signals import CustomSignalSettings, SignalSettings
+from drillyard.envs.simulation import blaming
+from drillyard.errors import RunError
 from drillyard.experience.batch import Batch, in_blocks
-from drillyard.experience.chunk import Chunk
+from drillyard.experience.chunk import Chunk, Layout
+from drillyard.plugins import import_subclass
+from drillyard.reward_signals.curiosity import Curiosity
+from drillyard.reward_signals.gail import GAIL
+from drillyard.reward_signals.ngu import NGU
+from drillyard.reward_signals.rnd import RND
+from drillyard.reward_signals.scaling import RewardScale
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec
 
-SIGNALS: dict[str, type[RewardSignal]] = {"extrinsic": Extrinsic}
+SIGNALS: dict[str, type[RewardSignal]] = {
+    "extrinsic": Extrinsic,
+    "gail": GAIL,
+    "curiosity": Curiosity,
+    "rnd": RND,
+    "ngu": NGU,
+}
+
+
+def _class_of(name: str, settings: SignalSettings) -> type[RewardSignal]:
+    if isinstance(settings, CustomSignalSettings):
+        return import_subclass(settings.type, RewardSignal, f"the reward signal '{name}'")
+    return SIGNALS[name]
+
+
+def notes_layout(settings: Mapping[str, SignalSettings]) -> Layout:
+    """The columns that a table needs so that these signals can score its rows again."""
+    return {f"note_{name}": ((), "float32") for name, own in settings.items() if _class_of(name, own).takes_notes}
 
 
 class RewardSignals(nn.Module):
@@ -20,13 +45,15 @@ class RewardSignals(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: Mapping[str, SignalSettings]) -> None:
         super().__init__()
-        self._signals = [SIGNALS[name](spec, own) for name, own in settings.items()]
-        self.by_name = nn.ModuleDict(dict(zip(settings, self._signals, strict=True)))
         self.names = list(settings)
-        self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals)
-        self._strengths = [own.strength for own in settings.values()]
+        with blaming("a reward signal"):
+            self._signals = {name: _class_of(name, own)(spec, own) for name, own in settings.items()}
+        self._scales = {name: RewardScale(own) for name, own in settings.items() if own.reward_normalization != "none"}
+        self.by_name, self.scales = nn.ModuleDict(self._signals), nn.ModuleDict(self._scales)
+        self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals.values())
+        self._strengths = {name: own.strength for name, own in settings.items()}
         self._gammas = np.array([own.gamma for own in settings.values()], np.float32)
-        self._stops = np.array([signal.stops_at_termination for signal in self._signals])
+        self._stops = np.array([signal.stops_at_termination for signal in self._signals.values()])
         self._open_totals: dict[int, np.ndarray] = {}  # By source: the episodes' sums so far, for its held rows.
 
     def tags(self, template: str) -> Iterator[str]:
@@ -38,25 +65,62 @@ class RewardSignals(nn.Module):
 
     @torch.no_grad()
     def rewards(self, batch: Batch) -> Tensor:
-        pairs = zip(self._signals, self._strengths, strict=True)
-        return torch.stack([signal.rewards(batch) * strength for signal, strength in pairs], 1)
+        """As the algorithms learn from them: normalized where that is asked for, and times `strength`."""
+        with blaming("a reward signal"):
+            return torch.stack([self._finished(name, self._raw(name, batch)) for name in self.names], 1)
 
+    @torch.no_grad()
     def score(self, chunk: Chunk, device: torch.device, report: Callable[[str, list[float]], None]) -> None:
-        """Gives the chunk a `rewards` column, and reports each signal's sum over the episodes that it ends."""
-        rewards = chunk.columns["rewards"] = np.zeros((len(chunk), len(self.names)), np.float32)
-        transitions = chunk.transitions
-        for batch in in_blocks(chunk.columns, transitions, device):
-            rewards[batch.rows] = self.rewards(batch).cpu().numpy()
+        """Shows the signals a new chunk, gives it a `rewards` column and any notes, and reports episodes' sums."""
+        raw, rewards = np.zeros((2, len(chunk), len(self.names)), np.float32)
+        batches = list(in_blocks(chunk.columns, chunk.transitions, device))
+        for index, (name, signal) in enumerate(self._signals.items()):
+            if signal.takes_notes:
+                chunk.columns[f"note_{name}"] = np.zeros(len(chunk), np.float32)
+            with blaming(f"the reward signal '{name}'"):
+                for batch in batches:
+                    if (noted := signal.observe(batch)) is not None:
+                        chunk.columns[f"note_{name}"][batch.rows] = noted.numpy(force=True)
+                    raw[batch.rows, index] = self._raw(name, batch).numpy(force=True)
+            if not np.isfinite(raw[:, index]).all():
+                raise RunError(
+                    f"The reward signal '{name}' gave NaN or infinity. Lower its learning_rate, or normalize."
+                )
+            if name in self._scales:
+                self._scales[name].update(chunk, raw[:, index])
+            rewards[:, index] = self._finished(name, torch.from_numpy(raw[:, index])).numpy()
+        chunk.columns["rewards"] = rewards
+        self._close_episodes(chunk, raw * list(self._strengths.values()), report)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        if not self.can_learn:
+            return {}
+        batch = batch.without_padding()
+        with blaming("a reward signal"):
+            return {
+                tag: torch.as_tensor(value)
+                for each in self._signals.values()
+                for tag, value in each.update(batch).items()
+            }
+
+    def _raw(self, name: str, batch: Batch) -> Tensor:
+        signal = self._signals[name]
+        return (signal.rewards(batch, batch[f"note_{name}"]) if signal.takes_notes else signal.rewards(batch)).float()
+
+    def _finished(self, name: str, raw: Tensor) -> Tensor:
+        return (self._scales[name].forward(raw) if name in self._scales else raw) * self._strengths[name]
+
+    def _close_episodes(self, chunk: Chunk, rewards: np.ndarray, report: Callable[[str, list[float]], None]) -> None:
         episodes, episode_of_row = np.unique(chunk.columns["episode"], return_inverse=True)
         totals = np.zeros((len(episodes), len(self.names)))
         totals[episode_of_row[: chunk.carried]] = self._open_totals.get(chunk.source, 0) if chunk.carried else 0
         np.add.at(totals, episode_of_row, rewards)
         self._open_totals[chunk.source] = totals[episode_of_row[chunk.held]]
-        ends = transitions[chunk.columns["ending"][transitions] != GOES_ON]
-        if len(ends):
+        transitions = chunk.transitions
+        if len(ends := transitions[chunk.columns["ending"][transitions] != GOES_ON]):
             for tag, sums in zip(self.tags("Policy/{} Reward"), totals[episode_of_row[ends]].T, strict=True):
                 report(tag, sums.tolist())
-
-    def update(self, batch: Batch) -> dict[str, Tensor]:
-        batch = batch.without_padding()
-        return {tag: value for signal in self._signals for tag, value in signal.update(batch).items()}
+        if len(episodes) > len(chunk.held):
+            closed = np.delete(episodes, episode_of_row[chunk.held]).tolist()
+            for signal in self._signals.values():
+                signal.forget(closed)

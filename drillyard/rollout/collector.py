@@ -89,11 +89,11 @@ class Collector:
         return Actions(decided.get("continuous", nothing), decided.get("discrete", nothing))
 
     def decided_games(self) -> list[tuple[int, float]]:
-        """When each game that the last `observe` ended began, and its result: 1, 0.5 or 0 by the sign of its last reward.
+        """When each game that the last `observe` ended began, and its result: 1, 0.5 or 0 by its last reward's sign.
 
         A group plays one game, which goes on while any member does. A game cut off by a time limit has no result.
         """
-        columns, games = self._columns, {}
+        columns, games = self._columns, dict[int, tuple[int, float]]()
         living = np.fromiter(self._latest.values(), np.int64, len(self._latest))
         playing_on = set(columns["group"][living[columns["began"][living] < self.time]].tolist()) - {0}
         for row in self._last_actions.tolist():

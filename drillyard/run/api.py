@@ -1,6 +1,5 @@
 """`drillyard.train`."""
 
-import os
 import random
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,13 +7,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
+from drillyard.console import console_logging
 from drillyard.envs.simulation import blaming
-from drillyard.envs.sources import create_pool
+from drillyard.envs.sources import create_pool, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.plugins import import_subclass
-from drillyard.run.console import console_logging
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
@@ -44,17 +44,15 @@ def train(
         InputError: A setting or a file is wrong.
         RunError: The run failed. What could be saved has been.
     """
-    factory: Callable[..., Any] | None = None
-    if env is not None and not isinstance(env, str | os.PathLike):
-        factory = env if callable(env) else lambda made=env: made
-        named = env if hasattr(env, "__qualname__") else type(env)
-        env = f"python:{named.__module__}:{named.__qualname__}"
+    env, factory = name_environment(env)
     with console_logging():
         settings = load_settings(config, overrides, env=env, **flags)
         if refused := list(unsupported_settings(settings)):
             raise InputError(
                 "\n  ".join(["Drillyard cannot train with these settings yet. Remove or change:", *refused])
             )
+        if missing := next(missing_files(settings, "demo_path"), None):
+            raise InputError(f"{missing} A relative path starts at the working directory, {Path.cwd()}.")
         try:
             return _run(settings, factory, stats_writers)
         except DrillyardError as error:
@@ -70,6 +68,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
     # Imported here, so that a mistake in the settings is reported before torch has loaded.
     import torch
 
+    from drillyard.run.examiner import Examiner
     from drillyard.run.hardware import choose_device, torch_threads
     from drillyard.run.origin import Origin
     from drillyard.run.session import Session
@@ -80,6 +79,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
     seed = settings.env_settings.seed
     if seed < 0:
         seed = origin.run_state.get("seed", random.SystemRandom().randrange(10_000))
+    examiner = Examiner(settings, factory, seed)
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
         if settings.checkpoint_settings.inference:
@@ -97,7 +97,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch_threads(1))
-        return Session(settings, origin, pool, seed, writers, interrupts).run()
+        return Session(settings, origin, pool, seed, writers, interrupts, examiner).run()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Which lesson each environment parameter is in, and when it moves on."""
 
 import logging
-import zlib
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
@@ -48,13 +47,15 @@ class Curriculum:
         self._warned: set[str] = set()
         self._begin_lessons()
 
+    @property
+    def is_in_last_lessons(self) -> bool:
+        return not self._progress
+
     def samplers(self) -> dict[str, SamplerSettings]:
-        current = {}
-        for name, lesson in self.lessons.items():
-            current[name] = sampler = self._parameters[name].curriculum[lesson].value.model_copy(deep=True)
-            if sampler.sampler_parameters.seed < 0:
-                sampler.sampler_parameters.seed = (self._seed + zlib.crc32(f"{name}/{lesson}".encode())) % 2**31
-        return current
+        return {
+            name: self._parameters[name].curriculum[lesson].value.seeded(self._seed, f"{name}/{lesson}")
+            for name, lesson in self.lessons.items()
+        }
 
     def observe(self, behavior: str, tag: str, values: Sequence[float]) -> None:
         for progress in self._progress.values():

@@ -1,6 +1,7 @@
 """The device, threads and memory that a behavior's networks use."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import torch
 
 from drillyard.errors import InputError
 from drillyard.machine import describe_bytes, usable_cores, usable_memory
+from drillyard.specs import BehaviorSpec
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,10 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def threads_for(multiplications: int) -> int:
+def threads_for_update(networks: torch.nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
+    """Counts a multiplication for each weight, and a few hundred for each pixel that a convolution passes over."""
+    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
+    multiplications = batch_size * (sum(map(torch.numel, networks.parameters())) + 200 * pixels)
     return max(1, min(usable_cores(), multiplications // _WORK_PER_THREAD))
 
 

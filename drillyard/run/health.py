@@ -66,7 +66,7 @@ class Health:
         if not self._has_reward and "extrinsic" in self._settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:
-            yield f"no episode has finished {after}, so there is no score. End them, or set a step limit."
+            yield f"no episode has finished {after}, so there is no score. End them, or cap their steps."
         for sensor, lowest, highest in zip(self._spec.observations, self._lowest, self._highest, strict=True):
             is_constant, name = lowest == highest, f"sensor '{sensor.name}'"
             if is_constant.all():

@@ -18,8 +18,9 @@ from drillyard.errors import RunError
 from drillyard.experience.chunk import record_layout, row_bytes
 from drillyard.networks.adam import Adam
 from drillyard.rollout.collector import Collector, Episodes
-from drillyard.run.hardware import choose_device, threads_for, torch_threads
+from drillyard.run.hardware import choose_device, threads_for_update, torch_threads
 from drillyard.run.health import Health
+from drillyard.run.judge import Judge
 from drillyard.run.opponents import Opponents
 from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
 from drillyard.specs import Aggregation, BehaviorSpec, Runtime, Steps
@@ -66,14 +67,17 @@ class Learner:
         if settings.self_play:
             self.opponents = Opponents(settings.self_play, self.policy, settings.network_settings.deterministic)
         self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
-        self._threads = hardware.threads or threads_for(self._multiplications_per_batch())
+        self._threads = hardware.threads or threads_for_update(
+            self.optimizer, spec, settings.hyperparameters.batch_size
+        )
         self._chunk_steps = int(np.clip(_CHUNK_BYTES // row_bytes(record_layout(spec, 0)), 1, _CHUNK_STEPS))
+        self.judge = Judge(name, settings)
         self._health = Health(name, spec, settings)
 
     @property
     def is_done(self) -> bool:
         """A behavior that is done goes on acting while others train."""
-        return self.step >= self.settings.max_steps and not self.inference
+        return (self.step >= self.settings.max_steps or self.judge.wants_stop) and not self.inference
 
     @property
     def mean_score(self) -> float | None:
@@ -122,7 +126,7 @@ class Learner:
             return finished
         self.step += finished
         if episodes:
-            self._record(episodes, has_groups=steps.groups is not None)
+            self._record(episodes, steps)
         return finished
 
     def learn_if_due(self) -> None:
@@ -157,6 +161,7 @@ class Learner:
         state: dict[str, Any] = {
             "policy_version": self.policy.version,
             "sources": self._sources,
+            "judge": self.judge.state_dict(),
             "recent_scores": list(self.recent_scores),
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
             "random": [json.dumps(rng.bit_generator.state) for rng in self._generators()],
@@ -170,6 +175,7 @@ class Learner:
         """Restores all but the tensors."""
         self.step = self.first_step = self._summarized_step = self.saved_step = checkpoint.step
         self._has_learned_all = self.is_done
+        self.judge.continue_from(self.step, checkpoint.state.get("judge", {}))
         if state := checkpoint.state:
             self.policy.version, self._sources = state["policy_version"], state["sources"]
             self.recent_scores.extend([] if self.inference else state["recent_scores"])
@@ -191,18 +197,16 @@ class Learner:
     def _next_multiple(step: int, interval: int) -> int:
         return (step // interval + 1) * interval
 
-    def _record(self, episodes: Episodes, has_groups: bool) -> None:
-        self.recent_scores.extend(np.add(episodes.scores, episodes.group_scores).tolist())
+    def _record(self, episodes: Episodes, steps: Steps) -> None:
+        totals = np.add(episodes.scores, episodes.group_scores).tolist()
+        self.recent_scores.extend(totals)
+        self.judge.add_episodes(totals)
+        if steps.successes is not None:
+            self.statistics.add("Environment/Success Rate", steps.successes[: steps.ended].tolist())
         self.statistics.add(REWARD, episodes.scores, Aggregation.HISTOGRAM)
         self.statistics.add(EPISODE_LENGTH, episodes.lengths)
-        if has_groups:
+        if steps.groups is not None:
             self.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)
-
-    def _multiplications_per_batch(self) -> int:
-        """Roughly: one for each weight, and a few hundred for each pixel that a convolution passes over."""
-        weights = sum(parameter.numel() for parameter in self.optimizer.parameters())
-        pixels = sum(int(np.prod(sensor.shape)) for sensor in self.spec.observations if sensor.is_image)
-        return self.settings.hyperparameters.batch_size * (weights + 200 * pixels)
 
     def _check_gradients(self) -> None:
         skipped = sum(adam.take_skipped() for adam in self._adams)

@@ -3,11 +3,12 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
+from drillyard.checkpoints.finding import BEST, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.store import Store
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.run import CheckpointSettings, RunSettings
@@ -139,9 +140,17 @@ class Origin:
                 checkpoint.settings.model_dump(mode="json"), learner.settings.model_dump(mode="json")
             ):
                 log.info(f"{name}: changed since the checkpoint: {change}.")
+        self._recall_best(learner)
         learner.optimizer.resume_experience(self.store.behavior_folder(name), checkpoint.step)
         if learner.is_done:
             log.warning(f"{name} has already reached max_steps ({learner.settings.max_steps}). Raise it to train on.")
+
+    def _recall_best(self, learner: Learner) -> None:
+        """The best model may be younger than the last checkpoint, and must not give way to a worse one."""
+        with suppress(DamagedCheckpointError, KeyError):
+            best = open_checkpoint(self.store.behavior_folder(learner.name) / BEST)
+            if best.run_state["curriculum"]["lessons"] == self.run_state["curriculum"]["lessons"]:
+                learner.judge.respect(best.state["judge"])
 
     def _initialize(self, learner: Learner, path: Path) -> None:
         checkpoint = open_checkpoint(path, fallback=learner.spec)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from drillyard import __version__
+from drillyard.checkpoints.finding import BEST
 from drillyard.checkpoints.store import Store
 from drillyard.config.run import RunSettings
 from drillyard.errors import RunError
@@ -65,6 +66,14 @@ class ResultsFolder:
                 f"Cannot save in {self.store.folder}: {error.strerror}. The last whole checkpoint stands. "
                 "Make room or restore access, then --resume."
             ) from error
+
+    def keep_best(self, learner: Learner, run_state: dict[str, Any]) -> None:
+        """Outside the manifest, so that it is never pruned."""
+        checkpoint, folder = learner.checkpoint(run_state), self.store.behavior_folder(learner.name)
+        if checkpoint.is_finite:
+            write_atomically(folder / BEST, checkpoint.to_bytes())
+            model = build_model(learner.optimizer.actor, learner.name, learner.runtime)
+            write_atomically((folder / BEST).with_suffix(".onnx"), model.SerializeToString())
 
     def write_timers(self, stopwatch: Stopwatch) -> None:
         write_atomically(self.store.folder / "run_logs" / "timers.json", json.dumps(stopwatch.to_tree(), indent=4))

@@ -14,6 +14,7 @@ from drillyard.envs.pool import Pool, Report
 from drillyard.errors import DrillyardError, InputError, suggest
 from drillyard.export.trial import try_export
 from drillyard.run.curriculum import Curriculum
+from drillyard.run.examiner import Examiner
 from drillyard.run.hardware import reserve_memory
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.league import League
@@ -40,9 +41,10 @@ class Session:
         seed: int,
         writers: Sequence[StatsWriter],
         interrupts: Interrupts,
+        examiner: Examiner,
     ) -> None:
         self._settings, self._origin, self._pool, self._seed = settings, origin, pool, seed
-        self._user_writers, self._interrupts = writers, interrupts
+        self._user_writers, self._interrupts, self._examiner = writers, interrupts, examiner
         self._inference = settings.checkpoint_settings.inference
         self._learners: dict[str, Learner] = {}
         self._results = ResultsFolder(origin.store)
@@ -125,11 +127,15 @@ class Session:
             shares = {name: learner.step / learner.settings.max_steps for name, learner in self._learners.items()}
             if completed := self._curriculum.advance(shares):
                 self._pool.set_parameters(self._curriculum.samplers(), any(each.require_reset for each in completed))
+                for learner in self._learners.values():
+                    learner.judge.start_over(learner.step)
 
     def _keep_books(self) -> None:
         if self._league.change_team_if_due():
             self._pool.reset()
         for learner in self._learners.values():
+            if not self._inference:
+                self._judge(learner, is_final=learner.is_done)
             if learner.is_summary_due:
                 learner.summarize(self._curriculum.lessons)
                 self._league.warn_if_alone()
@@ -140,6 +146,20 @@ class Session:
         due = [name for name, learner in self._learners.items() if learner.is_checkpoint_due]
         if due and not self._is_done():
             self._save(due)
+
+    def _judge(self, learner: Learner, is_final: bool) -> None:
+        judge = learner.judge
+        if not judge.is_due(learner.step, is_final):
+            return
+        score: float | None
+        if learner.settings.evaluation:
+            score = self._examiner.score(learner, self._learners, self._curriculum.samplers())
+        else:
+            score = learner.opponents.learner.rating if learner.opponents else judge.training_score(is_final)
+        # A good score in an early lesson is not the goal.
+        if judge.review(learner.step, score, may_stop=self._curriculum.is_in_last_lessons and not is_final):
+            with self._interrupts.shielded():
+                self._results.keep_best(learner, self._run_state())
 
     def _meet_new_behaviors(self, report: Report) -> None:
         names = dict.fromkeys(team.behavior for team in report.steps if team.behavior not in self._learners)
@@ -194,16 +214,18 @@ class Session:
         described = yaml.safe_dump(learner.settings.model_dump(mode="json"), sort_keys=False)
         return [console, TensorBoardWriter(folder, learner.step, described), JsonLinesWriter(folder)]
 
-    def _save(self, due: Sequence[str]) -> None:
-        run_state: dict[str, Any] = {
+    def _run_state(self) -> dict[str, Any]:
+        return {
             "seed": self._seed,
             "starts": self._origin.run_state.get("starts", 0) + 1,
             "curriculum": self._curriculum.state_dict(),
             "league": self._league.state_dict(),
             "torch_random": torch.get_rng_state(),
         }
+
+    def _save(self, due: Sequence[str]) -> None:
         with self._interrupts.shielded():
-            self._results.save(self._learners.values(), due, run_state)
+            self._results.save(self._learners.values(), due, self._run_state())
 
     def _finish(self) -> None:
         with self._interrupts.shielded():

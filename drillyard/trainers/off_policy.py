@@ -15,6 +15,7 @@ from drillyard.experience.batch import Batch, observation_columns
 from drillyard.experience.chunk import Chunk, Layout, record_layout, row_bytes
 from drillyard.experience.replay import PrioritizedReplay, Replay
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
+from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.optimizer import Optimizer, Setup
 from drillyard.trainers.samples import Sample, Sampler
@@ -53,7 +54,7 @@ class OffPolicyOptimizer(Optimizer):
         memory = settings.network_settings.memory
         unused = {"draws", "log_probs", "group", "time", "version"}
         layout = record_layout(spec, memory.memory_size if memory else 0)
-        return {name: row for name, row in layout.items() if name not in unused}
+        return {name: row for name, row in layout.items() if name not in unused} | notes_layout(settings.reward_signals)
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -94,6 +95,7 @@ class OffPolicyOptimizer(Optimizer):
         signal_updates, self._signal_updates_owed = divmod(self._signal_updates_owed + 1e-9, 1)
         for _ in range(int(updates)):
             self._update(rate, share_done)
+            self.imitate(step)
         for _ in range(int(signal_updates) if self.signals.can_learn else 0):
             rows = self.replay.draw_transitions(self.hyperparameters.batch_size)
             self.measure(self.signals.update(Batch(columns, rows, self.setup.device)))

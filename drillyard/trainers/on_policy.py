@@ -15,6 +15,7 @@ from drillyard.experience.links import cut_sequences
 from drillyard.experience.table import Table
 from drillyard.networks.adam import Adam
 from drillyard.networks.distributions import ActionDistribution
+from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
 from drillyard.trainers.optimizer import Optimizer, Setup
@@ -39,7 +40,9 @@ class OnPolicyOptimizer(Optimizer):
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
         memory = settings.network_settings.memory
         layout = record_layout(spec, memory.memory_size if memory else 0)
-        return layout | {"rewards": ((len(settings.reward_signals),), "float32")}
+        return (
+            layout | notes_layout(settings.reward_signals) | {"rewards": ((len(settings.reward_signals),), "float32")}
+        )
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -106,6 +109,7 @@ class OnPolicyOptimizer(Optimizer):
         for _ in range(own.num_epoch):
             log_ratios = [self._descend(batch, rate, epsilon, beta) for batch in self._minibatches(rollout, units)]
         self.measure({"Policy/Approx KL": losses.approximate_kl(torch.cat(log_ratios))})
+        self.imitate(step)
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
         self.report_measured()

@@ -15,6 +15,7 @@ from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.specs import BehaviorSpec
+from drillyard.trainers.cloning import Cloning
 
 FINAL_LEARNING_RATE = 1e-10
 
@@ -36,6 +37,7 @@ class Optimizer(nn.Module, ABC):
         self.setup = setup
         self.actor = Actor(setup.spec, setup.settings.network_settings, setup.settings.hyperparameters.squashes_actions)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
+        self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
         self._measured: dict[str, list[Tensor]] = defaultdict(list)
 
     @classmethod
@@ -59,6 +61,11 @@ class Optimizer(nn.Module, ABC):
 
     def resume_experience(self, folder: Path, step: int) -> None:
         """Called when a run continues from `step`."""
+
+    def imitate(self, step: int) -> None:
+        """Called after each update."""
+        if self.cloning is not None:
+            self.measure(self.cloning.learn(self.actor, step, self.setup.device))
 
     def own_parameters(self) -> list[tuple[str, nn.Parameter]]:
         """Reward signals train their networks themselves."""

@@ -8,7 +8,7 @@ import torch
 
 from drillyard.experience.chunk import Columns
 from drillyard.export.acting import build_acting_model
-from drillyard.export.trial import open_session
+from drillyard.export.format import open_session
 from drillyard.networks.actor import Actor
 from drillyard.networks.heads import GaussianHead
 from drillyard.trainers.sampling import CategoricalSampler, clipped_gaussian, squashed_gaussian

@@ -34,7 +34,10 @@ class SAC(OffPolicyOptimizer):
         self._own = own
         self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
-        self._followed = list(self.target.parameters()), list(self.critic.parameters())
+        self._followed: tuple[list[Tensor], list[Tensor]] = (
+            list(self.target.parameters()),
+            list(self.critic.parameters()),
+        )
         shares = sac_losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)

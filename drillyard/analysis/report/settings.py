@@ -18,6 +18,7 @@ _INCIDENTAL = re.compile(
     r"config_version|debug|stats_writers|torch_settings\..*|checkpoint_settings\.(?!initialize_from).*"
     r"|env_settings\.(seed|base_port|editor_port|listen_address|timeout_wait|max_lifetime_restarts|restarts_rate_.*)"
     r"|(behaviors\..*|default_settings)\.(summary_freq|checkpoint_interval|keep_checkpoints|even_checkpoints)"
+    r"|(behaviors\..*|default_settings)\.(score_window|evaluation(\..*)?)"
 )
 
 

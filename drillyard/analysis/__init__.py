@@ -1,0 +1,1 @@
+"""Plays, scores and compares trained policies, and reports on runs."""

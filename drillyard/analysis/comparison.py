@@ -1,0 +1,164 @@
+"""`drillyard.compare`."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from drillyard.analysis import intervals
+from drillyard.analysis.arena import RANDOM, Arena, Contestant
+from drillyard.analysis.evaluation import (
+    PolicySource,
+    check_counts,
+    contestant_of,
+    play,
+    play_match,
+    summarize,
+    teams_of,
+)
+from drillyard.analysis.intervals import Interval
+from drillyard.console import console_logging
+from drillyard.errors import InputError
+from drillyard.files import user_path
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One argument of a comparison. Its figures are over `scores`: episodes' returns, or for groups runs' means."""
+
+    name: str
+    runs: int
+    mean: float
+    mean_interval: Interval | None
+    iqm: float
+    iqm_interval: Interval | None
+    probability_of_improvement: float  # That one of its scores is above one of the baseline's.
+    p_value: float  # For its mean being the baseline's.
+    is_worse: bool  # Than the baseline, beyond reasonable doubt.
+    scores: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The first policy is the baseline."""
+
+    better: str | None  # The argument that beats each other one, or None if the evidence does not separate them.
+    verdict: str
+    over: str  # "episodes" or "runs".
+    head_to_head: bool
+    policies: list[Standing]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def compare(
+    *policies: PolicySource | Sequence[PolicySource],
+    env: Any = None,
+    episodes: int = 100,
+    deterministic: bool = False,
+    seed: int = 0,
+    behavior: str | None = None,
+    **flags: Any,
+) -> Comparison:
+    """Plays each policy from the same seed, or in a two-team environment against each other, and says which is better.
+
+    A list, a glob pattern or paths joined by commas is a group of runs of one config. Then each run counts as one
+    score, since runs differ far more than their episodes let on. The other arguments are those of `evaluate`.
+    """
+    with console_logging():
+        check_counts(episodes, seed)
+        if len(policies) < 2:
+            raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
+        groups = [_members(policy) for policy in policies]
+        rosters = [[contestant_of(member) for member in group] for group in groups]
+        names = [
+            os.fspath(p) if isinstance(p, str | os.PathLike) else ",".join(c.name for c in r)
+            for p, r in zip(policies, rosters, strict=True)
+        ]
+        arena = Arena.for_policy(next((group[0] for group in groups if group[0] != RANDOM), None), env, flags)
+        is_match = behavior is None and len({team.number for team in teams_of(arena, seed)}) == 2
+        if is_match:
+            returns = _round_robin(arena, rosters, episodes, seed, deterministic)
+        else:
+            returns = [
+                [_returns(arena, each, episodes, seed, deterministic, behavior) for each in roster]
+                for roster in rosters
+            ]
+        over_runs = any(len(group) > 1 for group in groups)
+        scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
+        return judge(names, scores, over_runs, is_match, seed)
+
+
+def judge(
+    names: Sequence[str], scores: Sequence[np.ndarray], over_runs: bool, is_match: bool = False, seed: int = 0
+) -> Comparison:
+    doubt = 1 - intervals.LEVEL
+    best = int(np.argmax([each.mean() for each in scores]))
+    is_clear = all(
+        intervals.p_value(scores[best], each, is_match) < doubt for i, each in enumerate(scores) if i != best
+    )
+    standings = []
+    for name, own in zip(names, scores, strict=True):
+        p_value = intervals.p_value(own, scores[0], is_match)
+        standings.append(
+            Standing(
+                name=name,
+                runs=len(own) if over_runs else 1,
+                mean=float(own.mean()),
+                mean_interval=intervals.bootstrap_interval(own, lambda sample: sample.mean(-1), seed),
+                iqm=float(intervals.interquartile_mean(own)),
+                iqm_interval=intervals.bootstrap_interval(own, intervals.interquartile_mean, seed),
+                probability_of_improvement=intervals.probability_of_improvement(own, scores[0]),
+                p_value=p_value,
+                # The doubt is shared among the candidates, or with enough of them one would always look worse.
+                is_worse=bool(own.mean() < scores[0].mean() and p_value < doubt / (len(scores) - 1)),
+                scores=own.tolist(),
+            )
+        )
+    unit = "runs" if over_runs else "episodes"
+    if is_clear:
+        verdict = f"{names[best]} is better." + ("" if over_runs else " Another seed of its config may not be.")
+    else:
+        verdict = f"The evidence does not single one out. More {unit} could show a smaller difference."
+    return Comparison(names[best] if is_clear else None, verdict, unit, is_match, standings)
+
+
+def _members(policy: PolicySource | Sequence[PolicySource]) -> list[PolicySource]:
+    if isinstance(policy, list | tuple):
+        members = list(policy)
+    elif not isinstance(policy, str) or user_path(policy).exists():
+        members = [policy]
+    else:  # Windows' shells do not expand patterns.
+        members = [path for part in policy.split(",") if part for path in sorted(glob.glob(part)) or [part]]  # noqa: PTH207
+    if not members:
+        raise InputError("A group of runs is empty.")
+    return members
+
+
+def _returns(
+    arena: Arena, contestant: Contestant, episodes: int, seed: int, deterministic: bool, behavior: str | None
+) -> list[float]:
+    return summarize(
+        contestant.name, play(arena, lambda _: contestant, episodes, seed, deterministic, behavior), episodes
+    ).returns
+
+
+def _round_robin(
+    arena: Arena, rosters: list[list[Contestant]], episodes: int, seed: int, deterministic: bool
+) -> list[list[list[float]]]:
+    """Each argument meets each other one. Of two groups, run i meets run i, and the smaller group wraps around."""
+    returns: list[list[list[float]]] = [[[] for _ in roster] for roster in rosters]
+    for pair in combinations(range(len(rosters)), 2):
+        for match in range(max(len(rosters[side]) for side in pair)):
+            runs = [(side, match % len(rosters[side])) for side in pair]
+            first, second = (rosters[side][run] for side, run in runs)
+            for (side, run), played in zip(
+                runs, play_match(arena, first, second, episodes, seed, deterministic), strict=True
+            ):
+                returns[side][run] += summarize("", played, episodes).returns
+    return returns

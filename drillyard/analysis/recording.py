@@ -1,0 +1,61 @@
+"""Records a policy's episodes as demonstrations."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from drillyard.analysis.arena import Arena
+from drillyard.analysis.evaluation import PolicySource, check_counts, contestant_of
+from drillyard.envs.pool import LIFE_SHIFT
+from drillyard.errors import InputError, suggest
+from drillyard.experience.chunk import observation_column
+from drillyard.experience.demonstrations import Demonstrations
+from drillyard.specs import Actions, Steps
+
+_Tape = list[dict[str, Any]]
+
+
+def record(
+    policy: PolicySource, env: Any, episodes: int, deterministic: bool, seed: int, behavior: str | None, **flags: Any
+) -> Demonstrations:
+    """The first episodes to begin, not the first to end, which would be the shortest."""
+    check_counts(episodes, seed)
+    contestant = contestant_of(policy)
+    tapes: dict[int, _Tape] = defaultdict(list)
+    finished: list[_Tape] = []
+    arena = Arena.for_policy(policy, env, flags)
+    with arena.playing(lambda _: contestant, seed, deterministic) as (pool, rounds):
+        for report, actions in rounds:
+            for agent in [agent for agent in tapes if agent >> LIFE_SHIFT in report.ended_lives]:
+                del tapes[agent]
+            if report.steps and (behavior := behavior or next(iter(report.steps)).behavior) not in pool.specs:
+                raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
+            for team, steps in report.steps.items():
+                if team.behavior == behavior:
+                    _extend(tapes, finished, steps, actions.get(team), episodes)
+            if len(finished) == episodes:
+                break
+    assert behavior is not None
+    rows = [row for tape in finished for row in tape]
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    spec = pool.specs[behavior]
+    return Demonstrations.from_rows(
+        contestant.name, behavior, spec, columns, columns.pop("is_final"), len(spec.actions.branches)
+    )
+
+
+def _extend(tapes: dict[int, _Tape], finished: list[_Tape], steps: Steps, actions: Actions | None, wanted: int) -> None:
+    for row, (agent, ending) in enumerate(zip(steps.agents.tolist(), steps.endings, strict=True)):
+        if agent not in tapes and (ending or len(tapes) + len(finished) >= wanted):
+            continue
+        tape = tapes[agent]
+        if tape:
+            tape[-1] |= {"reward": steps.rewards[row], "ending": ending}
+        observed = {observation_column(index): values[row] for index, values in enumerate(steps.observations)}
+        if ending:
+            finished.append([*tapes.pop(agent), tape[-1] | observed | {"is_final": True}])
+        else:
+            assert actions is not None
+            taken = {name: values[row - steps.ended] for name, values in actions._asdict().items()}
+            tape.append(observed | taken | {"is_final": False})

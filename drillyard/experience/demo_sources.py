@@ -1,0 +1,63 @@
+"""From a `demo_path` to demonstrations: Unity's files, folders of them, and local Minari datasets."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drillyard.config.signals import MINARI_PREFIX, demo_location
+from drillyard.errors import InputError
+from drillyard.experience.chunk import observation_column
+from drillyard.experience.demo_file import read_demo
+from drillyard.experience.demonstrations import Demonstrations
+from drillyard.specs import TERMINATED, TRUNCATED, BehaviorSpec
+
+
+def load_demonstrations(demo_path: str) -> Demonstrations:
+    if demo_path.startswith(MINARI_PREFIX):
+        return _read_minari(demo_path, None)
+    path = demo_location(demo_path)
+    if not path.exists():
+        raise InputError(f"The demo_path '{demo_path}' does not exist. A relative one starts at {Path.cwd()}.")
+    if not path.is_dir():
+        return read_demo(path)
+    if data := next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None):
+        return _read_minari(demo_path, data)
+    if not (files := sorted(path.glob("*.demo"))):
+        raise InputError(f"The folder {path} holds no .demo file, and is not a Minari dataset.")
+    return Demonstrations.join(str(path), [read_demo(file) for file in files])
+
+
+def _read_minari(source: str, folder: Path | None) -> Demonstrations:
+    from gymnasium.vector.utils import batch_space, iterate
+
+    from drillyard.envs.spaces import ActionCodec, ObservationCodec
+
+    try:
+        import minari
+
+        name = source.removeprefix(MINARI_PREFIX)
+        dataset: Any = minari.MinariDataset(folder) if folder else minari.load_dataset(name, download=False)
+        episodes = list(dataset.iterate_episodes())
+    except ImportError as error:
+        raise InputError(f"Reading {source} needs Drillyard's `minari` extra ({error}).") from error
+    except Exception as error:  # Its storage back ends each fail in their own way.
+        raise InputError(f"Minari cannot read {source}: {error}. Only datasets on this machine are read.") from error
+    if not episodes:
+        raise InputError(f"{source} holds no episode.")
+    sensors, actions, parts = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space), []
+    for episode in episodes:
+        length = len(episode.rewards)
+        seen = sensors.encode(list(iterate(batch_space(dataset.observation_space, length + 1), episode.observations)))
+        taken = actions.encode(list(iterate(batch_space(dataset.action_space, length), episode.actions)))
+        endings = np.where(episode.terminations, TERMINATED, TRUNCATED * episode.truncations)
+        outcomes = {**taken._asdict(), "reward": np.float32(episode.rewards), "ending": endings.astype(np.int8)}
+        padded = {key: np.concatenate([values, values[-1:]]) for key, values in outcomes.items()}
+        observed = {observation_column(index): values for index, values in enumerate(seen)}
+        parts.append(padded | observed | {"is_final": np.arange(length + 1) == length})
+    rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    behavior, spec = (
+        dataset.env_spec.name if dataset.env_spec else "Behavior",
+        BehaviorSpec(sensors.specs, actions.spec),
+    )
+    return Demonstrations.from_rows(source, behavior, spec, rows, rows.pop("is_final"), len(spec.actions.branches))

@@ -1,0 +1,56 @@
+"""Periodic evaluation of the behaviors in training, in a second environment."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from drillyard.analysis.arena import RANDOM, Arena, Contestant
+from drillyard.analysis.evaluation import play, summarize
+from drillyard.analysis.torch_network import TorchNetwork
+from drillyard.config.parameters import SamplerSettings
+from drillyard.config.run import RunSettings
+from drillyard.envs.sources import OneObject
+from drillyard.errors import InputError
+from drillyard.run.learner import Learner
+from drillyard.specs import Team
+
+_SEED_OFFSET = 7_000_003  # Other episodes than the training's, and the same ones each time.
+
+
+class Examiner:
+    def __init__(self, settings: RunSettings, factory: Callable[..., Any] | None, seed: int) -> None:
+        behaviors = filter(None, [settings.default_settings, *settings.behaviors.values()])
+        is_one_object = isinstance(factory, OneObject)
+        if any(behavior.evaluation for behavior in behaviors) and (is_one_object or not settings.env_settings.env_path):
+            raise InputError(
+                "`evaluation` starts a second copy of the environment, so it needs --env with a build, an id or a "
+                "function that makes one. Remove it to keep the best model by training reward."
+            )
+        self._settings, self._factory, self._seed = (
+            settings.model_copy(deep=True),
+            factory,
+            (seed + _SEED_OFFSET) % 2**31,
+        )
+        self._settings.env_settings.model_fields_set.discard("base_port")  # So that it looks for free ports.
+
+    def score(
+        self, learner: Learner, learners: Mapping[str, Learner], parameters: Mapping[str, SamplerSettings]
+    ) -> float:
+        """In self-play the other teams act at random, since a policy always draws with itself."""
+        own = learner.settings.evaluation
+        assert own is not None
+        current = {name: TorchNetwork(each.optimizer.actor, name) for name, each in learners.items()}
+        side = min(learner.collectors) if learner.opponents else None
+
+        def cast(team: Team) -> Contestant:
+            is_known = team.behavior in current and side in (None, team.number)
+            return Contestant(team.behavior, current) if is_known else Contestant(RANDOM, None)
+
+        arena = Arena(self._settings, self._factory, parameters)
+        played = play(arena, cast, own.episodes, self._seed, own.deterministic, learner.name)
+        played.episodes = {team: each for team, each in played.episodes.items() if side in (None, team.number)}
+        result = summarize(learner.name, played, own.episodes)
+        learner.statistics.add("Evaluation/Mean Reward", [result.mean])
+        learner.statistics.add("Evaluation/Episode Length", [result.episode_length])
+        if result.success_rate is not None:
+            learner.statistics.add("Evaluation/Success Rate", [result.success_rate])
+        return result.mean

@@ -1,0 +1,82 @@
+"""Scores a behavior as it trains: which model is the best so far, and whether to stop."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from drillyard.config.behavior import BehaviorSettings
+
+log = logging.getLogger(__name__)
+
+_LOOKS_PER_SUMMARY = 5
+
+
+class Judge:
+    """By periodic evaluation if the settings ask for it, else by Elo in self-play, else by the latest episodes."""
+
+    def __init__(self, behavior: str, settings: BehaviorSettings) -> None:
+        self._behavior, self._stopping = behavior, settings.early_stopping
+        self.measure = "evaluation" if settings.evaluation else "Elo" if settings.self_play else "training reward"
+        self._interval = (
+            settings.evaluation.interval if settings.evaluation else max(settings.summary_freq // _LOOKS_PER_SUMMARY, 1)
+        )
+        self._scores: deque[float] = deque(maxlen=settings.score_window)
+        self._looked_at = self._improved_at = 0
+        self.best: float | None = None
+        self.wants_stop = False
+
+    def add_episodes(self, scores: Sequence[float]) -> None:
+        self._scores.extend(scores)
+
+    def training_score(self, is_final: bool) -> float | None:
+        """A few lucky episodes must not set a record, so it waits for a full window, or for the run's end."""
+        is_ready = len(self._scores) == self._scores.maxlen or (is_final and self._scores and self.best is None)
+        return fmean(self._scores) if is_ready else None
+
+    def is_due(self, step: int, is_final: bool) -> bool:
+        return step > self._looked_at and (is_final or step // self._interval > self._looked_at // self._interval)
+
+    def review(self, step: int, score: float | None, may_stop: bool) -> bool:
+        """Whether the present model is the best yet. Of two that tie, the later has trained longer."""
+        self._looked_at = step
+        if score is None:
+            return False
+        stopping = self._stopping
+        if self.best is None or score > self.best + stopping.min_improvement:
+            self._improved_at = step
+        self.best = score if self.best is None else max(self.best, score)
+        reason = None
+        if stopping.target_score is not None and score >= stopping.target_score:
+            reason = f"its {self.measure}, {score:.3f}, has reached the target"
+        elif stopping.patience is not None and step - self._improved_at >= stopping.patience:
+            reason = f"its {self.measure} has not improved since step {self._improved_at}"
+        if reason and may_stop:
+            self.wants_stop = True
+            log.info(f"{self._behavior} stops at step {step}: {reason}.")
+        return score == self.best
+
+    def start_over(self, step: int) -> None:
+        """Scores from another lesson say nothing about this one."""
+        self._scores.clear()
+        self.best, self._improved_at = None, step
+
+    def respect(self, state: Mapping[str, Any]) -> None:
+        """Takes on the record of another state, if that is higher."""
+        if state["measure"] == self.measure and (self.best is None or state["best"] > self.best):
+            self.best = state["best"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "measure": self.measure,
+            "best": self.best,
+            "improved_at": self._improved_at,
+            "scores": list(self._scores),
+        }
+
+    def continue_from(self, step: int, state: Mapping[str, Any]) -> None:
+        self._looked_at = self._improved_at = step
+        if state.get("measure") == self.measure:
+            self.best, self._improved_at = state["best"], state["improved_at"]
+            self._scores.extend(state["scores"])

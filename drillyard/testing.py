@@ -1,0 +1,129 @@
+"""Assertions about policies, for your own tests.
+
+A policy is a run folder, a checkpoint, an ONNX model, or what `drillyard.load_policy` returns.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from drillyard.analysis.comparison import Comparison, compare
+from drillyard.analysis.evaluation import Evaluation, PolicySource, evaluate
+from drillyard.analysis.networks import Network, Outputs
+from drillyard.analysis.policies import Policy, load_networks, only_network
+from drillyard.specs import ObservationSpec
+
+__all__ = ["assert_no_worse", "assert_reaches", "assert_same_policy"]
+
+_AGENTS, _STEPS = 32, 6
+
+
+def assert_same_policy(
+    first: PolicySource,
+    second: PolicySource,
+    *,
+    observations: Sequence[np.ndarray] | None = None,
+    behavior: str | None = None,
+    tolerance: float = 1e-5,
+    seed: int = 0,
+) -> None:
+    """Asserts that two policies give the same action distributions and memories on the same inputs.
+
+    Both are run for several steps on random observations and masks, each with its own memory. Discrete actions are
+    compared as probabilities, and continuous ones at the same noise, which covers their mean and their deviation.
+
+    Args:
+        observations: An array [n, *shape] for each sensor, in place of random ones. Give real ones if a sensor's values
+            are far from 0, where a normalizer would clip all random ones alike.
+        tolerance: The largest difference allowed, relative to the value where that is above 1.
+    """
+    __tracebackhide__ = True
+    networks = [_network(policy, behavior) for policy in (first, second)]
+    one, other = networks
+    if not one.spec.fits(other.spec) or one.memory_size != other.memory_size:
+        described = [f"{each.spec}, memory {each.memory_size}" for each in networks]
+        raise AssertionError(f"The policies have different shapes: {described[0]}, against {described[1]}.")
+    rng, actions = np.random.default_rng(seed), one.spec.actions
+    count = _AGENTS if observations is None else len(observations[0])
+    memories = [np.zeros((count, one.memory_size), np.float32)] * 2
+    for step in range(_STEPS):
+        if observations is None:
+            inputs = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
+        else:
+            inputs = [(each / (255 if each.dtype == np.uint8 else 1)).astype(np.float32) for each in observations]
+        allowed = (rng.random((count, sum(actions.branches))) < 0.6) | (step == 0)
+        for branch in actions.by_branch(allowed):
+            branch[np.arange(count), rng.integers(branch.shape[1], size=count)] = True
+        noise = rng.standard_normal((count, actions.continuous_size), np.float32) * (step > 0)
+        outputs = [each.run(inputs, allowed, memory, noise) for each, memory in zip(networks, memories, strict=True)]
+        _assert_close(
+            outputs[0],
+            outputs[1],
+            tolerance=tolerance,
+            when=f"step {step} ({'with' if step else 'without'} masks and noise)",
+        )
+        memories = [each.memory for each in outputs]
+
+
+def assert_reaches(policy: PolicySource, score: float, env: Any = None, **options: Any) -> Evaluation:
+    """Asserts that a policy's mean return is at least `score`. The options are those of `drillyard.evaluate`."""
+    __tracebackhide__ = True
+    result = evaluate(policy, env, **options)
+    if not result.mean >= score:
+        interval = "" if result.interval is None else " (95% interval {:.6g} to {:.6g})".format(*result.interval)
+        raise AssertionError(
+            f"{result.policy} scores {result.mean:.6g}{interval} over {result.episodes} episodes, "
+            f"{score - result.mean:.6g} below {score:.6g}. Its worst was {min(result.returns):.6g}."
+        )
+    return result
+
+
+def assert_no_worse(
+    candidate: PolicySource | Sequence[PolicySource],
+    baseline: PolicySource | Sequence[PolicySource],
+    env: Any = None,
+    **options: Any,
+) -> Comparison:
+    """Asserts that the evidence does not show `candidate` to be worse. The options are those of `drillyard.compare`.
+
+    Two equally good policies fail this about once in forty seeds. Few episodes show only a large loss.
+    """
+    __tracebackhide__ = True
+    result = compare(baseline, candidate, env=env, **options)
+    old, new = result.policies
+    if new.is_worse:
+        raise AssertionError(
+            f"{new.name} is worse than {old.name} by {old.mean - new.mean:.6g}: {new.mean:.6g} against {old.mean:.6g} "
+            f"over {len(new.scores)} {result.over} (p = {new.p_value:.2g})."
+        )
+    return result
+
+
+def _network(policy: PolicySource, behavior: str | None) -> Network:
+    return policy._network if isinstance(policy, Policy) else only_network(load_networks(policy), behavior, str(policy))
+
+
+def _random_observations(sensor: ObservationSpec, count: int, rng: np.random.Generator) -> np.ndarray:
+    if sensor.is_image:
+        return rng.random((count, *sensor.shape), np.float32)
+    values = rng.standard_normal((count, *sensor.shape), np.float32)
+    if sensor.is_entities:
+        values *= (np.arange(sensor.shape[0]) < rng.integers(sensor.shape[0] + 1, size=(count, 1)))[:, :, None]
+    return values
+
+
+def _assert_close(first: Outputs, second: Outputs, tolerance: float, when: str) -> None:
+    __tracebackhide__ = True
+    pairs = {"continuous action": (first.continuous, second.continuous), "memory entry": (first.memory, second.memory)}
+    for branch, pair in enumerate(zip(first.probabilities, second.probabilities, strict=True)):
+        pairs[f"the probability in branch {branch} of choice"] = pair
+    for what, (one, other) in pairs.items():
+        gaps = np.nan_to_num(np.abs(one - other) / np.maximum(np.abs(one), 1), nan=np.inf)
+        if gaps.max(initial=0) > tolerance:
+            agent, index = np.unravel_index(gaps.argmax(), gaps.shape)
+            raise AssertionError(
+                f"The policies differ by {gaps.max():.3g}, where {tolerance:g} is allowed: {what} {index} is "
+                f"{one[agent, index]:.7g} against {other[agent, index]:.7g}, for input {agent} at {when}. "
+                f"{np.count_nonzero(gaps > tolerance)} of {gaps.size} such values differ."
+            )

@@ -1,0 +1,78 @@
+"""Behavioral cloning: teaches an actor to do what the demonstrations do."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.experience.batch import Batch
+from drillyard.experience.chunk import Columns
+from drillyard.experience.demo_sources import load_demonstrations
+from drillyard.experience.links import cut_sequences
+from drillyard.networks.actor import Actor
+from drillyard.networks.adam import Adam
+from drillyard.networks.distributions import CLIPPED_RANGE, ActionDistribution, SquashedGaussian
+from drillyard.trainers import losses
+
+DEFAULT_EPOCHS = 3
+
+
+def imitate(actor: Actor, batch: Batch) -> ActionDistribution:
+    """Recordings hold no memory, so each sequence starts from a blank one."""
+    size = actor.body.memory_size
+    memory = torch.zeros(len(batch.starts), size, device=batch.device) if size else None
+    return actor.forward(batch.observations, None, memory)[0]
+
+
+def cloning_loss(distribution: ActionDistribution, batch: Batch) -> Tensor:
+    """The mean squared error of a sampled action, on the environment's scale, plus the branches' mean cross-entropy."""
+    (continuous, discrete), terms = distribution, []
+    if continuous is not None:
+        noise = torch.randn_like(continuous.mean)
+        is_squashed = isinstance(continuous, SquashedGaussian)
+        # Not clipped, or a mean that has strayed past the limit would get no gradient.
+        action = continuous.sample(noise)[0] if is_squashed else continuous.draw(noise) / CLIPPED_RANGE
+        terms.append(losses.squared_error(action, batch["continuous"], batch.weights))
+    if discrete is not None:
+        terms.append(-losses.mean(discrete.log_prob(batch["discrete"]), batch.weights))
+    return torch.stack(terms).sum()
+
+
+def units_of(columns: Columns, settings: BehaviorSettings) -> np.ndarray:
+    """What batches are made of: transitions, or sequences of them for an actor with memory."""
+    memory, links = settings.network_settings.memory, columns["next"]
+    return cut_sequences(links, memory.sequence_length) if memory else np.flatnonzero(links >= 0)
+
+
+def shuffled_batches(units: np.ndarray, batch_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    size = min(max(batch_size // units[:1].size, 1), len(units))
+    order = rng.permutation(len(units))
+    return (units[order[start : start + size]] for start in range(0, len(units) - size + 1, size))
+
+
+class Cloning(nn.Module):
+    """Runs after each of an algorithm's updates, with an Adam of its own on the actor."""
+
+    def __init__(self, actor: Actor, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__()
+        assert settings.behavioral_cloning is not None
+        self._own, self._rng = settings.behavioral_cloning, rng
+        self._rate = settings.hyperparameters.learning_rate * self._own.strength
+        self._batch_size = self._own.batch_size or settings.hyperparameters.batch_size
+        self._columns = load_demonstrations(self._own.demo_path).fitted_to(actor.spec, "the behavior").columns
+        self._units = units_of(self._columns, settings)
+        self.adam = Adam(actor.named_parameters(), settings.hyperparameters.max_grad_norm)
+
+    def learn(self, actor: Actor, step: int, device: torch.device) -> dict[str, Tensor]:
+        own, history = self._own, []
+        rate = self._rate * (1 - step / own.steps if own.steps else 1)
+        most_batches = own.samples_per_update // self._batch_size or None
+        for _ in range((own.num_epoch or DEFAULT_EPOCHS) if rate > 0 else 0):
+            for rows in islice(shuffled_batches(self._units, self._batch_size, self._rng), most_batches):
+                batch = Batch(self._columns, rows, device)
+                history.append((loss := cloning_loss(imitate(actor, batch), batch)).detach())
+                self.adam.descend(loss, rate)
+        return {"Losses/Pretraining Loss": torch.stack(history).mean()} if history else {}
