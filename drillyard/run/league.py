@@ -11,13 +11,18 @@ from drillyard.specs import Aggregation, Steps, Team
 
 log = logging.getLogger(__name__)
 
+_STEPS_TO_APPEAR = 1000  # After a resume the learning team may report last, as the second player of a board game does.
+_ENDS_TO_WARN = 200
+
 
 class League:
     """Concerns only behaviors with `self_play`. The others learn from all their teams, all the time."""
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         self._members: dict[Team, Learner] = {}
-        self._has_warned = False
+        self._outsiders: set[Team] = set()
+        self._has_warned = self._has_rated = False
+        self._opponents_steps = self._ends = 0
         self._scorecards: dict[str, Scorecard] = {}
         self._learning_team: int | None = state.get("learning_team")
         self._steps_in_turn: dict[str, int] = dict(state.get("steps_in_turn", {}))
@@ -26,17 +31,19 @@ class League:
         return {"learning_team": self._learning_team, "steps_in_turn": dict(self._steps_in_turn)}
 
     def observe(self, team: Team, learner: Learner, steps: Steps) -> None:
-        """In place of `learner.observe`."""
+        """In place of `learner.observe`. In inference every team plays the saved model."""
         opponents = learner.opponents
-        if opponents is None:
+        if opponents is None or learner.inference:
+            self._outsiders.add(team)
             learner.observe(team.number, steps)
             return
         if team not in self._members:
             self._admit(team, learner, steps)
-        is_training = not (learner.is_done or learner.inference)
+        is_training = not learner.is_done
         finished = learner.observe(team.number, steps)
         if team.number != self._learning_team:
             opponents.count_playing(finished)
+            self._opponents_steps += finished
         elif is_training:
             opponents.count_learning(finished)
             self._steps_in_turn[team.behavior] = self._steps_in_turn.get(team.behavior, 0) + finished
@@ -47,6 +54,8 @@ class League:
         if not self._members:
             return False
         learning = [learner for team, learner in self._members.items() if team.number == self._learning_team]
+        if not learning and self._opponents_steps < _STEPS_TO_APPEAR:
+            return False
         waiting = sorted({team.number for team, learner in self._members.items() if not learner.is_done})
         if self._learning_team is None or not (waiting := [n for n in waiting if n != self._learning_team]):
             return False
@@ -64,8 +73,16 @@ class League:
         return True
 
     def warn_if_alone(self) -> None:
-        if not self._has_warned and len({team.number for team in self._members}) == 1:
-            self._has_warned = True
+        numbers = {team.number for team in self._members}
+        if self._has_warned or len(numbers) != 1:
+            return
+        self._has_warned = True
+        if others := sorted({team.behavior for team in self._outsiders if team.number not in numbers}):
+            log.warning(
+                "self_play is on for one team only, so no snapshot ever plays and Elo does not move. "
+                f"Give self_play to {', '.join(map(repr, others))} too, or remove it."
+            )
+        else:
             log.warning(
                 "self_play is on, but every agent is on one team, so there is no opponent. Give the sides different "
                 "Team Ids in Behavior Parameters, or different teams under pettingzoo_settings."
@@ -91,6 +108,13 @@ class League:
         others = dict.fromkeys(other.opponents for seat, other in self._members.items() if seat.number != team.number)
         for began, result in collector.decided_games() if steps.ended else ():
             scorecard.rate(began, collector.time, result)
+            self._has_rated = True
+        self._ends += steps.ended
+        if not self._has_rated and self._ends - steps.ended < _ENDS_TO_WARN <= self._ends:
+            log.warning(
+                "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is not "
+                "rated. Terminate the games, or choose the best model with `evaluation`."
+            )
         if steps.ended:
             learner.statistics.add(ELO, [learner.opponents.learner.rating], Aggregation.MOST_RECENT)
         scorecard.face(collector.time, [opponents.playing for opponents in others if opponents])

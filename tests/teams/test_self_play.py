@@ -112,3 +112,49 @@ def test_two_teams_without_self_play_share_one_learner(tmp_path):
     assert result.steps == {"Contest": 2400}
     assert logged["Environment/Cumulative Reward"] == 0
     assert logged["Contest/Miss"] < 0.25
+
+
+def play_zoo(folder, env, config, **flags):
+    pytest.importorskip("mpe2")
+    return drillyard.train(config, env=f"pettingzoo:{env}", results_dir=folder, seed=1, **flags)
+
+
+def tiny(steps, self_play=SELF_PLAY):
+    settings = {"hyperparameters": QUICK["ppo"], "network_settings": {"hidden_units": 16}}
+    return settings | {"self_play": self_play, "max_steps": steps, "summary_freq": 200}
+
+
+def test_the_second_player_of_a_board_game_keeps_its_turn_through_a_resume(tmp_path):
+    for steps in (900, 1000):
+        play_zoo(tmp_path, "classic/tictactoe-v3", {"behaviors": {"Board": tiny(steps)}}, resume_or_start=True)
+    league = torch.load(tmp_path / "ppo/Board/checkpoint.pt", weights_only=True)["run_state"]["league"]
+    assert league == {"learning_team": 1, "steps_in_turn": {"Board": 200}}
+
+
+def test_a_learning_team_that_has_left_the_game_loses_its_turn(tmp_path):
+    play_zoo(tmp_path, "classic/tictactoe-v3", {"behaviors": {"Board": tiny(900)}})
+    config = {"behaviors": {"Board": tiny(1000)}, "pettingzoo_settings": {"roles": [{"agents": "*_2", "team": 5}]}}
+    assert play_zoo(tmp_path, "classic/tictactoe-v3", config, resume=True).finished
+
+
+def test_in_inference_every_team_plays_the_saved_model(tmp_path):
+    class Watcher(drillyard.StatsWriter):
+        def write_stats(self, category, values, step):
+            misses.setdefault(category, []).append(values["Contest/Miss"].mean)
+            if len(misses[category]) == 10:
+                raise KeyboardInterrupt
+
+    misses, untrained_pool = {}, SELF_PLAY | {"save_steps": 10**6, "play_against_latest_model_ratio": 0}
+    train(tmp_path, 2400, self_play=untrained_pool, asymmetric=True)
+    config = {"default_settings": tiny(2400, untrained_pool)}
+    flags = {"env": "builtin:contest", "env_kwargs": {"asymmetric": True}, "results_dir": tmp_path, "inference": True}
+    drillyard.train(config, stats_writers=[Watcher()], **flags)
+    assert set(misses) == {"Contest", "Rival"}
+    assert np.mean(misses["Rival"]) < 0.25
+
+
+def test_self_play_for_one_side_and_games_without_a_result_are_pointed_out(tmp_path, caplog):
+    config = {"behaviors": {"adversary": tiny(600), "agent": tiny(200, self_play=None)}}
+    play_zoo(tmp_path, "mpe2.simple_tag_v4", config, env_kwargs={"max_cycles": 2})
+    assert sum("Give self_play to 'agent' too" in line for line in caplog.messages) == 1
+    assert sum("no game has had a result" in line for line in caplog.messages) == 1
