@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from drillyard.export.model import build_model
 from drillyard.specs import ActionSpec, BehaviorSpec
@@ -74,7 +75,7 @@ def test_the_model_normalizes_values_near_1800_as_the_network_does():
     actor.preprocessor.update([readings])
     continuous = decide(actor, [readings])[0].continuous
     exported = Model(build_model(actor, "Agent", "sentis"))(obs_0=readings)["deterministic_continuous_actions"]
-    np.testing.assert_allclose(exported, continuous.action(continuous.mean), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(exported, continuous.action_at(torch.zeros(2)).detach(), rtol=0, atol=1e-5)
 
 
 def test_the_model_records_its_behavior_and_the_order_of_its_actions():

@@ -28,7 +28,8 @@ def test_probabilities_and_entropy_agree_with_torch_distributions():
 
 def test_draws_are_clipped_at_three_and_divided_by_three():
     continuous = decide(make_actor(SENSORS, ActionSpec(4)), inputs(1))[0].continuous
-    assert continuous.action(torch.tensor([-9, -1.5, 3, 4])).tolist() == [-1, -0.5, 1, 1]
+    noise = (torch.tensor([-9, -1.5, 3, 4]) - continuous.mean) / continuous.log_std.exp()
+    assert continuous.action_at(noise)[0].tolist() == pytest.approx([-1, -0.5, 1, 1], abs=1e-5)
 
 
 def test_forbidden_choices_of_a_wide_branch_have_no_probability_even_when_favoured():
