@@ -1,32 +1,42 @@
 """Sends the run's messages to standard error, in the form that `mlagents-learn` has."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TextIO
+
+
+def say(text: str, stream: TextIO) -> None:
+    """A closed terminal must not end a run, nor a reader such as `tee`, which the same Ctrl+C has ended."""
+    with suppress(OSError):
+        try:
+            print(text, file=stream, flush=True)
+        except BrokenPipeError:
+            # The text is still in the stream's buffer, and would fail again when Python exits.
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, stream.fileno())
+            os.close(nowhere)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because the live view and notebooks replace it. A closed terminal must not end a run.
-        with suppress(OSError):
-            print(f"[{record.levelname}] {record.getMessage()}", file=sys.stderr, flush=True)
+        # Looked up each time, because the live view and notebooks replace it.
+        say(f"[{record.levelname}] {record.getMessage()}", sys.stderr)
 
 
 @contextmanager
 def console_logging() -> Iterator[None]:
     """A program that has set up logging itself gets the messages there instead."""
-    logger, handler = logging.getLogger("drillyard"), _Handler()
-    level = logger.level
-    if logger.hasHandlers():
+    logger = logging.getLogger("drillyard")
+    with ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        # The root's default level would hide lines that the user must act on, such as "Press Play".
+        logger.setLevel(logger.level or min(logger.getEffectiveLevel(), logging.INFO))
+        if not logger.hasHandlers():
+            logger.addHandler(handler := _Handler())
+            stack.callback(logger.removeHandler, handler)
+            logger.propagate = False  # A library that is imported later may give the root logger a handler.
+            stack.callback(setattr, logger, "propagate", True)
         yield
-        return
-    logger.addHandler(handler)
-    logger.setLevel(level or logging.INFO)
-    logger.propagate = False  # A library that is imported later may give the root logger a handler.
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = True

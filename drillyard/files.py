@@ -1,5 +1,6 @@
 """Paths from users, and writes that a kill cannot leave half done."""
 
+import logging
 import os
 import re
 import time
@@ -7,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
+
+log = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -43,6 +47,17 @@ def _replace(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+@contextmanager
+def tidying(path: Path) -> Iterator[None]:
+    """Around moving or removing an old file. On Windows any reader can prevent that, which must not end a run."""
+    try:
+        yield
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        log.warning(f"Cannot clear away {path}: {error.strerror}. Another program may have it open. Going on.")
+
+
 def user_path(text: str | os.PathLike[str]) -> Path:
     """A path as typed. Backslashes separate folders on every system, since configs travel from Windows."""
     literal = os.fspath(text)
@@ -56,3 +71,8 @@ def file_name(name: str) -> str:
     if not escaped or _RESERVED_ON_WINDOWS.fullmatch(escaped) or escaped == "run_logs":
         return "%" + escaped
     return escaped
+
+
+def name_of_file(component: str) -> str:
+    """Undoes `file_name`."""
+    return unquote(re.sub(r"^%(?![0-9A-F]{2})", "", component))

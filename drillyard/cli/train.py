@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import sys
 
 from drillyard.cli.arguments import add_settings_arguments, settings_arguments
+from drillyard.console import say
 
 add_arguments = add_settings_arguments
 
@@ -13,11 +15,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     result = train(**settings_arguments(arguments))
     if arguments.json:
-        print(json.dumps(result.to_dict()))
+        say(json.dumps(result.to_dict()), sys.stdout)
         return
     for name, steps in result.steps.items():
         reward = result.mean_rewards[name]
         score = "no finished episode" if reward is None else f"mean reward {reward:.3f} in its latest episodes"
-        print(f"{name}: {steps:,} steps, {score}." + (f"\nModel: {result.models[name]}" if result.models else ""))
+        model = f"\nModel: {result.models[name]}" if result.models else ""
+        say(f"{name}: {steps:,} steps, {score}.{model}", sys.stdout)
     if result.models and not result.finished:
-        print("Stopped before max_steps. The same command with --resume continues the run.")
+        say("Stopped before max_steps. The same command with --resume continues the run.", sys.stdout)

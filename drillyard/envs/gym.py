@@ -89,7 +89,10 @@ class GymCopies(_GymSimulation):
         ends: list[_Record] = []
         going: list[_Record] = []
         for index, action in enumerate(self._actions.decode(actions[self._team])):
-            observation, reward, terminated, truncated, info = self._envs[index].step(action)
+            outcome = self._envs[index].step(action)
+            if len(outcome) == 4:
+                raise _old_api("step returns 4 values")
+            observation, reward, terminated, truncated, info = outcome
             if terminated or truncated:
                 # Copied, because an environment may reuse its array for the next episode.
                 ends.append((index, deepcopy(observation), reward, ending_of(terminated, truncated), dict(info)))
@@ -109,8 +112,15 @@ class GymCopies(_GymSimulation):
         env = self._envs[index]
         if self._draws:
             env.get_wrapper_attr(PARAMETER_HOOK)(self._draws[index].draw())
-        observation, info = env.reset(seed=None if self._seeded else self.seed + index)
-        return index, observation, 0.0, GOES_ON, info
+        try:
+            outcome: Any = env.reset(seed=None if self._seeded else self.seed + index)
+        except TypeError as error:
+            if "reset() got an unexpected keyword argument" not in str(error):
+                raise
+            raise _old_api("reset takes no seed or options") from error
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
+            raise _old_api("reset returns only the observation")
+        return index, outcome[0], 0.0, GOES_ON, outcome[1] or {}
 
 
 class GymVector(_GymSimulation):
@@ -185,6 +195,13 @@ class GymVector(_GymSimulation):
     def _send_parameters(self) -> None:
         if self.parameters:
             getattr(self._env.unwrapped, PARAMETER_HOOK)(self.parameters.draw())
+
+
+def _old_api(sign: str) -> InputError:
+    return InputError(
+        f"The environment has the old Gym API: its {sign}. In Gymnasium, reset(seed=None, options=None) returns "
+        "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
+    )
 
 
 def _rewards_of(rewards: Sequence[Any]) -> np.ndarray:

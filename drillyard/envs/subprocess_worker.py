@@ -2,6 +2,7 @@
 
 It is not `multiprocessing`, whose spawn would import the user's script again and whose fork Windows lacks. The two
 sides trade pickles over the child's standard pipes, so the child exits when the trainer does, however it died.
+One that is too busy to notice is ended by the watchdog that every `Child` has.
 """
 
 import os
@@ -43,7 +44,8 @@ class SubprocessWorker(Worker):
     def start(self, post: Callable[[Any], None]) -> None:
         if self._child:
             self._end(patience=0)
-        self._child = child = Child([sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        command = [sys.executable, "-m", __name__]
+        self._child = child = Child(self.name, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         threading.Thread(target=_relay, args=(child, post), daemon=True).start()
         self._write((sys.path, self.name, self._recipe, self._parameters))
 
@@ -82,7 +84,7 @@ class SubprocessWorker(Worker):
 
     def ask_to_quit(self) -> None:
         if self._child and self._child.process.stdin:
-            self._child.note_descendants()
+            self._child.expect_exit()
             with suppress(OSError):
                 self._child.process.stdin.close()
 

@@ -151,3 +151,18 @@ def test_closing_the_pool_closes_every_copy(start_pool):
     unused = iter(envs)
     start_pool(lambda: next(unused), num_envs=2).close()
     assert [env.closed for env in envs] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("methods", "sign"),
+    [
+        ({"step": lambda self, action: (self.state, 0, False, {})}, "step returns 4 values"),
+        ({"reset": lambda self, seed: self.state}, "reset returns only the observation"),
+        ({"reset": lambda self: self.state}, "reset takes no seed"),
+    ],
+)
+def test_the_old_gym_api_is_named(start_pool, methods, sign):
+    for name, method in methods.items():
+        method.__qualname__ = name
+    with pytest.raises(InputError, match=f"old Gym API: its {sign}"):
+        play(start_pool(type("Old", (Counter,), methods)), 2)

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from drillyard import RunError, export_onnx
+from drillyard.envs.processes import Child
 from drillyard.run.interrupts import Interrupts
 from tests.run.tiny import Probe, saved, settings, train
 
@@ -39,6 +40,31 @@ def test_a_second_interrupt_breaks_off_a_stuck_step_and_still_saves(tmp_path, ma
 
     assert train(tmp_path / "run", Probe(on_step=stick)).interrupted
     assert saved(tmp_path / "run", "Probe").step == 69
+
+
+@on_posix
+def test_one_signal_is_enough_for_a_stuck_step(tmp_path, main_thread, monkeypatch, caplog):
+    def stick(step):
+        if step == 70:
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(60)
+
+    monkeypatch.setattr("drillyard.run.interrupts._STEP_PATIENCE_SECONDS", 0.1)
+    assert train(tmp_path / "run", Probe(on_step=stick)).interrupted
+    assert saved(tmp_path / "run", "Probe").step == 69
+    assert "a second interrupt stops at once" in caplog.text
+
+
+def test_an_interrupt_shortens_the_wait_for_a_child(main_thread, monkeypatch, caplog):
+    monkeypatch.setattr("drillyard.run.interrupts._CHILD_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("drillyard.envs.processes._QUIET_WAIT_SECONDS", 0)
+    child = Child("player 0", [sys.executable, "-c", "import time; time.sleep(60)"])
+    with Interrupts() as interrupts:
+        interrupts.stand_down()
+        signal.raise_signal(signal.SIGINT)
+        child.end(patience=600)
+    assert child.process.returncode != 0
+    assert "for player 0 to quit" in caplog.text
 
 
 def test_no_number_of_interrupts_breaks_off_a_save(tmp_path, main_thread, monkeypatch):
@@ -115,6 +141,16 @@ def test_the_command_answers_sigterm_by_saving_and_saying_how_to_go_on(tmp_path)
     assert str(run / "Match.onnx") in output
     assert "--resume" in output
     assert all(line.startswith("[") for line in run.with_suffix(".log").read_text(encoding="utf-8").splitlines())
+
+
+@on_posix
+def test_ctrl_c_that_has_also_ended_the_reader_of_the_output_is_no_failure(tmp_path):
+    run = tmp_path / "run"
+    with endless_command(run, until="Match-96.onnx") as process:
+        process.stdout.close()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+    assert "BrokenPipeError" not in run.with_suffix(".log").read_text(encoding="utf-8")
 
 
 def test_a_killed_command_can_be_resumed(tmp_path, caplog):

@@ -1,15 +1,14 @@
 """Reads what a run folder holds, and notes what is missing from it."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from drillyard.analysis.report.events import History, read_history
 from drillyard.analysis.report.timers import read_timers
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
+from drillyard.files import name_of_file
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def read_run(name: str, folder: Path) -> Run:
 def _histories(folder: Path, notes: list[str]) -> dict[str, History]:
     histories = {}
     for behavior_folder in sorted(folder.glob("*/")):
-        behavior = unquote(re.sub(r"^%(?![0-9A-F]{2})", "", behavior_folder.name))  # Undoes `files.file_name`.
+        behavior = name_of_file(behavior_folder.name)
         history = read_history(behavior_folder)
         if history.series:
             histories[behavior] = history

@@ -13,6 +13,7 @@ from drillyard.envs.unity.connection import Connection
 from drillyard.envs.unity.server import Call, PortInUseError
 from drillyard.envs.worker import WorkerLostError
 from drillyard.errors import InputError
+from drillyard.files import tidying
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,12 @@ class AttachedPlayer(Connection):
         self._how_to_start = f"Start a player with --mlagents-port {port}." if attach else "Press Play in the Editor."
 
     def start(self, post: Callable[[Any], None]) -> None:
-        self._listen(self._port, post)
+        try:
+            self._listen(self._port, post)
+        except PortInUseError as error:
+            if self._settings.env_settings.attach:
+                raise
+            raise PortInUseError(self._port, "in Project Settings > ML-Agents and pass it as --editor-port") from error
         log.info(f"Listening on port {self._port}. {self._how_to_start}")
 
     def check(self) -> None:
@@ -84,7 +90,7 @@ class LaunchedPlayer(Connection):
     def start(self, post: Callable[[Any], None]) -> None:
         if self._child:
             self._child.end(patience=0)
-            if self._log_file.exists():  # The new player would overwrite the evidence.
+            with tidying(self._log_file):  # The new player would overwrite the evidence.
                 self._log_file.replace(self._log_file.with_stem(f"{self._log_file.stem}-prev"))
         else:
             self._listen_on_next_port(post)
@@ -92,7 +98,7 @@ class LaunchedPlayer(Connection):
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
         output = None if self._settings.debug else subprocess.DEVNULL
         try:
-            self._child = Child(self._command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            self._child = Child(self.name, self._command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         except OSError as error:
             raise InputError(
                 f"Cannot start {self._executable}: {error.strerror}. It must be a build for this system, "
@@ -123,7 +129,7 @@ class LaunchedPlayer(Connection):
 
     def ask_to_quit(self) -> None:
         if self._child:
-            self._child.note_descendants()
+            self._child.expect_exit()
         super().ask_to_quit()
 
     def close(self) -> None:

@@ -28,7 +28,10 @@ _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
 class PortInUseError(InputError):
-    pass
+    def __init__(self, port: int, how: str = "with --base-port") -> None:
+        super().__init__(
+            f"Port {port} is in use or reserved, probably by another trainer. Stop that one, or set another port {how}."
+        )
 
 
 class Call:
@@ -57,7 +60,7 @@ class Server:
             for host in hosts:
                 self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
         except RuntimeError as error:  # Taken since the trial.
-            raise _in_use(port) from error
+            raise PortInUseError(port) from error
         self._server.start()
 
     def dismiss_callers(self) -> None:
@@ -95,14 +98,7 @@ def _bindable_hosts(address: str, port: int) -> list[str]:
             hosts.append(host)
         except OSError as error:
             if error.errno not in _NO_SUCH_ADDRESS and not isinstance(error, socket.gaierror):
-                raise _in_use(port) from error
+                raise PortInUseError(port) from error
     if not hosts:
         raise InputError(f"Cannot listen on '{address}': it is not an address of this machine. Check --listen-address.")
     return hosts
-
-
-def _in_use(port: int) -> PortInUseError:
-    return PortInUseError(
-        f"Port {port} is in use or reserved, probably by another trainer. Stop that one, or choose another port with "
-        "--base-port. The Editor's port must also be set in Project Settings > ML-Agents."
-    )

@@ -122,6 +122,13 @@ def test_players_are_told_to_quit_and_are_waited_for(start_pool, settings_for, t
     assert '"steps": 3' in (tmp_path / "report.json").read_text(encoding="utf-8")
 
 
+def test_a_locked_log_does_not_prevent_a_restart(start_pool, settings_for, script, tmp_path, caplog):
+    (tmp_path / "logs" / "Player-0-prev.log").mkdir(parents=True)  # Makes the renaming fail, as a lock does.
+    build = script('echo $$ > logs/Player-0.log; exec "$PLAYER" "$@"')
+    assert len(lives_in(play(start_pool(settings=settings_for("--crash-after 2", build)), 3))) == 2
+    assert "Cannot clear away" in caplog.text
+
+
 def test_a_crashed_player_is_restarted_within_the_limits_and_leaves_only_its_log(
     start_pool, settings_for, script, tmp_path, caplog
 ):

@@ -29,7 +29,7 @@ def test_a_port_that_another_program_holds_is_reported_with_the_fix(start_pool, 
     with socket.create_server(("127.0.0.1", free_port)), pytest.raises(InputError) as refusal:
         start_pool(editor_port=free_port)
     assert f"Port {free_port} is in use" in str(refusal.value)
-    assert "--base-port" in str(refusal.value)
+    assert "--editor-port" in str(refusal.value)
 
 
 def test_two_trainers_never_share_a_port(editor):
