@@ -61,8 +61,7 @@ def convert(
             f"{path} does not record its sensors' shapes, and no .onnx of the same behavior lies beside it. Put one "
             "there, or list the shapes in the order of the sensors' names, such as: --sensors 3x84x84 8"
         )
-    numbered = re.fullmatch(r"(.+)-\d+", path.stem)
-    behavior = numbered[1] if numbered else path.parent.resolve().name
+    behavior = path.parent.resolve().name if path.stem == "checkpoint" else re.sub(r"(?<=.)-\d+$", "", path.stem)
     return Checkpoint(
         behavior, BehaviorSpec(tuple(sensors), actions), settings, runtime, step, tensors, is_from_mlagents=True
     )

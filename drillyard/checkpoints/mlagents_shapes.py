@@ -38,6 +38,16 @@ def models_beside(checkpoint: Path) -> list[Path]:
     return [path for path in candidates if path.is_file()]
 
 
+def is_original_model(path: Path, checkpoint: Path) -> bool:
+    """Whether it is one of the checkpoint's models, and not an earlier export of ours."""
+    if not (path.is_file() and any(map(path.samefile, models_beside(checkpoint)))):
+        return False
+    try:
+        return all(entry.key != "drillyard" for entry in onnx.load(path, load_external_data=False).metadata_props)
+    except DecodeError:
+        return False
+
+
 def read_model(path: Path) -> tuple[list[ObservationSpec], Runtime] | None:
     """Its sensors and the runtime that it was written for. None if it has no inputs named obs_<i>."""
     try:

@@ -6,8 +6,9 @@ Files of a save that a kill kept from being committed are passed over, so a resu
 
 import json
 import logging
+import shutil
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +16,39 @@ import torch
 
 from drillyard import __version__
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
-from drillyard.checkpoints.finding import BEST, LATEST, behavior_folders, numbered_checkpoints
+from drillyard.checkpoints.finding import BEST, LATEST, behavior_folders, checkpoints_in
 from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
-from drillyard.files import PARTIAL_SUFFIX, file_name, write_atomically
+from drillyard.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
 
 log = logging.getLogger(__name__)
 
 MANIFEST_VERSION = 1
+_UNNUMBERED_FILES = (
+    LATEST,
+    BEST,
+    "best.onnx",
+    "events.out.tfevents.*",
+    "statistics.jsonl",
+    "replay_buffer.npz",
+    f"*{PARTIAL_SUFFIX}",
+)
 
 
 class Store:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder
         self.manifest_path = run_folder / "run_logs" / "training_status.json"
+        self.replaced_folder = run_folder / "run_logs" / "replaced"
         self._manifest = self._read_manifest()
 
     @property
     def has_checkpoints(self) -> bool:
         return bool(behavior_folders(self.folder))
+
+    @property
+    def has_replaced_models(self) -> bool:
+        return any(self.replaced_folder.glob("*.onnx"))
 
     @property
     def is_from_mlagents(self) -> bool:
@@ -93,28 +108,44 @@ class Store:
         )
         write_atomically(self.manifest_path, json.dumps(self._manifest, indent=4))
         for path in outdated:
-            path.unlink(missing_ok=True)
+            with tidying(path):
+                path.unlink()
 
     def erase(self) -> None:
-        """Removes what a trainer wrote, and nothing that a user may have put in the folder."""
+        self._clear(Path.unlink)
+
+    def set_aside(self, records: Sequence[Path]) -> None:
+        """Empties the folder for a new run. The old one, with its `records`, stays whole until `forget_replaced`."""
+
+        def move(path: Path) -> None:
+            target = self.replaced_folder / path.relative_to(self.folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+
+        # If models are still waiting there, the run that replaced them learned nothing, and they are the ones to keep.
+        self._clear(Path.unlink if self.has_replaced_models else move, records)
+
+    def forget_replaced(self) -> None:
+        shutil.rmtree(self.replaced_folder, ignore_errors=True)  # All that is not locked.
+        with tidying(self.replaced_folder):
+            shutil.rmtree(self.replaced_folder)
+
+    def _clear(self, dispose: Callable[[Path], None], records: Sequence[Path] = ()) -> None:
+        """Disposes of what a trainer wrote, and of nothing that a user may have put in the folder."""
+        files, folders = [], []
         for folder in [path for path in self.folder.iterdir() if path.is_dir()]:
             numbered = [path for path in folder.iterdir() if path.stem.rpartition("-")[0] == folder.name]
             owned = [path for path in numbered if path.stem.rpartition("-")[2].isdigit()]
-            for pattern in (
-                LATEST,
-                BEST,
-                "best.onnx",
-                "events.out.tfevents.*",
-                "statistics.jsonl",
-                "replay_buffer.npz",
-                f"*{PARTIAL_SUFFIX}",
-            ):
-                owned += folder.glob(pattern)
-            for path in [*owned, self.folder / f"{folder.name}.onnx"] if owned else ():
-                path.unlink(missing_ok=True)
-            if owned and not any(folder.iterdir()):
-                folder.rmdir()
-        self.manifest_path.unlink(missing_ok=True)
+            if owned := owned + [path for pattern in _UNNUMBERED_FILES for path in folder.glob(pattern)]:
+                files += [*owned, self.folder / f"{folder.name}.onnx"]
+                folders.append(folder)
+        for path in [*files, self.manifest_path, *records]:
+            with tidying(path):
+                dispose(path)
+        for folder in folders:
+            if not any(folder.iterdir()):
+                with tidying(folder):
+                    folder.rmdir()
         self._manifest = {}
 
     @property
@@ -134,7 +165,8 @@ class Store:
         record = self._manifest.setdefault(name, {})
         earlier = [old for old in record.get("checkpoints", []) if old["steps"] != step]
         interim &= all(old.get("interim") for old in record.get("checkpoints", []) if old["steps"] == step)
-        kept = [old for old in earlier if not old.get("interim")]
+        # In the order of pruning. After a rollback, those above this step belong to the abandoned attempt.
+        kept = sorted((old for old in earlier if not old.get("interim")), key=lambda old: old["steps"] < step)
         if (most := checkpoint.settings.keep_checkpoints) > 0 and not interim:
             kept = kept[max(len(kept) + 1 - most, 0) :]
         record["checkpoints"] = [*kept, {**entry, "interim": True} if interim else entry]
@@ -147,7 +179,7 @@ class Store:
     def _load_behavior(self, folder: Path) -> Checkpoint:
         """`checkpoint.pt` if it can be trusted. Copying an earlier file over it is how people roll a run back."""
         problems, uncommitted = [], None
-        for path in [folder / LATEST] * (folder / LATEST).is_file() + numbered_checkpoints(folder):
+        for path in checkpoints_in(folder):
             try:
                 checkpoint = Checkpoint.from_content(read_content(path), path)
             except DamagedCheckpointError as error:

@@ -9,6 +9,7 @@ from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.config.run import RunSettings
 from drillyard.config.signals import MINARI_PREFIX, demo_location
 from drillyard.errors import suggest
+from drillyard.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,15 @@ def advise(settings: RunSettings) -> None:
 
 def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
     """A sentence for each `demo_path` or `init_path` that leads nowhere."""
+    # A bare init_path names a file beside the checkpoints that initialize_from leads to.
+    donor = settings.checkpoint_settings.donor_path if key == "init_path" else None
+    folders = [] if donor is None else [donor.parent] if donor.is_file() else [donor, *donor.glob("*/")]
     for path, block in walk(settings):
         if (
             (file := getattr(block, key, None))
             and not file.startswith(MINARI_PREFIX)
             and not demo_location(file).exists()
+            and not (len(user_path(file).parts) == 1 and any((folder / file).exists() for folder in folders))
         ):
             yield f"{path}.{key}: '{file}' does not exist here."
 

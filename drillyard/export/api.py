@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import get_args
 
 from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
-from drillyard.checkpoints.mlagents_shapes import parse_sensors
+from drillyard.checkpoints.mlagents_shapes import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
 from drillyard.files import file_name, user_path, write_atomically
 from drillyard.specs import Runtime
+
+_BESIDE_ORIGINAL = ".drillyard.onnx"
 
 
 def export_onnx(
@@ -55,8 +57,12 @@ def export_onnx(
         name = f"{file_name(checkpoint.behavior)}.onnx"
         if target is not None:
             file = target if is_one_file else target / name
+            if checkpoint.is_from_mlagents and is_original_model(file, path):
+                if is_one_file:
+                    raise InputError(f"{file} is the model that mlagents-learn wrote. Choose another name with --out.")
+                file = file.with_suffix(_BESIDE_ORIGINAL)
         elif checkpoint.is_from_mlagents:
-            file = Path(name).with_suffix(".drillyard.onnx") if Path(name).exists() else Path(name)
+            file = Path(name).with_suffix(_BESIDE_ORIGINAL) if Path(name).exists() else Path(name)
         else:
             file = path.with_suffix(".onnx") if origin.is_file() else path.parent.resolve().parent / name
         model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)

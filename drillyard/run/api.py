@@ -28,7 +28,7 @@ def train(
     *,
     env: Any = None,
     overrides: Mapping[str, Any] | None = None,
-    stats_writers: Sequence[StatsWriter] = (),
+    stats_writers: Sequence[StatsWriter | str] = (),
     **flags: Any,
 ) -> TrainResult:
     """Does what `drillyard train` does.
@@ -37,7 +37,8 @@ def train(
         config: A YAML file, the name of a shipped config, or the same content as a dictionary.
         env: What `--env` takes, or an environment, or a function that returns one. It is closed at the end.
         overrides: As `--set`: dotted paths to values, such as `{"behaviors.CartPole.max_steps": 20_000}`.
-        stats_writers: Receive each summary, beside the console, TensorBoard and the JSON lines.
+        stats_writers: Receive each summary, beside the console, TensorBoard and the JSON lines. Each is an
+            instance, or a class as MODULE:CLASS.
         **flags: Any other flag, with underscores: `run_id="a"`, `num_envs=4`, `resume=True`.
 
     Raises:
@@ -64,12 +65,12 @@ def train(
             raise failure from error
 
 
-def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter]) -> TrainResult:
+def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
     # Imported here, so that a mistake in the settings is reported before torch has loaded.
     import torch
 
     from drillyard.run.examiner import Examiner
-    from drillyard.run.hardware import choose_device, torch_threads
+    from drillyard.run.hardware import choose_device, explaining_allocations, torch_threads
     from drillyard.run.origin import Origin
     from drillyard.run.session import Session
     from drillyard.run.writers import UserWriter
@@ -86,9 +87,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         else:
             logs = stack.enter_context(_claim(origin.store.folder))
-        classes = [import_subclass(path, StatsWriter, "a statistics writer") for path in settings.stats_writers]
-        with blaming("a statistics writer"):
-            writers = [UserWriter(writer) for writer in (*given, *(writer_class() for writer_class in classes))]
+        writers = [UserWriter(_as_writer(writer)) for writer in (*given, *settings.stats_writers)]
         for writer in writers:
             stack.callback(writer.close)
         env_seed = (seed + _SEED_STRIDE * origin.run_state.get("starts", 0)) % 2**31
@@ -97,7 +96,19 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch_threads(1))
+        stack.enter_context(explaining_allocations())
+        stack.callback(interrupts.stand_down)
         return Session(settings, origin, pool, seed, writers, interrupts, examiner).run()
+
+
+def _as_writer(given: Any) -> StatsWriter:
+    if isinstance(given, str):
+        writer_class = import_subclass(given, StatsWriter, "a statistics writer")
+        with blaming("a statistics writer"):
+            given = writer_class()
+    if not isinstance(given, StatsWriter):
+        raise InputError(f"stats_writers takes instances of drillyard.StatsWriter, or MODULE:CLASS, not {given!r}.")
+    return given
 
 
 @contextmanager

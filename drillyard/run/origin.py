@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
-from drillyard.checkpoints.finding import BEST, find_checkpoints, open_checkpoint
+from drillyard.checkpoints.finding import BEST, continuation_of, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.store import Store
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.run import CheckpointSettings, RunSettings
@@ -17,8 +18,6 @@ from drillyard.files import user_path
 from drillyard.run.learner import Learner
 
 log = logging.getLogger(__name__)
-
-CONTINUATION_SUFFIX = "-drillyard"
 
 
 class Origin:
@@ -33,7 +32,6 @@ class Origin:
         self._resumed: dict[str, Checkpoint] = {}
         self._foreign: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
         self._donors: dict[str, Path] = {}
-        self._donor_folder: Path | None = None
         asks_to_resume = start.resume or start.load_model
         has_init_path = any(b and b.init_path for b in [settings.default_settings, *settings.behaviors.values()])
         plays_own_model = start.inference and not (start.initialize_from or has_init_path)
@@ -50,6 +48,8 @@ class Origin:
             raise InputError(f"{start.run_folder} has no checkpoint to load. Check --run-id; {fix}. {hint}".rstrip())
         else:
             self._prepare_start(settings)
+        if start.inference and not settings.behaviors:
+            self._adopt_saved_networks(settings)
 
     @property
     def absent(self) -> dict[str, int]:
@@ -75,7 +75,7 @@ class Origin:
     def _prepare_resume(self, start: CheckpointSettings) -> None:
         if self.store.is_from_mlagents:
             original = self.store
-            self.store = Store(original.folder.with_name(original.folder.name + CONTINUATION_SUFFIX))
+            self.store = Store(continuation_of(original.folder))
             if not start.inference:
                 log.info(
                     f"mlagents-learn wrote {original.folder}. It stays as it is. Continuing in {self.store.folder}."
@@ -99,16 +99,30 @@ class Origin:
                     "replace it with --force, or choose another --run-id."
                 )
             self.replaces_earlier_run = True
-        if start.initialize_from:
-            as_run_id = user_path(start.results_dir) / start.initialize_from
-            is_path = user_path(start.initialize_from).exists() and not as_run_id.exists()
-            self._donor_folder = user_path(start.initialize_from) if is_path else as_run_id
-            self._donors = find_checkpoints(self._donor_folder)
-            if self._donor_folder.resolve() == folder.resolve() and not start.inference:
+        if donor := start.donor_path:
+            self._donors = find_checkpoints(donor)
+            if donor.resolve() == folder.resolve() and not start.inference:
                 raise InputError("A run cannot replace the one that it is initialized from. Choose a new --run-id.")
         for name, behavior in settings.behaviors.items():
             if behavior.init_path:
                 self._init_file(behavior.init_path, name)
+
+    def _adopt_saved_networks(self, settings: RunSettings) -> None:
+        """Playing a model needs no config, since its checkpoint describes the network."""
+        defaults = settings.default_settings
+        if defaults is None or set(defaults.network_settings.changed_keys()) - {"deterministic"}:
+            return
+        checkpoints = list(self._resumed.values())
+        for path in [*self._foreign.values(), *self._donors.values()]:
+            with suppress(InputError):  # It may need the environment's sensors. `restore` tries again, and explains.
+                checkpoints.append(open_checkpoint(path))
+        for checkpoint in checkpoints:
+            keys = ("trainer_type", "hyperparameters", "network_settings")
+            own = defaults.model_copy(update={key: deepcopy(getattr(checkpoint.settings, key)) for key in keys})
+            own.network_settings.deterministic = defaults.network_settings.deterministic
+            settings.behaviors[checkpoint.behavior] = own
+            if len(checkpoints) == 1:  # A lone donor serves a behavior of any name.
+                settings.default_settings = own
 
     def _init_file(self, init_path: str, behavior: str) -> Path:
         path = user_path(init_path)
@@ -154,8 +168,10 @@ class Origin:
 
     def _initialize(self, learner: Learner, path: Path) -> None:
         checkpoint = open_checkpoint(path, fallback=learner.spec)
-        # Adam's moments describe the old task's gradients.
-        checkpoint.tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if not _is_adam(name)}
+        # Adam's moments and an adapted learning rate describe the old task's gradients.
+        checkpoint.tensors = {
+            name: tensor for name, tensor in checkpoint.tensors.items() if not _is_descent_state(name)
+        }
         moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
         if checkpoint.spec.fits(learner.spec) and learner.inference:
             _refuse_other_network(learner, checkpoint, moved)
@@ -165,19 +181,20 @@ class Origin:
                 f"Nothing in {path} fits the network of '{learner.name}'. Undo these changes: {differences}."
             )
         learner.optimizer.load_state_dict(moved.tensors)
-        log.info(f"{learner.name}: initialized from {path}. Kept: {_parts(moved.kept)}.")
+        whole = _parts(moved.kept, without=moved.resized)
+        log.info(f"{learner.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
         if moved.resized:
             log.warning(
                 f"{learner.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
             )
-        if fresh := _parts([name for name in moved.fresh if not _is_adam(name)]):
+        if fresh := _parts([name for name in moved.fresh if not _is_descent_state(name)]):
             log.warning(f"{learner.name}: starting afresh: {fresh}.")
         if differences:
             log.warning(f"{learner.name}: the network differs from the checkpoint's: {differences}.")
 
 
-def _is_adam(name: str) -> bool:
-    return bool(re.search(r"adam\.", name))
+def _is_descent_state(name: str) -> bool:
+    return bool(re.search(r"adam\.|^rate_factor$", name))
 
 
 def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Transfer) -> None:
@@ -215,9 +232,11 @@ def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
         yield f"{path} was {old}, and is {new}"
 
 
-def _parts(tensor_names: list[str]) -> str:
-    """Tensors by the part of the network that they belong to."""
-    parts = (
-        re.sub(r"^(actor\.body\.\w+|actor\.\w+|signals\.by_name\.\w+|\w+).*", r"\1", name) for name in tensor_names
-    )
-    return ", ".join(dict.fromkeys(parts))
+def _parts(tensor_names: Sequence[str], without: Sequence[str] = ()) -> str:
+    """Tensors by the part of the network that they belong to, less the parts that hold one of `without`."""
+
+    def part(name: str) -> str:
+        return re.sub(r"^(actor\.body\.\w+|actor\.\w+|signals\.by_name\.\w+|\w+).*", r"\1", name)
+
+    left_out = set(map(part, without))
+    return ", ".join(each for each in dict.fromkeys(map(part, tensor_names)) if each not in left_out)

@@ -33,16 +33,19 @@ class ResultsFolder:
         self.models: dict[str, Path] = {}
         self.is_open = False
         self._record_path = store.folder / "run_logs" / "run_record.json"
+        self._timers_path = store.folder / "run_logs" / "timers.json"
 
     def open(self, settings: RunSettings, seed: int, erase: bool) -> None:
         """Called once a behavior is ready to train, so that a run that cannot start has cost nothing."""
-        if erase:
-            self.store.erase()
-            self._record_path.unlink(missing_ok=True)
         saved = settings.model_copy(deep=True)
         saved.env_settings.seed = seed
         saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
-        write_atomically(self.store.folder / "configuration.yaml", saved.to_yaml())
+        config_path, config = self.store.folder / "configuration.yaml", saved.to_yaml()
+        if erase:
+            self.store.set_aside([config_path, self._record_path, self._timers_path])
+        if self.store.has_replaced_models:
+            log.info(f"The replaced run is kept in {self.store.replaced_folder} until this one saves a trained model.")
+        write_atomically(config_path, config)
         self._add_to_record(seed)
         self.is_open = True
 
@@ -66,6 +69,10 @@ class ResultsFolder:
                 f"Cannot save in {self.store.folder}: {error.strerror}. The last whole checkpoint stands. "
                 "Make room or restore access, then --resume."
             ) from error
+        if all(learner.policy.version for learner in learners):
+            self.store.forget_replaced()
+        elif self.store.has_replaced_models:
+            log.warning(f"This save is not trained yet. The replaced run is still in {self.store.replaced_folder}.")
 
     def keep_best(self, learner: Learner, run_state: dict[str, Any]) -> None:
         """Outside the manifest, so that it is never pruned."""
@@ -76,7 +83,7 @@ class ResultsFolder:
             write_atomically((folder / BEST).with_suffix(".onnx"), model.SerializeToString())
 
     def write_timers(self, stopwatch: Stopwatch) -> None:
-        write_atomically(self.store.folder / "run_logs" / "timers.json", json.dumps(stopwatch.to_tree(), indent=4))
+        write_atomically(self._timers_path, json.dumps(stopwatch.to_tree(), indent=4))
 
     def _export(self, learner: Learner) -> None:
         model = build_model(learner.optimizer.actor, learner.name, learner.runtime).SerializeToString()

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from drillyard.envs.simulation import blaming
+from drillyard.files import tidying, write_atomically
 from drillyard.run.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
 from drillyard.specs import Aggregation
 
@@ -42,8 +45,17 @@ class ConsoleWriter(StatsWriter):
 
 
 class JsonLinesWriter(StatsWriter):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, first_step: float = math.inf) -> None:
+        """Drops what a killed run logged after `first_step`, so that the curves do not double back."""
         self._path = folder / "statistics.jsonl"
+        with tidying(self._path):
+            lines, kept = self._path.read_bytes().splitlines(keepends=True), []
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError):  # The kill may have cut the last line short.
+                    if json.loads(line)["step"] <= first_step:
+                        kept.append(line)
+            if kept != lines:
+                write_atomically(self._path, b"".join(kept))
 
     def write_stats(self, category: str, values: Mapping[str, Summary], step: int) -> None:
         numbers = {tag: summary.aggregated_value for tag, summary in values.items()}

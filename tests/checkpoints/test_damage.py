@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from drillyard import InputError, RunError, export_onnx
+from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.networks.normalizer import Preprocessor
 from tests.run.tiny import Probe, contents, saved, settings, train
 
@@ -41,8 +42,12 @@ DAMAGE = {
 def test_a_damaged_checkpoint_is_passed_over_for_the_one_before(run, caplog, damage):
     for name in ("checkpoint.pt", "Match-128.pt"):
         DAMAGE[damage](run / "Match" / name)
-    with pytest.raises(InputError, match=r"checkpoint\.pt is"):
-        export_onnx(run)
+    earlier = (run / "Match" / "Match-64.onnx").read_bytes()
+    assert export_onnx(run)["Match"].read_bytes() == earlier
+    built_on = train(run.with_name("next"), behavior=settings(max_steps=16), initialize_from="run")
+    assert built_on.models["Match"].read_bytes() == earlier
+    assert caplog.text.count("checkpoint.pt is damaged. Using Match-64.pt") == 2
+    caplog.clear()
     assert resumed_step(run) == 64
     assert "checkpoint.pt is damaged. Using Match-64.pt" in caplog.text
 
@@ -54,6 +59,8 @@ def test_a_run_with_only_damaged_checkpoints_is_refused_and_not_started_over(run
     before = contents(run)
     with pytest.raises(InputError, match="so is every earlier checkpoint"):
         train(run, **{flag: True})
+    with pytest.raises(InputError, match=r"checkpoint\.pt is damaged"):
+        export_onnx(run)
     assert contents(run) == before
 
 
@@ -80,9 +87,10 @@ def test_weights_that_are_not_finite_never_replace_good_ones(run, monkeypatch):
     before = contents(run)
     with pytest.raises(RunError, match="no longer finite"):
         train(run, behavior=settings(max_steps=192), resume=True)
-    assert {name: data for name, data in contents(run).items() if name.endswith((".pt", ".onnx", "status.json"))} == {
-        name: data for name, data in before.items() if name.endswith((".pt", ".onnx", "status.json"))
-    }
+    saves = [name for name in before if name.endswith((".pt", ".onnx", "status.json")) and "best" not in name]
+    assert all((run / name).read_bytes() == before[name] for name in saves)
+    assert contents(run).keys() >= before.keys()
+    assert all(open_checkpoint(path).is_finite for path in run.rglob("*.pt"))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -55,6 +55,7 @@ def test_a_grown_and_renamed_behavior_acts_as_before_and_is_told_what_was_kept(t
     )
     (listing,) = [line for line in caplog.messages if "Kept where they still fit" in line]
     assert all(part in listing for part in ("observations [3]", "actor.body.trunk", "actor.continuous", "critic"))
+    assert not any("actor.body.trunk" in line for line in caplog.messages if "Kept:" in line)
 
 
 @pytest.mark.parametrize(

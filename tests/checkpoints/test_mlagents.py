@@ -63,6 +63,29 @@ def test_resume_continues_beside_the_original_from_its_step_and_weights(results,
     assert contents(results / behavior.lower()) == contents(RUNS / behavior.lower())
 
 
+def test_an_export_into_the_run_does_not_replace_its_own_model(results):
+    run = results / "obey"
+    for _ in range(2):
+        assert export_onnx(run, run) == {"Obey": run / "Obey.drillyard.onnx"}
+    with pytest.raises(InputError, match="the model that mlagents-learn wrote"):
+        export_onnx(run, run / "Obey.onnx")
+    assert contents(results).items() >= contents(RUNS).items()
+
+
+def test_a_lone_checkpoint_is_named_by_its_file(results):
+    shutil.copy(results / "match" / "Match" / "checkpoint.pt", "ml.pt")
+    for _ in range(2):
+        assert export_onnx("ml.pt", ".") == {"ml": Path("ml.onnx")}
+
+
+def test_using_a_run_that_was_continued_names_the_continuation(results, caplog):
+    go_on(results, "Match", 1, resume=True)
+    assert "went on in" not in caplog.text
+    export_onnx(results / "match")
+    go_on(results, "Match", 16, run_id="new", initialize_from="match")
+    assert caplog.text.count(f"went on in {results / 'match-drillyard'}") == 2
+
+
 def test_resume_begins_in_the_saved_lesson(results):
     result = go_on(results, "Match", saved(results / "match").step + 16, resume=True)
     assert result.mean_rewards["Match"] > 10  # The second lesson's bonus.

@@ -70,6 +70,14 @@ def test_copying_an_earlier_checkpoint_over_the_latest_rolls_the_run_back(tmp_pa
     assert train(run, behavior=settings(max_steps=80), resume=True).steps == {"Match": 80}
 
 
+def test_after_a_rollback_the_abandoned_checkpoints_are_pruned_first(tmp_path):
+    run, saving = tmp_path / "run", {"checkpoint_interval": 32, "keep_checkpoints": 4}
+    train(run, behavior=settings(**saving))
+    shutil.copy(run / "Match" / "Match-32.pt", run / "Match" / "checkpoint.pt")
+    train(run, behavior=settings(max_steps=48, **saving), resume=True)
+    assert {path.stem for path in run.glob("Match/Match-*.pt")} == {f"Match-{step}" for step in (32, 48, 96, 128)}
+
+
 def test_changed_settings_and_a_finished_run_are_pointed_out(tmp_path, caplog):
     train(tmp_path / "run")
     train(tmp_path / "run", behavior=settings(hyperparameters={"beta": 0.5}), resume=True)

@@ -23,6 +23,16 @@ def test_a_missing_demo_is_only_a_warning_and_stays_out_of_the_result(command):
     assert yaml.safe_load(out)["behaviors"]["CartPole"]["behavioral_cloning"]["demo_path"] == "no.demo"
 
 
+def test_a_bare_init_path_is_looked_for_in_the_run_to_initialize_from(command):
+    Path("results/old/CartPole").mkdir(parents=True)
+    Path("results/old/CartPole/CartPole-5.pt").touch()
+    for step, is_missing in ((5, False), (6, True)):
+        setting = f"behaviors.CartPole.init_path=CartPole-{step}.pt"
+        assert ("does not exist" in command("check", "cartpole", "--initialize-from", "old", "--set", setting).err) == (
+            is_missing
+        )
+
+
 def test_a_wrong_config_gets_status_2_and_a_traceback_only_with_debug(command):
     Path("a.yaml").write_text("behaviors: {Ball: {max_step: 3}}", encoding="utf-8")
     message = (

@@ -70,7 +70,7 @@ def test_the_runtime_is_that_of_training_unless_another_is_asked_for(tmp_path):
     [
         (["nowhere"], "does not exist"),
         (["run/run_logs"], "holds no checkpoint"),
-        (["run/Match.onnx"], "not a checkpoint"),
+        (["run/Match.onnx"], "already a model"),
         (["run", "--behavior", "obay"], "Did you mean 'Obey'"),
         (["run", "--out", "one.onnx"], "Choose one with --behavior"),
         (["run", "--out", "run/configuration.yaml"], "Cannot write"),

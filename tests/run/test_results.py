@@ -7,7 +7,8 @@ import torch
 import yaml
 
 import drillyard
-from tests.run.tiny import Probe, contents, saved, settings, status, train
+from drillyard.run.writers import JsonLinesWriter
+from tests.run.tiny import Probe, contents, lock, saved, settings, status, train
 
 
 def test_the_folder_is_laid_out_as_ml_agents_lays_it_out(tmp_path):
@@ -87,7 +88,7 @@ def test_any_behavior_name_stays_inside_the_run_and_can_be_resumed_exported_and_
     assert (resumed.steps, resumed.models[name].parent) == ({name: 24}, run)
     assert len(env.actions) < 24
     train(run, Probe(), settings(max_steps=4), config, force=True)
-    assert len(list(run.glob("*/*.pt"))) == 2
+    assert len(list(run.glob("*/*.pt"))) == 3  # The numbered one, the latest and the best.
     assert list(tmp_path.iterdir()) == [run]
 
 
@@ -97,3 +98,17 @@ def test_a_run_leaves_the_callers_threads_and_random_numbers_alone_and_closes_th
     assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), random_state)
     assert env.is_closed
+
+
+def test_an_old_checkpoint_that_is_locked_costs_only_a_warning(tmp_path, monkeypatch, caplog):
+    lock(monkeypatch, "Match-64.onnx")
+    assert train(tmp_path / "run", behavior=settings(checkpoint_interval=64, keep_checkpoints=1)).finished
+    assert re.search(r"Cannot clear away .*Match-64\.onnx", caplog.text)
+    assert not (tmp_path / "run" / "Match" / "Match-64.pt").exists()
+
+
+def test_statistics_past_the_resumed_step_are_dropped(tmp_path):
+    path = tmp_path / "statistics.jsonl"
+    path.write_bytes(b'{"step": 64}\n{"step": 128}\n{"step": 19')
+    JsonLinesWriter(tmp_path, 64).write_stats("Match", {}, 128)
+    assert [json.loads(line)["step"] for line in path.read_bytes().splitlines()] == [64, 128]

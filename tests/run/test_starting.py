@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 
-from drillyard import DrillyardError, InputError
-from tests.run.tiny import Probe, contents, saved, settings, stop_at, summaries, train
+from drillyard import DrillyardError, InputError, RunError, StatsWriter
+from tests.run.tiny import Probe, contents, lock, saved, settings, stop_at, summaries, train
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def test_force_replaces_the_results_and_keeps_the_users_own_files(run):
     assert (run / "notes.txt").read_bytes() == b"mine"
     train(run, behavior=settings(max_steps=64), force=True)
     assert [line["step"] for line in summaries(run)] == [64]
-    assert sorted(path.name for path in run.glob("Match/*.pt")) == ["Match-64.pt", "checkpoint.pt"]
+    assert sorted(path.name for path in run.glob("Match/*.pt")) == ["Match-64.pt", "best.pt", "checkpoint.pt"]
     assert len(list(run.glob("Match/events.*"))) == 1
 
 
@@ -57,6 +58,48 @@ def test_force_loses_nothing_when_the_run_cannot_start(run, mistake):
     with pytest.raises(DrillyardError):
         train(run, force=True, **mistake)
     assert contents(run) == before
+
+
+def test_force_keeps_the_old_run_aside_until_the_new_one_has_learned(run, caplog):
+    before, aside = contents(run), run / "run_logs" / "replaced"
+    for _ in range(2):
+        with pytest.raises(RunError, match="ZeroDivisionError"):
+            train(run, Probe(reward=lambda _: 1 / 0), force=True)
+        assert contents(aside) == before
+    assert f"still in {aside}" in caplog.text
+    train(run, Probe(), resume=True)
+    assert not aside.exists()
+
+
+def test_force_goes_on_past_a_locked_events_file(run, monkeypatch, caplog):
+    lock(monkeypatch, "events.out.*")
+    assert train(run, Probe(), settings(max_steps=64), force=True).finished
+    assert "Cannot clear away" in caplog.text
+    assert [line["step"] for line in summaries(run, "Probe")] == [64]
+
+
+def test_arguments_that_yaml_cannot_hold_are_recorded_as_their_repr(run):
+    train(run, lambda grid, sizes: Probe(), env_kwargs={"grid": np.zeros(3), "sizes": (1, np.float64(2))}, force=True)
+    recorded = yaml.safe_load((run / "configuration.yaml").read_bytes())["env_settings"]["env_kwargs"]
+    assert recorded == {"grid": "array([0., 0., 0.])", "sizes": [1, 2]}
+
+
+class Listener(StatsWriter):
+    def write_stats(self, category, values, step):
+        raise ValueError(f"heard step {step}")
+
+
+def test_a_writer_may_be_given_by_name_and_anything_else_is_refused_at_once(tmp_path):
+    with pytest.raises(InputError, match="stats_writers takes instances"):
+        train(tmp_path / "run", stats_writers=[Listener])
+    assert not any(tmp_path.iterdir())
+    with pytest.raises(RunError, match="heard step 64"):
+        train(tmp_path / "run", stats_writers=[f"{__name__}:Listener"])
+
+
+def test_a_network_that_cannot_be_allocated_is_wrong_input(tmp_path):
+    with pytest.raises(InputError, match="Lower hidden_units"):
+        train(tmp_path / "run", behavior=settings({"hidden_units": 10**15}))
 
 
 def test_resume_or_start_starts_and_then_continues(tmp_path):
@@ -100,6 +143,14 @@ def test_inference_plays_past_max_steps_without_learning_or_writing(run, caplog,
     assert any(line.endswith("Not Training.") for line in caplog.messages)
     assert contents(run.parent) == before
     assert list(run.parent.iterdir()) == [run]
+
+
+@pytest.mark.parametrize(("run_id", "flags"), [("run", {}), ("b", {"initialize_from": "run"})])
+def test_inference_without_a_config_takes_the_network_from_the_checkpoint(run, run_id, flags):
+    env = Probe(lambda _: [1, 2, 3], on_step=stop_at(20))
+    train(run.with_name(run_id), env, config={"default_settings": None}, inference=True, deterministic=True, **flags)
+    assert len(env.actions) == 20
+    assert np.ptp(env.actions, axis=0).max() < 1e-5
 
 
 def test_inference_does_not_play_a_random_policy_for_a_behavior_that_was_never_trained(run):

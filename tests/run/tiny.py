@@ -1,6 +1,8 @@
 """Runs that take a moment, environments that do as a test says, and ways to read what a run wrote."""
 
+import errno
 import json
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -44,6 +46,21 @@ def summaries(folder, behavior="Match"):
 
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def lock(monkeypatch, pattern):
+    """As on Windows while another program has such a file open: it can be neither moved nor removed."""
+
+    def guarded(method):
+        def call(path, *arguments, **options):
+            if path.match(pattern) and path.exists():
+                raise PermissionError(errno.EACCES, "Access is denied")
+            return method(path, *arguments, **options)
+
+        return call
+
+    for name in ("unlink", "replace"):
+        monkeypatch.setattr(Path, name, guarded(getattr(Path, name)))
 
 
 def stop_at(last):
