@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import os
 import time
 from collections.abc import Mapping
@@ -45,7 +44,7 @@ class ConsoleWriter(StatsWriter):
 
 
 class JsonLinesWriter(StatsWriter):
-    def __init__(self, folder: Path, first_step: float = math.inf) -> None:
+    def __init__(self, folder: Path, first_step: int) -> None:
         """Drops what a killed run logged after `first_step`, so that the curves do not double back."""
         self._path = folder / "statistics.jsonl"
         with tidying(self._path):

@@ -103,3 +103,11 @@ def test_a_different_network_is_refused_and_the_run_is_left_as_it_was(tmp_path, 
     with pytest.raises(InputError, match=message):
         train(run, **{"env": Probe(), **change}, resume=True)
     assert contents(run) == before
+
+
+def test_statistics_do_not_double_back_after_a_resume_from_an_earlier_step(tmp_path):
+    run = tmp_path / "run"
+    train(run, behavior=settings(checkpoint_interval=64))
+    shutil.copy(run / "Match" / "Match-64.pt", run / "Match" / "checkpoint.pt")
+    train(run, resume=True)
+    assert [line["step"] for line in summaries(run)] == [64, 128]
