@@ -14,6 +14,7 @@ from drillyard.experience.demonstrations import Demonstrations
 from drillyard.specs import Actions, Steps
 
 _Tape = list[dict[str, Any]]
+_ROUNDS_TO_APPEAR = 1000  # A behavior is known only once one of its agents has reported.
 
 
 def record(
@@ -26,11 +27,14 @@ def record(
     finished: list[_Tape] = []
     arena = Arena.for_policy(policy, env, flags)
     with arena.playing(lambda _: contestant, seed, deterministic) as (pool, rounds):
-        for report, actions in rounds:
+        for played, (report, actions) in enumerate(rounds):
             for agent in [agent for agent in tapes if agent >> LIFE_SHIFT in report.ended_lives]:
                 del tapes[agent]
-            if report.steps and (behavior := behavior or next(iter(report.steps)).behavior) not in pool.specs:
-                raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
+            behavior = behavior or next((team.behavior for team in report.steps), None)
+            if behavior and behavior not in pool.specs and played >= _ROUNDS_TO_APPEAR:
+                raise InputError(
+                    f"No agent of '{behavior}' appeared in {played} steps. {suggest(behavior, pool.specs)}"
+                )
             for team, steps in report.steps.items():
                 if team.behavior == behavior:
                     _extend(tapes, finished, steps, actions.get(team), episodes)

@@ -27,6 +27,7 @@ _METADATA_BYTES = 33
 _MOST_CHOICES = 100_000
 _MOST_PNG_RATIO = 3 * 1032  # Deflate packs at most 1032 to 1, and a grey PNG is read as three planes.
 _WRITTEN_AS_PACKAGE = (4, 1, 0)  # Its uncompressed images are in the order that they declare, as ML-Agents assumes.
+_SIGNATURE = b"Drillyard"  # Ends our own files, whose image order then needs no guess. Readers stop before it.
 
 
 class _CutShortError(Exception):
@@ -41,7 +42,7 @@ def read_demo(path: Path) -> Demonstrations:
     if not data:
         raise InputError(f"The demonstration {path} is empty. Record it again, and leave Play mode before copying it.")
     try:
-        return _interpret(str(path), *_parse(data))
+        return _interpret(str(path), *_parse(data), is_ours=data.endswith(_SIGNATURE))
     except _CutShortError:
         raise InputError(f"{path} is cut short, or is not a Unity demonstration. Copy or record it again.") from None
     except (DecodeError, MalformedError) as error:
@@ -78,7 +79,9 @@ def write_demo(path: Path, demonstrations: Demonstrations) -> None:
         number_episodes=described["episodes"],
         mean_reward=described["mean_return"] or 0,
     )
-    write_atomically(path, _framed(metadata).ljust(_METADATA_BYTES, b"\0") + b"".join(map(_framed, messages)))
+    write_atomically(
+        path, b"".join([_framed(metadata).ljust(_METADATA_BYTES, b"\0"), *map(_framed, messages), _SIGNATURE])
+    )
 
 
 def _framed(message: Any) -> bytes:
@@ -120,7 +123,7 @@ def _parse(data: bytes) -> tuple[Any, list[Any]]:
     return brain, pairs
 
 
-def _interpret(source: str, brain: Any, pairs: list[Any]) -> Demonstrations:
+def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demonstrations:
     declared = action_spec_of(brain)
     recorded = [_action_of(pair.action_info, declared) for pair in pairs]
     # The oldest recorders paired each observation with its own action, and so had none for the last.
@@ -128,7 +131,7 @@ def _interpret(source: str, brain: Any, pairs: list[Any]) -> Demonstrations:
     if is_aligned:
         recorded[-1] = recorded[-2]
     actions, action_spec = _action_columns(recorded, declared)
-    steps, sensors = _decode([pair.agent_info for pair in pairs], source)
+    steps, sensors = _decode([pair.agent_info for pair in pairs], source, is_ours)
     outcomes = {"reward": np.roll(steps.rewards, -1), "ending": np.roll(steps.endings, -1)}
     observations = {observation_column(index): values for index, values in enumerate(steps.observations)}
     is_final = steps.endings != GOES_ON
@@ -170,7 +173,7 @@ def _action_columns(
     return {"continuous": continuous, "discrete": discrete}, ActionSpec(continuous.shape[1], branches)
 
 
-def _decode(records: list[Any], source: str) -> tuple[Steps, BehaviorSpec]:
+def _decode(records: list[Any], source: str, is_ours: bool) -> tuple[Steps, BehaviorSpec]:
     """Masks are left out, because those of final records are stale and ML-Agents reads none."""
     parse = message_class("observation", "ObservationProto").FromString
     reference = BehaviorDecoder(ActionSpec(), records[0], ImageConventions())
@@ -181,7 +184,7 @@ def _decode(records: list[Any], source: str) -> tuple[Steps, BehaviorSpec]:
     steps = reference.decode(records)
     for position, sensor in enumerate(reference.spec.observations):
         is_declared_first = tuple(parse(records[0].observations[position]).shape) == sensor.shape
-        if sensor.is_image and sensor.dtype == "float32" and sensor.shape[0] > 1 and is_declared_first:
+        if sensor.is_image and sensor.dtype == "float32" and sensor.shape[0] > 1 and is_declared_first and not is_ours:
             steps.observations[position] = _in_true_order(steps.observations[position], f"'{sensor.name}' of {source}")
     return steps, reference.spec
 
@@ -193,7 +196,7 @@ def _in_true_order(images: np.ndarray, name: str) -> np.ndarray:
     """
 
     def roughness(candidate: np.ndarray) -> float:
-        sample = candidate[:: len(candidate) // 64 + 1]
+        sample = np.nan_to_num(candidate[:: len(candidate) // 64 + 1]).astype(np.float64)
         return float(np.abs(np.diff(sample, axis=2)).sum() + np.abs(np.diff(sample, axis=3)).sum())
 
     count, channels, height, width = images.shape

@@ -33,16 +33,18 @@ def _read_minari(source: str, folder: Path | None) -> Demonstrations:
 
     from drillyard.envs.spaces import ActionCodec, ObservationCodec
 
+    name = source.removeprefix(MINARI_PREFIX)
     try:
         import minari
 
-        name = source.removeprefix(MINARI_PREFIX)
         dataset: Any = minari.MinariDataset(folder) if folder else minari.load_dataset(name, download=False)
         episodes = list(dataset.iterate_episodes())
     except ImportError as error:
         raise InputError(f"Reading {source} needs Drillyard's `minari` extra ({error}).") from error
     except Exception as error:  # Its storage back ends each fail in their own way.
-        raise InputError(f"Minari cannot read {source}: {error}. Only datasets on this machine are read.") from error
+        if folder is None and isinstance(error, FileNotFoundError):
+            raise InputError(f"{source} is not on this machine. Fetch it with `minari download {name}`.") from error
+        raise InputError(f"Minari cannot read {source}: {str(error).rstrip('.')}.") from error
     if not episodes:
         raise InputError(f"{source} holds no episode.")
     sensors, actions, parts = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space), []

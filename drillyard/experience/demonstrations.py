@@ -1,7 +1,8 @@
 """An expert's experience, in the same columns as the trainer's own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,14 @@ class Demonstrations:
         """Episodes never run on from one recording into the next."""
         if len(parts) == 1:
             return parts[0]
-        widest = max(parts, key=lambda part: sum(part.spec.actions.branches))
-        parts = [part.fitted_to(widest.spec, widest.source) for part in parts]
-        rows = {name: np.concatenate([part.columns[name] for part in parts]) for name in widest.columns}
-        return Demonstrations.from_rows(
-            source, widest.behavior, widest.spec, rows, rows["next"] < 0, widest.declared_branches
-        )
+        first = parts[0]
+        own, declared = first.spec.actions.branches, first.declared_branches
+        widest = [max(sizes) for sizes in zip_longest(*(part.spec.actions.branches for part in parts), fillvalue=0)]
+        actions = replace(first.spec.actions, branches=(*own[:declared], *widest[declared : len(own)]))
+        spec = replace(first.spec, actions=actions)
+        parts = [part.fitted_to(spec, first.source) for part in parts]
+        rows = {name: np.concatenate([part.columns[name] for part in parts]) for name in first.columns}
+        return Demonstrations.from_rows(source, first.behavior, spec, rows, rows["next"] < 0, declared)
 
     @property
     def transitions(self) -> np.ndarray:

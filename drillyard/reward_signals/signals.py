@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from drillyard.config.signals import CustomSignalSettings, SignalSettings
 from drillyard.envs.simulation import blaming
-from drillyard.errors import RunError
+from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
 from drillyard.experience.chunk import Chunk, Layout
 from drillyard.plugins import import_subclass
@@ -46,6 +46,8 @@ class RewardSignals(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: Mapping[str, SignalSettings]) -> None:
         super().__init__()
         self.names = list(settings)
+        if taken := next((name for name in settings if hasattr(nn.ModuleDict(), name)), None):
+            raise InputError(f"PyTorch reserves the name '{taken}'. Give that reward signal another.")
         with blaming("a reward signal"):
             self._signals = {name: _class_of(name, own)(spec, own) for name, own in settings.items()}
         self._scales = {name: RewardScale(own) for name, own in settings.items() if own.reward_normalization != "none"}
@@ -105,7 +107,11 @@ class RewardSignals(nn.Module):
 
     def _raw(self, name: str, batch: Batch) -> Tensor:
         signal = self._signals[name]
-        return (signal.rewards(batch, batch[f"note_{name}"]) if signal.takes_notes else signal.rewards(batch)).float()
+        rewards = signal.rewards(batch, batch[f"note_{name}"]) if signal.takes_notes else signal.rewards(batch)
+        if not isinstance(rewards, Tensor) or rewards.shape != (len(batch),):
+            given = f"shape {list(rewards.shape)}" if isinstance(rewards, Tensor) else f"a {type(rewards).__name__}"
+            raise RunError(f"The reward signal '{name}' must return a tensor of shape [{len(batch)}], not {given}.")
+        return rewards.float()
 
     def _finished(self, name: str, raw: Tensor) -> Tensor:
         return (self._scales[name].forward(raw) if name in self._scales else raw) * self._strengths[name]

@@ -69,7 +69,7 @@ class Cloning(nn.Module):
     def learn(self, actor: Actor, step: int, device: torch.device) -> dict[str, Tensor]:
         own, history = self._own, []
         rate = self._rate * (1 - step / own.steps if own.steps else 1)
-        most_batches = own.samples_per_update // self._batch_size or None
+        most_batches = max(own.samples_per_update // self._batch_size, 1) if own.samples_per_update else None
         for _ in range((own.num_epoch or DEFAULT_EPOCHS) if rate > 0 else 0):
             for rows in islice(shuffled_batches(self._units, self._batch_size, self._rng), most_batches):
                 batch = Batch(self._columns, rows, device)
