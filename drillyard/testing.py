@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from drillyard.analysis.comparison import Comparison, compare
-from drillyard.analysis.evaluation import Evaluation, PolicySource, evaluate
-from drillyard.analysis.networks import Network, Outputs
-from drillyard.analysis.policies import Policy, load_networks, only_network
+from drillyard.analysis.evaluation import Evaluation, evaluate
+from drillyard.analysis.inputs import read_observation
+from drillyard.analysis.networks import Network, Outputs, as_floats
+from drillyard.analysis.policies import PolicySource, contestant_of
 from drillyard.specs import ObservationSpec
 
 __all__ = ["assert_no_worse", "assert_reaches", "assert_same_policy"]
@@ -23,7 +24,7 @@ def assert_same_policy(
     first: PolicySource,
     second: PolicySource,
     *,
-    observations: Sequence[np.ndarray] | None = None,
+    observations: Any = None,
     behavior: str | None = None,
     tolerance: float = 1e-5,
     seed: int = 0,
@@ -34,8 +35,8 @@ def assert_same_policy(
     compared as probabilities, and continuous ones at the same noise, which covers their mean and their deviation.
 
     Args:
-        observations: An array [n, *shape] for each sensor, in place of random ones. Give real ones if a sensor's values
-            are far from 0, where a normalizer would clip all random ones alike.
+        observations: A batch, as `Policy.act` takes it, in place of random ones that follow the normalizers.
+        behavior: Which to compare, of runs that have several.
         tolerance: The largest difference allowed, relative to the value where that is above 1.
     """
     __tracebackhide__ = True
@@ -45,24 +46,25 @@ def assert_same_policy(
         described = [f"{each.spec}, memory {each.memory_size}" for each in networks]
         raise AssertionError(f"The policies have different shapes: {described[0]}, against {described[1]}.")
     rng, actions = np.random.default_rng(seed), one.spec.actions
-    count = _AGENTS if observations is None else len(observations[0])
+    starts = [each.spec.actions.starts or (0,) * len(actions.branches) for each in networks]
+    if starts[0] != starts[1]:
+        raise AssertionError(f"The policies count their choices from different numbers: {starts[0]} and {starts[1]}.")
+    given = None if observations is None else read_observation(observations, one.spec.observations)[0]
+    count, moments = _AGENTS if given is None else len(given[0]), other.moments() | one.moments()
     memories = [np.zeros((count, one.memory_size), np.float32)] * 2
     for step in range(_STEPS):
-        if observations is None:
+        if given is None:
             inputs = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
+            for index, (mean, deviation) in moments.items():  # Values far from the mean would all be clipped alike.
+                inputs[index] = (mean + deviation * inputs[index]).astype(np.float32)
         else:
-            inputs = [(each / (255 if each.dtype == np.uint8 else 1)).astype(np.float32) for each in observations]
+            inputs = list(map(as_floats, given))
         allowed = (rng.random((count, sum(actions.branches))) < 0.6) | (step == 0)
         for branch in actions.by_branch(allowed):
             branch[np.arange(count), rng.integers(branch.shape[1], size=count)] = True
         noise = rng.standard_normal((count, actions.continuous_size), np.float32) * (step > 0)
         outputs = [each.run(inputs, allowed, memory, noise) for each, memory in zip(networks, memories, strict=True)]
-        _assert_close(
-            outputs[0],
-            outputs[1],
-            tolerance=tolerance,
-            when=f"step {step} ({'with' if step else 'without'} masks and noise)",
-        )
+        _assert_close(outputs[0], outputs[1], tolerance, f"step {step} {'with' if step else 'without'} masks and noise")
         memories = [each.memory for each in outputs]
 
 
@@ -101,7 +103,8 @@ def assert_no_worse(
 
 
 def _network(policy: PolicySource, behavior: str | None) -> Network:
-    return policy._network if isinstance(policy, Policy) else only_network(load_networks(policy), behavior, str(policy))
+    contestant = contestant_of(policy)
+    return contestant.only_network(behavior if len(contestant.networks or ()) > 1 else None)
 
 
 def _random_observations(sensor: ObservationSpec, count: int, rng: np.random.Generator) -> np.ndarray:

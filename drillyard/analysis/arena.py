@@ -12,42 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.analysis.networks import Network, RandomNetwork
-from drillyard.analysis.policies import Policy
+from drillyard.analysis.networks import RandomNetwork
+from drillyard.analysis.player import Player
+from drillyard.analysis.policies import Contestant, PolicySource, contestant_of
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import LIFE_SHIFT, Pool, Report
 from drillyard.envs.sources import create_pool, name_environment
-from drillyard.errors import InputError, RunError, suggest
-from drillyard.files import user_path
+from drillyard.errors import InputError, RunError
 from drillyard.specs import Actions, BehaviorSpec, Team
 
 log = logging.getLogger(__name__)
 
-RANDOM = "random"
-_ENVIRONMENT_BLOCKS = ("env_settings", "engine_settings", "pettingzoo_settings", "environment_parameters")
-
-
-@dataclass(frozen=True)
-class Contestant:
-    name: str
-    networks: Mapping[str, Network] | None  # By behavior. None acts at random.
-
-    def network_for(self, behavior: str, spec: BehaviorSpec) -> Network:
-        if self.networks is None:
-            return RandomNetwork(behavior, spec)
-        network = self.networks.get(behavior) or (
-            next(iter(self.networks.values())) if len(self.networks) == 1 else None
-        )
-        if network is None:
-            raise InputError(f"{self.name} has no model for behavior '{behavior}'. {suggest(behavior, self.networks)}")
-        if not network.spec.fits(spec):
-            raise InputError(
-                f"{self.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {spec}."
-            )
-        return network
+Cast = Callable[[Team], Contestant]
+_CONFIG = "configuration.yaml"
+_UNITY_BLOCKS = ("engine_settings", "environment_parameters")
+_ENVIRONMENT_BLOCKS = ("env_settings", "pettingzoo_settings", *_UNITY_BLOCKS)
 
 
 @dataclass
@@ -60,28 +42,25 @@ class Arena:
     teams: list[Team] | None = None  # Known once it has been played.
 
     @staticmethod
-    def for_policy(policy: object, env: Any, flags: Mapping[str, Any]) -> "Arena":
-        """The environment, and the lessons, of the run that the policy belongs to, unless `env` names another."""
+    def for_policy(policy: PolicySource, env: Any, flags: Mapping[str, Any]) -> "Arena":
+        return Arena.for_policies([contestant_of(policy)], env, flags)
+
+    @staticmethod
+    def for_policies(contestants: list[Contestant], env: Any, flags: Mapping[str, Any]) -> "Arena":
+        """The environment and lessons of the first that belongs to a run, unless `env` names another environment."""
         env, factory = name_environment(env)
-        run_folder = _run_folder(policy)
-        saved = read_yaml(run_folder / "configuration.yaml") if run_folder else None
-        saved = saved if isinstance(saved, dict) else {}
-        config: dict[str, Any] = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
-        if env is None or os.fspath(env) == (saved.get("env_settings") or {}).get("env_path"):
-            config |= {block: saved.get(block) for block in _ENVIRONMENT_BLOCKS}
-            (config["env_settings"] or {}).pop("base_port", None)  # So that it finds free ports beside a training.
-        if env is None and not saved:
-            log.info(
-                "The policy is not in a run folder, and --env is not given, so the environment is the Unity Editor."
-            )
-        settings, lessons = load_settings(config, env=env, **flags), _lessons(run_folder)
+        run_folder = next(filter(None, (_run_folder(each.path) for each in contestants)), None)
+        if env is None and run_folder is None:
+            log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
+        settings = load_settings(_inherited_config(run_folder, env), env=env, **flags)
+        lessons = _lessons(run_folder) if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
         return Arena(settings, factory, parameters)
 
     @contextmanager
     def playing(
-        self, cast: Callable[[Team], Contestant], seed: int, deterministic: bool
+        self, cast: Cast, seed: int, deterministic: bool
     ) -> Iterator[tuple[Pool, Iterator[tuple[Report, dict[Team, Actions]]]]]:
         """Gives the pool, and each report with the actions that will answer it."""
         with (
@@ -93,45 +72,90 @@ class Arena:
             yield pool, _rounds(pool, cast, seed, deterministic)
 
 
-def _rounds(
-    pool: Pool, cast: Callable[[Team], Contestant], seed: int, deterministic: bool
-) -> Iterator[tuple[Report, dict[Team, Actions]]]:
-    policies: dict[Team, Policy] = {}
+def is_unity(env: str | os.PathLike[str] | None) -> bool:
+    return not os.fspath(env or "").startswith(("gym:", "pettingzoo:", "python:", "builtin:"))
+
+
+def _rounds(pool: Pool, cast: Cast, seed: int, deterministic: bool) -> Iterator[tuple[Report, dict[Team, Actions]]]:
+    players: dict[Team, Player] = {}
     while pool.running:
         if (report := pool.receive()) is None:
             continue
-        for life in report.ended_lives:
-            for policy in policies.values():
-                policy.reset(
-                    [agent for agent in policy._memories if isinstance(agent, int) and agent >> LIFE_SHIFT == life]
-                )
+        for player in players.values() if report.ended_lives else ():
+            player.forget(a for a in player.memories if isinstance(a, int) and a >> LIFE_SHIFT in report.ended_lives)
         actions = {}
         for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
-            if team not in policies:
-                network = cast(team).network_for(team.behavior, pool.specs[team.behavior])
-                is_greedy = deterministic and not isinstance(network, RandomNetwork)
-                policies[team] = Policy(network, is_greedy, seed * 1000 + len(policies))
-            policy, deciding = policies[team], steps.take(slice(steps.ended, None))
-            policy.reset(steps.agents[: steps.ended].tolist())
+            if team not in players:
+                players[team] = _player(
+                    cast(team), team.behavior, pool.specs, deterministic, seed * 1000 + len(players)
+                )
+            player, deciding = players[team], steps.take(slice(steps.ended, None))
+            player.forget(steps.agents[: steps.ended].tolist())
             if len(deciding):
-                continuous, discrete = policy._decide(deciding.observations, deciding.masks, deciding.agents.tolist())
+                continuous, discrete = player.decide(deciding.observations, deciding.masks, deciding.agents.tolist())
                 if not np.isfinite(continuous).all():
                     raise RunError(f"{cast(team).name} gives actions that are not finite.")
-                actions[team] = Actions(policy._network.spec.actions.from_own_range(continuous), discrete)
+                actions[team] = Actions(player.network.spec.actions.from_own_range(continuous), discrete)
         yield report, actions
         pool.send(actions)
     raise RunError("The game was stopped before enough episodes had been played.")
 
 
-def _run_folder(policy: object) -> Path | None:
+def _player(
+    contestant: Contestant, behavior: str, specs: Mapping[str, BehaviorSpec], deterministic: bool, seed: int
+) -> Player:
+    spec, networks = specs[behavior], contestant.networks
+    if networks is None:
+        return Player(RandomNetwork(behavior, spec), False, seed)
+    if not contestant.can_play(behavior, specs):
+        raise InputError(
+            f"{contestant.name} has no model for behavior '{behavior}', only for {', '.join(map(repr, networks))}. "
+            "Give a run's folder that has them all, or score one with --behavior."
+        )
+    network = networks.get(behavior) or contestant.only_network(None)
+    if not network.spec.fits(spec):
+        raise InputError(
+            f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {spec}."
+        )
+    return Player(network, deterministic or contestant.deterministic, seed)
+
+
+def _run_folder(path: Path | None) -> Path | None:
     """A model or checkpoint lies at most two folders below its run's."""
-    if not isinstance(policy, str | os.PathLike) or not (path := user_path(policy).absolute()).exists():
-        return None
-    return next((folder for folder in (path, *path.parents[:2]) if (folder / "configuration.yaml").is_file()), None)
+    folders = [] if path is None else [path.resolve(), *path.resolve().parents[:2]]
+    return next((folder for folder in folders if (folder / _CONFIG).is_file()), None)
 
 
-def _lessons(run_folder: Path | None) -> dict[str, int]:
+def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | None) -> dict[str, Any]:
+    saved = read_yaml(run_folder / _CONFIG) if run_folder else None
+    if run_folder is None or not isinstance(saved, dict):
+        return {"default_settings": {}}
+    own = saved["env_settings"] = dict(saved.get("env_settings") or {})
+    own.pop("base_port", None)  # So that it finds free ports beside a training.
+    path = own.get("env_path")
+    blocks: tuple[str, ...] = ()
+    if env is None or os.fspath(env) == path:
+        blocks = _ENVIRONMENT_BLOCKS
+        if path and is_unity(path):
+            own["env_path"] = _build_path(path, run_folder)
+    elif is_unity(env) and is_unity(path):  # A build of what was trained in the Editor, or a newer build.
+        blocks = _UNITY_BLOCKS
+    config = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
+    return config | {block: saved.get(block) for block in blocks}
+
+
+def _build_path(path: str, run_folder: Path) -> str:
+    """A relative path was meant from where the training was started. Its extension may have been left out."""
+    with suppress(OSError, ValueError, TypeError, LookupError):
+        record = json.loads((run_folder / "run_logs" / "run_record.json").read_bytes())
+        build = Path(record["starts"][-1]["working_directory"], path)
+        if any(build.name in (each.name, each.stem) for each in build.parent.iterdir()):
+            return str(build)
+    return path
+
+
+def _lessons(run_folder: Path) -> dict[str, int]:
     with suppress(OSError, ValueError, TypeError, AttributeError):
-        status = json.loads((run_folder / "run_logs" / "training_status.json").read_bytes())  # type: ignore[operator]
+        status = json.loads((run_folder / "run_logs" / "training_status.json").read_bytes())
         return {name: int(entry["lesson_num"]) for name, entry in status.items() if "lesson_num" in entry}
     return {}

@@ -5,22 +5,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from drillyard.analysis import intervals
-from drillyard.analysis.arena import RANDOM, Arena, Contestant
-from drillyard.analysis.evaluation import (
-    PolicySource,
-    check_counts,
-    contestant_of,
-    play,
-    play_match,
-    summarize,
-    teams_of,
-)
+from drillyard.analysis.arena import Arena
+from drillyard.analysis.evaluation import check_counts, play, play_match, summarize, teams_of
 from drillyard.analysis.intervals import Interval
+from drillyard.analysis.policies import Contestant, PolicySource, contestant_of
 from drillyard.console import console_logging
 from drillyard.errors import InputError
 from drillyard.files import user_path
@@ -80,7 +74,7 @@ def compare(
             os.fspath(p) if isinstance(p, str | os.PathLike) else ",".join(c.name for c in r)
             for p, r in zip(policies, rosters, strict=True)
         ]
-        arena = Arena.for_policy(next((group[0] for group in groups if group[0] != RANDOM), None), env, flags)
+        arena = Arena.for_policies([each for roster in rosters for each in roster], env, flags)
         is_match = behavior is None and len({team.number for team in teams_of(arena, seed)}) == 2
         if is_match:
             returns = _round_robin(arena, rosters, episodes, seed, deterministic)
@@ -134,10 +128,16 @@ def _members(policy: PolicySource | Sequence[PolicySource]) -> list[PolicySource
     elif not isinstance(policy, str) or user_path(policy).exists():
         members = [policy]
     else:  # Windows' shells do not expand patterns.
-        members = [path for part in policy.split(",") if part for path in sorted(glob.glob(part)) or [part]]  # noqa: PTH207
+        members = [path for part in policy.split(",") if part for path in _matches(part) or [part]]
     if not members:
         raise InputError("A group of runs is empty.")
     return members
+
+
+def _matches(pattern: str) -> list[str]:
+    """Without the logs and notes that tend to lie beside runs."""
+    paths = map(Path, sorted(glob.glob(str(user_path(pattern)))) if glob.has_magic(pattern) else ())  # noqa: PTH207
+    return [str(path) for path in paths if path.is_dir() or path.suffix.lower() in (".onnx", ".pt")]
 
 
 def _returns(

@@ -1,8 +1,11 @@
 """`drillyard.evaluate`."""
 
+import logging
+import math
 import os
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from statistics import fmean
@@ -10,16 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.analysis.arena import RANDOM, Arena, Contestant
+from drillyard.analysis.arena import Arena, Cast
 from drillyard.analysis.intervals import Interval, mean_interval
-from drillyard.analysis.policies import Policy, load_networks
+from drillyard.analysis.policies import RANDOM, Contestant, PolicySource, contestant_of
 from drillyard.analysis.tally import Episode, Tally
 from drillyard.analysis.video import Video
 from drillyard.console import console_logging
 from drillyard.errors import InputError, suggest
 from drillyard.specs import Team
 
-PolicySource = str | os.PathLike[str] | Policy
+log = logging.getLogger(__name__)
+
+_ROUNDS_FOR_LATECOMERS = 2000  # So long is a behavior waited for that the policy or the user has named.
+_PROGRESS_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Evaluation:
 @dataclass
 class Played:
     episodes: dict[Team, list[Episode]]
-    success_stats: list[float]  # From Unity's stats channel, which does not say whose they are.
+    success_stats: list[float]  # From the stats channel, for when they cannot be matched to episodes.
 
 
 def evaluate(
@@ -68,25 +74,28 @@ def evaluate(
         episodes: How many to score, the same number from each agent.
         deterministic: Take the likeliest actions.
         seed: Of the environment and of the policy's sampling.
-        behavior: Score only this one, in an environment that has several.
-        opponent: Plays the other side of a two-team environment. The policy takes each side that it fits in turn.
+        behavior: Score only this one. Others act at random if the policy has no model for them.
+        opponent: Plays the other side of a two-team environment. The policy takes each side that it can in turn.
         video: A .gif, .webp or .mp4 file for the first episodes of a Gymnasium or PettingZoo environment.
         **flags: Those of `train` that concern the environment, such as `num_envs` and `env_args`.
     """
     with console_logging():
         check_counts(episodes, seed)
-        contestant = contestant_of(policy)
+        contestants = [contestant_of(each) for each in (policy, opponent) if each is not None]
+        contestant = contestants[0]
         if video is not None:
             flags |= {"num_envs": 1, "subprocesses": False}
-        arena = Arena.for_policy(policy, env, flags)
+        arena = Arena.for_policies(contestants, env, flags)
         with ExitStack() as stack:
             recorder = None if video is None else stack.enter_context(Video(video, arena.settings.env_settings))
             if opponent is None:
                 played = play(arena, lambda _: contestant, episodes, seed, deterministic, behavior, recorder)
             else:
                 played, _ = play_match(
-                    arena, contestant, contestant_of(opponent), episodes, seed, deterministic, behavior, recorder
+                    arena, contestant, contestants[1], episodes, seed, deterministic, behavior, recorder
                 )
+        if opponent is None and len({team.number for team in played.episodes}) == 2:
+            log.info("The policy played both teams. To score it against another, add --opponent.")
         return summarize(contestant.name, played, episodes, has_opponent=opponent is not None)
 
 
@@ -95,15 +104,9 @@ def check_counts(episodes: int, seed: int) -> None:
         raise InputError(f"episodes must be 1 or more, and seed from 0 to 2^31 - 1, not {episodes} and {seed}.")
 
 
-def contestant_of(policy: PolicySource) -> Contestant:
-    if isinstance(policy, Policy):
-        return Contestant(policy._network.behavior, {policy._network.behavior: policy._network})
-    return Contestant(os.fspath(policy), None if policy == RANDOM else load_networks(policy))
-
-
 def play(
     arena: Arena,
-    cast: Callable[[Team], Contestant],
+    cast: Cast,
     episodes: int,
     seed: int,
     deterministic: bool,
@@ -112,20 +115,41 @@ def play(
 ) -> Played:
     """`episodes` of each team that is scored."""
     tallies: dict[Team, Tally] = defaultdict(lambda: Tally(episodes))
-    successes = []
-    with arena.playing(cast, seed, deterministic) as (pool, rounds):
-        for report, _ in rounds:
+    successes: list[float] = []
+    awaited = {behavior} if behavior else set()
+    progress_at = time.monotonic() + _PROGRESS_SECONDS
+
+    def recast(team: Team) -> Contestant:
+        contestant = cast(team)
+        names = contestant.networks or ()
+        if behavior is None and len(names) > 1:
+            awaited.update(names)
+        if names and behavior not in (None, team.behavior) and team.behavior not in names:
+            log.info(f"{contestant.name} has no model for '{team.behavior}', which acts at random.")
+            return Contestant(RANDOM, None)
+        return contestant
+
+    with arena.playing(recast, seed, deterministic) as (pool, rounds):
+        for number, (report, _) in enumerate(rounds):
             for life in report.ended_lives:
                 for tally in tallies.values():
                     tally.abandon(life)
+            stated = [stat.value for stat in report.stats if stat.key.lower().rpartition("/")[2] == "success"]
+            successes += stated
+            # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
+            success = fmean(stated) if stated and len({*tallies, *report.steps}) == 1 else math.nan
             for team, steps in report.steps.items():
-                tallies[team].observe(steps)
-            successes += [stat.value for stat in report.stats if stat.key.lower().rpartition("/")[2] == "success"]
+                tallies[team].observe(steps, success)
             if video is not None:
                 video.add(pool, report)
             scored = {team: tally for team, tally in tallies.items() if behavior in (None, team.behavior)}
-            if all(tally.is_complete for tally in (scored or tallies).values()) and tallies:
+            has_met_all = number >= _ROUNDS_FOR_LATECOMERS or awaited <= {team.behavior for team in tallies}
+            if tallies and has_met_all and all(tally.is_complete for tally in scored.values()):
                 break
+            if time.monotonic() >= progress_at:
+                progress_at += _PROGRESS_SECONDS
+                done = min((len(tally.episodes) for tally in scored.values()), default=0)
+                log.info(f"Played {done} of {episodes} episodes.")
     if not scored:
         raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
     return Played({team: scored[team].episodes for team in sorted(scored)}, successes)
@@ -141,17 +165,19 @@ def play_match(
     behavior: str | None = None,
     video: Video | None = None,
 ) -> tuple[Played, Played]:
-    """Each takes each side for half of the episodes, from the same seed. With `behavior`, the first keeps to that."""
-    sides = sorted({team.number for team in teams_of(arena, seed)})
+    """Each takes each side that it has models for, from the same seed. With `behavior`, the first keeps to that."""
+    teams = teams_of(arena, seed)
+    sides, behaviors = sorted({team.number for team in teams}), {team.behavior for team in teams}
     if len(sides) != 2:
         raise InputError(f"A match needs an environment with two teams, and this one has {len(sides)}.")
+    named = [side for side in sides if any(t.number == side and behavior in (None, t.behavior) for t in teams)]
+    if not named:
+        raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), behaviors)}")
     own_sides = [
         side
-        for side in sides
-        if any(t.number == side and behavior in (None, t.behavior) for t in teams_of(arena, seed))
-    ]
-    if not own_sides:
-        raise InputError(f"The environment has no behavior '{behavior}'.")
+        for side in named
+        if all((first if t.number == side else second).can_play(t.behavior, behaviors) for t in teams)
+    ] or named  # Playing then says which model is missing.
     results = Played({}, []), Played({}, [])
     for side in own_sides:
         cast = {number: first if number == side else second for number in sides}
@@ -170,11 +196,13 @@ def teams_of(arena: Arena, seed: int) -> Sequence[Team]:
 
 
 def summarize(name: str, played: Played, wanted: int, has_opponent: bool = False) -> Evaluation:
+    """Of all teams together, each with an equal share of the episodes."""
     shares = np.array_split(np.arange(wanted), len(played.episodes))
     scored = [each for share, own in zip(shares, played.episodes.values(), strict=True) for each in own[: len(share)]]
     returns = np.array([episode.total for episode in scored])
     successes = [episode.success for episode in scored if episode.success is not None] or played.success_stats
-    signs = {"wins": returns > 0, "draws": returns == 0, "losses": returns < 0}
+    last = np.array([episode.last_reward for episode in scored])
+    signs = {"wins": last > 0, "draws": last == 0, "losses": last < 0}
     return Evaluation(
         policy=name,
         episodes=len(scored),

@@ -26,10 +26,18 @@ class Outputs(NamedTuple):
     memory: np.ndarray  # [n, memory size]
 
 
+def as_floats(observations: np.ndarray) -> np.ndarray:
+    return observations / np.float32(255) if observations.dtype == np.uint8 else np.ascontiguousarray(observations)
+
+
 class Network(ABC):
     behavior: str
     spec: BehaviorSpec
     memory_size = 0
+
+    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The mean and deviation of each sensor that it normalizes."""
+        return {}
 
     @abstractmethod
     def run(
@@ -84,6 +92,9 @@ class OnnxNetwork(Network):
         after = given.get("recurrent_out", memory).reshape(memory.shape)
         return Outputs(given.get("continuous_actions", noise), probabilities, after)
 
+    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        return self._moments
+
     def _prepare(self, model: onnx.ModelProto, path: Path) -> None:
         graph = model.graph
         outputs = {value.name for value in graph.output}
@@ -98,7 +109,9 @@ class OnnxNetwork(Network):
         if "version_number" not in outputs | stored:
             raise InputError(f"{path} has no version_number, so it is not a policy from Drillyard or ML-Agents.")
         constants = _constants(model, shapes) if "obs_0" in shapes and "version_number" in outputs else {}
-        if int(constants.get("version_number", [2])[0]) != UNITY_MODEL_VERSION:
+        if (version := int(constants.get("version_number", [0])[0])) > UNITY_MODEL_VERSION:
+            raise InputError(f"{path} is a model of version {version}, and this Drillyard reads version 3. Upgrade it.")
+        if version < UNITY_MODEL_VERSION:
             raise InputError(
                 f"{path} is not a model of version 3. ML-Agents wrote another format before release 17 (2021), with "
                 "other inputs and outputs. Export it again from its checkpoint, or retrain."
@@ -109,6 +122,7 @@ class OnnxNetwork(Network):
         self._swapped = {
             node.input[0] for node in graph.node if node.op_type == "Transpose" and node.input[0] in entities
         }
+        self._moments = _moments(graph, len(self.spec.observations))
         self._logits = _take_out_randomness(graph, self.spec.actions)
         sampled = {"continuous_actions", "recurrent_out"} | (set() if self._logits else {"discrete_actions"})
         self._wanted = [*sorted(sampled & outputs), *self._logits]
@@ -136,6 +150,20 @@ def _describe(
     size = int(constants.get("continuous_action_output_shape", [0])[0])
     branches = tuple(map(int, constants.get("discrete_action_output_shape", ())))
     return path.stem, BehaviorSpec(tuple(sensors), ActionSpec(size, branches))
+
+
+def _moments(graph: onnx.GraphProto, sensors: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """A normalizer is a Sub and then a Mul, or in ML-Agents' models a Div, by stored numbers."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    binary = (node for node in graph.node if len(node.input) == 2 and node.input[1] in stored)
+    readers = {(node.op_type, node.input[0]): node for node in binary}
+    moments = {}
+    for index in range(sensors):
+        shift = readers.get(("Sub", f"obs_{index}"))
+        if shift and (scale := readers.get(("Mul", shift.output[0])) or readers.get(("Div", shift.output[0]))):
+            mean, factor = (onnx.numpy_helper.to_array(stored[node.input[1]]) for node in (shift, scale))
+            moments[index] = mean, factor if scale.op_type == "Div" else 1 / factor
+    return moments
 
 
 def _take_out_randomness(graph: onnx.GraphProto, actions: ActionSpec) -> list[str]:

@@ -5,8 +5,10 @@ each seat gives the same number of episodes, its first ones, however long they t
 seat of one that has left. A group has one seat and plays one episode, since its members' scores are not independent.
 """
 
+import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from statistics import fmean
 
 import numpy as np
@@ -24,6 +26,7 @@ class Episode:
     group_return: float = 0.0  # For a group, that of the member who lasted longest.
     length: int = 0
     success: float | None = None
+    last_reward: float = 0.0  # Its sign says who won a match, as it does for Elo.
 
     @property
     def total(self) -> float:
@@ -52,14 +55,17 @@ class Tally:
 
     @property
     def episodes(self) -> list[Episode]:
-        return [episode for seat, quota in self._quotas() for episode in seat.episodes[:quota]]
+        """Every seat's first, then every seat's second, so that any leading part is a fair sample too."""
+        rounds = zip_longest(*(seat.episodes[:quota] for seat, quota in self._quotas()))
+        return [episode for each in rounds for episode in each if episode is not None]
 
-    def observe(self, steps: Steps) -> None:
+    def observe(self, steps: Steps, success: float = math.nan) -> None:
+        """`success` stands for the episodes that end now, where the steps do not judge them."""
         nothing, before, arrivals = np.zeros(len(steps)), self._finished, []
         groups, shared = (nothing, nothing) if steps.groups is None else (steps.groups, steps.group_rewards)
-        successes = nothing + np.nan if steps.successes is None else steps.successes
+        successes = nothing + success if steps.successes is None else steps.successes
         columns = steps.agents, steps.rewards, shared, steps.endings, groups, successes
-        for agent, reward, group_reward, ending, group, success in zip(*map(np.ndarray.tolist, columns), strict=True):  # type: ignore[arg-type]
+        for agent, reward, group_reward, ending, group, verdict in zip(*map(np.ndarray.tolist, columns), strict=True):  # type: ignore[arg-type]
             if (seat := self._by_agent.get(agent)) is None:
                 arrivals += [] if ending else [(("group", group) if group else agent, agent)]
                 continue
@@ -68,7 +74,8 @@ class Tally:
             episode.group_return += group_reward
             episode.length += 1
             if ending:
-                episode.success = None if np.isnan(success) else success
+                episode.success = None if math.isnan(verdict) else verdict
+                episode.last_reward = reward + group_reward
                 seat.left[agent] = self._by_agent.pop(agent).playing.pop(agent)
                 if not seat.playing:
                     self._close(seat)
@@ -99,9 +106,7 @@ class Tally:
     def _close(self, seat: _Seat) -> None:
         members, seat.left = list(seat.left.values()), {}
         last = max(reversed(members), key=lambda member: member.length)
-        seat.episodes.append(
-            Episode(fmean(each.own_return for each in members), last.group_return, last.length, last.success)
-        )
+        seat.episodes.append(replace(last, own_return=fmean(each.own_return for each in members)))
         self._finished += 1
         seat.emptied_at = self._finished
 

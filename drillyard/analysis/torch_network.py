@@ -7,12 +7,17 @@ import torch
 
 from drillyard.analysis.networks import Network, Outputs
 from drillyard.networks.actor import Actor
+from drillyard.networks.normalizer import Normalizer
 
 
 class TorchNetwork(Network):
     def __init__(self, actor: Actor, behavior: str) -> None:
         self._actor, self.behavior = actor, behavior
         self.spec, self.memory_size = actor.spec, actor.body.memory_size
+
+    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        normalizers = self._actor.preprocessor.normalizers.items()
+        return {int(i): (n.moments.mean, n.moments.deviation) for i, n in normalizers if isinstance(n, Normalizer)}
 
     @torch.no_grad()
     def run(

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import zlib
 from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
+from drillyard.analysis.arena import is_unity
 from drillyard.config.run import EnvSettings
 from drillyard.envs.pool import Pool, Report
 from drillyard.errors import InputError
@@ -25,6 +27,10 @@ class Video:
         self._path = user_path(path)
         if self._path.suffix.lower() not in (".gif", ".webp", ".mp4"):
             raise InputError(f"The video {self._path} must end in .gif, .webp or .mp4.")
+        if is_unity(settings.env_path):
+            raise InputError(
+                "A video needs a Gymnasium or PettingZoo environment. Unity sends no picture of its window."
+            )
         if self._path.suffix.lower() == ".mp4":
             try:
                 import imageio_ffmpeg  # noqa: F401
@@ -32,7 +38,8 @@ class Video:
                 raise InputError("An .mp4 needs Drillyard's `video` extra. A .gif or .webp does not.") from error
         if (settings.env_path or "").startswith(("gym:", "pettingzoo:")):
             settings.env_kwargs = {**settings.env_kwargs, "render_mode": "rgb_array"}
-        self._frames: list[Image.Image] = []
+        self._frames: list[bytes] = []  # Compressed, since a thousand plain ones take a gigabyte.
+        self._size = 0, 0
         self._episodes = 0
 
     def __enter__(self) -> Self:
@@ -55,20 +62,25 @@ class Video:
                 raise InputError(
                     "A video needs a Gymnasium or PettingZoo environment made with render_mode='rgb_array'."
                 )
-            self._frames.append(Image.fromarray(frame.astype(np.uint8)).convert("RGB"))
+            image = Image.fromarray(frame.astype(np.uint8)).convert("RGB")
+            self._size = self._size if self._frames else image.size
+            self._frames.append(zlib.compress(image.resize(self._size).tobytes(), 1))
 
     def _write(self) -> None:
-        first, *rest = self._frames
+        frames = map(zlib.decompress, self._frames)
         if self._path.suffix.lower() != ".mp4":
-            first.save(self._path, save_all=True, append_images=rest, duration=1000 // _FRAMES_A_SECOND, loop=0)
+            images = (Image.frombytes("RGB", self._size, frame) for frame in frames)
+            next(images).save(
+                self._path, save_all=True, append_images=images, duration=1000 // _FRAMES_A_SECOND, loop=0
+            )
             return
         import imageio_ffmpeg
 
         # Absolute, so that ffmpeg cannot take the name for an option or an address.
         writer: Any = imageio_ffmpeg.write_frames(
-            str(self._path.absolute()), first.size, fps=_FRAMES_A_SECOND, macro_block_size=2
+            str(self._path.absolute()), self._size, fps=_FRAMES_A_SECOND, macro_block_size=2
         )
         writer.send(None)
-        for frame in self._frames:
-            writer.send(frame.tobytes())
+        for frame in frames:
+            writer.send(frame)
         writer.close()

@@ -15,7 +15,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
     parser.add_argument("--episodes", type=int, default=episodes, help=f"How many to play. Default: {episodes}.")
     parser.add_argument("--deterministic", action="store_true", help="Take the likeliest actions.")
     parser.add_argument("--seed", type=int, default=0, help="Of the environment and of the sampling. Default: 0.")
-    parser.add_argument("--behavior", help="Only this behavior, in an environment that has several.")
+    parser.add_argument("--behavior", help="Score only this behavior, in an environment that has several.")
     add_flags(parser, _FLAGS)
 
 

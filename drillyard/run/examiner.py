@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from drillyard.analysis.arena import RANDOM, Arena, Contestant
+from drillyard.analysis.arena import Arena
 from drillyard.analysis.evaluation import play, summarize
+from drillyard.analysis.policies import RANDOM, Contestant
 from drillyard.analysis.torch_network import TorchNetwork
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import RunSettings

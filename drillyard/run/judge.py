@@ -25,6 +25,7 @@ class Judge:
         self._scores: deque[float] = deque(maxlen=settings.score_window)
         self._looked_at = self._improved_at = 0
         self.best: float | None = None
+        self._to_beat: float | None = None  # The score at the last improvement, so that small gains can add up.
         self.wants_stop = False
 
     def add_episodes(self, scores: Sequence[float]) -> None:
@@ -44,8 +45,8 @@ class Judge:
         if score is None:
             return False
         stopping = self._stopping
-        if self.best is None or score > self.best + stopping.min_improvement:
-            self._improved_at = step
+        if self._to_beat is None or score > self._to_beat + stopping.min_improvement:
+            self._to_beat, self._improved_at = score, step
         self.best = score if self.best is None else max(self.best, score)
         reason = None
         if stopping.target_score is not None and score >= stopping.target_score:
@@ -60,7 +61,7 @@ class Judge:
     def start_over(self, step: int) -> None:
         """Scores from another lesson say nothing about this one."""
         self._scores.clear()
-        self.best, self._improved_at = None, step
+        self.best, self._to_beat, self._improved_at = None, None, step
 
     def respect(self, state: Mapping[str, Any]) -> None:
         """Takes on the record of another state, if that is higher."""
@@ -71,6 +72,7 @@ class Judge:
         return {
             "measure": self.measure,
             "best": self.best,
+            "to_beat": self._to_beat,
             "improved_at": self._improved_at,
             "scores": list(self._scores),
         }
@@ -79,4 +81,5 @@ class Judge:
         self._looked_at = self._improved_at = step
         if state.get("measure") == self.measure:
             self.best, self._improved_at = state["best"], state["improved_at"]
+            self._to_beat = state.get("to_beat", self.best)
             self._scores.extend(state["scores"])
