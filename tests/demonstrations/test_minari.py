@@ -1,0 +1,45 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from drillyard.errors import InputError
+from drillyard.experience.demo_sources import load_demonstrations
+
+minari = pytest.importorskip("minari")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author and a description.
+
+
+@pytest.fixture
+def dataset(tmp_path, monkeypatch):
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episodes = [
+        EpisodeBuffer(
+            id=number,
+            observations=np.float32([[0, 0, 1], [0, 0, 2], [0, 0, 3]]),
+            actions=np.float32([[2], [-1]]),
+            rewards=[1.0, float(number)],
+            terminations=[False, number == 0],
+            truncations=[False, True],
+            infos={},
+        )
+        for number in range(2)
+    ]
+    minari.create_dataset_from_buffers("swing-v0", episodes, env=gymnasium.make("Pendulum-v1"))
+    return tmp_path / "swing-v0"
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_dataset_is_read_with_its_actions_brought_to_the_trainers_range(dataset, by_id):
+    demo = load_demonstrations("minari:swing-v0" if by_id else str(dataset))
+    columns, rows = demo.columns, demo.transitions
+    assert columns["obs_0"][rows, 2].tolist() == [1, 2, 1, 2]
+    assert columns["continuous"][rows, 0].tolist() == [1, -0.5, 1, -0.5]
+    assert columns["ending"][rows].tolist() == [0, 1, 0, 2]
+    assert (demo.behavior, demo.describe()["returns"]) == ("Pendulum", [1, 2])
+
+
+def test_a_dataset_that_is_not_on_the_machine_is_not_downloaded(dataset):
+    with pytest.raises(InputError, match="minari:other-v0 is not on this machine"):
+        load_demonstrations("minari:other-v0")
