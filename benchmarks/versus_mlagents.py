@@ -2,11 +2,13 @@
 
     python benchmarks/versus_mlagents.py --mlagents-learn PATH [CASE ...]
 
+Drillyard runs eagerly, then compiling its update (cold), then with that in its cache (warm). The last is compared.
 Exits with 1 if a trainer did not learn or a target was missed. Run it on an idle machine.
 """
 
 import argparse
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -34,11 +36,16 @@ class Case:
     score: float  # What both trainers must reach to count as having learned.
     speedup: float  # The target.
     player_args: tuple[str, ...] = ()
+    is_compiled: bool = True  # False where the update is all arithmetic, and Drillyard would not compile it.
 
 
+SIXTEEN = ("--options", "{groups: 2, fewest: 16, most: 16}")
 CASES = {
-    "ball": Case(CONFIGS / "ball_ppo.yaml", "balance", score=8, speedup=3),  # Untrained: 1.3.
-    "walker": Case(CONFIGS / "walker_ppo.yaml", "mimic", score=23.5, speedup=2.5),  # Untrained: 22.
+    "ball": Case(CONFIGS / "ball_ppo.yaml", "balance", score=8, speedup=4),  # Untrained: 1.3.
+    "walker": Case(CONFIGS / "walker_ppo.yaml", "mimic", score=23.5, speedup=3, is_compiled=False),  # Untrained: 22.
+    "sac": Case(CONFIGS / "ball_sac.yaml", "balance", score=8, speedup=4),
+    "poca": Case(CONFIGS / "sacrifice_poca.yaml", "sacrifice", score=0.4, speedup=6),  # Untrained: 0.05.
+    "poca16": Case(CONFIGS / "sacrifice_poca.yaml", "sacrifice", 0.4, 6, SIXTEEN, is_compiled=False),
 }
 
 
@@ -102,7 +109,10 @@ def free_port() -> int:
 
 def compare(name: str, case: Case, player: Path, options: argparse.Namespace) -> list[str]:
     """Prints the case's rows, and returns what fell short."""
-    trainers = {"mlagents-learn": [options.mlagents_learn], "drillyard": [sys.executable, "-m", "drillyard", "train"]}
+    drillyard = [sys.executable, "-m", "drillyard", "train", "--torch-compile"]
+    trainers = {"mlagents-learn": [options.mlagents_learn], "eager": [*drillyard, "never"]}
+    if case.is_compiled:
+        trainers |= {kind: [*drillyard, "always"] for kind in (["warm"] if options.warm else ["cold", "warm"])}
     runs = {}
     for trainer, command in trainers.items():
         runs[trainer] = run = time_trainer(command, case, player, options)
@@ -111,7 +121,7 @@ def compare(name: str, case: Case, player: Path, options: argparse.Namespace) ->
             f"  {run.first_score:.2f} -> {run.last_score:.2f}",
             flush=True,
         )
-    theirs, ours = runs.values()
+    theirs, *_, ours = runs.values()
     speedup, memory = ours.rate / theirs.rate, ours.peak_bytes / theirs.peak_bytes
     print(f"{name:<10}{'ratio':<34}{speedup:>8.2f}x{memory:>8.2f}x", flush=True)
     checks = {f"{trainer} did not reach {case.score}": run.last_score >= case.score for trainer, run in runs.items()}
@@ -127,6 +137,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
     parser.add_argument("--mlagents-learn", required=True, type=absolute, help="its executable, in its own environment")
+    parser.add_argument("--warm", action="store_true", help="use the compile cache as it is, with no cold run")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--steps", type=int, help="in place of the YAML's max_steps")
     parser.add_argument("--player", type=absolute, help="another player that takes --scene and --report")
@@ -145,6 +156,8 @@ def main() -> None:
     print(f"{'case':<10}{'trainer':<16}{'steps':>9}{'seconds':>9}{'steps/s':>9}{'peak MB':>9}  score")
     problems = []
     with tempfile.TemporaryDirectory() as build:
+        if not options.warm:
+            os.environ["DRILLYARD_CACHE"] = str(Path(build, "cache"))
         player = options.player or write_launcher(Path(build))
         for name in options.cases or CASES:
             problems += compare(name, replace(CASES[name], **changes), player, options)

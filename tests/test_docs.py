@@ -11,7 +11,6 @@ import pytest
 
 from drillyard.cli import _parser
 from drillyard.config.loader import load_settings
-from drillyard.run.support import unsupported_settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,9 +57,8 @@ def test_the_readme_lists_every_page():
 def test_a_yaml_example_is_a_config_that_trains_without_warnings(example, tmp_path, caplog):
     (path := tmp_path / "example.yaml").write_text(example, encoding="utf-8")
     with caplog.at_level(logging.WARNING):
-        settings = load_settings(path)
+        load_settings(path)
     assert caplog.messages == []
-    assert list(unsupported_settings(settings)) == []
 
 
 @pytest.mark.parametrize("example", examples("sh"))

@@ -24,12 +24,14 @@ from drillyard.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
 log = logging.getLogger(__name__)
 
 MANIFEST_VERSION = 1
+CHOSEN_SETTINGS = "chosen_settings.yaml"
 _UNNUMBERED_FILES = (
     LATEST,
     BEST,
     "best.onnx",
     "events.out.tfevents.*",
     "statistics.jsonl",
+    CHOSEN_SETTINGS,
     "replay_buffer.npz",
     f"*{PARTIAL_SUFFIX}",
 )

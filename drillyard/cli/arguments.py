@@ -16,7 +16,7 @@ _HIDDEN = ("load", "train")
 _REMOVED = ("torch", "tensorflow")
 # A prefix that names one flag of mlagents-learn must keep naming it, although we have added flags that share it.
 _ADDED = {"resume_or_start", "runtime", "torch_threads", "env_kwargs", "editor_port", "float_image_order"}
-_ADDED |= {"float_images_as_bytes", "subprocesses", "side_channels", "listen_address", "set"}
+_ADDED |= {"float_images_as_bytes", "subprocesses", "side_channels", "listen_address", "set", "torch_compile"}
 
 
 class Parser(argparse.ArgumentParser):

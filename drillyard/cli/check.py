@@ -7,7 +7,6 @@ import logging
 from drillyard.cli.arguments import add_settings_arguments, settings_arguments
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import load_settings
-from drillyard.run.support import unsupported_settings
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +17,4 @@ def run(arguments: argparse.Namespace) -> None:
     settings = load_settings(**settings_arguments(arguments))
     for sentence in (*missing_files(settings, "demo_path"), *missing_files(settings, "init_path")):
         log.warning(sentence)  # Only that, because the training may run on another machine.
-    for setting in unsupported_settings(settings):
-        log.warning(f"{setting} is valid, but Drillyard cannot train with it yet.")
     print(json.dumps(settings.to_dict(), indent=2) if arguments.json else settings.to_yaml().rstrip())

@@ -50,10 +50,13 @@ def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
 
 def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
-    if sizes.batch_size > sizes.buffer_size:
+    is_chosen = behavior.trainer_type == "auto"  # Then its sizes are not the defaults that stand here.
+    if sizes.batch_size > sizes.buffer_size and not is_chosen:
         log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")
-    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps:
+    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps and not is_chosen:
         log.warning(f"{path}: buffer_size is above max_steps, so the run ends before its first update.")
+    if getattr(sizes, "buffer_init_steps", 0) >= behavior.max_steps:
+        log.warning(f"{path}: buffer_init_steps is not below max_steps, so the run ends before its first update.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
     if behavior.network_settings.deterministic and not inference:

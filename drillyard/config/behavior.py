@@ -68,7 +68,7 @@ def _signals_model(custom_names: frozenset[str]) -> type[Settings]:
 
 
 class BehaviorSettings(Settings):
-    trainer_type: str = setting("ppo", "The algorithm.")
+    trainer_type: str = setting("ppo", "`ppo`, `sac`, `poca`, or `auto` to have the settings chosen.")
     hyperparameters: SerializeAsAny[Hyperparameters] = setting(dict, "The algorithm's settings.", validate_default=True)
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' networks.")
     reward_signals: dict[str, SerializeAsAny[SignalSettings]] = setting(
@@ -117,6 +117,10 @@ class BehaviorSettings(Settings):
         signals = _signals_model(custom).model_validate(given)
         return {name: getattr(signals, name) for name in given}
 
+    def as_written(self) -> dict[str, Any]:
+        """Plain values that resolve to these settings. Under `auto` a default must be left out, or it would win."""
+        return self.model_dump(mode="json", exclude_unset=self.trainer_type == "auto")
+
     @model_validator(mode="after")
     def _across_blocks(self) -> Self:
         memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
@@ -157,6 +161,8 @@ _SWITCHED_OFF_BY_NULL = {
     "behavioral_cloning",
     "init_path",
     "max_grad_norm",
+    "target_kl",
+    "max_buffer_size",
     "prioritized_replay",
 }
 

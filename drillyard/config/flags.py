@@ -15,6 +15,7 @@ _RENAMED = {
     "train_model": "train",
     "device": "torch_device",
     "threads": "torch_threads",
+    "compile": "torch_compile",
 }
 
 # Flag name, with underscores, to its block and key.

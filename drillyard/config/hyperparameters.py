@@ -1,6 +1,8 @@
 """`hyperparameters`, which differ by algorithm."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import model_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
 
@@ -19,6 +21,14 @@ class Hyperparameters(Settings):
 
 
 class OnPolicyHyperparameters(Hyperparameters):
+    learning_rate_schedule: Literal["linear", "constant", "adaptive"] = setting(  # type: ignore[assignment]
+        "linear",
+        "`linear` falls to 1e-10 at `max_steps`. `adaptive` does too, scaled to aim at `target_kl`.",
+    )
+    target_kl: Float | None = setting(None, "End an update early once the policy has moved well beyond this.", gt=0)
+    max_buffer_size: Int | None = setting(
+        None, "Lets the buffer and its batches double, up to this size, as the run gets longer.", gt=0
+    )
     beta: Float = setting(0.005, "Weight of the entropy bonus.", ge=0)
     epsilon: Float = setting(0.2, "How far the probability ratio may move before it is clipped.", gt=0)
     lambd: Float = setting(0.95, "Trace decay of the returns.", ge=0, le=1)
@@ -35,6 +45,12 @@ class OnPolicyHyperparameters(Hyperparameters):
             for key in ("beta_schedule", "epsilon_schedule"):
                 data[key] = data.get(key) or "constant"
         return data
+
+    @model_validator(mode="after")
+    def _adapts_to_a_target(self) -> Self:
+        if self.learning_rate_schedule == "adaptive" and self.target_kl is None:
+            raise ValueError("an adaptive learning rate needs target_kl to aim at. 0.02 is usual")
+        return self
 
 
 class PPOHyperparameters(OnPolicyHyperparameters):
@@ -93,4 +109,5 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "sac": SACHyperparameters,
     "poca": POCAHyperparameters,
+    "auto": POCAHyperparameters,  # The keys that suit both of its algorithms.
 }

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 _MOST_ERRORS_SHOWN = 8
+_AUTO = {"trainer_type": "auto"}
 _WAYS_TO_START = ("resume", "resume_or_start", "load_model", "force")
 
 
@@ -37,8 +38,7 @@ def load_settings(config: Config, overrides: Mapping[str, Any] | None = None, **
     except ValidationError as error:
         raise InputError(explain(error, source)) from error
     if not settings.behaviors and settings.default_settings is None:
-        settings.default_settings = RunSettings.model_validate({"default_settings": {}}).default_settings
-        log.warning("No settings were given for any behavior, so each trains with PPO's defaults.")
+        settings.default_settings = RunSettings.model_validate({"default_settings": _AUTO}).default_settings
     if flags.get("deterministic"):
         for behavior in filter(None, [settings.default_settings, *settings.behaviors.values()]):
             behavior.network_settings.deterministic = True
@@ -79,7 +79,7 @@ def _explain_one(details: ErrorDetails) -> str:
 
 def _read(config: Config) -> tuple[str, dict[str, Any]]:
     if config is None or isinstance(config, Mapping):
-        return "the given options", _plain(config or {})
+        return "the given options", _plain({"default_settings": _AUTO} if config is None else config)
     path = user_path(config)
     if not path.exists() or path.is_dir():
         shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}

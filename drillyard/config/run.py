@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import field_serializer, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
@@ -45,6 +45,10 @@ class EnvSettings(Settings):
     side_channels: list[str] = setting(
         list, "Your own `SideChannel` subclasses, as MODULE:CLASS. Each player gets one."
     )
+
+    @field_serializer("env_kwargs", when_used="json")
+    def _record_kwargs(self, kwargs: dict[str, Any]) -> Any:
+        return _recordable(kwargs)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -91,12 +95,23 @@ class CheckpointSettings(Settings):
     def run_folder(self) -> Path:
         return user_path(self.results_dir) / self.run_id.replace("\\", "/")
 
+    @property
+    def donor_path(self) -> Path | None:
+        """What `initialize_from` names. A run id beats a path."""
+        if not self.initialize_from:
+            return None
+        as_run_id, as_path = user_path(self.results_dir) / self.initialize_from, user_path(self.initialize_from)
+        return as_path if as_path.exists() and not as_run_id.exists() else as_run_id
+
 
 class TorchSettings(Settings):
     tolerates_stray_keys = True
 
-    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: CUDA where there is one.")
+    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: any CUDA, for a large network.")
     threads: Int | None = setting(None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0)
+    compile: Literal["auto", "always", "never"] = setting(
+        "auto", "Compile the update. `auto`: if an earlier run has, or this one is long enough to repay it."
+    )
 
 
 class RunSettings(Settings):
@@ -139,13 +154,24 @@ class RunSettings(Settings):
     def to_dict(self) -> dict[str, Any]:
         """Plain values that resolve to these same settings."""
         data = self.model_dump(mode="json")
+        data["default_settings"] = self.default_settings and self.default_settings.as_written()
+        data["behaviors"] = {name: own.as_written() for name, own in self.behaviors.items()}
         for behavior in data["behaviors"].values():
             for name in self.default_settings.reward_signals if self.default_settings else ():
-                behavior["reward_signals"].setdefault(name, False)
+                behavior.setdefault("reward_signals", {"extrinsic": {}}).setdefault(name, False)
         return data
 
     def to_yaml(self) -> str:
         return dump_yaml(self.to_dict())
+
+
+def _recordable(value: Any) -> Any:
+    """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr."""
+    if isinstance(value, Mapping):
+        return {str(key): _recordable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_recordable, value))
+    return value if isinstance(value, str | int | float | None) else repr(value)
 
 
 def _as_curriculum(name: str, value: Any) -> Any:

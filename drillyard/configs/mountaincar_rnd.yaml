@@ -22,9 +22,9 @@ behaviors:
         reward_normalization: return
         network_settings:
           hidden_units: 32
-    max_steps: 150000
+    max_steps: 250000
     time_horizon: 200
-    summary_freq: 15000
+    summary_freq: 25000
 env_settings:
   env_path: gym:MountainCar-v0
   num_envs: 16

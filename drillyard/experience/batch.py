@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from itertools import count, takewhile
 
@@ -13,6 +13,35 @@ from torch import Tensor
 from drillyard.experience.chunk import Columns, observation_column
 
 _BLOCK_BYTES = 2_000_000
+
+
+class Tensors(dict[str, Tensor]):
+    """All that a loss reads, and nothing but tensors, so that the loss can be traced."""
+
+    @property
+    def observations(self) -> list[Tensor]:
+        return [self[name] for name in observation_columns(self)]
+
+    def nest(self, prefix: str, part: Mapping[str, Tensor]) -> None:
+        self.update({f"{prefix}/{name}": tensor for name, tensor in part.items()})
+
+    def part(self, prefix: str) -> Tensors:
+        return Tensors({name[len(prefix) + 1 :]: each for name, each in self.items() if name.startswith(f"{prefix}/")})
+
+
+class Mirrored(dict[str, np.ndarray]):
+    """Columns with copies on an accelerator, so that batches are gathered there. Only row numbers then travel."""
+
+    def __init__(self, columns: Columns, device: torch.device) -> None:
+        super().__init__(columns)
+        # Left on the host if it would crowd out the networks.
+        fits = device.type != "cuda" or sum(c.nbytes for c in columns.values()) < torch.cuda.mem_get_info(device)[0] / 2
+        wanted = {name: column for name, column in columns.items() if fits and column.dtype != np.float64}
+        self.copies = {name: torch.tensor(column, device=device) for name, column in wanted.items()}
+
+    def refresh(self, rows: np.ndarray) -> None:
+        for name, copy in self.copies.items():
+            copy[torch.as_tensor(rows, device=copy.device)] = torch.as_tensor(self[name][rows], device=copy.device)
 
 
 class Batch:
@@ -37,15 +66,26 @@ class Batch:
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._gathered:
-            self._gathered[name] = self.tensor(self.columns[name].take(self.rows, 0))
+            if isinstance(self.columns, Mirrored) and name in self.columns.copies:
+                self._gathered[name] = self.columns.copies[name].index_select(0, self._row_numbers)
+            else:
+                self._gathered[name] = self.tensor(self.columns[name].take(self.rows, 0))
         return self._gathered[name]
 
     def get(self, name: str) -> Tensor | None:
         return self[name] if name in self.columns else None
 
-    def at_starts(self, name: str) -> Tensor | None:
-        """A column at the first row of each sequence, such as the memory to begin with."""
-        return self.tensor(self.columns[name].take(self.starts, 0)) if name in self.columns else None
+    def gather(self, *names: str) -> Tensors:
+        """The observations and those of these columns that exist. A memory is taken at each sequence's first row."""
+        tensors = Tensors()
+        for name in (*observation_columns(self.columns), *filter(self.columns.__contains__, names)):
+            is_state = name.endswith("memory")
+            tensors[name] = self.tensor(self.columns[name].take(self.starts, 0)) if is_state else self[name]
+        return tensors
+
+    @cached_property
+    def _row_numbers(self) -> Tensor:
+        return self.tensor(self.rows)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(values)
@@ -69,7 +109,7 @@ class Batch:
         return self if self.is_real is None else Batch(self.columns, self.rows[self.is_real], self.device)
 
 
-def observation_columns(columns: Columns) -> list[str]:
+def observation_columns(columns: Container[str]) -> list[str]:
     return list(takewhile(columns.__contains__, map(observation_column, count())))
 
 

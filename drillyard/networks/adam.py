@@ -1,9 +1,12 @@
 """Adam for many small steps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
 class Adam(nn.Module):
@@ -18,14 +21,14 @@ class Adam(nn.Module):
 
     def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], max_grad_norm: float | None = None) -> None:
         super().__init__()
-        trained = {name.replace(".", "/"): tensor for name, tensor in named_parameters if tensor.requires_grad}
-        self._names, self._trained = list(trained), list(trained.values())
+        trained = {name: tensor for name, tensor in named_parameters if tensor.requires_grad}
+        self.names, self._trained = list(trained), list(trained.values())
         self._max_grad_norm = max_grad_norm
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
         for name, tensor in trained.items():
-            self.register_buffer(f"mean:{name}", torch.zeros_like(tensor))
-            self.register_buffer(f"square:{name}", torch.zeros_like(tensor))
+            for moment in ("mean", "square"):
+                self.register_buffer(f"{moment}:{name.replace('.', '/')}", torch.zeros_like(tensor))
 
     def take_skipped(self) -> int:
         """The steps skipped since the last call."""
@@ -41,22 +44,43 @@ class Adam(nn.Module):
         is_bad = (norm * 0).nan_to_num_(1.0)
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
-        buffers: dict[str, Tensor] = self._buffers  # type: ignore[assignment]
+        moments: list[Any] = list(self._buffers.values())[2:]
         with torch.no_grad():
             torch._fused_adam_(
                 self._trained,
                 gradients,
-                [buffers[f"mean:{name}"] for name in self._names],
-                [buffers[f"square:{name}"] for name in self._names],
+                moments[::2],
+                moments[1::2],
                 [],
                 [self.steps] * len(gradients),
                 lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
+                beta1=BETAS[0],
+                beta2=BETAS[1],
                 weight_decay=0.0,
-                eps=1e-8,
+                eps=EPSILON,
                 amsgrad=False,
                 maximize=False,
                 grad_scale=None if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp_(min=1),
                 found_inf=is_bad,
             )
+
+    @torch.no_grad()
+    def descend_plainly(
+        self, parameters: Sequence[Tensor], gradients: Sequence[Tensor], buffers: Sequence[Tensor], rate: Tensor
+    ) -> None:
+        """The same step in operators that a compiler can fuse, on stand-ins for the parameters and `buffers()`."""
+        steps, skipped, *moments = buffers
+        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+        is_good = norm.isfinite()
+        scale = 1 if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp(min=1)
+        skipped.add_(~is_good)
+        steps.add_(is_good)
+        step_size, correction = rate / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).sqrt()
+        for parameter, gradient, mean, square in zip(parameters, gradients, moments[::2], moments[1::2], strict=True):
+            new_mean, new_square = (
+                mean.lerp(gradient / scale, 1 - BETAS[0]),
+                square.lerp((gradient / scale) ** 2, 1 - BETAS[1]),
+            )
+            moved = parameter - step_size * new_mean / (new_square.sqrt() / correction + EPSILON)
+            for old, new in ((parameter, moved), (mean, new_mean), (square, new_square)):
+                old.copy_(torch.where(is_good, new, old))

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from drillyard.networks.body import concatenate
 from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian, SquashedGaussian
@@ -20,7 +19,8 @@ def encode_actions(continuous: Tensor | None, discrete: Tensor | None, branches:
     """As a network's input: the continuous actions, then each choice one-hot."""
     parts = [] if continuous is None else [continuous]
     if discrete is not None:
-        parts += [functional.one_hot(column, size).float() for column, size in zip(discrete.T, branches, strict=True)]
+        pairs = zip(discrete.split(1, 1), branches, strict=True)
+        parts += [(column == torch.arange(size, device=column.device)).float() for column, size in pairs]
     return concatenate(parts)
 
 

@@ -18,7 +18,6 @@ from drillyard.plugins import import_subclass
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
-from drillyard.run.support import unsupported_settings
 
 _SEED_STRIDE = 100_003  # Between the environments' seeds at each resume, which should not replay the same episodes.
 
@@ -48,10 +47,6 @@ def train(
     env, factory = name_environment(env)
     with console_logging():
         settings = load_settings(config, overrides, env=env, **flags)
-        if refused := list(unsupported_settings(settings)):
-            raise InputError(
-                "\n  ".join(["Drillyard cannot train with these settings yet. Remove or change:", *refused])
-            )
         if missing := next(missing_files(settings, "demo_path"), None):
             raise InputError(f"{missing} A relative path starts at the working directory, {Path.cwd()}.")
         try:

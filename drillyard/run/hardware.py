@@ -1,20 +1,24 @@
 """The device, threads and memory that a behavior's networks use."""
 
 import logging
-import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import InputError
 from drillyard.machine import describe_bytes, usable_cores, usable_memory
+from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec
+from drillyard.trainers.optimizer import multiplications
 
 log = logging.getLogger(__name__)
 
 # Multiplications in a minibatch for each thread. Below this, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 20_000_000
+_LEAST_WORK_FOR_A_GPU = 20_000_000  # The actor's share of a batch.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -29,11 +33,19 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
+def device_for(name: str | None, spec: BehaviorSpec, settings: BehaviorSettings) -> torch.device:
+    """Unless one is named, the CPU for a small network, whose steps take less time there than a GPU's launches do."""
+    device = choose_device(name)
+    if name is None and device.type != "cpu":
+        with torch.random.fork_rng(devices=[]):
+            actor = Actor(spec, settings.network_settings)
+        if multiplications(actor, spec, settings.hyperparameters.batch_size) < _LEAST_WORK_FOR_A_GPU:
+            return torch.device("cpu")
+    return device
+
+
 def threads_for_update(networks: torch.nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
-    """Counts a multiplication for each weight, and a few hundred for each pixel that a convolution passes over."""
-    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
-    multiplications = batch_size * (sum(map(torch.numel, networks.parameters())) + 200 * pixels)
-    return max(1, min(usable_cores(), multiplications // _WORK_PER_THREAD))
+    return max(1, min(usable_cores(), multiplications(networks, spec, batch_size) // _WORK_PER_THREAD))
 
 
 @contextmanager
@@ -58,3 +70,15 @@ def reserve_memory(behavior: str, needed: int, promised: int) -> None:
             "of the room as PNG or with --float-images-as-bytes."
         )
     log.info(f"{behavior}: its buffer will need {describe_bytes(needed)} of memory.")
+
+
+@contextmanager
+def explaining_allocations() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # On a CPU, torch has no class of error for this.
+        if not re.search(r"DefaultCPUAllocator|out of memory", str(error)):
+            raise
+        raise InputError(
+            "The networks or their batches do not fit in memory. Lower hidden_units, memory_size or batch_size."
+        ) from error

@@ -47,10 +47,11 @@ class Health:
             for finding in self._findings():
                 log.warning(f"{self._behavior}: {finding}")
         if entropy is not None and share_done < 0.5 and entropy < self._collapsed_entropy():
+            lever = "the target entropy" if self._settings.trainer_type == "sac" else "beta"
             self._say_once(
                 "entropy",
                 f"entropy has collapsed to {entropy:.3f} before half of max_steps, so the policy no longer explores. "
-                "Unless its reward is already good, raise beta or lower learning_rate.",
+                f"Unless its reward is already good, raise {lever} or lower learning_rate.",
             )
 
     def _check_group_rewards(self, chunk: Chunk) -> None:
@@ -66,7 +67,7 @@ class Health:
         if not self._has_reward and "extrinsic" in self._settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:
-            yield f"no episode has finished {after}, so there is no score. End them, or cap their steps."
+            yield f"no episode has finished {after}, so there is no score. Do episodes ever end?"
         for sensor, lowest, highest in zip(self._spec.observations, self._lowest, self._highest, strict=True):
             is_constant, name = lowest == highest, f"sensor '{sensor.name}'"
             if is_constant.all():
@@ -78,8 +79,8 @@ class Health:
             is_off_scale = (size > _LARGE) | ((size < _TINY) & ~is_constant)
             if sensor.is_vector and is_off_scale.any() and not self._settings.network_settings.normalize:
                 yield (
-                    f"{name} is far from unit scale at {_indices(is_off_scale)} (up to {size[is_off_scale].max():.3g}). "
-                    "Set normalize: true in network_settings."
+                    f"{name} is far from unit scale at {_indices(is_off_scale)} "
+                    f"(up to {size[is_off_scale].max():.3g}). Set normalize: true in network_settings."
                 )
 
     def _collapsed_entropy(self) -> float:

@@ -1,7 +1,6 @@
 """One behavior's training: its networks, its collectors, its counters and its statistics."""
 
 import json
-import logging
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -9,29 +8,22 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
-from drillyard.errors import RunError
 from drillyard.experience.chunk import record_layout, row_bytes
-from drillyard.networks.adam import Adam
 from drillyard.rollout.collector import Collector, Episodes
-from drillyard.run.hardware import choose_device, threads_for_update, torch_threads
+from drillyard.run.hardware import device_for
 from drillyard.run.health import Health
 from drillyard.run.judge import Judge
 from drillyard.run.opponents import Opponents
 from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
+from drillyard.run.updater import Updater
 from drillyard.specs import Aggregation, BehaviorSpec, Runtime, Steps
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.policy import Policy
-from drillyard.trainers.registry import OPTIMIZERS
-
-log = logging.getLogger(__name__)
 
 _CHUNK_STEPS, _CHUNK_BYTES = 1024, 8_000_000  # Collectors hand over their records before they hold more.
-_MOST_FAILED_UPDATES = 3
 
 
 class Learner:
@@ -54,22 +46,22 @@ class Learner:
         self._learning: dict[int, Collector] = {}  # Those whose experience counts.
         self._has_learned_all = False
         self._sources = 0
-        self._failed_updates = 0
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
         acting_rng, self._learning_rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
-        setup = Setup(spec, settings, choose_device(hardware.device), self._learning_rng, statistics.add)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(int(self._learning_rng.integers(2**63)))
-            self.optimizer = OPTIMIZERS[settings.trainer_type](setup).to(setup.device)
-        self.policy = Policy(self.optimizer.actor, acting_rng, settings.network_settings.deterministic)
+        setup = Setup(
+            spec,
+            settings,
+            device_for(hardware.device, spec, settings),
+            self._learning_rng,
+            statistics.add,
+            hardware.compile,
+        )
+        self.updater = Updater(name, setup, acting_rng, hardware.threads)
+        self.optimizer, self.policy = self.updater.optimizer, self.updater.policy
         self.opponents: Opponents | None = None
         if settings.self_play:
             self.opponents = Opponents(settings.self_play, self.policy, settings.network_settings.deterministic)
-        self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
-        self._threads = hardware.threads or threads_for_update(
-            self.optimizer, spec, settings.hyperparameters.batch_size
-        )
         self._chunk_steps = int(np.clip(_CHUNK_BYTES // row_bytes(record_layout(spec, 0)), 1, _CHUNK_STEPS))
         self.judge = Judge(name, settings)
         self._health = Health(name, spec, settings)
@@ -96,9 +88,10 @@ class Learner:
     def add_team(self, team: int, first_steps: Steps) -> None:
         self.collectors[team] = self._learning[team] = Collector(self.policy, self._sources)
         self._sources += 1
+        self.updater.settle()
         if not self.inference:
             self.optimizer.actor.preprocessor.seed(first_steps.observations)
-        self.policy.refresh()  # Also for the weights that were loaded since it was made.
+        self.updater.publish()  # Also for the weights that were loaded since it was made.
 
     def assign(self, team: int, is_learning: bool) -> None:
         """For self-play. The team's open episodes are dropped, since another policy would finish them."""
@@ -135,17 +128,12 @@ class Learner:
             return
         self._has_learned_all = self.is_done
         waiting = sum(collector.transitions for collector in self._learning.values())
-        wanted = self._chunk_steps if self.inference else self.optimizer.steps_until_update()
-        if not waiting or (waiting < min(wanted, self._chunk_steps) and not (self.is_summary_due or self.is_done)):
-            return
-        for collector in self._learning.values():
-            self._hand_over(collector)
-        if not self.inference and self.optimizer.steps_until_update() <= 0:
-            with torch_threads(self._threads):
-                self.optimizer.learn(self.step)
-            self.policy.version += 1
-            self.policy.refresh()
-            self._check_gradients()
+        wanted = self._chunk_steps if self.inference else min(self.updater.steps_wanted(), self._chunk_steps)
+        if waiting and (waiting >= wanted or self.is_summary_due or self.is_done):
+            for collector in self._learning.values():
+                self._hand_over(collector)
+        if not self.inference:
+            self.updater.advance(self.step)
 
     def summarize(self, lessons: dict[str, int]) -> None:
         for parameter, lesson in lessons.items():
@@ -158,6 +146,7 @@ class Learner:
         self._health.review(self.statistics.latest.get(ENTROPY), self.step / self.settings.max_steps)
 
     def checkpoint(self, run_state: dict[str, Any]) -> Checkpoint:
+        self.updater.settle()
         state: dict[str, Any] = {
             "policy_version": self.policy.version,
             "sources": self._sources,
@@ -188,7 +177,7 @@ class Learner:
         chunk = collector.flush()
         if not self.inference:
             self._health.observe(chunk)
-            self.optimizer.absorb(chunk)
+            self.updater.add(chunk)
 
     def _generators(self) -> Iterator[np.random.Generator]:
         yield from (self.policy.rng, self._learning_rng)
@@ -207,12 +196,3 @@ class Learner:
         self.statistics.add(EPISODE_LENGTH, episodes.lengths)
         if steps.groups is not None:
             self.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)
-
-    def _check_gradients(self) -> None:
-        skipped = sum(adam.take_skipped() for adam in self._adams)
-        self._failed_updates = self._failed_updates + 1 if skipped else 0
-        advice = "Look for huge rewards or observations, set normalize: true, or lower learning_rate."
-        if self._failed_updates >= _MOST_FAILED_UPDATES:
-            raise RunError(f"Training of '{self.name}' has diverged: its gradients are no longer finite. {advice}")
-        if skipped:
-            log.warning(f"{self.name}: skipped {skipped} gradient steps that were not finite. {advice}")

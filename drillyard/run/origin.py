@@ -16,6 +16,7 @@ from drillyard.config.run import CheckpointSettings, RunSettings
 from drillyard.errors import InputError, suggest
 from drillyard.files import user_path
 from drillyard.run.learner import Learner
+from drillyard.specs import BehaviorSpec
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,17 @@ class Origin:
     def absent(self) -> dict[str, int]:
         """The saved step of each behavior of the resumed run that has not appeared yet."""
         return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
+
+    def revise(self, behavior: str, spec: BehaviorSpec, choices: dict[str, Any]) -> dict[str, Any]:
+        """`auto` keeps the settings of a run that it continues, and the network of one that it starts from."""
+        if behavior in self._resumed:
+            return self._resumed[behavior].settings.as_written()
+        if behavior in self._foreign:
+            return open_checkpoint(self._foreign[behavior], fallback=spec).settings.as_written()
+        if donor := self._donors.get(behavior):
+            network = open_checkpoint(donor, fallback=spec).settings.network_settings
+            return choices | {"network_settings": network.model_dump(mode="json")}
+        return choices
 
     def restore(self, learner: Learner) -> None:
         name, init_path = learner.name, learner.settings.init_path

@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any
 
 import torch
-import yaml
 
+from drillyard.checkpoints.store import CHOSEN_SETTINGS
+from drillyard.config.auto import choices_for, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
+from drillyard.config.yaml_file import dump_yaml
 from drillyard.envs.pool import Pool, Report
 from drillyard.errors import DrillyardError, InputError, suggest
 from drillyard.export.trial import try_export
+from drillyard.files import write_atomically
 from drillyard.run.curriculum import Curriculum
 from drillyard.run.examiner import Examiner
 from drillyard.run.hardware import reserve_memory
@@ -51,6 +54,7 @@ class Session:
         self._stopwatch = Stopwatch()
         self._view = LiveView(self._stopwatch)
         self._buffer_bytes = 0
+        self._automatic: set[str] = set()  # The behaviors whose settings were chosen for them.
         self._curriculum = Curriculum(settings.environment_parameters, seed)
         self._league = League(origin.run_state.get("league", {}))
         torch.manual_seed(seed)
@@ -72,6 +76,9 @@ class Session:
         except BaseException:
             self._finish_after_failure()
             raise
+        finally:
+            for learner in self._learners.values():
+                learner.updater.close()
         self._finish()
         learners = self._learners.items()
         return TrainResult(
@@ -165,17 +172,27 @@ class Session:
         names = dict.fromkeys(team.behavior for team in report.steps if team.behavior not in self._learners)
         if not names:
             return
-        met = [self._create_learner(name) for name in names]  # All are checked before anything is written.
+        met = [self._create_learner(name, report) for name in names]  # All are checked before anything is written.
         if not (self._inference or self._results.is_open):
             self._results.open(self._settings, self._seed, erase=self._origin.replaces_earlier_run)
         for learner in met:
             self._learners[learner.name] = learner
+            if learner.name in self._automatic and not self._inference:
+                chosen = dump_yaml({"behaviors": {learner.name: learner.settings.as_written()}})
+                write_atomically(self._origin.store.behavior_folder(learner.name) / CHOSEN_SETTINGS, chosen)
             learner.statistics.writers = [*self._own_writers(learner), *self._user_writers]
         self._stopwatch.lap(OTHER)
 
-    def _create_learner(self, name: str) -> Learner:
+    def _create_learner(self, name: str, report: Report) -> Learner:
         settings, spec, env = self._settings_of(name), self._pool.specs[name], self._settings.env_settings
         log.info(f"{name}: {spec}.")
+        if settings.trainer_type == "auto":
+            own = [steps for team, steps in report.steps.items() if team.behavior == name]
+            players = 1 if self._pool.lockstep else env.num_envs  # Of those, one has reported so far.
+            choices = choices_for(spec, players * sum(map(len, own)), any(steps.groups is not None for steps in own))
+            settings = resolve(settings, self._origin.revise(name, spec, choices))
+            self._automatic.add(name)
+            log.info(f"{name}: auto chose {describe(settings, choices)}.")
         if not self._inference:
             needed = OPTIMIZERS[settings.trainer_type].buffer_bytes(spec, settings)
             reserve_memory(name, needed, promised=self._buffer_bytes)
@@ -211,8 +228,8 @@ class Session:
         if self._inference:
             return [console]
         folder = self._origin.store.behavior_folder(learner.name)
-        described = yaml.safe_dump(learner.settings.model_dump(mode="json"), sort_keys=False)
-        return [console, TensorBoardWriter(folder, learner.step, described), JsonLinesWriter(folder)]
+        described = dump_yaml(learner.settings.as_written())
+        return [console, TensorBoardWriter(folder, learner.step, described), JsonLinesWriter(folder, learner.step)]
 
     def _run_state(self) -> dict[str, Any]:
         return {

@@ -16,14 +16,14 @@ def row_mean(values: Tensor, weights: Tensor | None) -> Tensor:
     return values.mean(0) if weights is None else weights @ values / weights.sum().clamp(min=1)
 
 
-def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, epsilon: float, weights: Tensor | None) -> Tensor:
+def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, bounds: Tensor, weights: Tensor | None) -> Tensor:
     """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -mean(min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)).
 
-    `log_ratios` is [batch, k] and `advantages` is [batch, 1]. The paper has k = 1. ML-Agents clips a ratio for each
-    continuous action and branch against the same advantage.
+    `log_ratios` is [batch, k], `advantages` [batch, 1] and `bounds` the two limits. The paper has k = 1. ML-Agents
+    clips a ratio for each continuous action and branch against the same advantage.
     """
     ratios = log_ratios.exp()
-    return -mean(torch.minimum(ratios * advantages, ratios.clamp(1 - epsilon, 1 + epsilon) * advantages), weights)
+    return -mean(torch.minimum(ratios * advantages, ratios.clamp(*bounds.unbind()) * advantages), weights)
 
 
 def squared_error(estimates: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OffPolicyHyperparameters
-from drillyard.experience.batch import Batch, observation_columns
+from drillyard.experience.batch import Batch, Mirrored, observation_columns
 from drillyard.experience.chunk import Chunk, Layout, record_layout, row_bytes
 from drillyard.experience.replay import PrioritizedReplay, Replay
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
@@ -71,14 +71,19 @@ class OffPolicyOptimizer(Optimizer):
 
     def steps_until_update(self) -> int:
         per_update = self.hyperparameters.steps_per_update
-        span = min(_BURST_STEPS, self.hyperparameters.buffer_size // 4)
-        burst = max(min(_BURST_UPDATES, span // per_update), 1)
-        return self._steps_to_fill + math.ceil((burst - self._updates_owed) * per_update - 1e-6)
+        burst = max(min(_BURST_UPDATES, self.most_steps_ahead() // per_update), 1)
+        wanted = self._steps_to_fill + math.ceil((burst - self._updates_owed) * per_update - 1e-6)
+        return min(wanted, max(self.hyperparameters.buffer_size // 4, 1))  # A chunk must fit in the ring.
+
+    def most_steps_ahead(self) -> int:
+        return max(min(_BURST_STEPS, self.hyperparameters.buffer_size // 4), 1)
 
     def absorb(self, chunk: Chunk) -> None:
         self.signals.score(chunk, self.setup.device, self.setup.report)
         slots, transitions = self.replay.add(chunk), chunk.transitions
         self.stored(chunk, slots)
+        if isinstance(columns := self.replay.table.columns, Mirrored):
+            columns.refresh(slots)
         self._unnormalized.append(slots[transitions])
         earning = max(len(transitions) - self._steps_to_fill, 0)
         self._steps_to_fill = max(self._steps_to_fill - len(transitions), 0)
@@ -86,7 +91,10 @@ class OffPolicyOptimizer(Optimizer):
         self._signal_updates_owed += earning / self.hyperparameters.reward_signal_steps_per_update
 
     def learn(self, step: int) -> None:
-        columns = self.replay.table.columns
+        table = self.replay.table
+        if self.setup.device.type != "cpu" and not isinstance(table.columns, Mirrored):
+            table.columns = Mirrored(table.columns, self.setup.device)
+        columns = table.columns
         observations = [columns[name] for name in observation_columns(columns)]
         while self._unnormalized:
             self.actor.preprocessor.update(observations, self._unnormalized.pop(0))

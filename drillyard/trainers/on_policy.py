@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,25 +10,34 @@ from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OnPolicyHyperparameters
-from drillyard.experience.batch import Batch, observation_columns
+from drillyard.experience.batch import Batch, Mirrored, Tensors, observation_columns
 from drillyard.experience.chunk import Chunk, Columns, Layout, record_layout, row_bytes
 from drillyard.experience.links import cut_sequences
 from drillyard.experience.table import Table
-from drillyard.networks.adam import Adam
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
+from drillyard.trainers.gradient_step import GradientStep
 from drillyard.trainers.optimizer import Optimizer, Setup
 from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
+_KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
+_RUN_PER_BUFFER = 32
+
+
+def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
+    """Early on each rollout shows something new. Later the gains are small, and only larger samples can find them."""
+    most = min(step // _RUN_PER_BUFFER, own.max_buffer_size or 0) // own.buffer_size
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 class OnPolicyOptimizer(Optimizer):
     """Collects `buffer_size` transitions, passes over them `num_epoch` times, and starts afresh."""
 
-    adam: Adam
+    step: GradientStep
+    rate_factor: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -35,6 +45,8 @@ class OnPolicyOptimizer(Optimizer):
         self.hyperparameters = setup.settings.hyperparameters
         self.table = Table(self.layout(setup.spec, setup.settings), self._capacity(setup.settings))
         self._collected = 0
+        self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
+        self._growth = 1  # Of the buffer and its batches.
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
@@ -46,7 +58,9 @@ class OnPolicyOptimizer(Optimizer):
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
-        return row_bytes(cls.layout(spec, settings)) * cls._capacity(settings)
+        own = settings.hyperparameters
+        assert isinstance(own, OnPolicyHyperparameters)
+        return row_bytes(cls.layout(spec, settings)) * cls._capacity(settings) * _growth_at(settings.max_steps, own)
 
     @staticmethod
     def _capacity(settings: BehaviorSettings) -> int:
@@ -58,8 +72,21 @@ class OnPolicyOptimizer(Optimizer):
         """Columns for the loss to read, among them `advantages`, which is [rows]."""
 
     @abstractmethod
-    def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
-        """The current policy on the batch, and the critics' loss."""
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+        """The current policy on a batch, the critics' loss, and what to log."""
+
+    def tensors(self, batch: Batch) -> Tensors:
+        actions = ("masks", "draws", "discrete", "log_probs")
+        return batch.gather(*actions, "advantages", "returns", "memory", "critic_memory", "baseline_memory")
+
+    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        (distribution, critic_loss, measured), weights = self.evaluate(tensors), tensors.get("weights")
+        log_ratios = distribution.log_prob(tensors.get("draws"), tensors.get("discrete")) - tensors["log_probs"]
+        clipped = log_ratios.sum(1, keepdim=True) if self.hyperparameters.ratio == "joint" else log_ratios
+        policy_loss = losses.clipped_surrogate(clipped, tensors["advantages"], tensors["bounds"], weights)
+        entropy = losses.mean(distribution.entropy(), weights)
+        measured |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log ratios": log_ratios}
+        return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), measured
 
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """An order in which to learn from the transitions or sequences that start at these rows."""
@@ -84,7 +111,13 @@ class OnPolicyOptimizer(Optimizer):
         return returns
 
     def steps_until_update(self) -> int:
-        return self.hyperparameters.buffer_size - self._collected
+        return self.most_steps_ahead() - self._collected
+
+    def most_steps_ahead(self) -> int:
+        return self.hyperparameters.buffer_size * self._growth
+
+    def resume_experience(self, folder: Path, step: int) -> None:
+        self._growth = _growth_at(step, self.hyperparameters)
 
     def absorb(self, chunk: Chunk) -> None:
         self.signals.score(chunk, self.setup.device, self.setup.report)
@@ -101,14 +134,26 @@ class OnPolicyOptimizer(Optimizer):
         advantages[transitions, 0] = standardized(rollout["advantages"][transitions])
         rollout["advantages"] = advantages
 
-        rate = self.learning_rate(step)
+        rate = self.learning_rate(step) * (float(self.rate_factor) if own.learning_rate_schedule == "adaptive" else 1)
         epsilon = self.scheduled(own.epsilon, own.epsilon_schedule, FINAL_EPSILON, step)
         beta = self.scheduled(own.beta, own.beta_schedule, FINAL_BETA, step)
         memory = self.setup.settings.network_settings.memory
         units = cut_sequences(rollout["next"], memory.sequence_length) if memory else transitions
-        for _ in range(own.num_epoch):
-            log_ratios = [self._descend(batch, rate, epsilon, beta) for batch in self._minibatches(rollout, units)]
-        self.measure({"Policy/Approx KL": losses.approximate_kl(torch.cat(log_ratios))})
+        values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
+        schedules = {
+            name: torch.tensor(value, dtype=torch.float32, device=self.setup.device) for name, value in values.items()
+        }
+        rollout = rollout if self.setup.device.type == "cpu" else Mirrored(rollout, self.setup.device)
+        epochs, kl = 0, 0.0
+        while epochs < own.num_epoch and (own.target_kl is None or kl <= _KL_SLACK * own.target_kl):
+            log_ratios = [self._descend(batch, rate, schedules) for batch in self._minibatches(rollout, units)]
+            epochs, kl = epochs + 1, float(losses.approximate_kl(torch.cat(log_ratios)))
+        self.setup.report("Policy/Approx KL", [kl])
+        if own.target_kl is not None:
+            self.setup.report("Policy/Epochs", [epochs])
+            change = _RATE_STEP if kl < own.target_kl / _KL_SLACK else 1
+            change = 1 / _RATE_STEP if epochs <= own.num_epoch // 2 else change
+            self.rate_factor.mul_(change if kl else 1).clamp_(*_RATE_FACTORS)
         self.imitate(step)
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
@@ -117,22 +162,20 @@ class OnPolicyOptimizer(Optimizer):
         # Only now, so that all of a rollout is acted and learned under the same statistics.
         self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
         self.table.clear(self.rows_to_keep())
-        self._collected = 0
+        self._collected, self._growth = 0, _growth_at(step, own)
 
     def _minibatches(self, rollout: Columns, units: np.ndarray) -> Iterator[Batch]:
         """Of rows or of whole sequences. The remainder is left out, so no batch is small and noisy."""
-        size = min(self.hyperparameters.batch_size // units[:1].size, len(units))
+        size = min(self.hyperparameters.batch_size * self._growth // units[:1].size, len(units))
         order = self.shuffled(units if units.ndim == 1 else units[:, 0])
         for start in range(0, len(units) - size + 1, size):
             yield Batch(rollout, units[order[start : start + size]], self.setup.device)
 
-    def _descend(self, batch: Batch, rate: float, epsilon: float, beta: float) -> Tensor:
+    def _descend(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
         """One gradient step. Returns the log-ratios that it started from."""
-        distribution, critic_loss = self.evaluate(batch)
-        log_ratios = distribution.log_prob(batch.get("draws"), batch.get("discrete")) - batch["log_probs"]
-        clipped = log_ratios.sum(1, keepdim=True) if self.hyperparameters.ratio == "joint" else log_ratios
-        policy_loss = losses.clipped_surrogate(clipped, batch["advantages"], epsilon, batch.weights)
-        entropy = losses.mean(distribution.entropy(), batch.weights)
-        self.adam.descend(torch.sub(policy_loss + critic_loss, entropy, alpha=beta), rate)
-        self.measure({"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, **self.signals.update(batch)})
-        return log_ratios.detach() if batch.is_real is None else log_ratios.detach()[batch.is_real]
+        tensors = self.tensors(batch)
+        tensors.update(schedules if batch.weights is None else schedules | {"weights": batch.weights})
+        measured = self.step(tensors, rate)
+        log_ratios = measured.pop("log ratios")
+        self.measure(measured | self.signals.update(batch))
+        return log_ratios if batch.is_real is None else log_ratios[batch.is_real]

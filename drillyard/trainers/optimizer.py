@@ -1,5 +1,7 @@
 """What the run asks of every algorithm."""
 
+import logging
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,13 +13,27 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
+from drillyard.networks.adam import Adam
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.cloning import Cloning
+from drillyard.trainers.gradient_step import GradientStep, Plan
+
+log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
+_MOST_WORK_TO_COMPILE = 100_000_000  # Above this a step is all arithmetic, which compiling does not shorten.
+# Settings that may change without compiling again, since they reach the loss as tensors or not at all.
+_OUTSIDE_THE_LOSS = {"learning_rate", "beta", "epsilon", "lambd", "num_epoch", "buffer_size", "steps_per_update", "tau"}
+
+
+def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
+    """Roughly, for a batch: one for each weight, and a few hundred for each pixel that a convolution passes over."""
+    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
+    return batch_size * (sum(map(torch.numel, networks.parameters())) + 200 * pixels)
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Setup:
     device: torch.device
     rng: np.random.Generator
     report: Callable[[str, Sequence[float]], None]  # Takes a statistic's tag and new values of it.
+    compile: str = "never"
 
 
 class Optimizer(nn.Module, ABC):
@@ -50,11 +67,40 @@ class Optimizer(nn.Module, ABC):
         """How many more transitions it wants before it can learn again."""
 
     @abstractmethod
+    def most_steps_ahead(self) -> int:
+        """How many transitions may be collected while an update runs in the background."""
+
+    @abstractmethod
     def absorb(self, chunk: Chunk) -> None: ...
 
     @abstractmethod
     def learn(self, step: int) -> None:
         """Does the updates that are due. `step` counts the behavior's transitions over the whole run."""
+
+    @abstractmethod
+    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of one batch, and what to log. A pure function of these tensors and the module's own."""
+
+    def gradient_step(self, batches_per_step: float) -> GradientStep:
+        """Called last in a subclass's `__init__`, with the gradient steps that it takes for each agent step."""
+        settings, setup = self.setup.settings, self.setup
+        # Reward signals train their networks themselves.
+        own = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
+        self.adam = Adam(own, settings.hyperparameters.max_grad_norm)
+        network, work = (
+            settings.network_settings,
+            multiplications(self, setup.spec, settings.hyperparameters.batch_size),
+        )
+        mode = setup.compile
+        if network.memory or network.encoders or setup.device.type not in ("cpu", "cuda"):
+            if mode == "always":
+                log.warning("A network with memory or your own encoder, or on this device, is never compiled.")
+            mode = "never"
+        elif mode == "auto" and setup.device.type == "cpu" and work > _MOST_WORK_TO_COMPILE:
+            mode = "never"
+        traced = settings.hyperparameters.model_dump(exclude=_OUTSIDE_THE_LOSS)
+        description = repr((type(self), setup.spec, network.model_dump(), self.signals.names, traced))
+        return GradientStep(self, self.adam, Plan(mode, settings.max_steps * batches_per_step, description))
 
     def save_experience(self, folder: Path) -> None:
         """Writes what is too large for a checkpoint, if it keeps any, to the behavior's folder."""
@@ -66,10 +112,6 @@ class Optimizer(nn.Module, ABC):
         """Called after each update."""
         if self.cloning is not None:
             self.measure(self.cloning.learn(self.actor, step, self.setup.device))
-
-    def own_parameters(self) -> list[tuple[str, nn.Parameter]]:
-        """Reward signals train their networks themselves."""
-        return [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
 
     def scheduled(self, start: float, schedule: str, end: float, step: int) -> float:
         if schedule == "constant":

@@ -5,10 +5,9 @@ import torch
 from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.experience.batch import Batch, block_size
+from drillyard.experience.batch import Batch, Tensors, block_size
 from drillyard.experience.chunk import Chunk, Columns, Layout
 from drillyard.experience.rosters import Rosters, team_rewards
-from drillyard.networks.adam import Adam
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.group_critic import GroupCritic
 from drillyard.specs import BehaviorSpec
@@ -28,7 +27,7 @@ class POCA(OnPolicyOptimizer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
-        self.adam = Adam(self.own_parameters(), self.hyperparameters.max_grad_norm)
+        self.step = self.gradient_step(self.hyperparameters.num_epoch / self.hyperparameters.batch_size)
         self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
 
     @classmethod
@@ -56,16 +55,21 @@ class POCA(OnPolicyOptimizer):
             self.setup.report(tag, [float(estimates.mean())])
         return {"advantages": (returns - baselines).mean(1), "returns": returns}
 
-    def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
-        distribution, _ = self.actor.forward(batch.observations, batch.get("masks"), batch.at_starts("memory"))
-        counts = self._agent_counts(batch.rows)
-        errors = []
-        for features, state in zip(self.pool(batch.columns, batch.rows), _STATES, strict=True):
+    def tensors(self, batch: Batch) -> Tensors:
+        tensors = super().tensors(batch)
+        tensors.nest("group", self._groups(batch.columns, batch.rows, padded=self.step.is_tuned))
+        return tensors
+
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+        distribution, _ = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))
+        groups, errors = tensors.part("group"), []
+        for features, state in zip(self._pool(groups), _STATES, strict=True):
             if self.critic.memory is not None:
-                features, _ = self.critic.memory(features, batch.at_starts(state))
-            errors.append(losses.squared_error(self.critic.estimate(features, counts), batch["returns"], batch.weights))
-        self.measure({"Losses/Value Loss": errors[0], "Losses/Baseline Loss": errors[1]})
-        return distribution, VALUE_WEIGHT * errors[0] + BASELINE_WEIGHT * errors[1]
+                features, _ = self.critic.memory(features, tensors[state])
+            estimates = self.critic.estimate(features, groups["counts"])
+            errors.append(losses.squared_error(estimates, tensors["returns"], tensors.get("weights")))
+        loss = VALUE_WEIGHT * errors[0] + BASELINE_WEIGHT * errors[1]
+        return distribution, loss, {"Losses/Value Loss": errors[0], "Losses/Baseline Loss": errors[1]}
 
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """Groupmates stay side by side, so that a batch encodes each of them once for all."""
@@ -76,18 +80,34 @@ class POCA(OnPolicyOptimizer):
     def rows_to_keep(self) -> np.ndarray:
         return self._rosters.context_for(self.table.held_slots)
 
-    def pool(self, rollout: Columns, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """For each row, the critic's features of its group's state and of its baseline."""
+    def _groups(self, rollout: Columns, rows: np.ndarray, padded: bool = False) -> Tensors:
+        """The agents in these rows' rosters, and the sets of their tokens: one for each roster, then one for each row.
+
+        `padded` rounds the sizes up, so that nearly all batches have the one shape that a compiled step needs.
+        """
         rosters, roster_of_row = np.unique(self._rosters.of_row[rows], return_inverse=True)
         members = self._rosters.members(rosters)
         agents = np.unique(members[members >= 0])
         states = np.where(members >= 0, np.searchsorted(agents, members), -1)
         is_mate = (members[roster_of_row] >= 0) & (members[roster_of_row] != rows[:, None])
-        counterfactuals = states[roster_of_row] + len(agents) * is_mate
+        if padded:
+            width = 1 << (int(self._rosters.sizes.max()) - 1).bit_length()
+            usual_agents, usual_rosters = len(rows) + 2 * width, min(3 * len(rows) // width + 2, len(rows))
+            agents = np.resize(agents, -(-len(agents) // usual_agents) * usual_agents)
+            more_rosters = (usual_rosters if len(states) <= usual_rosters else len(rows)) - len(states)
+            states = np.pad(states, ((0, more_rosters), (0, width - states.shape[1])), constant_values=-1)
+            is_mate = np.pad(is_mate, ((0, 0), (0, width - is_mate.shape[1])))
         seen = Batch(rollout, agents, self.setup.device)
-        inputs, sets = self.actor.preprocessor.forward(seen.observations), np.concatenate([states, counterfactuals])
-        pooled = self.critic.pool(inputs, seen.get("continuous"), seen.get("discrete"), seen.tensor(sets))
-        return pooled.index_select(0, seen.tensor(roster_of_row)), pooled[len(rosters) :]
+        groups = seen.gather("continuous", "discrete")
+        sets = np.concatenate([states, states[roster_of_row] + len(agents) * is_mate])
+        groups.update(sets=seen.tensor(sets), rosters=seen.tensor(roster_of_row), counts=self._agent_counts(rows))
+        return groups
+
+    def _pool(self, groups: Tensors) -> tuple[Tensor, Tensor]:
+        """For each row, the critic's features of its group's state and of its baseline."""
+        inputs, rosters = self.actor.preprocessor.forward(groups.observations), groups["rosters"]
+        pooled = self.critic.pool(inputs, groups.get("continuous"), groups.get("discrete"), groups["sets"])
+        return pooled.index_select(0, rosters), pooled[-len(rosters) :]
 
     def _agent_counts(self, rows: np.ndarray) -> Tensor:
         return torch.as_tensor(self._rosters.sizes[self._rosters.of_row[rows]], device=self.setup.device)
@@ -96,7 +116,9 @@ class POCA(OnPolicyOptimizer):
         """The values and the baselines of all rows."""
         order = np.argsort(self._rosters.of_row, kind="stable")
         size = max(min(block_size(rollout), _TOKENS_PER_BLOCK // int(self._rosters.sizes.max())), 1)
-        blocks = [self.pool(rollout, order[start : start + size]) for start in range(0, len(order), size)]
+        blocks = [
+            self._pool(self._groups(rollout, order[start : start + size])) for start in range(0, len(order), size)
+        ]
         counts, estimates = self._agent_counts(np.arange(len(order))), []
         for parts, state in zip(zip(*blocks, strict=True), _STATES, strict=True):
             features = torch.cat(parts)[np.argsort(order)]

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import PPOHyperparameters
-from drillyard.experience.batch import Batch, in_blocks
+from drillyard.experience.batch import Tensors, in_blocks
 from drillyard.experience.chunk import Columns, Layout
-from drillyard.networks.adam import Adam
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import ValueHeads
@@ -28,7 +27,7 @@ class PPO(OnPolicyOptimizer):
         is_shared = self.hyperparameters.shared_critic
         self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
         self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
-        self.adam = Adam(self.own_parameters(), self.hyperparameters.max_grad_norm)
+        self.step = self.gradient_step(self.hyperparameters.num_epoch / self.hyperparameters.batch_size)
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
@@ -40,15 +39,14 @@ class PPO(OnPolicyOptimizer):
         returns = self.returns(rollout, values)
         return {"advantages": (returns - values).mean(1), "returns": returns}
 
-    def evaluate(self, batch: Batch) -> tuple[ActionDistribution, Tensor]:
-        inputs = self.actor.preprocessor.forward(batch.observations)
-        features, _ = self.actor.body.forward(inputs, batch.at_starts("memory"))
-        distribution = self.actor.distribution(features, batch.get("masks"))
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+        inputs = self.actor.preprocessor.forward(tensors.observations)
+        features, _ = self.actor.body.forward(inputs, tensors.get("memory"))
+        distribution = self.actor.distribution(features, tensors.get("masks"))
         if self.critic is not None:
-            features, _ = self.critic.forward(inputs, batch.at_starts("critic_memory"))
-        value_loss = losses.squared_error(self.values.forward(features), batch["returns"], batch.weights)
-        self.measure({"Losses/Value Loss": value_loss})
-        return distribution, VALUE_WEIGHT * value_loss
+            features, _ = self.critic.forward(inputs, tensors.get("critic_memory"))
+        value_loss = losses.squared_error(self.values.forward(features), tensors["returns"], tensors.get("weights"))
+        return distribution, VALUE_WEIGHT * value_loss, {"Losses/Value Loss": value_loss}
 
     def _values(self, rollout: Columns) -> np.ndarray:
         body = self.actor.body if self.critic is None else self.critic

@@ -9,11 +9,9 @@ from torch import Tensor, nn
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import SACHyperparameters
-from drillyard.experience.batch import Batch, in_blocks
+from drillyard.experience.batch import Tensors, in_blocks
 from drillyard.experience.chunk import Chunk, Layout
-from drillyard.networks.adam import Adam
 from drillyard.networks.body import concatenate
-from drillyard.networks.distributions import SquashedGaussian
 from drillyard.networks.twin_critic import TwinCritic
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses, sac_losses
@@ -42,7 +40,7 @@ class SAC(OffPolicyOptimizer):
         self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
-        self.adam = Adam(self.own_parameters(), own.max_grad_norm)
+        self.step = self.gradient_step(1 / own.steps_per_update)
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
@@ -60,74 +58,87 @@ class SAC(OffPolicyOptimizer):
             column[slots] = states
 
     def descend(self, sample: Sample, importance: Tensor | None, rate: float) -> Tensor:
-        """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
-        batch, weights = sample.batch, sample.weights
-        entropy_weights = self.log_coefficients.detach().exp() * self.shares
-        targets = self.targets(sample, entropy_weights)
-
-        inputs = self.actor.preprocessor.forward(batch.observations)
-        state = self.critic.state(inputs, batch.at_starts("critic_memory"))
-        errors = self.taken_values(state, batch) - targets
-        squares = errors.square().mean(2) if importance is None else errors.square().mean(2) * importance
-        twin_losses = 0.5 * losses.row_mean(squares.T, weights)
-
-        twin_values, entropies = self.policy_values(self.critic, state.detach(), inputs, batch)
-        values = losses.row_mean(sac_losses.soft_values(twin_values, entropies, entropy_weights), weights)
-        mean_entropies = losses.row_mean(entropies.detach(), weights)
-        surplus = mean_entropies - self.target_entropies(batch, weights)
-
-        loss = twin_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
-        self.adam.descend(loss, rate)
+        state = ("masks", "memory", "critic_memory")
+        tensors, later = sample.batch.gather(*state, "continuous", "discrete"), sample.later.gather(*state)
+        if size := self.setup.spec.actions.continuous_size:
+            for part, rows in ((tensors, sample.batch), (later, sample.later)):
+                part["noise"] = torch.randn(len(rows), size, device=self.setup.device)
+        tensors.nest("later", later)
+        given = {"weights": sample.weights, "bootstraps": sample.bootstraps, "importance": importance}
+        tensors.update(
+            {name: each for name, each in given.items() if each is not None},
+            returns=sample.returns,
+            discounts=sample.discounts,
+        )
+        measured = self.step(tensors, rate)
         with torch.no_grad():
             torch._foreach_lerp_(*self._followed, self._own.tau)
-        self.measure({"twin losses": twin_losses, "values": values, "entropies": mean_entropies})
-        return errors.detach().abs().mean((0, 2))
+        errors = measured.pop("errors")
+        self.measure(measured)
+        return errors
+
+    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
+        weights, entropy_weights = tensors.get("weights"), self.log_coefficients.detach().exp() * self.shares
+        inputs = self.actor.preprocessor.forward(tensors.observations)
+        state = self.critic.state(inputs, tensors.get("critic_memory"))
+        errors = self._taken_values(state, tensors) - self._targets(tensors, entropy_weights)
+        squares = errors.square().mean(2)
+        squares = squares * tensors["importance"] if "importance" in tensors else squares
+        twin_losses = 0.5 * losses.row_mean(squares.T, weights)
+
+        twin_values, entropies = self._policy_values(self.critic, state.detach(), inputs, tensors)
+        values = losses.row_mean(sac_losses.soft_values(twin_values, entropies, entropy_weights), weights)
+        mean_entropies = losses.row_mean(entropies.detach(), weights)
+        surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
+
+        loss = twin_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
+        measured = {"twin losses": twin_losses, "values": values, "entropies": mean_entropies}
+        return loss, measured | {"errors": errors.detach().abs().mean((0, 2))}
+
+    def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
+        size, own, targets = self.setup.spec.actions.continuous_size, self._own, []
+        if size:
+            targets.append(self.shares.new_full((1,), -size * own.continuous_target_entropy_scale))
+        if self.actor.discrete is not None:
+            by_branch = self.actor.discrete.branches(allowed, False)
+            each = sac_losses.discrete_target_entropies(by_branch, self.branch_sizes, own.discrete_target_entropy_scale)
+            targets.append(losses.row_mean(each, weights))
+        return torch.cat(targets)
 
     @torch.no_grad()
-    def targets(self, sample: Sample, entropy_weights: Tensor) -> Tensor:
+    def _targets(self, tensors: Tensors, entropy_weights: Tensor) -> Tensor:
         """[batch, signals]. There is no value network: the target critics are asked about the actor's next action."""
-        inputs = self.actor.preprocessor.forward(sample.later.observations)
-        state = self.target.state(inputs, sample.later.at_starts("critic_memory"))
-        values = sac_losses.soft_values(*self.policy_values(self.target, state, inputs, sample.later), entropy_weights)
-        return torch.addcmul(sample.returns, sample.discounts, sample.at_bootstraps(values))
+        later = tensors.part("later")
+        inputs = self.actor.preprocessor.forward(later.observations)
+        state = self.target.state(inputs, later.get("critic_memory"))
+        values = sac_losses.soft_values(*self._policy_values(self.target, state, inputs, later), entropy_weights)
+        values = values[tensors["bootstraps"]] if "bootstraps" in tensors else values
+        return torch.addcmul(tensors["returns"], tensors["discounts"], values)
 
-    def taken_values(self, state: Tensor, batch: Batch) -> Tensor:
+    def _taken_values(self, state: Tensor, tensors: Tensors) -> Tensor:
         """[twins, batch, signals]"""
-        q, head = self.critic.forward(state, batch.get("continuous")), self.actor.discrete
-        return q.squeeze(3) if head is None else sac_losses.chosen_values(head.branches(q, 0), batch["discrete"])
+        q, head = self.critic.forward(state, tensors.get("continuous")), self.actor.discrete
+        return q.squeeze(3) if head is None else sac_losses.chosen_values(head.branches(q, 0), tensors["discrete"])
 
-    def policy_values(
-        self, critic: TwinCritic, state: Tensor, inputs: list[Tensor], batch: Batch
+    def _policy_values(
+        self, critic: TwinCritic, state: Tensor, inputs: list[Tensor], tensors: Tensors
     ) -> tuple[Tensor, Tensor]:
         """What the actor would do is worth [twins, batch, signals], and has the entropies [batch, parts].
 
         Continuous actions are sampled once. Over discrete ones the expectation is exact.
         """
-        features, _ = self.actor.body.forward(inputs, batch.at_starts("memory"))
-        continuous, discrete = self.actor.distribution(features, batch.get("masks"))
+        features, _ = self.actor.body.forward(inputs, tensors.get("memory"))
+        continuous, discrete = self.actor.distribution(features, tensors.get("masks"))
         action, entropies = None, []
-        if isinstance(continuous, SquashedGaussian):
-            action, log_prob = continuous.sample(torch.randn_like(continuous.mean))
+        if continuous is not None:
+            action, log_prob = continuous.sample(tensors["noise"])
             entropies.append(-log_prob.unsqueeze(1))
         q = critic.forward(state, action, frozen=True)
         if discrete is None or self.actor.discrete is None:
             return q.squeeze(3), entropies[0]
         values = sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
         return values, concatenate([*entropies, discrete.entropy()])
-
-    def target_entropies(self, batch: Batch, weights: Tensor | None) -> Tensor:
-        size, targets = self.setup.spec.actions.continuous_size, []
-        if size:
-            targets.append(self.shares.new_full((1,), -size * self._own.continuous_target_entropy_scale))
-        if self.actor.discrete is not None:
-            allowed, scale = (
-                self.actor.discrete.branches(batch["masks"], False),
-                self._own.discrete_target_entropy_scale,
-            )
-            targets.append(
-                losses.row_mean(sac_losses.discrete_target_entropies(allowed, self.branch_sizes, scale), weights)
-            )
-        return torch.cat(targets)
 
     def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
         if "values" not in measured:

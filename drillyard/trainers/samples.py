@@ -15,7 +15,7 @@ from drillyard.trainers.returns import n_step_returns
 
 @dataclass
 class Sample:
-    """The target of each row of `batch` is `returns + discounts * at_bootstraps(values of later)`."""
+    """The target of each row of `batch` is `returns + discounts * the value of its row in later`."""
 
     batch: Batch
     later: Batch
@@ -23,9 +23,6 @@ class Sample:
     discounts: Tensor
     weights: Tensor | None  # [rows]: 0 for padding and burn-in.
     bootstraps: Tensor | None = None  # For sequences, the position in `later` that each row bootstraps from.
-
-    def at_bootstraps(self, values: Tensor) -> Tensor:
-        return values if self.bootstraps is None else values[self.bootstraps]
 
 
 @dataclass(frozen=True)

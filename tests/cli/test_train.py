@@ -59,14 +59,3 @@ def test_an_environment_that_fails_gets_status_1_and_no_traceback(train):
     assert status == 1
     assert "The environment raised ZeroDivisionError" in err
     assert "Traceback" not in err
-
-
-def test_a_feature_that_is_not_built_passes_check_and_is_refused_by_name_in_training(train, command, monkeypatch):
-    for module in ("drillyard.run.api", "drillyard.cli.check"):
-        monkeypatch.setattr(f"{module}.unsupported_settings", lambda settings: ["behaviors.Match.wings"])
-    status, _, err = command("check", "short.yaml")
-    assert status == 0
-    assert "[WARNING] behaviors.Match.wings is valid" in err
-    status, _, err = train("--env", "builtin:match")
-    assert status == 2
-    assert "behaviors.Match.wings" in err

@@ -5,10 +5,12 @@ import torch
 
 from drillyard.trainers import losses
 
+BOUNDS = torch.tensor([0.8, 1.2])
+
 
 def test_the_surrogate_matches_a_worked_example_and_clipping_stops_the_gradient():
     log_ratios = torch.tensor([[1.5, 0.5], [1.5, 0.5]]).log().requires_grad_()
-    loss = losses.clipped_surrogate(log_ratios, torch.tensor([[2.0], [-1.0]]), 0.2, None)
+    loss = losses.clipped_surrogate(log_ratios, torch.tensor([[2.0], [-1.0]]), BOUNDS, None)
     assert loss.item() == pytest.approx(-(1.2 * 2 + 0.5 * 2 - 1.5 - 0.8) / 4)
     loss.backward()
     torch.testing.assert_close(log_ratios.grad, torch.tensor([[0, -0.25], [0.375, 0]]))
@@ -19,8 +21,8 @@ def test_padding_changes_no_loss():
     padded = torch.cat([real, torch.full((1, 2), 9.0)])
     assert losses.squared_error(padded, padded * 0, weights) == losses.squared_error(real, real * 0, None) == 4.5
     torch.testing.assert_close(
-        losses.clipped_surrogate(padded, -padded[:, :1], 0.2, weights),
-        losses.clipped_surrogate(real, -real[:, :1], 0.2, None),
+        losses.clipped_surrogate(padded, -padded[:, :1], BOUNDS, weights),
+        losses.clipped_surrogate(real, -real[:, :1], BOUNDS, None),
     )
 
 

@@ -19,7 +19,7 @@ def sampled(starts, ending, rewards=(1, 2, 4), network=None, **hyperparameters):
     feed(collector := make_collector(sac), *reports, last, *([(0, 50, 99, 0)] for _ in range(3) if ending))
     sac.absorb(collector.flush())
     sample = sac.sampler.sample(sac.replay.table.columns, np.array(starts))
-    seen_later = sample.at_bootstraps(sample.later["obs_0"])
+    seen_later = sample.later["obs_0"][slice(None) if sample.bootstraps is None else sample.bootstraps]
     return sample, [column[:, 0].tolist() for column in (sample.returns, sample.discounts, seen_later)]
 
 
@@ -41,4 +41,4 @@ def test_sequences_are_padded_at_the_end_and_burn_in_only_after_an_episodes_star
     assert sample.batch["obs_0"][learned, 0].tolist() == [0, 1, 2, 3, 4, 5]
     assert np.array(returns)[learned].tolist() == [2, 4, 8, 16, 32, 32]
     assert np.array(seen_later)[learned].tolist() == [2, 3, 4, 5, 6, 6]
-    assert sample.batch.at_starts("critic_memory").any(1).tolist() == [False, True, True]
+    assert sample.batch.gather("critic_memory")["critic_memory"].any(1).tolist() == [False, True, True]
