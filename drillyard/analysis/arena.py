@@ -14,7 +14,7 @@ import numpy as np
 
 from drillyard.analysis.networks import RandomNetwork
 from drillyard.analysis.player import Player
-from drillyard.analysis.policies import Contestant, PolicySource, contestant_of
+from drillyard.analysis.policies import Contestant
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import RunSettings
@@ -40,10 +40,6 @@ class Arena:
     factory: Callable[..., Any] | None
     parameters: Mapping[str, SamplerSettings]
     teams: list[Team] | None = None  # Known once it has been played.
-
-    @staticmethod
-    def for_policy(policy: PolicySource, env: Any, flags: Mapping[str, Any]) -> "Arena":
-        return Arena.for_policies([contestant_of(policy)], env, flags)
 
     @staticmethod
     def for_policies(contestants: list[Contestant], env: Any, flags: Mapping[str, Any]) -> "Arena":

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from drillyard.analysis.arena import Arena
-from drillyard.analysis.evaluation import PolicySource, check_counts, contestant_of
+from drillyard.analysis.evaluation import check_counts
+from drillyard.analysis.policies import PolicySource, contestant_of
 from drillyard.envs.pool import LIFE_SHIFT
 from drillyard.errors import InputError, suggest
 from drillyard.experience.chunk import observation_column
@@ -25,7 +26,7 @@ def record(
     contestant = contestant_of(policy)
     tapes: dict[int, _Tape] = defaultdict(list)
     finished: list[_Tape] = []
-    arena = Arena.for_policy(policy, env, flags)
+    arena = Arena.for_policies([contestant], env, flags)
     with arena.playing(lambda _: contestant, seed, deterministic) as (pool, rounds):
         for played, (report, actions) in enumerate(rounds):
             for agent in [agent for agent in tapes if agent >> LIFE_SHIFT in report.ended_lives]:

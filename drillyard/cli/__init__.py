@@ -1,6 +1,8 @@
 """The `drillyard` command: arguments in, one library call, a result printed."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -27,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Not the locale's, which may lack a name.
+    if argv is None:  # The process is ours. A last sweep over all of torch's objects would take half a second.
+        atexit.register(gc.freeze)
     arguments = _parser().parse_args(argv)
     try:
         with console_logging():

@@ -53,7 +53,7 @@ class EvaluationSettings(Settings):
 class EarlyStoppingSettings(Settings):
     target_score: Float | None = setting(None, "Stop once the score that chooses the best model reaches this.")
     patience: Int | None = setting(None, "Stop after this many steps without improvement.", gt=0)
-    min_improvement: Float = setting(0.0, "A gain over the best score counts only if it is larger than this.", ge=0)
+    min_improvement: Float = setting(0.0, "Gains count as an improvement once they add up to more than this.", ge=0)
 
 
 @cache

@@ -3,10 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from drillyard.analysis.arena import Arena
-from drillyard.analysis.evaluation import play, summarize
-from drillyard.analysis.policies import RANDOM, Contestant
-from drillyard.analysis.torch_network import TorchNetwork
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import RunSettings
 from drillyard.envs.sources import OneObject
@@ -37,6 +33,12 @@ class Examiner:
         self, learner: Learner, learners: Mapping[str, Learner], parameters: Mapping[str, SamplerSettings]
     ) -> float:
         """In self-play the other teams act at random, since a policy always draws with itself."""
+        # Imported here, so that a run without evaluation starts without scipy.
+        from drillyard.analysis.arena import Arena
+        from drillyard.analysis.evaluation import play, summarize
+        from drillyard.analysis.policies import RANDOM, Contestant
+        from drillyard.analysis.torch_network import TorchNetwork
+
         own = learner.settings.evaluation
         assert own is not None
         current = {name: TorchNetwork(each.optimizer.actor, name) for name, each in learners.items()}

@@ -29,7 +29,7 @@ class Updater:
     """In a thread, only `Optimizer.learn` runs beside the game, while the policy acts with a copy of the actor.
 
     Chunks wait until the update has ended. Once they hold a whole update's worth the game waits too, so experience is
-    at most one update old when it is learned from, apart from decisions whose outcome came late.
+    at most one update old when it is learned from, or two of SAC's bursts, unless its outcome came late.
     """
 
     def __init__(self, name: str, setup: Setup, rng: np.random.Generator, threads: int | None) -> None:

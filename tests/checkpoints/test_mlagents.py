@@ -10,8 +10,9 @@ import torch
 
 import drillyard
 from drillyard import InputError, export_onnx
+from drillyard.testing import assert_same_policy
 from tests.export.contract import assert_unity_loads
-from tests.export.models import Model, assert_same_decisions
+from tests.export.models import Model
 from tests.run.tiny import contents, saved, settings, status, summaries, train
 
 RUNS = Path(__file__).parent / "mlagents_runs"
@@ -25,7 +26,7 @@ def results(tmp_path, monkeypatch):
 
 
 def own_model(behavior):
-    return Model(RUNS / behavior.lower() / f"{behavior}.onnx")
+    return RUNS / behavior.lower() / f"{behavior}.onnx"
 
 
 def go_on(results, behavior, max_steps, **flags):
@@ -40,7 +41,7 @@ def go_on(results, behavior, max_steps, **flags):
 def test_an_export_decides_as_its_own_model_does_and_lands_outside_the_run(results, behavior):
     run = results / behavior.lower()
     assert export_onnx(run) == {behavior: Path(f"{behavior}.onnx")}
-    assert_same_decisions(Model(Path(f"{behavior}.onnx")), own_model(behavior))
+    assert_same_policy(Path(f"{behavior}.onnx"), own_model(behavior))
     assert_unity_loads(onnx.load(f"{behavior}.onnx"), saved(run, behavior).spec, 8 if behavior == "Match" else 0)
     assert contents(results) == contents(RUNS)
 
@@ -56,7 +57,7 @@ def test_resume_continues_beside_the_original_from_its_step_and_weights(results,
     step = saved(results / behavior.lower(), behavior).step
     result = go_on(results, behavior, step + 16, resume=True)
     assert (result.run_folder.name, result.steps) == (f"{behavior.lower()}-drillyard", {behavior: step + 16})
-    assert_same_decisions(Model(result.models[behavior]), own_model(behavior))
+    assert_same_policy(result.models[behavior], own_model(behavior))
     further = go_on(results, behavior, step + 128, resume=True)
     assert further.run_folder == result.run_folder
     assert summaries(further.run_folder, behavior)[0]["step"] > step
@@ -96,7 +97,7 @@ def test_resume_begins_in_the_saved_lesson(results):
 def test_initialize_from_takes_actor_and_critic_and_starts_at_step_zero(results, behavior, caplog):
     result = go_on(results, behavior, 16, run_id="new", initialize_from=behavior.lower())
     assert result.steps == {behavior: 16}
-    assert_same_decisions(Model(result.models[behavior]), own_model(behavior))
+    assert_same_policy(result.models[behavior], own_model(behavior))
     original = torch.load(results / behavior.lower() / behavior / "checkpoint.pt")["Optimizer:critic"]
     value_head = saved(result.run_folder, behavior).tensors["values.extrinsic.weight"]
     assert torch.equal(value_head, original["value_heads.value_heads.extrinsic.weight"])
@@ -106,7 +107,7 @@ def test_initialize_from_takes_actor_and_critic_and_starts_at_step_zero(results,
 
 def test_without_a_model_the_normalizers_give_the_sensors(results):
     (results / "match" / "Match.onnx").write_bytes(b"not a model")
-    assert_same_decisions(Model(export_onnx(results / "match")["Match"]), own_model("Match"))
+    assert_same_policy(export_onnx(results / "match")["Match"], own_model("Match"))
 
 
 def test_without_a_model_or_normalizers_the_sensors_come_from_the_user_or_the_environment(results):
@@ -117,8 +118,8 @@ def test_without_a_model_or_normalizers_the_sensors_come_from_the_user_or_the_en
     for wrong in (["1", "2"], ["2", "goal:1"], ["1", "goal:2", "3x20x20"]):
         with pytest.raises(InputError, match="does not fit"):
             export_onnx(run, sensors=wrong)
-    assert_same_decisions(Model(export_onnx(run, sensors=["1", "goal:2"])["Obey"]), own_model("Obey"))
-    assert_same_decisions(Model(go_on(results, "Obey", 1, resume=True).models["Obey"]), own_model("Obey"))
+    assert_same_policy(export_onnx(run, sensors=["1", "goal:2"])["Obey"], own_model("Obey"))
+    assert_same_policy(go_on(results, "Obey", 1, resume=True).models["Obey"], own_model("Obey"))
 
 
 def test_a_config_with_another_network_cannot_resume_it(results):

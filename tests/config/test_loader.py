@@ -97,8 +97,8 @@ def test_an_unknown_keyword_is_refused_with_the_nearest():
         load_settings(None, runid="a")
 
 
-def test_without_a_config_every_behavior_gets_ppo_and_a_warning(caplog):
-    assert load_settings(None).default_settings.trainer_type == "ppo"
+def test_without_a_config_every_behavior_gets_auto():
+    assert load_settings(None).default_settings.trainer_type == "auto"
 
 
 def test_deterministic_covers_listed_behaviors_and_the_defaults(load):

@@ -51,14 +51,3 @@ def assert_equals_actor(model, actor, batch, runtime="sentis"):
         if size:
             state = outputs["recurrent_out"]
             np.testing.assert_allclose(state[:, 0], memory, rtol=0, atol=1e-5)
-
-
-def assert_same_decisions(first, second):
-    """Every output that involves no chance is the same."""
-    assert first.shapes == second.shapes
-    inputs = first.random_inputs(64)
-    ours, theirs = first(**inputs), second(**inputs)
-    compared = ours.keys() & theirs.keys() - {"continuous_actions", "discrete_actions"}
-    assert any(name.startswith("deterministic") for name in compared)
-    for name in compared:
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=1e-5, err_msg=name)

@@ -23,13 +23,13 @@ def settings(trainer="ppo"):
     }
 
 
-@pytest.mark.parametrize(("trainer", "steps"), [("ppo", 10_000), ("sac", 4000)])
-def test_it_learns_with_a_lag_of_at_most_one_update(tmp_path, trainer, steps):
+@pytest.mark.parametrize(("trainer", "steps", "most_lag"), [("ppo", 10_000, 1), ("sac", 4000, 2)])
+def test_it_learns_with_a_bounded_lag(tmp_path, trainer, steps, most_lag):
     assert (
         final_score(tmp_path, "match", steps, summary_freq=1000, checkpoint_interval=2000, **settings(trainer)) > 0.83
     )
     lines = (tmp_path / "ppo/Match/statistics.jsonl").read_text(encoding="utf-8").splitlines()
-    assert 0 < max(json.loads(line)["values"].get("Policy/Lag", 0) for line in lines) <= 1
+    assert 0 < max(json.loads(line)["values"].get("Policy/Lag", 0) for line in lines) <= most_lag
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("drillyard")]
 
 

@@ -129,6 +129,8 @@ class SensorDecoder:
         channels = self.spec.shape[0]
         planes = np.concatenate([self._planes(file) for file in _split_pngs(proto.compressed_data)])
         mapping = np.array(proto.compressed_channel_mapping or ([0, 0, 0] if channels == 1 else range(channels)))
+        if len(mapping) > 3 * channels:  # A channel is at most the mean of one file's planes.
+            raise MalformedError(f"the channel mapping of '{self.spec.name}' is too long for {channels} channels")
         if len(planes) < len(mapping):
             planes = _restore_blank_frames(planes, len(mapping))
         if set(mapping.tolist()) - {-1} != set(range(channels)):
