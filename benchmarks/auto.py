@@ -35,6 +35,8 @@ def train(env: str, seed: int, writer: Curve, **settings: Any) -> int:
     with tempfile.TemporaryDirectory() as folder:
         config = {"default_settings": {"trainer_type": "auto", **settings}}
         result = drillyard.train(config, env=f"gym:{env}", seed=seed, results_dir=folder, stats_writers=[writer])
+    if result.interrupted:
+        sys.exit("Interrupted.")
     return max(result.steps.values())
 
 

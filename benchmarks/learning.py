@@ -66,7 +66,8 @@ def score(name: str, case: Case, seed: int, results: Path) -> float:
     run = results / f"{name}-{seed}"
     if not (run / "run_logs" / "timers.json").exists():
         options = {"run_id": run.name, "results_dir": results, "seed": seed, "force": True, "torch_threads": 1}
-        drillyard.train(case.config, overrides=case.overrides, **options)
+        if drillyard.train(case.config, overrides=case.overrides, **options).interrupted:
+            sys.exit(f"Interrupted. Delete {run} before running this again.")
     played = drillyard.evaluate(run, deterministic=True, **case.playing)
     return played.mean if played.outcomes is None else 1 - played.outcomes["losses"]
 

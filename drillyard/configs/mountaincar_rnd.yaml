@@ -6,7 +6,7 @@ behaviors:
       batch_size: 256
       buffer_size: 2048
       learning_rate: 2.0e-3
-      beta: 0.001
+      beta: 0.01
       num_epoch: 4
     network_settings:
       normalize: true
@@ -17,14 +17,14 @@ behaviors:
         strength: 0.01
       rnd:
         gamma: 0.95
-        strength: 0.05
-        learning_rate: 3.0e-4
+        strength: 0.1
+        learning_rate: 1.0e-4
         reward_normalization: return
         network_settings:
           hidden_units: 32
-    max_steps: 250000
+    max_steps: 200000
     time_horizon: 200
-    summary_freq: 25000
+    summary_freq: 20000
 env_settings:
   env_path: gym:MountainCar-v0
   num_envs: 16

@@ -5,7 +5,7 @@ behaviors:
     trainer_type: ppo
     hyperparameters:
       batch_size: 256
-      buffer_size: 2048
+      buffer_size: 1024
       learning_rate: 2.0e-3
       beta: 0.001
       lambd: 0.9
@@ -19,14 +19,15 @@ behaviors:
         gamma: 0.95
         learning_rate: 1.0e-3
         use_actions: true
+        gradient_penalty: 1.0
         network_settings:
           normalize: true
           hidden_units: 64
-    max_steps: 120000
+    max_steps: 100000
     time_horizon: 200
     summary_freq: 10000
 env_settings:
   env_path: gym:Pendulum-v1
-  num_envs: 16
+  num_envs: 8
 checkpoint_settings:
   run_id: pendulum_gail

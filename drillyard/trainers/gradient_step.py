@@ -15,7 +15,7 @@ from drillyard.trainers import compiling
 log = logging.getLogger(__name__)
 
 # Compiling takes about 40 s and saves about a millisecond a step. Runs far too short to gain never read the cache.
-_STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 2000
+_STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 2500
 _MOST_VARIANTS, _SIGHTINGS_OF_A_LATER_VARIANT = 4, 500
 
 

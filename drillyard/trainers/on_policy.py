@@ -88,6 +88,13 @@ class OnPolicyOptimizer(Optimizer):
         measured |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log ratios": log_ratios}
         return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), measured
 
+    def planned_batches(self) -> float:
+        """Until the batches first grow, if they do."""
+        own, steps = self.hyperparameters, self.setup.settings.max_steps
+        if _growth_at(steps, own) > 1:
+            steps = 2 * _RUN_PER_BUFFER * own.buffer_size
+        return steps * own.num_epoch / own.batch_size
+
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """An order in which to learn from the transitions or sequences that start at these rows."""
         return self.setup.rng.permutation(len(starts))

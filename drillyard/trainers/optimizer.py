@@ -81,8 +81,8 @@ class Optimizer(nn.Module, ABC):
     def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of one batch, and what to log. A pure function of these tensors and the module's own."""
 
-    def gradient_step(self, batches_per_step: float) -> GradientStep:
-        """Called last in a subclass's `__init__`, with the gradient steps that it takes for each agent step."""
+    def gradient_step(self, planned_batches: float) -> GradientStep:
+        """Called last in a subclass's `__init__`, with the number of like batches that the run will bring."""
         settings, setup = self.setup.settings, self.setup
         # Reward signals train their networks themselves.
         own = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
@@ -100,7 +100,7 @@ class Optimizer(nn.Module, ABC):
             mode = "never"
         traced = settings.hyperparameters.model_dump(exclude=_OUTSIDE_THE_LOSS)
         description = repr((type(self), setup.spec, network.model_dump(), self.signals.names, traced))
-        return GradientStep(self, self.adam, Plan(mode, settings.max_steps * batches_per_step, description))
+        return GradientStep(self, self.adam, Plan(mode, planned_batches, description))
 
     def save_experience(self, folder: Path) -> None:
         """Writes what is too large for a checkpoint, if it keeps any, to the behavior's folder."""

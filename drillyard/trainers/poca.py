@@ -27,7 +27,7 @@ class POCA(OnPolicyOptimizer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
-        self.step = self.gradient_step(self.hyperparameters.num_epoch / self.hyperparameters.batch_size)
+        self.step = self.gradient_step(self.planned_batches())
         self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
 
     @classmethod

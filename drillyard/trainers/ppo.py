@@ -27,7 +27,7 @@ class PPO(OnPolicyOptimizer):
         is_shared = self.hyperparameters.shared_critic
         self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
         self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
-        self.step = self.gradient_step(self.hyperparameters.num_epoch / self.hyperparameters.batch_size)
+        self.step = self.gradient_step(self.planned_batches())
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:

@@ -40,7 +40,7 @@ class SAC(OffPolicyOptimizer):
         self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
-        self.step = self.gradient_step(1 / own.steps_per_update)
+        self.step = self.gradient_step(setup.settings.max_steps / own.steps_per_update)
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
