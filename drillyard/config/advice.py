@@ -48,17 +48,21 @@ def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
             yield f"{path}.{key}: '{file}' does not exist here."
 
 
-def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:
+def advise_sizes(path: str, behavior: BehaviorSettings) -> None:
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
-    is_chosen = behavior.trainer_type == "auto"  # Then its sizes are not the defaults that stand here.
-    if sizes.batch_size > sizes.buffer_size and not is_chosen:
+    if sizes.batch_size > sizes.buffer_size:
         log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")
-    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps and not is_chosen:
+    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps:
         log.warning(f"{path}: buffer_size is above max_steps, so the run ends before its first update.")
     if getattr(sizes, "buffer_init_steps", 0) >= behavior.max_steps:
         log.warning(f"{path}: buffer_init_steps is not below max_steps, so the run ends before its first update.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
+
+
+def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:
+    if behavior.trainer_type != "auto":  # Its sizes are not chosen yet.
+        advise_sizes(path, behavior)
     if behavior.network_settings.deterministic and not inference:
         log.warning(f"{path}: a deterministic policy does not explore, so it will learn little.")
     for name, signal in behavior.reward_signals.items():

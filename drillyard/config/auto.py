@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from drillyard.config.behavior import BehaviorSettings, inherit
+from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
 
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
@@ -45,14 +46,20 @@ def resolve(settings: BehaviorSettings, choices: dict[str, Any]) -> BehaviorSett
     written = settings.as_written()
     del written["trainer_type"]
     own, chosen = written.get("hyperparameters", {}), dict(choices["hyperparameters"])
-    if (
-        "buffer_size" in own and "max_buffer_size" in chosen
-    ):  # It is then the size throughout, and batches must fit in it.
-        chosen |= {"max_buffer_size": None, "batch_size": max(min(chosen["batch_size"], own["buffer_size"] // 4), 1)}
-    elif "batch_size" in own:
+    if "max_buffer_size" in chosen:  # A resumed run may be SAC's.
+        if "buffer_size" in own:  # It is then the size throughout.
+            chosen["max_buffer_size"] = None
+        if limit := own.get("buffer_size") or own.get("max_buffer_size"):
+            chosen["buffer_size"] = min(chosen["buffer_size"], limit)
+            chosen["batch_size"] = max(min(chosen["batch_size"], limit // 4), 1)
+    if "target_kl" in own and own["target_kl"] is None and chosen["learning_rate_schedule"] == "adaptive":
+        chosen["learning_rate_schedule"] = "linear"
+    network = inherit(choices, written)["network_settings"]  # A memory may come from the run that this starts from.
+    if "batch_size" in own:
         chosen["buffer_size"] = max(chosen["buffer_size"], own["batch_size"])
-    if "batch_size" not in own and (memory := settings.network_settings.memory):
-        chosen["batch_size"] = max(chosen["batch_size"], 4 * memory.sequence_length)
+    elif memory := NetworkSettings.model_validate(network).memory:
+        sequences = max(chosen["batch_size"] // memory.sequence_length, 4)
+        chosen["batch_size"] = sequences * memory.sequence_length
         chosen["buffer_size"] = max(chosen["buffer_size"], 2 * chosen["batch_size"])
     base = choices | {"hyperparameters": chosen}
     extrinsic = written.get("reward_signals", {"extrinsic": {}}).get("extrinsic")

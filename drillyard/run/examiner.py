@@ -41,6 +41,8 @@ class Examiner:
 
         own = learner.settings.evaluation
         assert own is not None
+        for each in learners.values():  # So that the weights stand still, and are those that a best model saves.
+            each.updater.settle()
         current = {name: TorchNetwork(each.optimizer.actor, name) for name, each in learners.items()}
         side = min(learner.collectors) if learner.opponents else None
 

@@ -132,7 +132,9 @@ class Learner:
         if waiting and (waiting >= wanted or self.is_summary_due or self.is_done):
             for collector in self._learning.values():
                 self._hand_over(collector)
-        if not self.inference:
+        if self.is_done:  # No later call would take up the last chunks, or the last update's weights and error.
+            self.updater.finish(self.step)
+        elif not self.inference:
             self.updater.advance(self.step)
 
     def summarize(self, lessons: dict[str, int]) -> None:
@@ -171,6 +173,7 @@ class Learner:
             for rng, saved in zip(self._generators(), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
             if self.opponents and "self_play" in state:
+                self.updater.publish()  # The opponent may be a copy of the policy.
                 self.opponents.load_state_dict(state["self_play"])
 
     def _hand_over(self, collector: Collector) -> None:

@@ -20,6 +20,12 @@ from drillyard.specs import BehaviorSpec
 
 log = logging.getLogger(__name__)
 
+# Under `auto` too, taking one of these out of the config switches it off.
+_NOT_CARRIED_OVER: dict[str, Any] = {
+    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path"), True),
+    "network_settings": {"deterministic"},
+}
+
 
 class Origin:
     """Decided, and its files found, before any environment starts. Nothing is written or erased here."""
@@ -57,26 +63,26 @@ class Origin:
         """The saved step of each behavior of the resumed run that has not appeared yet."""
         return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
 
-    def revise(self, behavior: str, spec: BehaviorSpec, choices: dict[str, Any]) -> dict[str, Any]:
-        """`auto` keeps the settings of a run that it continues, and the network of one that it starts from."""
+    def revise(
+        self, behavior: str, spec: BehaviorSpec, init_path: str | None, choices: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`auto` keeps how a run that it continues was learning, and the network of one that it starts from."""
         if behavior in self._resumed:
-            return self._resumed[behavior].settings.as_written()
-        if behavior in self._foreign:
-            return open_checkpoint(self._foreign[behavior], fallback=spec).settings.as_written()
-        if donor := self._donors.get(behavior):
-            network = open_checkpoint(donor, fallback=spec).settings.network_settings
-            return choices | {"network_settings": network.model_dump(mode="json")}
-        return choices
+            checkpoint, is_continued = self._resumed[behavior], True
+        elif path := self._foreign.get(behavior) or self._donor_of(behavior, init_path):
+            checkpoint, is_continued = open_checkpoint(path, fallback=spec), behavior in self._foreign
+        else:
+            return choices
+        saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
+        return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
 
     def restore(self, learner: Learner) -> None:
-        name, init_path = learner.name, learner.settings.init_path
+        name = learner.name
         if name in self._foreign:
             self._resume(learner, open_checkpoint(self._foreign[name], fallback=learner.spec))
         elif name in self._resumed:
             self._resume(learner, self._resumed.pop(name))
-        elif init_path:
-            self._initialize(learner, self._init_file(init_path, name))
-        elif donor := self._donors.get(name) or (len(self._donors) == 1 and next(iter(self._donors.values()))):
+        elif donor := self._donor_of(name, learner.settings.init_path):
             self._initialize(learner, donor)
         elif self._donors or self._inference:
             known = suggest(name, [*self._donors, *self._resumed, *self._foreign])
@@ -135,6 +141,11 @@ class Origin:
             settings.behaviors[checkpoint.behavior] = own
             if len(checkpoints) == 1:  # A lone donor serves a behavior of any name.
                 settings.default_settings = own
+
+    def _donor_of(self, behavior: str, init_path: str | None) -> Path | None:
+        if init_path:
+            return self._init_file(init_path, behavior)
+        return next(iter(self._donors.values())) if len(self._donors) == 1 else self._donors.get(behavior)
 
     def _init_file(self, init_path: str, behavior: str) -> Path:
         path = user_path(init_path)

@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
 from drillyard.checkpoints.store import CHOSEN_SETTINGS
+from drillyard.config.advice import advise_sizes
 from drillyard.config.auto import choices_for, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.loader import explain
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.envs.pool import Pool, Report
@@ -68,18 +71,10 @@ class Session:
             self._curriculum.announce(parameter)
         self._pool.set_parameters(self._curriculum.samplers())
         try:
-            self._pool.start()
-            while self._pool.running and not self._interrupts.requested and not self._is_done():
-                self._step()
-        except KeyboardInterrupt:
-            self._interrupts.requested = True
-        except BaseException:
-            self._finish_after_failure()
-            raise
-        finally:
+            self._train_and_save()
+        finally:  # After the save, since waiting for an update here can be interrupted.
             for learner in self._learners.values():
                 learner.updater.close()
-        self._finish()
         learners = self._learners.items()
         return TrainResult(
             self._origin.store.folder,
@@ -89,6 +84,20 @@ class Session:
             self._is_done(),
             self._interrupts.requested,
         )
+
+    def _train_and_save(self) -> None:
+        try:
+            self._pool.start()
+            while self._pool.running and not self._interrupts.requested and not self._is_done():
+                self._step()
+            for learner in self._learners.values():
+                learner.updater.settle()
+        except KeyboardInterrupt:
+            self._interrupts.requested = True
+        except BaseException:
+            self._finish_after_failure()
+            raise
+        self._finish()
 
     def _is_done(self) -> bool:
         if not (self._learners and all(learner.is_done for learner in self._learners.values())):
@@ -190,9 +199,14 @@ class Session:
             own = [steps for team, steps in report.steps.items() if team.behavior == name]
             players = 1 if self._pool.lockstep else env.num_envs  # Of those, one has reported so far.
             choices = choices_for(spec, players * sum(map(len, own)), any(steps.groups is not None for steps in own))
-            settings = resolve(settings, self._origin.revise(name, spec, choices))
+            try:
+                settings = resolve(settings, self._origin.revise(name, spec, settings.init_path, choices))
+            except ValidationError as error:
+                raise InputError(explain(error, f"what auto chose for '{name}', with your keys")) from error
             self._automatic.add(name)
             log.info(f"{name}: auto chose {describe(settings, choices)}.")
+            if not self._inference:
+                advise_sizes(name, settings)
         if not self._inference:
             needed = OPTIMIZERS[settings.trainer_type].buffer_bytes(spec, settings)
             reserve_memory(name, needed, promised=self._buffer_bytes)

@@ -81,6 +81,12 @@ class Updater:
                 self._learn(step)
             self._conclude()
 
+    def finish(self, step: int) -> None:
+        """The last `advance`."""
+        self.settle()
+        self.advance(step)
+        self.settle()
+
     def settle(self, wait: bool = True) -> None:
         """After this, with `wait`, the optimizer may be read."""
         if self._background and self._background.finish(wait):

@@ -1,6 +1,7 @@
 """One step of Adam on a module's loss: eagerly, compiled as one graph, or replayed as a CUDA graph."""
 
 import logging
+import threading
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 # Compiling takes about 40 s and saves about a millisecond a step. Runs far too short to gain never read the cache.
 _STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 2500
 _MOST_VARIANTS, _SIGHTINGS_OF_A_LATER_VARIANT = 4, 500
+# Threaded behaviors each have a thread, and tracing and capturing both keep state for the whole process.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class GradientStep:
         self._fixed = [*self._state.values(), *self._adam.buffers()]
         repays = self._plan.steps >= _STEPS_TO_REPAY and (is_common or len(self._sightings) == 1)
         try:
-            if step := self._make(shapes, tensors, may_compile=repays or self._plan.mode == "always"):
+            with _ONE_AT_A_TIME:
+                step = self._make(shapes, tensors, may_compile=repays or self._plan.mode == "always")
+            if step:
                 with torch.no_grad():
                     self._variants[shapes] = step, list(self._module.forward(tensors)[1])
         except Exception as error:  # Compilers and drivers fail in countless ways, and none should end a run.
