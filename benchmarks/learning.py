@@ -50,7 +50,12 @@ CASES = {
     ),
     "tictactoe": Case("tictactoe_self_play", 1, 0.95, playing={"episodes": 1000, "opponent": "random"}),
     "gail": Case("pendulum_gail", 3, IMITATION),
-    "vail": Case("pendulum_gail", 3, IMITATION, overrides={"behaviors.Pendulum.reward_signals.gail.use_vail": True}),
+    "vail": Case(
+        "pendulum_gail",
+        3,
+        IMITATION,
+        overrides={"behaviors.Pendulum.reward_signals.gail.use_vail": True, "behaviors.Pendulum.max_steps": 160_000},
+    ),
     "gail_sac": Case(str(CONFIGS / "pendulum_gail_sac.yaml"), 3, IMITATION),
     "corridor_plain": corridor(None),
     "corridor_rnd": corridor("rnd"),

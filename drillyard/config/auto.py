@@ -47,7 +47,7 @@ def resolve(settings: BehaviorSettings, choices: dict[str, Any]) -> BehaviorSett
     del written["trainer_type"]
     own, chosen = written.get("hyperparameters", {}), dict(choices["hyperparameters"])
     if "max_buffer_size" in chosen:  # A resumed run may be SAC's.
-        if "buffer_size" in own:  # It is then the size throughout.
+        if "buffer_size" in own or "batch_size" in own:  # It is then the size throughout.
             chosen["max_buffer_size"] = None
         if limit := own.get("buffer_size") or own.get("max_buffer_size"):
             chosen["buffer_size"] = min(chosen["buffer_size"], limit)

@@ -27,7 +27,7 @@ class OnPolicyHyperparameters(Hyperparameters):
     )
     target_kl: Float | None = setting(None, "End an update early once the policy has moved well beyond this.", gt=0)
     max_buffer_size: Int | None = setting(
-        None, "Lets the buffer and its batches double, up to this size, as the run gets longer.", gt=0
+        None, "Lets the buffer double, up to this size, as the run gets longer. Batches grow by the root.", gt=0
     )
     beta: Float = setting(0.005, "Weight of the entropy bonus.", ge=0)
     epsilon: Float = setting(0.2, "How far the probability ratio may move before it is clipped.", gt=0)

@@ -16,7 +16,7 @@ from drillyard.trainers import compiling
 log = logging.getLogger(__name__)
 
 # Compiling takes about 40 s and saves about a millisecond a step. Runs far too short to gain never read the cache.
-_STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 2500
+_STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 5000
 _MOST_VARIANTS, _SIGHTINGS_OF_A_LATER_VARIANT = 4, 500
 # Threaded behaviors each have a thread, and tracing and capturing both keep state for the whole process.
 _ONE_AT_A_TIME = threading.Lock()

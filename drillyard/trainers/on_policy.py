@@ -1,5 +1,6 @@
 """The rollout and the update loop that PPO and its relatives share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,7 +47,7 @@ class OnPolicyOptimizer(Optimizer):
         self.table = Table(self.layout(setup.spec, setup.settings), self._capacity(setup.settings))
         self._collected = 0
         self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
-        self._growth = 1  # Of the buffer and its batches.
+        self._growth = 1  # Of the buffer. Batches grow by its root, so that a larger update also has more steps.
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
@@ -91,8 +92,8 @@ class OnPolicyOptimizer(Optimizer):
     def planned_batches(self) -> float:
         """Until the batches first grow, if they do."""
         own, steps = self.hyperparameters, self.setup.settings.max_steps
-        if _growth_at(steps, own) > 1:
-            steps = 2 * _RUN_PER_BUFFER * own.buffer_size
+        if _growth_at(steps, own) >= 4:
+            steps = 4 * _RUN_PER_BUFFER * own.buffer_size
         return steps * own.num_epoch / own.batch_size
 
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
@@ -173,7 +174,7 @@ class OnPolicyOptimizer(Optimizer):
 
     def _minibatches(self, rollout: Columns, units: np.ndarray) -> Iterator[Batch]:
         """Of rows or of whole sequences. The remainder is left out, so no batch is small and noisy."""
-        size = min(self.hyperparameters.batch_size * self._growth // units[:1].size, len(units))
+        size = min(self.hyperparameters.batch_size * math.isqrt(self._growth) // units[:1].size, len(units))
         order = self.shuffled(units if units.ndim == 1 else units[:, 0])
         for start in range(0, len(units) - size + 1, size):
             yield Batch(rollout, units[order[start : start + size]], self.setup.device)

@@ -75,7 +75,7 @@ def test_the_compiled_step_learns_the_same_is_cached_and_skips_bad_gradients(tmp
     assert_same_learning(eager, trained("ppo", "always"))
     assert len(list(tmp_path.iterdir())) == 1
     monkeypatch.setattr(compiling, "build", None)
-    assert_same_learning(eager, cached := trained("ppo", "auto", planned_steps=3000))
+    assert_same_learning(eager, cached := trained("ppo", "auto", planned_steps=6000))
     assert cached.step.is_tuned
     spoiled = trained("ppo", "always", spoil=True)
     assert (spoiled.adam.steps, spoiled.adam.take_skipped()) == (0, 6)
