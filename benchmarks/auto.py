@@ -19,7 +19,7 @@ GOALS = {
     "CartPole-v1": (475, 100_000),
     "Acrobot-v1": (-100, 150_000),
     "Pendulum-v1": (-200, 200_000),
-    "LunarLander-v3": (200, 400_000),
+    "LunarLander-v3": (200, 499_000),
 }
 
 

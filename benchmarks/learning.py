@@ -41,7 +41,7 @@ SACRIFICE, ITS_SCENE = str(CONFIGS / "sacrifice_poca.yaml"), {"env_settings.env_
 IMITATION = -1200 + 0.9 * (1200 - 152)  # Nine tenths of the way from a random policy to the recorded one.
 CASES = {
     "pendulum": Case("pendulum_sac", 3, -170),
-    "hopper": Case("hopper_sac", 1, overrides={"behaviors.Hopper.max_steps": 60_000}, playing={"episodes": 20}),
+    "hopper": Case("hopper_sac", 1, overrides={"behaviors.Hopper.max_steps": 30_000}, playing={"episodes": 20}),
     "sacrifice_poca": Case(SACRIFICE, 5, 0.95, overrides=ITS_SCENE),
     "sacrifice_ppo": Case(SACRIFICE, 5, overrides=ITS_SCENE | {"behaviors.Sacrifice.trainer_type": "ppo"}),
     "spread_poca": Case("simple_spread_poca", 3, -21, playing={"episodes": 300}),

@@ -37,7 +37,7 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
             "hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256,
             "vis_encode_type": "simple" if side >= 20 else "match3" if side >= 5 else "fully_connected",
         },
-        "reward_signals": {"extrinsic": {"reward_normalization": "return", "reward_clip": 100}},
+        "reward_signals": {"extrinsic": {"gamma": 0.997, "reward_normalization": "return", "reward_clip": 100}},
         "time_horizon": 1000,
     }
 
