@@ -54,3 +54,10 @@ def _is_free(port):
         except OSError:
             return False
     return True
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_compile_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRILLYARD_CACHE", str(tmp_path_factory.mktemp("compiled")))
+        yield

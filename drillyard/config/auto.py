@@ -30,6 +30,7 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
             "epsilon_schedule": "linear",
             "beta": 0.003,
             "lambd": 0.9,
+            "final_lambd": 0.98,
             "max_grad_norm": 1.0,
         },
         "network_settings": {
@@ -37,7 +38,7 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
             "hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256,
             "vis_encode_type": "simple" if side >= 20 else "match3" if side >= 5 else "fully_connected",
         },
-        "reward_signals": {"extrinsic": {"gamma": 0.997, "reward_normalization": "return", "reward_clip": 100}},
+        "reward_signals": {"extrinsic": {"reward_normalization": "return", "reward_clip": 100}},
         "time_horizon": 1000,
     }
 
@@ -52,6 +53,8 @@ def resolve(settings: BehaviorSettings, choices: dict[str, Any]) -> BehaviorSett
         if limit := own.get("buffer_size") or own.get("max_buffer_size"):
             chosen["buffer_size"] = min(chosen["buffer_size"], limit)
             chosen["batch_size"] = max(min(chosen["batch_size"], limit // 4), 1)
+        if "lambd" in own or not own.get("max_buffer_size", chosen["max_buffer_size"]):
+            chosen["final_lambd"] = None
     if "target_kl" in own and own["target_kl"] is None and chosen["learning_rate_schedule"] == "adaptive":
         chosen["learning_rate_schedule"] = "linear"
     network = inherit(choices, written)["network_settings"]  # A memory may come from the run that this starts from.

@@ -163,6 +163,7 @@ _SWITCHED_OFF_BY_NULL = {
     "max_grad_norm",
     "target_kl",
     "max_buffer_size",
+    "final_lambd",
     "prioritized_replay",
 }
 

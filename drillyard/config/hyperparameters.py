@@ -29,6 +29,9 @@ class OnPolicyHyperparameters(Hyperparameters):
     max_buffer_size: Int | None = setting(
         None, "Lets the buffer double, up to this size, as the run gets longer. Batches grow by the root.", gt=0
     )
+    final_lambd: Float | None = setting(
+        None, "What `lambd` moves to as the buffer grows to `max_buffer_size`.", ge=0, le=1
+    )
     beta: Float = setting(0.005, "Weight of the entropy bonus.", ge=0)
     epsilon: Float = setting(0.2, "How far the probability ratio may move before it is clipped.", gt=0)
     lambd: Float = setting(0.95, "Trace decay of the returns.", ge=0, le=1)
@@ -50,6 +53,8 @@ class OnPolicyHyperparameters(Hyperparameters):
     def _adapts_to_a_target(self) -> Self:
         if self.learning_rate_schedule == "adaptive" and self.target_kl is None:
             raise ValueError("an adaptive learning rate needs target_kl to aim at. 0.02 is usual")
+        if self.final_lambd is not None and self.max_buffer_size is None:
+            raise ValueError("final_lambd is reached as the buffer grows, so it needs max_buffer_size")
         return self
 
 

@@ -166,6 +166,7 @@ class Learner:
         """Restores all but the tensors."""
         self.step = self.first_step = self._summarized_step = self.saved_step = checkpoint.step
         self._has_learned_all = self.is_done
+        self.optimizer.step.expect(share_left=1 - self.step / self.settings.max_steps)
         self.judge.continue_from(self.step, checkpoint.state.get("judge", {}))
         if state := checkpoint.state:
             self.policy.version, self._sources = state["policy_version"], state["sources"]

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -38,11 +38,16 @@ class GradientStep:
 
     def __init__(self, module: nn.Module, adam: Adam, plan: Plan) -> None:
         self._module, self._adam, self._plan = module, adam, plan
-        self.is_tuned = plan.mode == "always" or (plan.mode == "auto" and plan.steps >= _STEPS_TO_USE_CACHE)
+        self.expect(share_left=1)
         self._variants: dict[Any, tuple[compiling.Step, list[str]]] = {}
         self._sightings: Counter[Any] = Counter()
         self._state: dict[str, Tensor] = {}
         self._fixed: list[Tensor] = []
+
+    def expect(self, share_left: float) -> None:
+        """A resumed run has only a share of the planned steps left to repay compiling."""
+        self._plan = plan = replace(self._plan, steps=self._plan.steps * share_left)
+        self.is_tuned = plan.mode == "always" or (plan.mode == "auto" and plan.steps >= _STEPS_TO_USE_CACHE)
 
     def __call__(self, tensors: Tensors, rate: float) -> dict[str, Tensor]:
         if self.is_tuned:

@@ -19,7 +19,6 @@ from drillyard.networks.distributions import ActionDistribution
 from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
-from drillyard.trainers.gradient_step import GradientStep
 from drillyard.trainers.optimizer import Optimizer, Setup
 from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
@@ -37,7 +36,6 @@ def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
 class OnPolicyOptimizer(Optimizer):
     """Collects `buffer_size` transitions, passes over them `num_epoch` times, and starts afresh."""
 
-    step: GradientStep
     rate_factor: Tensor
 
     def __init__(self, setup: Setup) -> None:
@@ -112,7 +110,7 @@ class OnPolicyOptimizer(Optimizer):
             own = rollout["rewards"][:, signal], values[:, signal], discounts[:, signal]
             # Only the environment's reward is a team's. Any other stays with the agent that earned it.
             inherited = heirs if name == "extrinsic" else None
-            returns[:, signal] = lambda_returns(*own, links, cuts, self.hyperparameters.lambd, inherited)
+            returns[:, signal] = lambda_returns(*own, links, cuts, self._lambd(), inherited)
             estimates, targets = values[links >= 0, signal], returns[links >= 0, signal]
             self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
             self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
@@ -171,6 +169,14 @@ class OnPolicyOptimizer(Optimizer):
         self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
         self.table.clear(self.rows_to_keep())
         self._collected, self._growth = 0, _growth_at(step, own)
+
+    def _lambd(self) -> float:
+        """Long traces are less biased and more noisy, and a larger rollout can afford the noise."""
+        own = self.hyperparameters
+        if own.final_lambd is None or self._growth == 1:
+            return own.lambd
+        share = math.log(self._growth) / math.log((own.max_buffer_size or 0) // own.buffer_size)
+        return float(1 - (1 - own.lambd) ** (1 - share) * (1 - own.final_lambd) ** share)
 
     def _minibatches(self, rollout: Columns, units: np.ndarray) -> Iterator[Batch]:
         """Of rows or of whole sequences. The remainder is left out, so no batch is small and noisy."""

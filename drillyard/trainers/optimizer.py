@@ -49,6 +49,8 @@ class Setup:
 class Optimizer(nn.Module, ABC):
     """A module, so that its `state_dict` holds all that it has learned: networks, normalizers and Adam's moments."""
 
+    step: GradientStep
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup

@@ -46,7 +46,7 @@ def test_a_stray_key_that_mlagents_tolerates_is_dropped_with_a_warning(block, ca
         ("behaviors.A.trainer_type", "PPO", "Did you mean 'ppo'"),
         ("behaviors.A.hyperparameters", 3, "should be a block of indented keys"),
         ("behaviors.A.hyperparameters.learning_rate", float("nan"), "finite"),
-        ("behaviors.A.hyperparameters.learning_rate_schedule", "cosine", "'linear' or 'constant'"),
+        ("behaviors.A.hyperparameters.learning_rate_schedule", "cosine", "'linear', 'constant' or 'adaptive'"),
         ("behaviors.A.reward_signals.extrinsic.gamma", 1.01, "less than or equal to 1, not 1.01"),
         ("behaviors.A.network_settings.memory.memory_size", 15, "multiple of 2"),
         ("behaviors.A.network_settings.hidden_units", [64, 0], "a whole number above 0, or a list of them"),

@@ -95,6 +95,16 @@ def test_kl_decides_the_epochs_and_the_next_step_size(rate, epochs, factor):
     torch.testing.assert_close(ppo.state_dict()["rate_factor"], torch.tensor(factor))
 
 
+def test_traces_lengthen_as_the_buffer_grows():
+    own = {"buffer_size": 16, "batch_size": 8, "max_buffer_size": 64, "lambd": 0.6, "final_lambd": 0.9}
+    ppo, decays = play("match", 2, hyperparameters=own), []
+    for step in (100, 1024, 10**6):
+        ppo.resume_experience(None, step)
+        decays.append(ppo._lambd())
+    assert decays == pytest.approx([0.6, 0.8, 0.9])
+    assert resolved(hyperparameters={"lambd": 0.5}).hyperparameters.final_lambd is None
+
+
 def test_the_buffer_doubles_as_the_run_gets_longer_up_to_its_limit():
     ppo, sizes = play("match", 2, hyperparameters={"buffer_size": 16, "batch_size": 8, "max_buffer_size": 100}), []
     for step in (100, 1024, 10**6):

@@ -129,7 +129,7 @@ class SensorDecoder:
         channels = self.spec.shape[0]
         planes = np.concatenate([self._planes(file) for file in _split_pngs(proto.compressed_data)])
         mapping = np.array(proto.compressed_channel_mapping or ([0, 0, 0] if channels == 1 else range(channels)))
-        if len(mapping) > 3 * channels:  # A channel is at most the mean of one file's planes.
+        if len(mapping) > max(len(planes), 3 * channels):  # No blank frame needs more, so none is made up for it.
             raise MalformedError(f"the channel mapping of '{self.spec.name}' is too long for {channels} channels")
         if len(planes) < len(mapping):
             planes = _restore_blank_frames(planes, len(mapping))
