@@ -25,6 +25,7 @@ class Case:
     needed: int | None = None  # How many seeds must reach it. None: all.
     overrides: dict[str, Any] = field(default_factory=dict)
     playing: dict[str, Any] = field(default_factory=dict)
+    by_success: bool = False  # Score the share of successful episodes, and not the return.
 
 
 def corridor(signal: str | None, **own: Any) -> Case:
@@ -38,6 +39,7 @@ def corridor(signal: str | None, **own: Any) -> Case:
 
 CONFIGS = Path(__file__).parent / "configs"
 SACRIFICE, ITS_SCENE = str(CONFIGS / "sacrifice_poca.yaml"), {"env_settings.env_path": "builtin:sacrifice"}
+BITS = str(CONFIGS / "bits_hindsight.yaml")
 IMITATION = -1200 + 0.9 * (1200 - 152)  # Nine tenths of the way from a random policy to the recorded one.
 CASES = {
     "pendulum": Case("pendulum_sac", 3, -170),
@@ -63,6 +65,12 @@ CASES = {
     "corridor_ngu": corridor("ngu"),
     "mountaincar_rnd": Case("mountaincar_rnd", 3, -150),
     "mountaincar_plain": Case("mountaincar_rnd", 3, overrides={"behaviors.MountainCar.reward_signals.rnd": False}),
+    "cartpole_dqn": Case("cartpole_dqn", 3, 475),
+    "acrobot_dqn": Case(str(CONFIGS / "acrobot_zoo.yaml"), 3, -90),
+    "pendulum_td3": Case(str(CONFIGS / "pendulum_td3.yaml"), 3, -170),
+    "fetch_reach": Case("fetch_reach_her", 3, 0.95, by_success=True),
+    "bits_hindsight": Case(BITS, 3, 0.9, by_success=True),
+    "bits_plain": Case(BITS, 3, overrides={"behaviors.Bits.hyperparameters.hindsight": False}, by_success=True),
 }
 
 
@@ -74,6 +82,8 @@ def score(name: str, case: Case, seed: int, results: Path) -> float:
         if drillyard.train(case.config, overrides=case.overrides, **options).interrupted:
             sys.exit(f"Interrupted. Delete {run} before running this again.")
     played = drillyard.evaluate(run, deterministic=True, **case.playing)
+    if case.by_success:
+        return played.success_rate
     return played.mean if played.outcomes is None else 1 - played.outcomes["losses"]
 
 

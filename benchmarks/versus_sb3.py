@@ -1,6 +1,6 @@
 """Times Stable-Baselines3 and Drillyard with RL Zoo's settings, each as a whole process on one thread.
 
-    python benchmarks/versus_sb3.py [cartpole] [pendulum]
+    python benchmarks/versus_sb3.py [cartpole] [pendulum] [acrobot]
 
 Needs stable-baselines3. Drillyard's compile cache is filled first. Exits with 1 if a target was missed.
 """
@@ -16,17 +16,22 @@ from statistics import fmean
 
 CONFIGS = Path(__file__).parent / "configs"
 # The steps, the training score that counts as having learned, and the target.
-CASES = {"cartpole": (300_000, 450, 3.0), "pendulum": (20_000, -400, 1.5)}
+CASES = {"cartpole": (300_000, 450, 3.0), "pendulum": (20_000, -400, 1.5), "acrobot": (100_000, -120, 2.0)}
 
 
 def train_sb3(case: str) -> None:
-    from stable_baselines3 import PPO, SAC
+    from stable_baselines3 import DQN, PPO, SAC
     from stable_baselines3.common.env_util import make_vec_env
 
     if case == "cartpole":
         schedules = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
         sizes = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
         model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=1, device="cpu", **sizes, **schedules)
+    elif case == "acrobot":
+        sizes = {"batch_size": 128, "buffer_size": 50_000, "learning_starts": 0, "train_freq": 4, "gradient_steps": -1}
+        rates = {"learning_rate": 6.3e-4, "exploration_fraction": 0.12, "exploration_final_eps": 0.1}
+        rest = {"target_update_interval": 250, "policy_kwargs": {"net_arch": [256, 256]}}
+        model = DQN("MlpPolicy", "Acrobot-v1", seed=1, device="cpu", **sizes, **rates, **rest)
     else:
         model = SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=1, device="cpu")
     model.learn(CASES[case][0])

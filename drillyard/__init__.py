@@ -16,6 +16,8 @@ __all__ = [
     "Encoder",
     "Evaluation",
     "InputError",
+    "OffPolicyOptimizer",
+    "OnPolicyOptimizer",
     "Policy",
     "RewardSignal",
     "RunError",
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from drillyard.run.api import train
     from drillyard.run.result import TrainResult
     from drillyard.run.statistics import StatsWriter
+    from drillyard.trainers.off_policy import OffPolicyOptimizer
+    from drillyard.trainers.on_policy import OnPolicyOptimizer
 
 protobuf_repair.install()
 
@@ -53,6 +57,8 @@ _HOMES = {
     "DrillyardError": "errors",
     "Encoder": "networks.encoders",
     "InputError": "errors",
+    "OffPolicyOptimizer": "trainers.off_policy",
+    "OnPolicyOptimizer": "trainers.on_policy",
     "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
     "StatsWriter": "run.statistics",

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from drillyard.errors import InputError, suggest
+
 # How a record ends its episode. A truncated episode would have gone on, so its value is bootstrapped.
 GOES_ON, TERMINATED, TRUNCATED = 0, 1, 2
 
 Runtime = Literal["sentis", "barracuda"]
+GoalReward = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From achieved goals and goals, a row each, to rewards.
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,15 @@ class ObservationSpec:
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
+
+
+def find_sensor(sensors: Sequence[ObservationSpec], name: str, purpose: str) -> int:
+    """The position of the sensor that a setting names, by its name or by that position."""
+    positions = {str(index): index for index in range(len(sensors))}
+    positions |= {sensor.name: index for index, sensor in enumerate(sensors)}
+    if name not in positions:
+        raise InputError(f"There is no sensor '{name}' for {purpose}. {suggest(name, positions)}")
+    return positions[name]
 
 
 @dataclass(frozen=True)

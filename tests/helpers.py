@@ -12,7 +12,7 @@ from drillyard.rollout.collector import Collector
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.policy import Policy
-from drillyard.trainers.registry import OPTIMIZERS
+from drillyard.trainers.registry import build_optimizer
 
 torch.set_num_threads(1)  # Tests run side by side, and their networks are tiny.
 
@@ -26,13 +26,15 @@ def make_optimizer(spec, seed=0, **settings):
     settings.setdefault("network_settings", {"hidden_units": 16})
     parsed, reported = BehaviorSettings.model_validate(settings), defaultdict(list)
     setup = Setup(spec, parsed, CPU, np.random.default_rng(seed), lambda tag, values: reported[tag].extend(values))
-    optimizer = OPTIMIZERS[parsed.trainer_type](setup)
+    optimizer = build_optimizer(setup)
     optimizer.reported = reported
     return optimizer
 
 
 def make_collector(optimizer, source=0):
-    return Collector(Policy(optimizer.actor, np.random.default_rng(source)), source)
+    policy = Policy(optimizer.actor, np.random.default_rng(source))
+    policy.exploration = optimizer.exploration(0)
+    return Collector(policy, source)
 
 
 def steps_of(*rows):

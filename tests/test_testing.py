@@ -35,7 +35,7 @@ def test_every_network_is_the_same_in_torch_saved_and_exported(tmp_path, name, r
 def test_a_squashed_head_is_the_same_too_and_its_deviation_is_compared(tmp_path):
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        actor = Actor(make_actor([sensor(5)]).spec, NetworkSettings(hidden_units=8), squashes=True)
+        actor = Actor(make_actor([sensor(5)]).spec, NetworkSettings(hidden_units=8), kind="squashed")
         checkpoint = write_checkpoint(tmp_path / "a.pt", actor, "sac")
         model = export_onnx(checkpoint)["Agent"]
         assert_same_policy(actor, checkpoint)

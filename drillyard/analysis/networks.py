@@ -88,6 +88,7 @@ class OnnxNetwork(Network):
         probabilities = [branch / branch.sum(1, keepdims=True) for branch in weights]
         if self.spec.actions.branches and not self._logits:  # Exported with no sampling at all.
             choices = given["discrete_actions"].reshape(len(memory), -1).T
+            choices = choices - np.array(self.spec.actions.starts or [0])[:, None]
             probabilities = [np.eye(n)[row] for n, row in zip(self.spec.actions.branches, choices, strict=True)]
         after = given.get("recurrent_out", memory).reshape(memory.shape)
         return Outputs(given.get("continuous_actions", noise), probabilities, after)

@@ -29,6 +29,8 @@ class TorchNetwork(Network):
         )
         (continuous, discrete), after = self._actor.forward(inputs, mask, state if self.memory_size else None)
         table = None if discrete is None else discrete.log_probs.exp().numpy(force=True)
+        if table is not None and self._actor.kind == "greedy":
+            table = np.eye(table.shape[2], dtype=np.float32)[table.argmax(2)]
         return Outputs(
             noise if continuous is None else actions.to_own_range(continuous.action_at(noises).numpy(force=True)),
             [] if table is None else [table[:, branch, :size] for branch, size in enumerate(actions.branches)],

@@ -41,7 +41,7 @@ class Checkpoint:
 
     def build_actor(self) -> Actor:
         with torch.random.fork_rng(devices=[]):  # Its starting weights must not use up the caller's random numbers.
-            actor = Actor(self.spec, self.settings.network_settings, self.settings.hyperparameters.squashes_actions)
+            actor = Actor(self.spec, self.settings.network_settings, self.settings.hyperparameters.policy_kind)
         own = {name.removeprefix("actor."): value for name, value in self.tensors.items() if name.startswith("actor.")}
         expected = {name: value.shape for name, value in actor.state_dict().items()}
         if wrong := [name for name, shape in expected.items() if name not in own or own[name].shape != shape]:

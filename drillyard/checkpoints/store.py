@@ -33,6 +33,8 @@ _UNNUMBERED_FILES = (
     "statistics.jsonl",
     CHOSEN_SETTINGS,
     "replay_buffer.npz",
+    "dataset-*.npz",
+    "novelty-*.png",
     f"*{PARTIAL_SUFFIX}",
 )
 

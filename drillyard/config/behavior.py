@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, Self
 
 from pydantic import SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
-from drillyard.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from drillyard.config.hyperparameters import Hyperparameters, OffPolicyHyperparameters, hyperparameters_of
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
-from drillyard.errors import suggest
+
+_EXPLORER_DATASET_INTERVAL = 25_000
 
 
 class CloningSettings(Settings):
@@ -68,7 +70,9 @@ def _signals_model(custom_names: frozenset[str]) -> type[Settings]:
 
 
 class BehaviorSettings(Settings):
-    trainer_type: str = setting("ppo", "`ppo`, `sac`, `poca`, or `auto` to have the settings chosen.")
+    trainer_type: str = setting(
+        "ppo", "`ppo`, `sac`, `poca`, `dqn`, `td3`, your own as MODULE:CLASS, or `auto` to have the settings chosen."
+    )
     hyperparameters: SerializeAsAny[Hyperparameters] = setting(dict, "The algorithm's settings.", validate_default=True)
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' networks.")
     reward_signals: dict[str, SerializeAsAny[SignalSettings]] = setting(
@@ -92,8 +96,7 @@ class BehaviorSettings(Settings):
     @field_validator("trainer_type")
     @classmethod
     def _known_trainer(cls, name: str) -> str:
-        if name not in HYPERPARAMETERS:
-            raise ValueError(f"unknown trainer '{name}'. {suggest(name, HYPERPARAMETERS)}")
+        hyperparameters_of(name)
         return name
 
     @field_validator("hyperparameters", mode="before")
@@ -101,7 +104,7 @@ class BehaviorSettings(Settings):
     def _of_the_trainer(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
         if "trainer_type" not in info.data:  # Its own error is reported.
             return Hyperparameters()
-        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(data)
+        return hyperparameters_of(info.data["trainer_type"]).model_validate(data)
 
     @field_validator("reward_signals", mode="before")
     @classmethod
@@ -135,16 +138,23 @@ class BehaviorSettings(Settings):
             if self.keep_checkpoints <= 0:
                 raise ValueError("even_checkpoints needs keep_checkpoints above 0")
             self.checkpoint_interval = max(self.max_steps // self.keep_checkpoints, 1)
+        if isinstance(own := self.hyperparameters, OffPolicyHyperparameters):
+            if own.hindsight:
+                own.hindsight.fit_to(self.reward_signals)
+            is_explorer = self.trainer_type == "td3" and list(self.reward_signals) == ["rnd"]
+            if is_explorer and "dataset_interval" not in own.model_fields_set:
+                own.dataset_interval = _EXPLORER_DATASET_INTERVAL
         return self
 
 
 def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """A behavior's keys over those of `default_settings`, both as written, so that derived values still follow."""
     base = {**defaults, "reward_signals": defaults.get("reward_signals") or {"extrinsic": {}}}
-    model = HYPERPARAMETERS.get(str(own.get("trainer_type")))
     changes_trainer = own.get("trainer_type") != (defaults.get("trainer_type") or "ppo")
-    if model and changes_trainer and isinstance(inherited := base.get("hyperparameters"), Mapping):
-        base["hyperparameters"] = {key: value for key, value in inherited.items() if key in model.model_fields}
+    if changes_trainer and isinstance(inherited := base.get("hyperparameters"), Mapping):
+        with suppress(ValueError):  # Validation reports an unknown trainer.
+            known = hyperparameters_of(str(own.get("trainer_type"))).model_fields
+            base["hyperparameters"] = {key: value for key, value in inherited.items() if key in known}
     network = own.get("network_settings")
     lists_widths = isinstance(network, Mapping) and isinstance(network.get("hidden_units"), list)
     if lists_widths and isinstance(inherited := base.get("network_settings"), Mapping):
@@ -165,6 +175,12 @@ _SWITCHED_OFF_BY_NULL = {
     "max_buffer_size",
     "final_lambd",
     "prioritized_replay",
+    "hindsight",
+    "dataset_interval",
+    "tolerance",
+    "demonstrations",
+    "self_chosen_goals",
+    "cutoff",
 }
 
 

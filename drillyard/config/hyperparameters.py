@@ -5,13 +5,18 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import model_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
+from drillyard.config.hindsight import HindsightSettings
+from drillyard.errors import suggest
+from drillyard.plugins import import_object
 
 Schedule = Literal["linear", "constant"]
+# How an actor's outputs become actions. `clipped` and `squashed` sample them, and bound the continuous ones by clipping
+# or by tanh. `greedy` takes the largest output of each branch, and tanh of the continuous outputs.
+PolicyKind = Literal["clipped", "squashed", "greedy"]
 
 
 class Hyperparameters(Settings):
-    # Whether continuous actions pass through tanh, with a deviation that depends on the state, or are clipped.
-    squashes_actions: ClassVar[bool] = False
+    policy_kind: ClassVar[PolicyKind] = "clipped"
 
     batch_size: Int = setting(1024, "Agent steps in each gradient step.", gt=0)
     buffer_size: Int = setting(10240, "Agent steps collected for each update.", gt=0)
@@ -44,6 +49,8 @@ class OnPolicyHyperparameters(Hyperparameters):
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if "hindsight" in data:
+            raise ValueError("hindsight relabels a replay buffer, and this trainer has none. Use sac, td3 or dqn")
         if data.get("learning_rate_schedule") == "constant":
             for key in ("beta_schedule", "epsilon_schedule"):
                 data[key] = data.get(key) or "constant"
@@ -72,6 +79,8 @@ class PrioritizedReplaySettings(Settings):
 
 
 class OffPolicyHyperparameters(Hyperparameters):
+    policy_kind = "squashed"
+
     batch_size: Int = setting(128, "Agent steps in each gradient step.", gt=0)
     buffer_size: Int = setting(50000, "Records that the replay buffer holds.", gt=0)
     learning_rate_schedule: Schedule = setting("constant", "`linear` falls to 1e-10 at `max_steps`.")
@@ -87,19 +96,30 @@ class OffPolicyHyperparameters(Hyperparameters):
     prioritized_replay: PrioritizedReplaySettings | None = setting(
         None, "Draw the transitions with large errors more often. `true` takes the defaults."
     )
+    hindsight: HindsightSettings | None = setting(
+        None, "Replay episodes as if other goals had been set. `true` takes the defaults, and a text is its `mode`."
+    )
+    dataset_interval: Int | None = setting(
+        None, "Steps between saves of the buffer as a data set. 25000 for `td3` with `rnd` as its only signal.", gt=0
+    )
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         if data.get("reward_signal_steps_per_update") is None:
             data["reward_signal_steps_per_update"] = data.get("steps_per_update")
-        if isinstance(data.get("prioritized_replay"), bool):
-            data["prioritized_replay"] = {} if data["prioritized_replay"] else None
+        for key in ("prioritized_replay", "hindsight"):
+            if isinstance(data.get(key), bool):
+                data[key] = {} if data[key] else None
+        if isinstance(data.get("hindsight"), str):
+            data["hindsight"] = {"mode": data["hindsight"]}
         return data
 
 
-class SACHyperparameters(OffPolicyHyperparameters):
-    squashes_actions = True
+class TwinCriticHyperparameters(OffPolicyHyperparameters):
+    critic_layer_norm: bool = setting(False, "Layer normalization in the critics, whether or not the actor has it.")
 
+
+class SACHyperparameters(TwinCriticHyperparameters):
     init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
     continuous_target_entropy_scale: Float = setting(
         1.0, "The continuous actions' target entropy is minus this times their number.", gt=-0.68
@@ -107,12 +127,69 @@ class SACHyperparameters(OffPolicyHyperparameters):
     discrete_target_entropy_scale: Float = setting(
         0.2, "A branch's target entropy is this times the logarithm of its allowed choices.", ge=0, lt=1
     )
-    critic_layer_norm: bool = setting(False, "Layer normalization in the critics, whether or not the actor has it.")
+
+
+class TD3Hyperparameters(TwinCriticHyperparameters):
+    policy_kind = "greedy"
+
+    buffer_init_steps: Int = setting(1000, "Agent steps of random actions before the first update.", ge=0)
+    exploration_noise: Float = setting(0.1, "The deviation of the noise on actions, which span -1..1.", ge=0)
+    random_actions: Float = setting(0.0, "The chance of a uniformly random action.", ge=0, le=1)
+    policy_delay: Int = setting(2, "Steps of the critics for each step of the actor and the targets.", gt=0)
+    target_noise: Float = setting(0.2, "The deviation of the noise on the actions in the critics' targets.", ge=0)
+    target_noise_clip: Float = setting(0.5, "That noise is clipped to plus or minus this.", ge=0)
+    action_penalty: Float = setting(0.0, "Weighs the squared outputs before tanh, so that they do not saturate.", ge=0)
+
+
+class DQNHyperparameters(OffPolicyHyperparameters):
+    policy_kind = "greedy"
+
+    double: bool = setting(True, "Let the learning network choose the next action, and the target network value it.")
+    loss: Literal["huber", "squared"] = setting("huber", "Of the error. `huber` is linear beyond 1.")
+    target_update_interval: Int = setting(
+        1, "Gradient steps between moves of the target network. Follows `tau`: 250 if that is 1, a hard update.", gt=0
+    )
+    exploration: Literal["epsilon_greedy", "boltzmann"] = setting(
+        "epsilon_greedy", "Act at random with the chance epsilon, or sample from softmax(Q / temperature)."
+    )
+    exploration_start: Float = setting(1.0, "The first epsilon or temperature.", ge=0)
+    exploration_end: Float = setting(0.05, "The last.", ge=0)
+    exploration_fraction: Float = setting(0.2, "The share of `max_steps` over which one moves to the other.", gt=0)
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if data.get("target_update_interval") is None and str(data.get("tau")) in ("1", "1.0"):
+            data["target_update_interval"] = 250
+        return super().prepare(data)
+
+    @model_validator(mode="after")
+    def _epsilon_is_a_chance(self) -> Self:
+        if self.exploration == "epsilon_greedy" and max(self.exploration_start, self.exploration_end) > 1:
+            raise ValueError("epsilon is a chance, so exploration_start and exploration_end must be at most 1")
+        return self
 
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "sac": SACHyperparameters,
     "poca": POCAHyperparameters,
+    "dqn": DQNHyperparameters,
+    "td3": TD3Hyperparameters,
     "auto": POCAHyperparameters,  # The keys that suit both of its algorithms.
 }
+
+
+def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
+    """Those of the built-in algorithms are listed above, so that a config is checked without loading torch."""
+    if trainer_type in HYPERPARAMETERS:
+        return HYPERPARAMETERS[trainer_type]
+    if ":" not in trainer_type:
+        hint = suggest(trainer_type, HYPERPARAMETERS)
+        raise ValueError(f"unknown trainer '{trainer_type}'. {hint} Name one of your own as MODULE:CLASS")
+    model = getattr(import_object(trainer_type, "trainer_type"), "Hyperparameters", None)
+    if not (isinstance(model, type) and issubclass(model, Hyperparameters)):
+        raise ValueError(
+            f"'{trainer_type}' must be a subclass of drillyard.OffPolicyOptimizer or OnPolicyOptimizer, and its "
+            "Hyperparameters a subclass of theirs"
+        )
+    return model

@@ -46,6 +46,9 @@ class NetworkSettings(Settings):
     layer_norm: bool = setting(False, "Layer normalization before each hidden activation.")
     normalize_clip: Float = setting(5.0, "Normalized observations are clipped to plus or minus this.", gt=0)
     encoders: list[EncoderSettings] = setting(list, "Your own encoders for chosen sensors.")
+    entries: dict[str, list[Annotated[Int, Field(ge=0)]]] = setting(
+        dict, "By a sensor's name or position, the only entries of it that the networks see. `[]` hides any sensor."
+    )
 
     @field_validator("hidden_units", mode="wrap")
     @classmethod

@@ -11,7 +11,7 @@ from drillyard.files import user_path
 
 SHIPPED = Path(__file__).parent.parent / "configs"
 MINARI_PREFIX, _SHIPPED_PREFIX = "minari:", "builtin:"
-DEMO_PATH = "A `.demo` file, a folder of them, a Minari dataset's folder, or `minari:ID`."
+DEMO_PATH = "A `.demo` file, a folder of them, a data set (`.npz`), a Minari dataset's folder, or `minari:ID`."
 
 
 def demo_location(demo_path: str) -> Path:

@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,12 +14,14 @@ from typing import Any
 
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.run import EnvSettings, RunSettings
+from drillyard.envs.goal_reward import EnvironmentReward
 from drillyard.envs.pool import Pool
 from drillyard.envs.simulation import LocalWorker, Simulation, blaming
 from drillyard.envs.subprocess_worker import SubprocessWorker
 from drillyard.envs.worker import Worker
 from drillyard.errors import InputError, suggest
 from drillyard.plugins import import_object
+from drillyard.specs import GoalReward
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +59,22 @@ def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[
         from drillyard.envs.unity.players import create_players
 
         return Pool(create_players(settings, seed, logs), env, lockstep=False)
-    assert env.env_path is not None
-    only_behavior = next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else None
-    recipe = _Recipe(
-        kind, env.env_path.partition(":")[2], env.env_kwargs, only_behavior, settings.pettingzoo_settings, factory
-    )
-    return Pool(_python_workers(recipe, env, seed), env, lockstep=True)
+    return Pool(_python_workers(_Recipe.of(kind, settings, factory), env, seed), env, lockstep=True)
+
+
+@contextmanager
+def open_goal_reward(settings: RunSettings, factory: Callable[..., Any] | None) -> Iterator[GoalReward | None]:
+    """The environment's own way to score any goal, if it has one."""
+    if (kind := _kind(settings.env_settings.env_path)) is None:
+        yield None
+        return
+    with blaming("the environment"):
+        env = _Recipe.of(kind, settings, factory).make_one(0)
+    try:
+        yield EnvironmentReward.of(env)
+    finally:
+        if not isinstance(factory, OneObject):
+            env.close()
 
 
 def _kind(env_path: str | None) -> str | None:
@@ -101,6 +114,15 @@ class _Recipe:
     behavior: str | None
     casting: PettingZooSettings
     factory: Callable[..., Any] | None
+
+    @staticmethod
+    def of(kind: str, settings: RunSettings, factory: Callable[..., Any] | None) -> "_Recipe":
+        env, only_behavior = (
+            settings.env_settings,
+            next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else None,
+        )
+        target = str(env.env_path).partition(":")[2]
+        return _Recipe(kind, target, env.env_kwargs, only_behavior, settings.pettingzoo_settings, factory)
 
     def make_one(self, seed: int) -> Any:
         if self.kind == "gym":

@@ -14,6 +14,7 @@ A row is one record of one agent: what it observed and, once they are known, wha
     reward, group_reward, ending     what that next record reported
     episode, step  which episode this is, and how many actions came before in it
     group, time    the agent's group (0 for none), and the number of the report that brought the record
+    desired        the environment's goal, where the agent's own has taken its place among the observations
 
 A row with a `next` is a transition. The others are the last observations of episodes, and decisions that still await
 their outcome. So each observation is stored once, and "the next observation" is a look-up.
@@ -26,6 +27,7 @@ import numpy as np
 
 from drillyard.specs import BehaviorSpec
 
+DESIRED = "desired"
 SOURCE_SHIFT = 40  # An episode's id is its source, shifted by this, plus a count.
 
 Columns = dict[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""From a `demo_path` to demonstrations: Unity's files, folders of them, and local Minari datasets."""
+"""From a `demo_path` to demonstrations: Unity's files, folders of them, data sets, and local Minari datasets."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from drillyard.config.signals import MINARI_PREFIX, demo_location
 from drillyard.errors import InputError
 from drillyard.experience.chunk import observation_column
+from drillyard.experience.dataset_file import read_dataset
 from drillyard.experience.demo_file import read_demo
 from drillyard.experience.demonstrations import Demonstrations
 from drillyard.specs import TERMINATED, TRUNCATED, BehaviorSpec
@@ -20,7 +21,7 @@ def load_demonstrations(demo_path: str) -> Demonstrations:
     if not path.exists():
         raise InputError(f"The demo_path '{demo_path}' does not exist. A relative one starts at {Path.cwd()}.")
     if not path.is_dir():
-        return read_demo(path)
+        return read_dataset(path) if path.suffix == ".npz" else read_demo(path)
     if data := next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None):
         return _read_minari(demo_path, data)
     if not (files := sorted(path.glob("*.demo"))):

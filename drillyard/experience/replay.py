@@ -16,7 +16,7 @@ class Replay:
 
     def __init__(self, layout: Layout, capacity: int, stride: int, rng: np.random.Generator) -> None:
         self.table = Table(layout, capacity)
-        self._stride, self._rng = stride, rng
+        self.stride, self._rng = stride, rng
 
     def add(self, chunk: Chunk) -> np.ndarray:
         if len(chunk) > self.table.capacity:
@@ -31,7 +31,7 @@ class Replay:
 
     def draw(self, count: int, share_done: float) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows, none if there are none to draw, and their importance weights where those differ."""
-        return self._draw_evenly(count, self._stride), None
+        return self._draw_evenly(count, self.stride), None
 
     def draw_transitions(self, count: int) -> np.ndarray:
         """Uniformly, whatever the stride and the priorities."""
@@ -66,14 +66,14 @@ class PrioritizedReplay(Replay):
 
     def add(self, chunk: Chunk) -> np.ndarray:
         slots = super().add(chunk)
-        self.tree.set(slots, self._highest * self._can_start(slots, self._stride))
+        self.tree.set(slots, self._highest * self._can_start(slots, self.stride))
         return slots
 
     def loaded(self) -> None:
         """Priorities are not saved: they describe a critic's errors, and one pass brings them back."""
         rows = np.arange(len(self.table))
         for block in np.array_split(rows, len(rows) // 65536 + 1):
-            self.tree.set(block, self._highest * self._can_start(block, self._stride))
+            self.tree.set(block, self._highest * self._can_start(block, self.stride))
 
     def draw(self, count: int, share_done: float) -> tuple[np.ndarray, np.ndarray | None]:
         if self.tree.total <= 0:

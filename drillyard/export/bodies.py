@@ -15,7 +15,7 @@ from drillyard.networks.body import Body, Sensors
 from drillyard.networks.encoders import Encoder, Residual
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
-from drillyard.networks.normalizer import Normalizer
+from drillyard.networks.normalizer import Blinder, Normalizer
 from drillyard.specs import ObservationSpec, Runtime
 
 
@@ -50,6 +50,11 @@ def _sensors(
 def _normalizer(graph: Graph, normalizer: Normalizer, value: str) -> str:
     scaled = graph.op("Mul", graph.op("Sub", value, normalizer.shift), normalizer.scale)
     return graph.op("Clip", scaled, min=-normalizer.clip, max=normalizer.clip)
+
+
+@writes(Blinder)
+def _blinder(graph: Graph, blinder: Blinder, value: str) -> str:
+    return graph.op("Mul", value, blinder.shown if blinder.shown.dim() else 0.0)
 
 
 @writes(Encoder)

@@ -11,7 +11,7 @@ from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_
 from drillyard.export.graph import Graph, writes
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
-from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead
+from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.specs import ActionSpec, Runtime
 
 
@@ -39,8 +39,8 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
     """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
     sensors = actor.spec.observations
     inputs = [graph.input(f"obs_{index}", sensor.shape) for index, sensor in enumerate(sensors)]
-    for index, normalizer in actor.preprocessor.normalizers.items():
-        inputs[int(index)] = graph.module(normalizer, inputs[int(index)])
+    for index, stage in actor.preprocessor.stages:
+        inputs[index] = graph.module(stage, inputs[index])
     features = write_body(graph, actor.body, inputs, sensors, runtime)
     if actor.body.memory is None:
         return features, None
@@ -86,10 +86,18 @@ def _squashed_gaussian(graph: Graph, head: SquashedGaussianHead, features: str) 
     mean, (lowest, highest) = graph.module(head.mean, features), LOG_STD_RANGE
     std = graph.op("Exp", graph.op("Clip", graph.module(head.log_std, features), min=lowest, max=highest))
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT), std)
-    # Clipped too, because a runtime's approximate tanh can exceed 1.
-    draws = graph.op("Add", mean, noise), mean
-    sampled, likeliest = (graph.op("Clip", graph.op("Tanh", draw), min=-1.0, max=1.0) for draw in draws)
-    return sampled, likeliest
+    return _squash(graph, graph.op("Add", mean, noise)), _squash(graph, mean)
+
+
+@writes(TanhHead)
+def _tanh(graph: Graph, head: TanhHead, features: str) -> tuple[str, str]:
+    mean = graph.module(head.mean, features)
+    return _squash(graph, mean), _squash(graph, mean)
+
+
+def _squash(graph: Graph, draw: str) -> str:
+    """Clipped too, because a runtime's approximate tanh can exceed 1."""
+    return graph.op("Clip", graph.op("Tanh", draw), min=-1.0, max=1.0)
 
 
 @writes(CategoricalHead)
@@ -98,8 +106,11 @@ def _categorical(graph: Graph, head: CategoricalHead, features: str, allowed: st
     logits = graph.op("Add", graph.op("Mul", graph.module(head.logits, features), allowed), penalties)
     sampled, likeliest = [], []
     for branch in graph.split(logits, head.branches.sizes):
-        # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.
-        shifted = graph.op("Sub", branch, graph.op("ReduceMax", branch, axes=[1], keepdims=1))
-        sampled.append(graph.op("Multinomial", shifted, dtype=onnx.TensorProto.INT64, sample_size=1))
+        if head.is_greedy:
+            sampled.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
+        else:
+            # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.
+            shifted = graph.op("Sub", branch, graph.op("ReduceMax", branch, axes=[1], keepdims=1))
+            sampled.append(graph.op("Multinomial", shifted, dtype=onnx.TensorProto.INT64, sample_size=1))
         likeliest.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
     return graph.concatenate(sampled), graph.concatenate(likeliest)

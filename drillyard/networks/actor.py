@@ -4,17 +4,20 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from drillyard.config.hyperparameters import PolicyKind
 from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
-from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead
+from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.networks.normalizer import Preprocessor
 from drillyard.specs import BehaviorSpec
 
+_CONTINUOUS_HEADS = {"clipped": GaussianHead, "squashed": SquashedGaussianHead, "greedy": TanhHead}
+
 
 class Actor(nn.Module):
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, squashes: bool = False) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: PolicyKind = "clipped") -> None:
         super().__init__()
         size, branches = spec.actions.continuous_size, spec.actions.branches
         if not (size or branches) or 0 in branches:
@@ -22,12 +25,12 @@ class Actor(nn.Module):
                 f"A behavior has {spec}, so there is nothing to choose. "
                 "Give it continuous actions, or discrete branches of size 1 or more."
             )
-        self.spec = spec
+        self.spec, self.kind = spec, kind
         self.preprocessor = Preprocessor(spec.observations, settings)
         self.body = Body(spec.observations, settings)
         width, init = self.body.output_size, settings.weight_init
-        self.continuous = (SquashedGaussianHead if squashes else GaussianHead)(width, size, init) if size else None
-        self.discrete = CategoricalHead(width, branches, init) if branches else None
+        self.continuous = _CONTINUOUS_HEADS[kind](width, size, init) if size else None
+        self.discrete = CategoricalHead(width, branches, init, kind == "greedy") if branches else None
         parts = [part for head in (self.continuous, self.discrete) if head for part in head.named_children()]
         self.output_layers = {name: layer for name, layer in parts if isinstance(layer, nn.Linear)}
 
@@ -43,6 +46,10 @@ class Actor(nn.Module):
         features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
         outputs = {name: layer.forward(features) for name, layer in self.output_layers.items()}
         return outputs if memory is None else outputs | {"memory_after": memory}
+
+    def blank_memory(self, rows: int) -> Tensor | None:
+        size = self.body.memory_size
+        return next(self.parameters()).new_zeros(rows, size) if size else None
 
     def distribution(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
         continuous, discrete = self.continuous, self.discrete

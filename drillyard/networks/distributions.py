@@ -52,6 +52,15 @@ class SquashedGaussian(NamedTuple):
         return draws.tanh(), -draws.shape[1] * (HALF_LOG_TWO_PI + 2 * math.log(2)) - varying
 
 
+class Certain(NamedTuple):
+    """The environment gets tanh(mean)."""
+
+    mean: Tensor  # [batch, actions]
+
+    def action_at(self, noise: Tensor) -> Tensor:
+        return self.mean.tanh()
+
+
 class Categorical(NamedTuple):
     """All branches at once, each padded to the largest with choices of probability zero."""
 
@@ -67,7 +76,7 @@ class Categorical(NamedTuple):
 
 
 class ActionDistribution(NamedTuple):
-    continuous: Any  # A ClippedGaussian, a SquashedGaussian or None. The methods here are for the first.
+    continuous: Any  # One of the three above, or None. The methods here are for a ClippedGaussian.
     discrete: Categorical | None
 
     def log_prob(self, draws: Tensor | None, choices: Tensor | None) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.network import EncoderSettings, NetworkSettings
-from drillyard.errors import InputError, suggest
+from drillyard.errors import InputError
 from drillyard.networks.layers import linear
 from drillyard.plugins import import_subclass
-from drillyard.specs import ObservationSpec
+from drillyard.specs import ObservationSpec, find_sensor
 
 _TRIAL_ROWS = 2
 
@@ -118,12 +118,8 @@ def _check_size(sensor: ObservationSpec, kind: str) -> None:
 
 
 def _chosen_sensors(choice: EncoderSettings, sensors: Sequence[ObservationSpec]) -> list[int]:
-    positions = {str(index): index for index in range(len(sensors))}
-    positions |= {sensor.name: index for index, sensor in enumerate(sensors)}
-    for name in choice.sensors:
-        if name not in positions:
-            raise InputError(f"There is no sensor '{name}' for the encoder {choice.type}. {suggest(name, positions)}")
-    chosen = [positions[name] for name in choice.sensors] or [i for i, s in enumerate(sensors) if s.is_image]
+    named = [find_sensor(sensors, name, f"the encoder {choice.type}") for name in choice.sensors]
+    chosen = named or [index for index, sensor in enumerate(sensors) if sensor.is_image]
     if not chosen:
         raise InputError(f"There is no image for the encoder {choice.type}. List its `sensors` by name or position.")
     return chosen

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.networks.body import concatenate
-from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, ClippedGaussian, SquashedGaussian
+from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, Certain, ClippedGaussian, SquashedGaussian
 from drillyard.networks.layers import linear
 
 # Low enough for a probability of exactly 0, and finite, so that 0 x log 0 is 0. A branch with every choice forbidden
@@ -45,6 +45,15 @@ class SquashedGaussianHead(nn.Module):
         return SquashedGaussian(self.mean.forward(features), self.log_std.forward(features).clamp(*LOG_STD_RANGE))
 
 
+class TanhHead(nn.Module):
+    def __init__(self, inputs: int, size: int, init: str) -> None:
+        super().__init__()
+        self.mean = linear(inputs, size, init, gain=0.2)
+
+    def forward(self, features: Tensor) -> Certain:
+        return Certain(self.mean.forward(features))
+
+
 class Branches(nn.Module):
     """Lays a row of all branches' choices out as [branches, choices of the largest]."""
 
@@ -68,16 +77,22 @@ class Branches(nn.Module):
 
 
 class CategoricalHead(nn.Module):
-    def __init__(self, inputs: int, sizes: tuple[int, ...], init: str) -> None:
+    """A greedy one acts by its largest output, such as a Q-value. Its softmax then serves only cloning."""
+
+    def __init__(self, inputs: int, sizes: tuple[int, ...], init: str, is_greedy: bool = False) -> None:
         super().__init__()
+        self.is_greedy = is_greedy
         self.logits = linear(inputs, sum(sizes), init, gain=0.1)
         self.branches = Branches(sizes)
 
     def forward(self, features: Tensor, allowed: Tensor | None) -> Categorical:
-        logits = self.logits.forward(features)
+        return Categorical(self.by_branch(self.logits.forward(features), allowed).log_softmax(2))
+
+    def by_branch(self, logits: Tensor, allowed: Tensor | None) -> Tensor:
+        """[batch, branches, choices], in which padding and forbidden choices lie far below the rest."""
         if allowed is not None:
             logits = torch.where(allowed, logits, FORBIDDEN_LOGIT)
-        return Categorical(self.branches.forward(logits, _PADDING_LOGIT).log_softmax(2))
+        return self.branches.forward(logits, _PADDING_LOGIT)
 
 
 class ValueHeads(nn.ModuleDict):

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.network import NetworkSettings
-from drillyard.specs import ObservationSpec
+from drillyard.errors import InputError
+from drillyard.specs import ObservationSpec, find_sensor
 
 
 class Moments:
@@ -88,8 +89,28 @@ class Normalizer(RunningMoments):
         self._refresh()
 
 
+class Blinder(nn.Module):
+    """Zeroes all but the chosen entries of a sensor. A model's inputs keep the sizes that the game sends."""
+
+    shown: Tensor
+
+    def __init__(self, sensor: ObservationSpec, entries: Sequence[int]) -> None:
+        super().__init__()
+        if entries and not (sensor.is_vector and max(entries) < sensor.shape[0]):
+            raise InputError(
+                f"network_settings.entries asks for entry {max(entries)} of sensor '{sensor.name}', whose shape is "
+                f"{list(sensor.shape)}. Entries count from 0, and only a vector can be shown in part."
+            )
+        self.register_buffer("shown", torch.zeros(sensor.shape if entries else ()), persistent=False)
+        if entries:
+            self.shown[list(entries)] = 1
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values * self.shown
+
+
 class Preprocessor(nn.Module):
-    """Scales bytes to 0..1 and normalizes vectors. An actor and its critics share one."""
+    """Scales bytes to 0..1, normalizes vectors and hides entries. An actor and its critics share one."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings, always: bool = False) -> None:
         """With `always` it normalizes whatever the settings say, and images too. Entities need their zero padding."""
@@ -100,16 +121,24 @@ class Preprocessor(nn.Module):
             if (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
         }
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
+        chosen = {find_sensor(sensors, name, "`entries`"): entries for name, entries in settings.entries.items()}
+        self._blinders = {index: Blinder(sensors[index], entries) for index, entries in chosen.items()}
+        self.blinders = nn.ModuleDict({str(index): module for index, module in self._blinders.items()})
+        self.stages = [*self._by_sensor.items(), *self._blinders.items()]
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         inputs = [values / 255 if values.dtype == torch.uint8 else values for values in observations]
-        for index, normalizer in self._by_sensor.items():
-            inputs[index] = normalizer.forward(inputs[index])
+        for index, stage in self.stages:
+            inputs[index] = stage.forward(inputs[index])
         return inputs
 
     def update(self, observations: Sequence[np.ndarray], rows: np.ndarray | slice = slice(None)) -> None:
         for index, normalizer in self._by_sensor.items():
             normalizer.update(observations[index][rows])
+
+    def update_sensor(self, index: int, values: np.ndarray) -> None:
+        if index in self._by_sensor:
+            self._by_sensor[index].update(values)
 
     def seed(self, observations: Sequence[np.ndarray]) -> None:
         """Gives a normalizer that has seen nothing a first idea of the scale."""

@@ -10,7 +10,7 @@ from drillyard.config.signals import CustomSignalSettings, SignalSettings
 from drillyard.envs.simulation import blaming
 from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
-from drillyard.experience.chunk import Chunk, Layout
+from drillyard.experience.chunk import Chunk, Columns, Layout
 from drillyard.plugins import import_subclass
 from drillyard.reward_signals.curiosity import Curiosity
 from drillyard.reward_signals.gail import GAIL
@@ -93,6 +93,11 @@ class RewardSignals(nn.Module):
             rewards[:, index] = self._finished(name, torch.from_numpy(raw[:, index])).numpy()
         chunk.columns["rewards"] = rewards
         self._close_episodes(chunk, raw * list(self._strengths.values()), report)
+
+    @torch.no_grad()
+    def novelty(self, columns: Columns, rows: np.ndarray, device: torch.device) -> np.ndarray:
+        """RND's error on the observations of these rows, whatever its `strength`."""
+        return torch.cat([self._raw("rnd", batch) for batch in in_blocks(columns, rows, device)]).numpy(force=True)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         if not self.can_learn:

@@ -8,10 +8,11 @@ import numpy as np
 from drillyard.envs.pool import LIFE_SHIFT
 from drillyard.errors import RunError
 from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate, observation_column, record_layout
+from drillyard.rollout.pursuit import RESTLESSNESS, pursue, pursuit_layout
 from drillyard.specs import TERMINATED, Actions, Steps
 from drillyard.trainers.policy import Policy
 
-_PRIVATE = ("score", "group_score", "began", "memory_after")
+_PRIVATE = ("score", "group_score", "began", "memory_after", RESTLESSNESS)
 
 
 class Episodes(NamedTuple):
@@ -40,6 +41,7 @@ class Collector:
         self._layout["began"] = (), "int64"  # The time of the episode's first record.
         if "memory" in self._layout:
             self._layout["memory_after"] = self._layout["memory"]
+        self._layout |= pursuit_layout(spec, policy.exploration.goals)
         self._sensors = [observation_column(index) for index in range(len(spec.observations))]
         self._columns = allocate(self._layout, 1)
         self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
@@ -60,6 +62,8 @@ class Collector:
         self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
         self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
         self._append(steps, previous, slice(start, self._size))
+        if goals := self.policy.exploration.goals:
+            pursue(goals, self._columns, previous, slice(start, self._size))
         self._last_actions = previous[:ended]
         if not ended:
             return None
@@ -76,6 +80,7 @@ class Collector:
             [columns[name][rows] for name in self._sensors],
             columns["masks"][rows] if self._is_masked and "masks" in columns else None,
             columns["memory"][rows] if "memory" in columns else None,
+            columns[RESTLESSNESS][rows] if self.policy.exploration.goals else None,
         )
         if not all(np.isfinite(decided[name]).all() for name in ("continuous", "log_probs") if name in decided):
             raise RunError(

@@ -12,12 +12,13 @@ from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
 from drillyard.console import console_logging
 from drillyard.envs.simulation import blaming
-from drillyard.envs.sources import create_pool, name_environment
+from drillyard.envs.sources import create_pool, name_environment, open_goal_reward
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.plugins import import_subclass
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
+from drillyard.specs import GoalReward
 
 _SEED_STRIDE = 100_003  # Between the environments' seeds at each resume, which should not replay the same episodes.
 
@@ -93,7 +94,11 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         stack.enter_context(torch_threads(1))
         stack.enter_context(explaining_allocations())
         stack.callback(interrupts.stand_down)
-        return Session(settings, origin, pool, seed, writers, interrupts, examiner).run()
+
+        def goal_reward(behavior: str) -> GoalReward | None:
+            return stack.enter_context(open_goal_reward(settings, factory))
+
+        return Session(settings, origin, pool, seed, writers, interrupts, examiner, goal_reward).run()
 
 
 def _as_writer(given: Any) -> StatsWriter:

@@ -64,7 +64,8 @@ class Health:
 
     def _findings(self) -> Iterator[str]:
         after = f"in {self._steps:,} steps"
-        if not self._has_reward and "extrinsic" in self._settings.reward_signals:
+        recomputes_rewards = getattr(self._settings.hyperparameters, "hindsight", None)
+        if not (self._has_reward or recomputes_rewards) and "extrinsic" in self._settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:
             yield f"no episode has finished {after}, so there is no score. Do episodes ever end?"

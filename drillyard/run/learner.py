@@ -20,7 +20,7 @@ from drillyard.run.judge import Judge
 from drillyard.run.opponents import Opponents
 from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
 from drillyard.run.updater import Updater
-from drillyard.specs import Aggregation, BehaviorSpec, Runtime, Steps
+from drillyard.specs import Aggregation, BehaviorSpec, GoalReward, Runtime, Steps
 from drillyard.trainers.optimizer import Setup
 
 _CHUNK_STEPS, _CHUNK_BYTES = 1024, 8_000_000  # Collectors hand over their records before they hold more.
@@ -37,10 +37,14 @@ class Learner:
         hardware: TorchSettings,
         seed: int,
         inference: bool,
+        goal_reward: GoalReward | None = None,
     ) -> None:
         self.name, self.spec, self.settings, self.runtime = name, spec, settings, runtime
         self.statistics, self.inference = statistics, inference
-        self.step = self.first_step = self._summarized_step = self.saved_step = 0
+        self.step = self.first_step = self._summarized_step = self.saved_step = self.dataset_step = 0
+        self.dataset_interval: int | None = (
+            None if inference else getattr(settings.hyperparameters, "dataset_interval", None)
+        )
         self.recent_scores: deque[float] = deque(maxlen=100)
         self.collectors: dict[int, Collector] = {}  # By team number.
         self._learning: dict[int, Collector] = {}  # Those whose experience counts.
@@ -56,8 +60,9 @@ class Learner:
             self._learning_rng,
             statistics.add,
             hardware.compile,
+            goal_reward,
         )
-        self.updater = Updater(name, setup, acting_rng, hardware.threads)
+        self.updater = Updater(name, setup, acting_rng, hardware.threads, explores=not inference)
         self.optimizer, self.policy = self.updater.optimizer, self.updater.policy
         self.opponents: Opponents | None = None
         if settings.self_play:
@@ -84,6 +89,11 @@ class Learner:
         return (
             self._next_multiple(self.saved_step, self.settings.checkpoint_interval) <= self.step and not self.inference
         )
+
+    @property
+    def is_dataset_due(self) -> bool:
+        interval = self.dataset_interval
+        return interval is not None and self._next_multiple(self.dataset_step, interval) <= self.step
 
     def add_team(self, team: int, first_steps: Steps) -> None:
         self.collectors[team] = self._learning[team] = Collector(self.policy, self._sources)
@@ -129,7 +139,7 @@ class Learner:
         self._has_learned_all = self.is_done
         waiting = sum(collector.transitions for collector in self._learning.values())
         wanted = self._chunk_steps if self.inference else min(self.updater.steps_wanted(), self._chunk_steps)
-        if waiting and (waiting >= wanted or self.is_summary_due or self.is_done):
+        if waiting and (waiting >= wanted or self.is_summary_due or self.is_dataset_due or self.is_done):
             for collector in self._learning.values():
                 self._hand_over(collector)
         if self.is_done:  # No later call would take up the last chunks, or the last update's weights and error.
@@ -164,9 +174,10 @@ class Learner:
 
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
-        self.step = self.first_step = self._summarized_step = self.saved_step = checkpoint.step
+        self.step = self.first_step = self._summarized_step = self.saved_step = self.dataset_step = checkpoint.step
         self._has_learned_all = self.is_done
-        self.optimizer.step.expect(share_left=1 - self.step / self.settings.max_steps)
+        self.updater.step = self.step
+        self.optimizer.expect(share_left=1 - self.step / self.settings.max_steps)
         self.judge.continue_from(self.step, checkpoint.state.get("judge", {}))
         if state := checkpoint.state:
             self.policy.version, self._sources = state["policy_version"], state["sources"]

@@ -52,7 +52,7 @@ def clone(demo_path: str, settings: RunSettings, schedule: Schedule, behavior: s
     training, held_out = _split(columns, units_of(columns, own), schedule.held_out, rng)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        actor = Actor(demonstrations.spec, own.network_settings, own.hyperparameters.squashes_actions).to(device)
+        actor = Actor(demonstrations.spec, own.network_settings, own.hyperparameters.policy_kind).to(device)
         actor.preprocessor.update([columns[key] for key in observation_columns(columns)], training[training >= 0])
         with torch_threads(
             settings.torch_settings.threads or threads_for_update(actor, actor.spec, schedule.batch_size)

@@ -1,7 +1,7 @@
 """The training loop."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from drillyard.errors import DrillyardError, InputError, suggest
 from drillyard.export.trial import try_export
 from drillyard.files import write_atomically
 from drillyard.run.curriculum import Curriculum
+from drillyard.run.datasets import save_dataset
 from drillyard.run.examiner import Examiner
 from drillyard.run.hardware import reserve_memory
 from drillyard.run.interrupts import Interrupts
@@ -32,8 +33,8 @@ from drillyard.run.results_folder import ResultsFolder
 from drillyard.run.statistics import Statistics, StatsWriter
 from drillyard.run.stopwatch import ACTING, GAME, LEARNING, OTHER, Stopwatch
 from drillyard.run.writers import ConsoleWriter, JsonLinesWriter, TensorBoardWriter
-from drillyard.specs import Actions, Team
-from drillyard.trainers.registry import OPTIMIZERS
+from drillyard.specs import Actions, GoalReward, Team
+from drillyard.trainers.registry import optimizer_class
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,9 @@ class Session:
         writers: Sequence[StatsWriter],
         interrupts: Interrupts,
         examiner: Examiner,
+        open_goal_reward: Callable[[str], GoalReward | None],
     ) -> None:
+        self._open_goal_reward = open_goal_reward
         self._settings, self._origin, self._pool, self._seed = settings, origin, pool, seed
         self._user_writers, self._interrupts, self._examiner = writers, interrupts, examiner
         self._inference = settings.checkpoint_settings.inference
@@ -159,6 +162,8 @@ class Session:
                     self._curriculum.warn_of_stuck_lessons(
                         {n: each.statistics.latest for n, each in self._learners.items()}
                     )
+            if learner.is_dataset_due:
+                self._save_dataset(learner)
         due = [name for name, learner in self._learners.items() if learner.is_checkpoint_due]
         if due and not self._is_done():
             self._save(due)
@@ -208,14 +213,15 @@ class Session:
             if not self._inference:
                 advise_sizes(name, settings)
         if not self._inference:
-            needed = OPTIMIZERS[settings.trainer_type].buffer_bytes(spec, settings)
+            needed = optimizer_class(settings.trainer_type).buffer_bytes(spec, settings)
             reserve_memory(name, needed, promised=self._buffer_bytes)
             self._buffer_bytes += needed
         runtime = self._pool.runtime if env.runtime == "auto" else env.runtime
         statistics = Statistics(name, partial(self._curriculum.observe, name))
-        learner = Learner(
-            name, spec, settings, runtime, statistics, self._settings.torch_settings, self._seed, self._inference
-        )
+        hindsight = getattr(settings.hyperparameters, "hindsight", None)
+        goal_reward = self._open_goal_reward(name) if hindsight and hindsight.tolerance is None else None
+        hardware = self._settings.torch_settings
+        learner = Learner(name, spec, settings, runtime, statistics, hardware, self._seed, self._inference, goal_reward)
         self._origin.restore(learner)
         if not self._inference:
             try_export(learner.optimizer.actor, name, runtime)
@@ -258,6 +264,10 @@ class Session:
         with self._interrupts.shielded():
             self._results.save(self._learners.values(), due, self._run_state())
 
+    def _save_dataset(self, learner: Learner) -> None:
+        with self._interrupts.shielded():
+            save_dataset(learner, self._origin.store.behavior_folder(learner.name))
+
     def _finish(self) -> None:
         with self._interrupts.shielded():
             self._view.update(self._learners.values(), force=True)
@@ -265,6 +275,9 @@ class Session:
             if not self._results.is_open:
                 return
             self._save(list(self._learners))
+            for learner in self._learners.values():
+                if learner.dataset_interval and learner.step > learner.dataset_step:
+                    self._save_dataset(learner)
             self._results.write_timers(self._stopwatch)
         for learner in self._learners.values():
             learner.review_health()

@@ -18,7 +18,7 @@ from drillyard.run.background import Background
 from drillyard.run.hardware import threads_for_update, torch_threads
 from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.policy import Policy
-from drillyard.trainers.registry import OPTIMIZERS
+from drillyard.trainers.registry import build_optimizer
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,13 @@ class Updater:
     at most one update old when it is learned from, or two of SAC's bursts, unless its outcome came late.
     """
 
-    def __init__(self, name: str, setup: Setup, rng: np.random.Generator, threads: int | None) -> None:
+    def __init__(self, name: str, setup: Setup, rng: np.random.Generator, threads: int | None, explores: bool) -> None:
+        self.step, self._explores = 0, explores  # The behavior's step at the last update.
         self._unreported: deque[tuple[str, Sequence[float]]] = deque()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(setup.rng.integers(2**63)))
             deferring = replace(setup, report=lambda tag, values: self._unreported.append((tag, values)))
-            self.optimizer = optimizer = OPTIMIZERS[setup.settings.trainer_type](deferring).to(setup.device)
+            self.optimizer = optimizer = build_optimizer(deferring)
         self._name, self._report, settings = name, setup.report, setup.settings
         self._threads = threads or threads_for_update(optimizer, setup.spec, settings.hyperparameters.batch_size)
         # Beside the game, an update leaves it a core.
@@ -48,6 +49,7 @@ class Updater:
         self._adams = [module for module in optimizer.modules() if isinstance(module, Adam)]
         self._waiting: list[Chunk] = []
         self._waiting_steps = self._failed_updates = 0
+        self.publish()
 
     def steps_wanted(self) -> int:
         """How many more transitions it takes before `advance` has something to do."""
@@ -74,6 +76,7 @@ class Updater:
         self._pass_on_statistics()
         if self.optimizer.steps_until_update() > 0:
             return
+        self.step = step
         if self._background:
             self._background.start(lambda: self._learn(step))
         else:
@@ -97,6 +100,8 @@ class Updater:
         if self.policy.actor is not self.optimizer.actor:
             self.policy.actor.load_state_dict(self.optimizer.actor.state_dict())
         self.policy.refresh()
+        if self._explores:
+            self.policy.exploration = self.optimizer.exploration(self.step)
 
     def close(self) -> None:
         if self._background:

@@ -92,6 +92,10 @@ class TensorBoardWriter(StatsWriter):
                 summary.value.add(tag=f"{tag}_hist", histo=_histogram(np.array(period.full_dist)))
         self._write(step=step, summary=summary)
 
+    def write_image(self, tag: str, png: bytes, size: tuple[int, int], step: int) -> None:
+        image = summary_pb2.Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=png)
+        self._write(step=step, summary=summary_pb2.Summary(value=[summary_pb2.Summary.Value(tag=tag, image=image)]))
+
     def _write(self, **fields: Any) -> None:
         with self._path.open("ab") as file:
             RecordWriter(file).write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())

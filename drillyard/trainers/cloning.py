@@ -14,7 +14,7 @@ from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.experience.links import cut_sequences
 from drillyard.networks.actor import Actor
 from drillyard.networks.adam import Adam
-from drillyard.networks.distributions import CLIPPED_RANGE, ActionDistribution, SquashedGaussian
+from drillyard.networks.distributions import CLIPPED_RANGE, ActionDistribution, ClippedGaussian
 from drillyard.trainers import losses
 
 DEFAULT_EPOCHS = 3
@@ -22,9 +22,7 @@ DEFAULT_EPOCHS = 3
 
 def imitate(actor: Actor, batch: Batch) -> ActionDistribution:
     """Recordings hold no memory, so each sequence starts from a blank one."""
-    size = actor.body.memory_size
-    memory = torch.zeros(len(batch.starts), size, device=batch.device) if size else None
-    return actor.forward(batch.observations, None, memory)[0]
+    return actor.forward(batch.observations, None, actor.blank_memory(len(batch.starts)))[0]
 
 
 def cloning_loss(distribution: ActionDistribution, batch: Batch) -> Tensor:
@@ -32,9 +30,9 @@ def cloning_loss(distribution: ActionDistribution, batch: Batch) -> Tensor:
     (continuous, discrete), terms = distribution, []
     if continuous is not None:
         noise = torch.randn_like(continuous.mean)
-        is_squashed = isinstance(continuous, SquashedGaussian)
+        is_clipped = isinstance(continuous, ClippedGaussian)
         # Not clipped, or a mean that has strayed past the limit would get no gradient.
-        action = continuous.sample(noise)[0] if is_squashed else continuous.draw(noise) / CLIPPED_RANGE
+        action = continuous.draw(noise) / CLIPPED_RANGE if is_clipped else continuous.action_at(noise)
         terms.append(losses.squared_error(action, batch["continuous"], batch.weights))
     if discrete is not None:
         terms.append(-losses.mean(discrete.log_prob(batch["discrete"]), batch.weights))

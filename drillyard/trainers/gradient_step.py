@@ -1,6 +1,7 @@
 """One step of Adam on a module's loss: eagerly, compiled as one graph, or replayed as a CUDA graph."""
 
 import logging
+import re
 import threading
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 # Compiling takes about 40 s and saves about a millisecond a step. Runs far too short to gain never read the cache.
 _STEPS_TO_REPAY, _STEPS_TO_USE_CACHE = 40_000, 5000
 _MOST_VARIANTS, _SIGHTINGS_OF_A_LATER_VARIANT = 4, 500
+_UNREAD_BY_LOSSES = re.compile(r"(signals|cloning|\w*adam)\.")
 # Threaded behaviors each have a thread, and tracing and capturing both keep state for the whole process.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -68,9 +70,7 @@ class GradientStep:
         if not (is_new or is_common) or len(self._variants) >= _MOST_VARIANTS:
             return None
         named = [*self._module.named_parameters(), *self._module.named_buffers()]
-        self._state = {
-            name: tensor.detach() for name, tensor in named if not name.startswith(("signals.", "cloning.", "adam."))
-        }
+        self._state = {name: tensor.detach() for name, tensor in named if not _UNREAD_BY_LOSSES.match(name)}
         self._fixed = [*self._state.values(), *self._adam.buffers()]
         repays = self._plan.steps >= _STEPS_TO_REPAY and (is_common or len(self._sightings) == 1)
         try:

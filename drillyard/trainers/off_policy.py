@@ -1,22 +1,28 @@
 """The replay buffer and the update schedule that off-policy algorithms share."""
 
+import copy
 import logging
 import math
-from abc import abstractmethod
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OffPolicyHyperparameters
-from drillyard.experience.batch import Batch, Mirrored, observation_columns
+from drillyard.errors import InputError
+from drillyard.experience.batch import Batch, Mirrored, Tensors, observation_columns
 from drillyard.experience.chunk import Chunk, Layout, record_layout, row_bytes
 from drillyard.experience.replay import PrioritizedReplay, Replay
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
 from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
+from drillyard.trainers.exploration import Exploration
+from drillyard.trainers.goal_choice import GoalChooser
+from drillyard.trainers.goals import Goals, goal_layout
+from drillyard.trainers.hindsight import Hindsight
 from drillyard.trainers.optimizer import Optimizer, Setup
 from drillyard.trainers.samples import Sample, Sampler
 
@@ -26,12 +32,19 @@ BUFFER_FILE = "replay_buffer.npz"
 # Updates run several at a time, within a span of steps, because each hand-over of experience has a fixed cost.
 _BURST_UPDATES, _BURST_STEPS = 8, 256
 _REFILL_STEPS = 10_000
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class OffPolicyOptimizer(Optimizer):
-    """Each step earns a share of an update. Nothing is owed for the past, so a resume neither stalls nor catches up."""
+    """Each step earns a share of an update. Nothing is owed for the past, so a resume neither stalls nor catches up.
 
+    A subclass builds its networks in `__init__(setup)` and gives their loss in `forward`. docs/algorithms.md says what
+    it may rely on.
+    """
+
+    Hyperparameters = OffPolicyHyperparameters
     updates: Tensor
+    target_interval = 1  # Gradient steps between moves of the target networks.
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -48,13 +61,27 @@ class OffPolicyOptimizer(Optimizer):
         self._updates_owed = self._signal_updates_owed = 0.0
         self._unnormalized: list[np.ndarray] = []  # Slots that the normalizers have not seen.
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+        self._followed: tuple[list[Tensor], list[Tensor]] = [], []
+        self._steps_since_target = 0
+        self.hindsight: Hindsight | None = None
+        self.goal_chooser: GoalChooser | None = None
+        if own.hindsight:
+            goals = Goals(setup.spec, own.hindsight, setup.settings.reward_signals["extrinsic"], setup.goal_reward)
+            self.hindsight = Hindsight(goals, self.replay, self.sampler.span, setup.rng)
+            if own.hindsight.self_chosen_goals:
+                is_valued = type(self).start_values is not OffPolicyOptimizer.start_values
+                values = self.start_values if is_valued else None
+                self.goal_chooser = GoalChooser(goals, self.replay, self.signals, values, setup)
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
         memory = settings.network_settings.memory
         unused = {"draws", "log_probs", "group", "time", "version"}
         layout = record_layout(spec, memory.memory_size if memory else 0)
-        return {name: row for name, row in layout.items() if name not in unused} | notes_layout(settings.reward_signals)
+        kept = {name: row for name, row in layout.items() if name not in unused}
+        own = settings.hyperparameters
+        assert isinstance(own, OffPolicyHyperparameters)
+        return kept | notes_layout(settings.reward_signals) | goal_layout(spec, own.hindsight)
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -62,9 +89,55 @@ class OffPolicyOptimizer(Optimizer):
         assert isinstance(own, OffPolicyHyperparameters)
         return (row_bytes(cls.layout(spec, settings)) + (9 if own.prioritized_replay else 0)) * own.buffer_size
 
-    @abstractmethod
-    def descend(self, sample: Sample, importance: Tensor | None, rate: float) -> Tensor:
+    def target_of(self, network: Network) -> Network:
+        """A frozen copy that follows `network` by `tau`. The caller keeps it as an attribute, so that it is saved."""
+        target = copy.deepcopy(network).requires_grad_(False)
+        self._followed[0].extend(target.parameters())
+        self._followed[1].extend(network.parameters())
+        return target
+
+    def targets(self, tensors: Tensors, later_values: Tensor) -> Tensor:
+        """What each row's action is worth, given the values of the rows of `tensors.part("later")`. [rows, signals]"""
+        values = later_values[tensors["bootstraps"]] if "bootstraps" in tensors else later_values
+        return torch.addcmul(tensors["returns"], tensors["discounts"], values.detach())
+
+    def start_values(self, observations: list[Tensor]) -> Tensor:
+        """[rows, signals]: what the policy expects from these first states of episodes. Self-chosen goals ask."""
+        raise NotImplementedError
+
+    def before_targets_move(self, tensors: Tensors, rate: float) -> None:
+        """A chance for a second gradient step, on the batch that has just been learned from."""
+
+    def planned_batches(self) -> float:
+        return self.setup.settings.max_steps / self.hyperparameters.steps_per_update
+
+    def exploration(self, step: int) -> Exploration:
+        return Exploration(goals=self.goal_chooser.proposal if self.goal_chooser else None)
+
+    def descend(self, sample: Sample, importance: Tensor | None, rate: float) -> Tensor | None:
         """One gradient step. `importance` weighs each row's critic loss. Returns each row's absolute error."""
+        state = ("masks", "memory", "critic_memory")
+        tensors, later = sample.batch.gather(*state, "continuous", "discrete"), sample.later.gather(*state)
+        if size := self.setup.spec.actions.continuous_size:
+            for part, rows in ((tensors, sample.batch), (later, sample.later)):
+                part["noise"] = torch.randn(len(rows), size, device=self.setup.device)
+        tensors.nest("later", later)
+        given = {"weights": sample.weights, "bootstraps": sample.bootstraps, "importance": importance}
+        tensors.update(
+            {name: each for name, each in given.items() if each is not None},
+            returns=sample.returns,
+            discounts=sample.discounts,
+        )
+        measured = self.step(tensors, rate)
+        errors = measured.pop("errors", None)
+        self.measure(measured)
+        self._steps_since_target = (self._steps_since_target + 1) % self.target_interval
+        if not self._steps_since_target:
+            self.before_targets_move(tensors, rate)
+            if self._followed[0]:
+                with torch.no_grad():
+                    torch._foreach_lerp_(*self._followed, self.hyperparameters.tau)
+        return errors
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
         """A chance to compute more columns for rows that have just been added."""
@@ -82,6 +155,10 @@ class OffPolicyOptimizer(Optimizer):
         self.signals.score(chunk, self.setup.device, self.setup.report)
         slots, transitions = self.replay.add(chunk), chunk.transitions
         self.stored(chunk, slots)
+        if self.hindsight:
+            self.hindsight.stored(slots, chunk.carried)
+        if self.goal_chooser:
+            self.goal_chooser.observe(chunk)
         if isinstance(columns := self.replay.table.columns, Mirrored):
             columns.refresh(slots)
         self._unnormalized.append(slots[transitions])
@@ -92,23 +169,34 @@ class OffPolicyOptimizer(Optimizer):
 
     def learn(self, step: int) -> None:
         table = self.replay.table
-        if self.setup.device.type != "cpu" and not isinstance(table.columns, Mirrored):
+        # Hindsight relabels on the host, and would never read a mirror.
+        if self.setup.device.type != "cpu" and not (self.hindsight or isinstance(table.columns, Mirrored)):
             table.columns = Mirrored(table.columns, self.setup.device)
         columns = table.columns
         observations = [columns[name] for name in observation_columns(columns)]
         while self._unnormalized:
-            self.actor.preprocessor.update(observations, self._unnormalized.pop(0))
-        rate, share_done = self.learning_rate(step), min(step / self.setup.settings.max_steps, 1.0)
+            self.actor.preprocessor.update(observations, rows := self._unnormalized.pop(0))
+            if self.hindsight:  # Achieved goals will stand in the goal's place, so its scale must suit them too.
+                goals = self.hindsight.goals
+                self.actor.preprocessor.update_sensor(goals.goal_sensor, columns[goals.achieved][rows])
+        rate = self.learning_rate(step)
         updates, self._updates_owed = divmod(self._updates_owed + 1e-9, 1)
         signal_updates, self._signal_updates_owed = divmod(self._signal_updates_owed + 1e-9, 1)
         for _ in range(int(updates)):
-            self._update(rate, share_done)
+            self._update(rate, step)
             self.imitate(step)
         for _ in range(int(signal_updates) if self.signals.can_learn else 0):
             rows = self.replay.draw_transitions(self.hyperparameters.batch_size)
             self.measure(self.signals.update(Batch(columns, rows, self.setup.device)))
+        if self.goal_chooser:
+            self.goal_chooser.propose()
         self.setup.report("Policy/Learning Rate", [rate])
         self.report_measured()
+
+    def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
+        if "values" in measured:
+            measured |= zip(self.signals.tags("Policy/{} Value"), measured.pop("values"), strict=True)
+        return super().describe(measured)
 
     def save_experience(self, folder: Path) -> None:
         if self.hyperparameters.save_replay_buffer:
@@ -127,6 +215,8 @@ class OffPolicyOptimizer(Optimizer):
                 problem = str(error)
             else:
                 self.replay.loaded()
+                if self.hindsight:
+                    self.hindsight.stored(np.arange(len(self.replay.table)), 0)
                 self._steps_to_fill = max(self._steps_to_fill - step, 0)
                 log.info(f"Loaded {len(self.replay.table):,} records from {path}.")
                 return
@@ -134,16 +224,21 @@ class OffPolicyOptimizer(Optimizer):
         self._steps_to_fill = max(self._steps_to_fill, min(step, own.buffer_size, _REFILL_STEPS))
         log.warning(f"{problem} The loaded policy refills it for {self._steps_to_fill:,} steps before updates go on.")
 
-    def _update(self, rate: float, share_done: float) -> None:
-        starts, importance = self.replay.draw(self._starts_per_batch, share_done)
-        if not len(starts):
+    def _update(self, rate: float, step: int) -> None:
+        count, columns = self._starts_per_batch, self.replay.table.columns
+        shown = self.hindsight.demonstrated(count) if self.hindsight else 0
+        drawn, importance = self.replay.draw(count - shown, min(step / self.setup.settings.max_steps, 1.0))
+        if not len(drawn):
             return
-        sample = self.sampler.sample(self.replay.table.columns, starts)
+        columns, starts = self.hindsight.relabel(drawn, shown, step) if self.hindsight else (columns, drawn)
+        sample = self.sampler.sample(columns, starts)
         if importance is None:
             self.descend(sample, None, rate)
         else:
-            by_row = sample.batch.tensor(importance.repeat(len(sample.batch) // len(starts)))
-            errors = self.descend(sample, by_row, rate)
+            importance = np.concatenate([importance, np.ones(shown, np.float32)])
+            errors = self.descend(sample, sample.batch.tensor(importance.repeat(len(sample.batch) // count)), rate)
+            if errors is None:
+                raise InputError("prioritized_replay needs each row's error, which `forward` returns as 'errors'.")
             errors = errors if sample.weights is None else errors * sample.weights
-            self.replay.set_errors(starts, errors.view(len(starts), -1).amax(1).numpy(force=True))
+            self.replay.set_errors(drawn, errors.view(count, -1).amax(1).numpy(force=True)[: len(drawn)])
         self.updates += 1

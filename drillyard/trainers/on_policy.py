@@ -34,8 +34,12 @@ def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
 
 
 class OnPolicyOptimizer(Optimizer):
-    """Collects `buffer_size` transitions, passes over them `num_epoch` times, and starts afresh."""
+    """Collects `buffer_size` transitions, passes over them `num_epoch` times, and starts afresh.
 
+    docs/algorithms.md says what a subclass may rely on.
+    """
+
+    Hyperparameters = OnPolicyHyperparameters
     rate_factor: Tensor
 
     def __init__(self, setup: Setup) -> None:

@@ -4,9 +4,10 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,8 +19,9 @@ from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
 from drillyard.networks.adam import Adam
 from drillyard.reward_signals.signals import RewardSignals
-from drillyard.specs import BehaviorSpec
+from drillyard.specs import BehaviorSpec, GoalReward
 from drillyard.trainers.cloning import Cloning
+from drillyard.trainers.exploration import Exploration
 from drillyard.trainers.gradient_step import GradientStep, Plan
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ FINAL_LEARNING_RATE = 1e-10
 _MOST_WORK_TO_COMPILE = 100_000_000  # Above this a step is all arithmetic, which compiling does not shorten.
 # Settings that may change without compiling again, since they reach the loss as tensors or not at all.
 _OUTSIDE_THE_LOSS = {"learning_rate", "beta", "epsilon", "lambd", "num_epoch", "buffer_size", "steps_per_update", "tau"}
+_OUTSIDE_THE_LOSS |= {"hindsight", "dataset_interval", "target_update_interval", "exploration_fraction"}
 
 
 def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
@@ -44,20 +47,27 @@ class Setup:
     rng: np.random.Generator
     report: Callable[[str, Sequence[float]], None]  # Takes a statistic's tag and new values of it.
     compile: str = "never"
+    goal_reward: GoalReward | None = None  # The environment's, for hindsight.
 
 
 class Optimizer(nn.Module, ABC):
     """A module, so that its `state_dict` holds all that it has learned: networks, normalizers and Adam's moments."""
 
+    Hyperparameters: ClassVar[type[Any]]
     step: GradientStep
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup
-        self.actor = Actor(setup.spec, setup.settings.network_settings, setup.settings.hyperparameters.squashes_actions)
+        self.actor = Actor(setup.spec, setup.settings.network_settings, setup.settings.hyperparameters.policy_kind)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
         self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
         self._measured: dict[str, list[Tensor]] = defaultdict(list)
+        self._steps: list[GradientStep] = []
+
+    @abstractmethod
+    def planned_batches(self) -> float:
+        """The number of like batches that the run will bring."""
 
     @classmethod
     @abstractmethod
@@ -83,26 +93,37 @@ class Optimizer(nn.Module, ABC):
     def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of one batch, and what to log. A pure function of these tensors and the module's own."""
 
-    def gradient_step(self, planned_batches: float) -> GradientStep:
-        """Called last in a subclass's `__init__`, with the number of like batches that the run will bring."""
-        settings, setup = self.setup.settings, self.setup
-        # Reward signals train their networks themselves.
+    def prepare(self) -> None:
+        """Called after `__init__`, once all networks exist. Reward signals train theirs themselves."""
         own = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
-        self.adam = Adam(own, settings.hyperparameters.max_grad_norm)
-        network, work = (
-            settings.network_settings,
-            multiplications(self, setup.spec, settings.hyperparameters.batch_size),
-        )
-        mode = setup.compile
-        if network.memory or network.encoders or setup.device.type not in ("cpu", "cuda"):
+        self.adam, self.step = self.gradient_step(self, own)
+
+    def exploration(self, step: int) -> Exploration:
+        """What the policy adds to the actor's own randomness, from this step until the next update."""
+        return Exploration()
+
+    def expect(self, share_left: float) -> None:
+        """A resumed run has only a share of its planned batches left."""
+        for step in self._steps:
+            step.expect(share_left)
+
+    def gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
+        """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
+        settings, setup = self.setup.settings, self.setup
+        adam, network = Adam(trained, settings.hyperparameters.max_grad_norm), settings.network_settings
+        work, mode = multiplications(self, setup.spec, settings.hyperparameters.batch_size), setup.compile
+        # Users' code may change under a compiled library, or do what a trace does not record.
+        has_own_code = network.encoders or not type(self).__module__.startswith("drillyard.")
+        if network.memory or has_own_code or setup.device.type not in ("cpu", "cuda"):
             if mode == "always":
-                log.warning("A network with memory or your own encoder, or on this device, is never compiled.")
+                log.warning("A network with memory or your own code, or on this device, is never compiled.")
             mode = "never"
         elif mode == "auto" and setup.device.type == "cpu" and work > _MOST_WORK_TO_COMPILE:
             mode = "never"
         traced = settings.hyperparameters.model_dump(exclude=_OUTSIDE_THE_LOSS)
-        description = repr((type(self), setup.spec, network.model_dump(), self.signals.names, traced))
-        return GradientStep(self, self.adam, Plan(mode, planned_batches, description))
+        description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
+        self._steps.append(GradientStep(loss, adam, Plan(mode, self.planned_batches(), description)))
+        return adam, self._steps[-1]
 
     def save_experience(self, folder: Path) -> None:
         """Writes what is too large for a checkpoint, if it keeps any, to the behavior's folder."""

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.hyperparameters import POCAHyperparameters
 from drillyard.experience.batch import Batch, Tensors, block_size
 from drillyard.experience.chunk import Chunk, Columns, Layout
 from drillyard.experience.rosters import Rosters, team_rewards
@@ -22,12 +23,12 @@ _TOKENS_PER_BLOCK = 16384
 
 
 class POCA(OnPolicyOptimizer):
+    Hyperparameters = POCAHyperparameters
     _rosters: Rosters
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
-        self.step = self.gradient_step(self.planned_batches())
         self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
 
     @classmethod

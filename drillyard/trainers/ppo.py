@@ -21,13 +21,14 @@ VALUE_WEIGHT = 0.5
 
 
 class PPO(OnPolicyOptimizer):
+    Hyperparameters = PPOHyperparameters
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert isinstance(self.hyperparameters, PPOHyperparameters)
         is_shared = self.hyperparameters.shared_critic
         self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
         self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
-        self.step = self.gradient_step(self.planned_batches())
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:

@@ -1,91 +1,42 @@
 """Soft actor-critic, with an entropy coefficient for the continuous actions and one for each discrete branch."""
 
-import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import SACHyperparameters
-from drillyard.experience.batch import Tensors, in_blocks
-from drillyard.experience.chunk import Chunk, Layout
+from drillyard.experience.batch import Tensors
 from drillyard.networks.body import concatenate
 from drillyard.networks.twin_critic import TwinCritic
-from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses, sac_losses
-from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.recurrence import replay_memory
-from drillyard.trainers.samples import Sample
+from drillyard.trainers.twins import TwinCriticOptimizer
 
 
-class SAC(OffPolicyOptimizer):
+class SAC(TwinCriticOptimizer):
+    Hyperparameters = SACHyperparameters
     shares: Tensor
     branch_sizes: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        own, network, actions = setup.settings.hyperparameters, setup.settings.network_settings, setup.spec.actions
+        own, actions = setup.settings.hyperparameters, setup.spec.actions
         assert isinstance(own, SACHyperparameters)
         self._own = own
-        self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
-        self.target = copy.deepcopy(self.critic).requires_grad_(False)
-        self._followed: tuple[list[Tensor], list[Tensor]] = (
-            list(self.target.parameters()),
-            list(self.critic.parameters()),
-        )
         shares = sac_losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
-        self.step = self.gradient_step(setup.settings.max_steps / own.steps_per_update)
-
-    @classmethod
-    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
-        layout = super().layout(spec, settings)
-        return layout | ({"critic_memory": layout["memory"]} if "memory" in layout else {})
-
-    @torch.no_grad()
-    def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
-        if (recall := self.critic.recall) is not None and len(chunk):
-            blocks = in_blocks(chunk.columns, np.arange(len(chunk)), self.setup.device)
-            features = torch.cat([self.critic.sensors(self.actor.preprocessor(b.observations))[0] for b in blocks])
-            column = self.replay.table.columns["critic_memory"]
-            states = column[slots]
-            replay_memory(recall.memory, recall.trunk(features), chunk.columns["next"], states)
-            column[slots] = states
-
-    def descend(self, sample: Sample, importance: Tensor | None, rate: float) -> Tensor:
-        state = ("masks", "memory", "critic_memory")
-        tensors, later = sample.batch.gather(*state, "continuous", "discrete"), sample.later.gather(*state)
-        if size := self.setup.spec.actions.continuous_size:
-            for part, rows in ((tensors, sample.batch), (later, sample.later)):
-                part["noise"] = torch.randn(len(rows), size, device=self.setup.device)
-        tensors.nest("later", later)
-        given = {"weights": sample.weights, "bootstraps": sample.bootstraps, "importance": importance}
-        tensors.update(
-            {name: each for name, each in given.items() if each is not None},
-            returns=sample.returns,
-            discounts=sample.discounts,
-        )
-        measured = self.step(tensors, rate)
-        with torch.no_grad():
-            torch._foreach_lerp_(*self._followed, self._own.tau)
-        errors = measured.pop("errors")
-        self.measure(measured)
-        return errors
 
     def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
         weights, entropy_weights = tensors.get("weights"), self.log_coefficients.detach().exp() * self.shares
         inputs = self.actor.preprocessor.forward(tensors.observations)
         state = self.critic.state(inputs, tensors.get("critic_memory"))
-        errors = self._taken_values(state, tensors) - self._targets(tensors, entropy_weights)
-        squares = errors.square().mean(2)
-        squares = squares * tensors["importance"] if "importance" in tensors else squares
-        twin_losses = 0.5 * losses.row_mean(squares.T, weights)
+        twin_losses, errors = self.critic_losses(state, tensors, self._targets(tensors, entropy_weights))
 
         twin_values, entropies = self._policy_values(self.critic, state.detach(), inputs, tensors)
         values = losses.row_mean(sac_losses.soft_values(twin_values, entropies, entropy_weights), weights)
@@ -93,8 +44,7 @@ class SAC(OffPolicyOptimizer):
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
         loss = twin_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
-        measured = {"twin losses": twin_losses, "values": values, "entropies": mean_entropies}
-        return loss, measured | {"errors": errors.detach().abs().mean((0, 2))}
+        return loss, {"twin losses": twin_losses, "values": values, "entropies": mean_entropies, "errors": errors}
 
     def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
         size, own, targets = self.setup.spec.actions.continuous_size, self._own, []
@@ -113,13 +63,7 @@ class SAC(OffPolicyOptimizer):
         inputs = self.actor.preprocessor.forward(later.observations)
         state = self.target.state(inputs, later.get("critic_memory"))
         values = sac_losses.soft_values(*self._policy_values(self.target, state, inputs, later), entropy_weights)
-        values = values[tensors["bootstraps"]] if "bootstraps" in tensors else values
-        return torch.addcmul(tensors["returns"], tensors["discounts"], values)
-
-    def _taken_values(self, state: Tensor, tensors: Tensors) -> Tensor:
-        """[twins, batch, signals]"""
-        q, head = self.critic.forward(state, tensors.get("continuous")), self.actor.discrete
-        return q.squeeze(3) if head is None else sac_losses.chosen_values(head.branches(q, 0), tensors["discrete"])
+        return self.targets(tensors, values)
 
     def _policy_values(
         self, critic: TwinCritic, state: Tensor, inputs: list[Tensor], tensors: Tensors
@@ -141,14 +85,9 @@ class SAC(OffPolicyOptimizer):
         return values, concatenate([*entropies, discrete.entropy()])
 
     def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
-        if "values" not in measured:
+        if "entropies" not in measured:
             return super().describe(measured)
-        (first, second), values, entropies = (measured.pop(name) for name in ("twin losses", "values", "entropies"))
-        tags = {"Losses/Q1 Loss": first, "Losses/Q2 Loss": second, "Losses/Value Loss": (first + second) / 2}
-        tags |= {
-            "Losses/Policy Loss": -values.mean(),
-            **dict(zip(self.signals.tags("Policy/{} Value"), values, strict=True)),
-        }
+        entropies, tags = measured.pop("entropies"), dict[str, Any]()
         coefficients, size = self.log_coefficients.detach().exp().tolist(), self.setup.spec.actions.continuous_size
         if size:
             tags["Policy/Continuous Entropy Coeff"], tags["Policy/Continuous Entropy"] = (

@@ -33,6 +33,11 @@ class Sampler:
     sequence_length: int | None  # None without memory.
     burn_in: int
 
+    @property
+    def span(self) -> int:
+        """The most records of an episode that the sample from one start reads."""
+        return self.burn_in + (self.sequence_length or 1) + self.n_steps
+
     def sample(self, columns: Columns, starts: np.ndarray) -> Sample:
         if self.sequence_length is None:
             returns, discounts, rows, lengths = self._returns(columns, starts)

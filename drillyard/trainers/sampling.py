@@ -24,6 +24,10 @@ def squashed_gaussian(mean: np.ndarray, log_std: np.ndarray, noise: np.ndarray) 
     return {"continuous": np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise)}
 
 
+def noisy_tanh(mean: np.ndarray, noise: np.ndarray) -> Columns:
+    return {"continuous": np.minimum(np.maximum(np.tanh(mean) + noise, -1), 1)}
+
+
 class CategoricalSampler:
     def __init__(self, branches: Branches) -> None:
         self._columns = branches.columns.numpy(force=True).reshape(branches.is_padding.shape)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from drillyard.envs.scenes import basics, benchmarks, population, senses, sparse, teams
+from drillyard.envs.scenes import basics, benchmarks, goals, population, senses, sparse, teams
 from drillyard.envs.scenes.scene import Scene
 from drillyard.errors import InputError, suggest
 
@@ -21,6 +21,8 @@ SCENES: dict[str, type[Scene]] = {
     "sacrifice": teams.Sacrifice,
     "contest": teams.Contest,
     "corridor": sparse.Corridor,
+    "bits": goals.Bits,
+    "maze": goals.Maze,
     "balance": benchmarks.Balance,
     "mimic": benchmarks.Mimic,
 }

@@ -44,6 +44,10 @@ class LockstepScene(Scene):
     def masks(self) -> np.ndarray | None:
         return None
 
+    def successes(self) -> np.ndarray | None:
+        """Whether each agent has done its task, if the scene judges that."""
+        return None
+
     def reset(self) -> dict[Team, Steps]:
         self.ages[:] = 0
         self.begin(self._ids)
@@ -63,4 +67,6 @@ class LockstepScene(Scene):
     def _report(self, rewards: np.ndarray, endings: np.ndarray) -> Steps:
         sensors = zip(self.observe(), self.specs[self.team.behavior].observations, strict=True)
         observations = [values.astype(sensor.dtype) for values, sensor in sensors]
-        return Steps(self._ids, observations, rewards.astype(np.float32), endings.astype(np.int8), self.masks())
+        steps = Steps(self._ids, observations, rewards.astype(np.float32), endings.astype(np.int8), self.masks())
+        steps.successes = None if (successes := self.successes()) is None else successes.astype(np.float32)
+        return steps

@@ -1,0 +1,35 @@
+# TD3 with novelty as its only reward. It leaves data sets, and pictures of what it finds novel, beside its model.
+behaviors:
+  Maze:
+    trainer_type: td3
+    hyperparameters:
+      batch_size: 128
+      buffer_size: 100000
+      learning_rate: 1.0e-3
+      steps_per_update: 4
+      n_steps: 3
+      tau: 0.05
+      exploration_noise: 0.3
+      random_actions: 0.1
+      action_penalty: 0.01
+    network_settings:
+      normalize: true
+      activation: relu
+      layer_norm: true
+      vis_encode_type: fully_connected
+      entries: {camera: []}  # It steers by its position, and is curious about what it sees.
+    reward_signals:
+      rnd:
+        gamma: 0.95
+        learning_rate: 1.0e-3
+        reward_normalization: standard
+        network_settings:
+          hidden_units: 64
+          vis_encode_type: fully_connected
+    max_steps: 100000
+    summary_freq: 10000
+env_settings:
+  env_path: builtin:maze
+  env_kwargs: {camera: true}
+checkpoint_settings:
+  run_id: maze_explorer

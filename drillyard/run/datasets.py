@@ -1,0 +1,60 @@
+"""What an explorer produces: its replay buffer as a data set, and a picture of what it finds novel."""
+
+import io
+import logging
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from drillyard.experience.chunk import observation_column
+from drillyard.experience.dataset_file import write_dataset
+from drillyard.files import tidying, write_atomically
+from drillyard.run.learner import Learner
+from drillyard.run.writers import TensorBoardWriter
+from drillyard.trainers.off_policy import OffPolicyOptimizer
+
+log = logging.getLogger(__name__)
+
+GRID_SIDE = 10
+
+
+def save_dataset(learner: Learner, folder: Path) -> None:
+    learner.updater.settle()
+    learner.dataset_step, optimizer = learner.step, learner.optimizer
+    assert isinstance(optimizer, OffPolicyOptimizer)
+    if not len(table := optimizer.replay.table):
+        return
+    write_dataset(table, learner.name, learner.spec, path := folder / f"dataset-{learner.step}.npz")
+    log.info(f"Saved {len(table):,} records as {path}")
+    _prune(folder, learner.step, learner.settings.keep_checkpoints)
+    camera = next((index for index, sensor in enumerate(learner.spec.observations) if sensor.is_image), None)
+    if camera is not None and "rnd" in optimizer.signals.names:
+        novelty = optimizer.signals.novelty(table.columns, np.arange(len(table)), optimizer.setup.device)
+        picture, png = Image.fromarray(novelty_grid(table.columns[observation_column(camera)], novelty)), io.BytesIO()
+        picture.save(png, "PNG")
+        write_atomically(folder / f"novelty-{learner.step}.png", png.getvalue())
+        for writer in learner.statistics.writers:
+            if isinstance(writer, TensorBoardWriter):
+                writer.write_image("Exploration/Least to Most Novel", png.getvalue(), picture.size, learner.step)
+
+
+def novelty_grid(frames: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """RGB bytes: frames at evenly spaced ranks, row by row from the least novel. Of a stack, the newest is shown."""
+    ranks = np.linspace(0, len(novelty) - 1, GRID_SIDE**2).round().astype(np.int64)
+    chosen = frames[np.argsort(novelty, kind="stable")[ranks]]
+    if chosen.dtype != np.uint8:
+        chosen = (chosen.clip(0, 1) * 255).round().astype(np.uint8)
+    chosen = chosen[:, -3:] if chosen.shape[1] % 3 == 0 else chosen[:, -1:].repeat(3, 1)
+    height, width = chosen.shape[2:]
+    tiles = chosen.reshape(GRID_SIDE, GRID_SIDE, 3, height, width).transpose(0, 3, 1, 4, 2)
+    return tiles.reshape(GRID_SIDE * height, GRID_SIDE * width, 3)
+
+
+def _prune(folder: Path, latest: int, keep: int) -> None:
+    """Each holds the whole buffer, so a night of them could fill the disk."""
+    numbers = (path.stem.removeprefix("dataset-") for path in folder.glob("dataset-*.npz"))
+    steps = sorted(int(number) for number in numbers if number.isdecimal() and int(number) <= latest)
+    for step in steps[:-keep] if keep > 0 else ():
+        with tidying(path := folder / f"dataset-{step}.npz"):
+            path.unlink()

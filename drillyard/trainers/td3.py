@@ -1,0 +1,79 @@
+"""Twin delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.hyperparameters import TD3Hyperparameters
+from drillyard.errors import InputError
+from drillyard.experience.batch import Tensors
+from drillyard.networks.actor import Actor
+from drillyard.networks.twin_critic import TwinCritic
+from drillyard.trainers import losses
+from drillyard.trainers.exploration import Exploration
+from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.twins import TwinCriticOptimizer
+
+
+class TD3(TwinCriticOptimizer):
+    """`forward` is the critics' loss. The actor has an Adam of its own, whose momentum would move it between turns."""
+
+    Hyperparameters = TD3Hyperparameters
+
+    def __init__(self, setup: Setup) -> None:
+        if setup.spec.actions.branches:
+            raise InputError(
+                f"td3 follows the gradient of continuous actions, and this behavior has {setup.spec}. Use dqn for "
+                "discrete actions, or sac for both kinds."
+            )
+        super().__init__(setup)
+        assert isinstance(self.hyperparameters, TD3Hyperparameters)
+        assert self.actor.continuous is not None
+        self._own, self.target_interval = self.hyperparameters, self.hyperparameters.policy_delay
+        self.target_body, self.target_head = self.target_of(self.actor.body), self.target_of(self.actor.continuous)
+
+    def prepare(self) -> None:
+        self.adam, self.step = self.gradient_step(self, self.critic.named_parameters("critic"))
+        loss = ActorLoss(self.actor, self.critic, self._own.action_penalty)
+        self.actor_adam, self.actor_step = self.gradient_step(loss, self.actor.named_parameters("actor"))
+
+    def exploration(self, step: int) -> Exploration:
+        is_untrained = self._own.buffer_init_steps and not self.updates
+        share = 1.0 if is_untrained else self._own.random_actions
+        return replace(super().exploration(step), random_share=share, noise=self._own.exploration_noise)
+
+    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        state = self.critic.state(self.actor.preprocessor.forward(tensors.observations), tensors.get("critic_memory"))
+        targets = self.targets(tensors, self._later_values(tensors.part("later")))
+        twin_losses, errors = self.critic_losses(state, tensors, targets)
+        return twin_losses.sum(), {"twin losses": twin_losses, "errors": errors}
+
+    def before_targets_move(self, tensors: Tensors, rate: float) -> None:
+        self.measure(self.actor_step(tensors, rate))
+
+    @torch.no_grad()
+    def _later_values(self, later: Tensors) -> Tensor:
+        """The lower twin's value of the target actor's action, which noise smooths."""
+        inputs, clip = self.actor.preprocessor.forward(later.observations), self._own.target_noise_clip
+        features, _ = self.target_body.forward(inputs, later.get("memory"))
+        noise = (later["noise"] * self._own.target_noise).clamp(-clip, clip)
+        action = (self.target_head.forward(features).mean.tanh() + noise).clamp(-1, 1)
+        values = self.target.forward(self.target.state(inputs, later.get("critic_memory")), action).squeeze(3)
+        return torch.where(values[0].sum(1, True) <= values[1].sum(1, True), values[0], values[1])
+
+
+class ActorLoss(nn.Module):
+    """Minus the first critic's value of the actor's action."""
+
+    def __init__(self, actor: Actor, critic: TwinCritic, penalty: float) -> None:
+        super().__init__()
+        self.actor, self.critic, self._penalty = actor, critic, penalty
+
+    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        inputs, weights = self.actor.preprocessor.forward(tensors.observations), tensors.get("weights")
+        mean = self.actor.distribution(self.actor.body.forward(inputs, tensors.get("memory"))[0], None).continuous.mean
+        with torch.no_grad():
+            state = self.critic.state(inputs, tensors.get("critic_memory"))
+        values = losses.row_mean(self.critic.forward(state, mean.tanh(), frozen=True)[0].squeeze(2), weights)
+        return self._penalty * losses.mean(mean.square(), weights) - values.sum(), {"values": values}
