@@ -41,6 +41,8 @@ NETWORKS = {
     "own layers": ([sensor(3, 8, 9), VECTOR], {"encoders": [choice("Pooled", channels=6)]}),
     "own forward": ([VECTOR, GOAL], {"encoders": [choice("Gated", "0", "1")], "normalize": True}),
     "own entities": ([sensor(4, 3), VECTOR], {"encoders": [choice("Flat", "4x3")]}),
+    "greedy": ([VECTOR], {"kind": "greedy", "memory": GRU}),
+    "hidden entries": ([VECTOR, sensor(1, 20, 20)], {"normalize": True, "entries": {"5": [0, 3], "1": []}}),
     "everything": ([sensor(4, 3), sensor(3, 20, 24), GOAL, VECTOR], {"normalize": True, "memory": LSTM}),
 }
 CASES = [
