@@ -74,7 +74,7 @@ def test_a_compute_reward_that_cannot_take_rows_is_named(tmp_path):
 def test_a_unity_scene_needs_a_tolerance_and_learns_with_one(tmp_path, launcher, free_port):
     flags = {"env": launcher, "env_args": ["--scene", "bits", "--options", '{"bits": 8}'], "base_port": free_port}
     named = {"achieved_goal_sensor": "achieved_goal", "goal_sensor": "1", "episodes_end": "first_success"}
-    with pytest.raises(drillyard.InputError, match="Set hindsight.tolerance"):
+    with pytest.raises(drillyard.InputError, match=r"Set hindsight.tolerance"):
         train_bits(tmp_path, named, **flags)
     assert train_bits(tmp_path, named | {"tolerance": 0.5}, **flags).mean > -4.5
 

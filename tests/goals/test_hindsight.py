@@ -64,7 +64,7 @@ def test_modes_mean_these_weights(mode, weights):
 
 @pytest.mark.parametrize("mode", ["future", "future_4_1", "futur_4", "future_-1", "rfaab_1_4", "", "future_nan"])
 def test_an_unknown_mode_is_an_error(mode):
-    with pytest.raises(ValueError, match="unknown mode.*rfaab_REAL_FUTURE_DESIRED_ACHIEVED_PURSUED"):
+    with pytest.raises(ValueError, match=r"unknown mode.*rfaab_REAL_FUTURE_DESIRED_ACHIEVED_PURSUED"):
         HindsightSettings(mode=mode)
 
 

@@ -109,7 +109,7 @@ def test_the_model_takes_the_best_allowed_choice_whichever_output_unity_reads():
 
 
 def test_continuous_actions_are_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(drillyard.InputError, match="dqn values each of a few choices.*Use sac or td3"):
+    with pytest.raises(drillyard.InputError, match=r"dqn values each of a few choices.*Use sac or td3"):
         final_score(tmp_path, "balance", 100, trainer_type="dqn")
     assert not list(tmp_path.iterdir())
 
