@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 Cast = Callable[[Team], Contestant]
 _CONFIG = "configuration.yaml"
 _UNITY_BLOCKS = ("engine_settings", "environment_parameters")
-_ENVIRONMENT_BLOCKS = ("env_settings", "pettingzoo_settings", *_UNITY_BLOCKS)
+_ENVIRONMENT_BLOCKS = ("env_settings", "envs", "pettingzoo_settings", *_UNITY_BLOCKS)
 
 
 @dataclass
@@ -48,7 +48,9 @@ class Arena:
         run_folder = next(filter(None, (_run_folder(each.path) for each in contestants)), None)
         if env is None and run_folder is None:
             log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
-        settings = load_settings(_inherited_config(run_folder, env), env=env, **flags)
+        config = _inherited_config(run_folder, env)
+        _keep_tasks_of(config, {name for each in contestants for name in each.networks or ()})
+        settings = load_settings(config, env=env, **flags)
         lessons = _lessons(run_folder) if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
@@ -132,12 +134,24 @@ def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | Non
     blocks: tuple[str, ...] = ()
     if env is None or os.fspath(env) == path:
         blocks = _ENVIRONMENT_BLOCKS
-        if path and is_unity(path):
-            own["env_path"] = _build_path(path, run_folder)
+        for entry in (own, *(saved.get("envs") or ())):
+            if entry.get("env_path") and is_unity(entry["env_path"]):
+                entry["env_path"] = _build_path(entry["env_path"], run_folder)
     elif is_unity(env) and is_unity(path):  # A build of what was trained in the Editor, or a newer build.
         blocks = _UNITY_BLOCKS
     config = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
     return config | {block: saved.get(block) for block in blocks}
+
+
+def _keep_tasks_of(config: dict[str, Any], behaviors: set[str]) -> None:
+    """Of a run's several environments, a model is played in its own. If one is left, flags and video apply to it."""
+    tasks = [task for task in config.get("envs") or () if task.get("behavior") in {None, *behaviors}]
+    if len(tasks) == 1:
+        (task,), config["envs"] = tasks, []
+        config["behaviors"] = {behavior: None} if (behavior := task.pop("behavior", None)) else config["behaviors"]
+        config["env_settings"] |= {key: value for key, value in task.items() if value is not None}
+    elif tasks:
+        config["envs"] = tasks
 
 
 def _build_path(path: str, run_folder: Path) -> str:

@@ -87,6 +87,7 @@ class BehaviorSettings(Settings):
     even_checkpoints: bool = setting(False, "Set `checkpoint_interval` to `max_steps` / `keep_checkpoints`.")
     init_path: PathText | None = setting(None, "A checkpoint to start from. A resumed run does not read it again.")
     threaded: bool = setting(False, "Learn in a background thread while the game steps.")
+    shared_body: str | None = setting(None, "Behaviors with the same name here share all hidden layers but the first.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")
     score_window: Int = setting(100, "Training episodes whose mean chooses the best model.", gt=0)
@@ -170,6 +171,7 @@ _SWITCHED_OFF_BY_NULL = {
     "self_play",
     "behavioral_cloning",
     "init_path",
+    "shared_body",
     "max_grad_norm",
     "target_kl",
     "max_buffer_size",

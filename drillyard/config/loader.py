@@ -44,7 +44,7 @@ def load_settings(config: Config, overrides: Mapping[str, Any] | None = None, **
             behavior.network_settings.deterministic = True
             behavior.model_fields_set.add("network_settings")  # Under `auto`, only what was written counts.
     env = settings.env_settings
-    if flags.get("base_port") and not (env.env_path or env.attach or flags.get("editor_port")):
+    if flags.get("base_port") and not (settings.launches_envs or env.attach or flags.get("editor_port")):
         env.editor_port = env.base_port
     advise(settings)
     return settings

@@ -71,6 +71,11 @@ class SamplerSettings(Settings):
             sampler.sampler_parameters.seed = (run_seed + zlib.crc32(name.encode())) % 2**31
         return sampler
 
+    def reseeded(self, shift: int) -> Self:
+        sampler = self.model_copy(deep=True)
+        sampler.sampler_parameters.seed = (sampler.sampler_parameters.seed + shift) % 2**31
+        return sampler
+
 
 class CompletionCriteria(Settings):
     tolerates_stray_keys = True

@@ -10,6 +10,7 @@ from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.parameters import ParameterSettings
 from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.files import user_path
 
@@ -54,11 +55,21 @@ class EnvSettings(Settings):
     def _consistent(self) -> Self:
         if self.attach and self.env_path:
             raise ValueError("attach waits for players that you start, and env_path launches them. Keep one of the two")
-        if self.num_envs > 1 and not (self.env_path or self.attach):
-            raise ValueError("num_envs above 1 needs --env or --attach, since the Editor is a single player")
         if self.base_port + self.num_envs > 65536:
             raise ValueError(f"{self.num_envs} ports from base_port {self.base_port} go past 65535")
         return self
+
+
+class TaskSettings(Settings):
+    env_path: PathText = setting(..., "As in `env_settings`, whose other keys apply to every entry.")
+    env_args: list[str] | None = setting(None, "Arguments for a Unity build.")
+    env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
+    num_envs: Int | None = setting(None, "Copies of it. Null: as in `env_settings`.", gt=0)
+    behavior: str | None = setting(None, "The behavior that plays a Gymnasium environment.")
+
+    @field_serializer("env_kwargs", when_used="json")
+    def _record_kwargs(self, kwargs: dict[str, Any]) -> Any:
+        return _recordable(kwargs)
 
 
 class EngineSettings(Settings):
@@ -122,6 +133,9 @@ class RunSettings(Settings):
         dict, "By name: a number, a sampler, or a `curriculum` of lessons."
     )
     env_settings: EnvSettings = setting(EnvSettings, "The environment and its players.")
+    envs: list[TaskSettings] = setting(list, "Several environments in one run, in place of `env_path`.")
+    ray: RaySettings | None = setting(None, "Play in workers on Ray, here or on a cluster.")
+    hogwild: HogwildSettings | None = setting(None, "Play and learn in several processes, on one model.")
     pettingzoo_settings: PettingZooSettings = setting(
         PettingZooSettings, "How a PettingZoo environment's agents are cast."
     )
@@ -150,6 +164,46 @@ class RunSettings(Settings):
         if version > CONFIG_VERSION:
             raise ValueError(f"a newer Drillyard saved this file (format {version}). Upgrade to read it")
         return version
+
+    @model_validator(mode="after")
+    def _across_blocks(self) -> Self:
+        env = self.env_settings
+        if self.envs and (clashes := {"env_path", "env_args", "env_kwargs", "attach"} & set(env.changed_keys())):
+            raise ValueError(f"each entry of envs describes its own environment. Remove {', '.join(sorted(clashes))}")
+        if env.num_envs > 1 and not (self.launches_envs or env.attach):
+            raise ValueError("num_envs above 1 needs --env or --attach, since the Editor is a single player")
+        if self.ray and self.hogwild:
+            raise ValueError("ray feeds one learner, and hogwild runs several. Keep one of the two")
+        for name, behavior in {"default_settings": self.default_settings, **self.behaviors}.items():
+            if behavior:
+                check_sharing(name, behavior, self.hogwild)
+        if self.hogwild and (
+            self.torch_settings.device not in (None, "cpu") or self.torch_settings.compile == "always"
+        ):
+            raise ValueError("hogwild learners share the CPU's memory and run eagerly. Remove device and compile")
+        if self.hogwild:
+            self.torch_settings.device = "cpu"
+        return self
+
+    @property
+    def launches_envs(self) -> bool:
+        return bool(self.env_settings.env_path or self.envs)
+
+    def tasks(self) -> list[tuple["RunSettings", str | None]]:
+        """For each environment, these settings as if it were the only one, and the behavior that is to play it."""
+        only_behavior, tasks = next(iter(self.behaviors)) if len(self.behaviors) == 1 else None, []
+        for task in self.envs:
+            own = {key: value for key, value in task if key != "behavior" and value is not None}
+            alone = self.model_copy(update={"envs": [], "env_settings": self.env_settings.model_copy(update=own)})
+            tasks.append((alone, task.behavior or only_behavior))
+        return tasks or [(self, only_behavior)]
+
+    def moved_to(self, first_port: int) -> "RunSettings":
+        """With its players on the ports from this one. Busy ones are still skipped, unless the user has set the port."""
+        moved = self.model_copy(update={"env_settings": self.env_settings.model_copy(update={"base_port": first_port})})
+        if "base_port" not in self.env_settings.model_fields_set:
+            moved.env_settings.model_fields_set.discard("base_port")
+        return moved
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that resolve to these same settings."""

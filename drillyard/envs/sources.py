@@ -29,6 +29,7 @@ _KINDS = ("gym", "pettingzoo", "python", "builtin")
 _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
 _FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
 _FOR_PYTHON = {"env_kwargs", "subprocesses"}
+_TASK_SEED_STRIDE = 500_009
 _SEED_STRIDE = 1000  # A vector environment seeds its copies consecutively, so workers stay this far apart.
 
 
@@ -52,24 +53,42 @@ def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
 
 def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None) -> Pool:
     """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported."""
-    env = settings.env_settings
-    kind = _kind(env.env_path)
-    _warn_of_unused(settings, kind)
-    if kind is None:
-        from drillyard.envs.unity.players import create_players
+    workers: list[Worker] = []
+    port, lockstep = settings.env_settings.base_port, True
+    for index, (task, behavior) in enumerate(settings.tasks()):
+        env, own_seed = task.env_settings, (seed + index * _TASK_SEED_STRIDE) % 2**31
+        kind = _kind(env.env_path)
+        _warn_of_unused(task, kind)
+        if kind in (None, "builtin") and settings.envs and settings.envs[index].behavior:
+            raise InputError(f"'{env.env_path}' names its behaviors itself. Remove `behavior` from its entry in envs.")
+        if kind is None:
+            from drillyard.envs.unity.players import create_players
 
-        return Pool(create_players(settings, seed, logs), env, lockstep=False)
-    return Pool(_python_workers(_Recipe.of(kind, settings, factory), env, seed), env, lockstep=True)
+            own: Sequence[Worker] = create_players(
+                task.moved_to(port), own_seed, logs / f"env-{index}" if index else logs
+            )
+            port, lockstep = port + env.num_envs, False
+        else:
+            own = _python_workers(_Recipe.of(kind, task, behavior, factory), env, own_seed)
+        for worker in own if settings.envs else ():
+            worker.name = f"{worker.name} of {env.env_path}"
+        workers += own
+    return Pool(workers, settings.env_settings, lockstep)
 
 
 @contextmanager
-def open_goal_reward(settings: RunSettings, factory: Callable[..., Any] | None) -> Iterator[GoalReward | None]:
-    """The environment's own way to score any goal, if it has one."""
-    if (kind := _kind(settings.env_settings.env_path)) is None:
+def open_goal_reward(
+    settings: RunSettings, factory: Callable[..., Any] | None, behavior: str
+) -> Iterator[GoalReward | None]:
+    """How the behavior's environment scores any goal, if it has a way."""
+    tasks = [task for task, name in settings.tasks() if name == behavior or not settings.envs]
+    if not tasks:
+        raise InputError(f"hindsight must know which of envs '{behavior}' plays. Set `behavior` there, or a tolerance.")
+    if (kind := _kind(tasks[0].env_settings.env_path)) is None:
         yield None
         return
     with blaming("the environment"):
-        env = _Recipe.of(kind, settings, factory).make_one(0)
+        env = _Recipe.of(kind, tasks[0], behavior, factory).make_one(0)
     try:
         yield EnvironmentReward.of(env)
     finally:
@@ -116,13 +135,10 @@ class _Recipe:
     factory: Callable[..., Any] | None
 
     @staticmethod
-    def of(kind: str, settings: RunSettings, factory: Callable[..., Any] | None) -> "_Recipe":
-        env, only_behavior = (
-            settings.env_settings,
-            next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else None,
-        )
+    def of(kind: str, settings: RunSettings, behavior: str | None, factory: Callable[..., Any] | None) -> "_Recipe":
+        env = settings.env_settings
         target = str(env.env_path).partition(":")[2]
-        return _Recipe(kind, target, env.env_kwargs, only_behavior, settings.pettingzoo_settings, factory)
+        return _Recipe(kind, target, env.env_kwargs, behavior, settings.pettingzoo_settings, factory)
 
     def make_one(self, seed: int) -> Any:
         if self.kind == "gym":

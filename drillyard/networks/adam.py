@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+# A race can leave a gradient in the mean and lose it from the square. This bounds the step that follows.
+_RACING_EPSILON = 1e-5
 
 
 class Adam(nn.Module):
@@ -23,12 +25,21 @@ class Adam(nn.Module):
         super().__init__()
         trained = {name: tensor for name, tensor in named_parameters if tensor.requires_grad}
         self.names, self._trained = list(trained), list(trained.values())
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._epsilon = max_grad_norm, EPSILON
+        self._stepped = self._trained
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
         for name, tensor in trained.items():
             for moment in ("mean", "square"):
                 self.register_buffer(f"{moment}:{name.replace('.', '/')}", torch.zeros_like(tensor))
+
+    @property
+    def trained(self) -> list[Tensor]:
+        return self._trained
+
+    def share(self, common: list[Tensor] | None) -> None:
+        """For moments that other processes write too. With `common`, steps move those and then copy them here."""
+        self._stepped, self._epsilon = common or self._trained, _RACING_EPSILON
 
     def take_skipped(self) -> int:
         """The steps skipped since the last call."""
@@ -47,7 +58,7 @@ class Adam(nn.Module):
         moments: list[Any] = list(self._buffers.values())[2:]
         with torch.no_grad():
             torch._fused_adam_(
-                self._trained,
+                self._stepped,
                 gradients,
                 moments[::2],
                 moments[1::2],
@@ -57,12 +68,14 @@ class Adam(nn.Module):
                 beta1=BETAS[0],
                 beta2=BETAS[1],
                 weight_decay=0.0,
-                eps=EPSILON,
+                eps=self._epsilon,
                 amsgrad=False,
                 maximize=False,
                 grad_scale=None if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp_(min=1),
                 found_inf=is_bad,
             )
+            if self._stepped is not self._trained:
+                torch._foreach_copy_(self._trained, self._stepped)
 
     @torch.no_grad()
     def descend_plainly(

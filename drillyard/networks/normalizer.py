@@ -11,6 +11,8 @@ from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.specs import ObservationSpec, find_sensor
 
+_SAVED_MOMENTS = ("count", "mean", "squares")
+
 
 class Moments:
     """A running count, mean and sum of squared deviations for each entry, in float64 (Chan et al. 1979)."""
@@ -19,6 +21,8 @@ class Moments:
         # A count for each entry, because a sensor that has grown has entries with no history.
         self.count = np.zeros(shape, np.int64)
         self.mean, self.squares = np.zeros(shape), np.zeros(shape)
+        self.is_provisional = False  # Then the next values replace these, and do not join them.
+        self.journal: Moments | None = None  # Gets all that these get, for another process to merge.
 
     def update(self, values: np.ndarray) -> None:
         if len(values):
@@ -26,6 +30,10 @@ class Moments:
             self.merge(len(values), mean, np.square(values - mean).sum(0))
 
     def merge(self, count: int | np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
+        if self.journal is not None:
+            self.journal.merge(count, mean, squares)
+        if self.is_provisional:
+            self.count, self.squares, self.is_provisional = 0 * self.count, 0 * self.squares, False
         total = self.count + count
         shift, share = mean - self.mean, count / np.maximum(total, 1)
         self.squares = self.squares + squares + np.square(shift) * self.count * share
@@ -50,12 +58,16 @@ class RunningMoments(nn.Module):
         super().__init__()
         self.moments = Moments(shape)
 
+    def refresh(self) -> None:
+        """Called after the moments have changed."""
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: torch.tensor(values) for name, values in vars(self.moments).items()})
+        destination.update({prefix + name: torch.tensor(getattr(self.moments, name)) for name in _SAVED_MOMENTS})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        for name in vars(self.moments):
+        for name in _SAVED_MOMENTS:
             setattr(self.moments, name, state_dict[prefix + name].cpu().numpy().copy())
+        self.refresh()
 
 
 class Normalizer(RunningMoments):
@@ -78,15 +90,11 @@ class Normalizer(RunningMoments):
         for start in range(0, len(values), size):
             block = values[start : start + size]
             self.moments.update(block / 255 if block.dtype == np.uint8 else block)
-        self._refresh()
+        self.refresh()
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
         self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-        self._refresh()
 
 
 class Blinder(nn.Module):
@@ -141,7 +149,8 @@ class Preprocessor(nn.Module):
             self._by_sensor[index].update(values)
 
     def seed(self, observations: Sequence[np.ndarray]) -> None:
-        """Gives a normalizer that has seen nothing a first idea of the scale."""
+        """Gives a normalizer that has seen nothing a first idea of the scale, until these steps are learned from."""
         for index, normalizer in self._by_sensor.items():
             if not normalizer.moments.count.any():
                 normalizer.update(observations[index])
+                normalizer.moments.is_provisional = True

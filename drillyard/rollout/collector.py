@@ -21,6 +21,8 @@ class Episodes(NamedTuple):
     scores: list[float]
     group_scores: list[float]
     lengths: list[int]
+    successes: list[float]  # Empty, or NaN, where the environment does not judge them.
+    have_groups: bool
 
 
 class Collector:
@@ -68,7 +70,11 @@ class Collector:
         if not ended:
             return None
         ends = slice(start, start + ended)
-        return Episodes(*(self._columns[name][ends].tolist() for name in ("score", "group_score", "step")))
+        scores, group_scores, lengths = (
+            self._columns[name][ends].tolist() for name in ("score", "group_score", "step")
+        )
+        successes = [] if steps.successes is None else steps.successes[:ended].tolist()
+        return Episodes(scores, group_scores, lengths, successes, steps.groups is not None)
 
     def act(self) -> Actions | None:
         """For the agents that the last `observe` left waiting, if any. They are always the newest rows."""

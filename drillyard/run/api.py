@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
@@ -19,6 +19,9 @@ from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
 from drillyard.specs import GoalReward
+
+if TYPE_CHECKING:
+    from drillyard.run.feed import Feed
 
 _SEED_STRIDE = 100_003  # Between the environments' seeds at each resume, which should not replay the same episodes.
 
@@ -87,8 +90,8 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         for writer in writers:
             stack.callback(writer.close)
         env_seed = (seed + _SEED_STRIDE * origin.run_state.get("starts", 0)) % 2**31
-        pool = create_pool(settings, env_seed, logs, factory)
-        stack.callback(pool.close)
+        feed = _create_feed(settings, env_seed, logs, factory)
+        stack.callback(feed.close)
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch_threads(1))
@@ -96,9 +99,21 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         stack.callback(interrupts.stand_down)
 
         def goal_reward(behavior: str) -> GoalReward | None:
-            return stack.enter_context(open_goal_reward(settings, factory))
+            return stack.enter_context(open_goal_reward(settings, factory, behavior))
 
-        return Session(settings, origin, pool, seed, writers, interrupts, examiner, goal_reward).run()
+        return Session(settings, origin, feed, seed, writers, interrupts, examiner, goal_reward).run()
+
+
+def _create_feed(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None) -> "Feed":
+    from drillyard.run.feed import LocalFeed
+
+    if settings.checkpoint_settings.inference or not (settings.ray or settings.hogwild):
+        return LocalFeed(create_pool(settings, seed, logs, factory), settings.env_settings.num_envs)
+    from drillyard.run.workers.crew import Recipe
+    from drillyard.run.workers.hogwild import HogwildFleet
+    from drillyard.run.workers.rollouts import RolloutFleet
+
+    return (RolloutFleet if settings.ray else HogwildFleet)(Recipe.of(settings, factory, seed, logs))
 
 
 def _as_writer(given: Any) -> StatsWriter:

@@ -17,7 +17,7 @@ class Examiner:
     def __init__(self, settings: RunSettings, factory: Callable[..., Any] | None, seed: int) -> None:
         behaviors = filter(None, [settings.default_settings, *settings.behaviors.values()])
         is_one_object = isinstance(factory, OneObject)
-        if any(behavior.evaluation for behavior in behaviors) and (is_one_object or not settings.env_settings.env_path):
+        if any(behavior.evaluation for behavior in behaviors) and (is_one_object or not settings.launches_envs):
             raise InputError(
                 "`evaluation` starts a second copy of the environment, so it needs --env with a build, an id or a "
                 "function that makes one. Remove it to keep the best model by training reward."
@@ -44,7 +44,7 @@ class Examiner:
         for each in learners.values():  # So that the weights stand still, and are those that a best model saves.
             each.updater.settle()
         current = {name: TorchNetwork(each.optimizer.actor, name) for name, each in learners.items()}
-        side = min(learner.collectors) if learner.opponents else None
+        side = min(learner.teams) if learner.opponents else None
 
         def cast(team: Team) -> Contestant:
             is_known = team.behavior in current and side in (None, team.number)

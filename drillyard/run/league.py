@@ -4,10 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from drillyard.rollout.troupe import Progress
 from drillyard.run.learner import Learner
-from drillyard.run.opponents import Scorecard
+from drillyard.run.opponents import Contender, Scorecard
 from drillyard.run.statistics import ELO
-from drillyard.specs import Aggregation, Steps, Team
+from drillyard.specs import Aggregation, Team
 
 log = logging.getLogger(__name__)
 
@@ -23,53 +24,62 @@ class League:
         self._outsiders: set[Team] = set()
         self._has_warned = self._has_rated = False
         self._opponents_steps = self._ends = 0
-        self._scorecards: dict[str, Scorecard] = {}
-        self._learning_team: int | None = state.get("learning_team")
+        self._scorecards: dict[tuple[int, str], Scorecard] = {}
+        self.learning_team: int | None = state.get("learning_team")
         self._steps_in_turn: dict[str, int] = dict(state.get("steps_in_turn", {}))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"learning_team": self._learning_team, "steps_in_turn": dict(self._steps_in_turn)}
+        return {"learning_team": self.learning_team, "steps_in_turn": dict(self._steps_in_turn)}
 
-    def observe(self, team: Team, learner: Learner, steps: Steps) -> None:
-        """In place of `learner.observe`. In inference every team plays the saved model."""
-        opponents = learner.opponents
-        if opponents is None or learner.inference:
+    def admit(self, team: Team, learner: Learner) -> None:
+        if learner.opponents is None or learner.inference:
             self._outsiders.add(team)
-            learner.observe(team.number, steps)
             return
-        if team not in self._members:
-            self._admit(team, learner, steps)
-        is_training = not learner.is_done
-        finished = learner.observe(team.number, steps)
-        if team.number != self._learning_team:
-            opponents.count_playing(finished)
-            self._opponents_steps += finished
+        if self.learning_team is None:
+            self.learning_team = team.number
+        self._members[team] = learner
+        learner.opponents.begin()
+
+    def line_up(self) -> dict[str, Contender]:
+        """By behavior, whom its teams play as while they are not learning."""
+        return {each.name: each.opponents.playing for each in self._members.values() if each.opponents}
+
+    def count(
+        self, learner: Learner, progress: Progress, venue: int = 0, line_up: Mapping[str, Contender] | None = None
+    ) -> None:
+        """In place of `learner.count`. Each worker is a `venue` with its own clock, and the line-up that it was sent."""
+        is_training, team, opponents = not learner.is_done, progress.team, learner.opponents
+        learner.count(progress)
+        if opponents is None or team not in self._members:
+            return
+        if not progress.is_learning:
+            opponents.count_playing(progress.finished)
+            self._opponents_steps += progress.finished
         elif is_training:
-            opponents.count_learning(finished)
-            self._steps_in_turn[team.behavior] = self._steps_in_turn.get(team.behavior, 0) + finished
-            self._rate(team, learner, steps)
+            opponents.count_learning(progress.finished)
+            if team.number == self.learning_team:  # A worker's news may be from before the last change.
+                self._steps_in_turn[team.behavior] = self._steps_in_turn.get(team.behavior, 0) + progress.finished
+                self._rate(learner, progress, venue, line_up or self.line_up())
 
     def change_team_if_due(self) -> bool:
-        """True if it did, and then the environment must be reset."""
+        """True if it did, and then the feed must change sides."""
         if not self._members:
             return False
-        learning = [learner for team, learner in self._members.items() if team.number == self._learning_team]
+        learning = [learner for team, learner in self._members.items() if team.number == self.learning_team]
         if not learning and self._opponents_steps < _STEPS_TO_APPEAR:
             return False
         waiting = sorted({team.number for team, learner in self._members.items() if not learner.is_done})
-        if self._learning_team is None or not (waiting := [n for n in waiting if n != self._learning_team]):
+        if self.learning_team is None or not (waiting := [n for n in waiting if n != self.learning_team]):
             return False
         if not (all(learner.is_done for learner in learning) or any(map(self._has_had_its_turn, learning))):
             return False
-        self._learning_team = next((number for number in waiting if number > self._learning_team), waiting[0])
+        self.learning_team = next((number for number in waiting if number > self.learning_team), waiting[0])
         self._steps_in_turn.clear()
-        for team, learner in self._members.items():
-            learner.assign(team.number, is_learning=team.number == self._learning_team)
-            self._scorecards[learner.name].forget()
+        self._scorecards.clear()
         for opponents in dict.fromkeys(learner.opponents for learner in self._members.values()):
             assert opponents is not None
             opponents.draw()
-        log.info(f"Self-play: team {self._learning_team} learns now.")
+        log.info(f"Self-play: team {self.learning_team} learns now.")
         return True
 
     def warn_if_alone(self) -> None:
@@ -92,29 +102,20 @@ class League:
         assert learner.settings.self_play is not None
         return self._steps_in_turn.get(learner.name, 0) >= learner.settings.self_play.team_change
 
-    def _admit(self, team: Team, learner: Learner, steps: Steps) -> None:
+    def _rate(self, learner: Learner, progress: Progress, venue: int, line_up: Mapping[str, Contender]) -> None:
         assert learner.opponents is not None
-        if self._learning_team is None:
-            self._learning_team = team.number
-        self._members[team] = learner
-        self._scorecards.setdefault(learner.name, Scorecard(learner.opponents.learner))
-        learner.add_team(team.number, steps)
-        learner.opponents.begin()
-        learner.assign(team.number, is_learning=team.number == self._learning_team)
-
-    def _rate(self, team: Team, learner: Learner, steps: Steps) -> None:
-        assert learner.opponents is not None
-        collector, scorecard = learner.collectors[team.number], self._scorecards[team.behavior]
-        others = dict.fromkeys(other.opponents for seat, other in self._members.items() if seat.number != team.number)
-        for began, result in collector.decided_games() if steps.ended else ():
-            scorecard.rate(began, collector.time, result)
+        if (scorecard := self._scorecards.get((venue, learner.name))) is None:
+            scorecard = self._scorecards[venue, learner.name] = Scorecard(learner.opponents.learner)
+        for began, result in progress.games:
+            scorecard.rate(began, progress.time, result)
             self._has_rated = True
-        self._ends += steps.ended
-        if not self._has_rated and self._ends - steps.ended < _ENDS_TO_WARN <= self._ends:
-            log.warning(
-                "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is not "
-                "rated. Terminate the games, or choose the best model with `evaluation`."
-            )
-        if steps.ended:
+        if progress.episodes:
+            before, self._ends = self._ends, self._ends + len(progress.episodes.scores)
+            if not self._has_rated and before < _ENDS_TO_WARN <= self._ends:
+                log.warning(
+                    "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is "
+                    "not rated. Terminate the games, or choose the best model with `evaluation`."
+                )
             learner.statistics.add(ELO, [learner.opponents.learner.rating], Aggregation.MOST_RECENT)
-        scorecard.face(collector.time, [opponents.playing for opponents in others if opponents])
+        others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
+        scorecard.face(progress.time, [line_up[name] for name in others if name in line_up])

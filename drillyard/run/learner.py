@@ -1,9 +1,9 @@
-"""One behavior's training: its networks, its collectors, its counters and its statistics."""
+"""One behavior's training: its networks, its counters and its statistics."""
 
 import json
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 from typing import Any
 
@@ -12,18 +12,19 @@ import numpy as np
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
-from drillyard.experience.chunk import record_layout, row_bytes
-from drillyard.rollout.collector import Collector, Episodes
+from drillyard.experience.chunk import Chunk
+from drillyard.rollout.collector import Episodes
+from drillyard.rollout.troupe import Progress, chunk_steps
 from drillyard.run.hardware import device_for
 from drillyard.run.health import Health
 from drillyard.run.judge import Judge
 from drillyard.run.opponents import Opponents
+from drillyard.run.shared_bodies import leave_body
 from drillyard.run.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
 from drillyard.run.updater import Updater
 from drillyard.specs import Aggregation, BehaviorSpec, GoalReward, Runtime, Steps
 from drillyard.trainers.optimizer import Setup
-
-_CHUNK_STEPS, _CHUNK_BYTES = 1024, 8_000_000  # Collectors hand over their records before they hold more.
+from drillyard.trainers.policy import Policy
 
 
 class Learner:
@@ -46,9 +47,8 @@ class Learner:
             None if inference else getattr(settings.hyperparameters, "dataset_interval", None)
         )
         self.recent_scores: deque[float] = deque(maxlen=100)
-        self.collectors: dict[int, Collector] = {}  # By team number.
-        self._learning: dict[int, Collector] = {}  # Those whose experience counts.
-        self._has_learned_all = False
+        self.teams: set[int] = set()
+        self.has_learned_all = False
         self._sources = 0
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
@@ -67,7 +67,7 @@ class Learner:
         self.opponents: Opponents | None = None
         if settings.self_play:
             self.opponents = Opponents(settings.self_play, self.policy, settings.network_settings.deterministic)
-        self._chunk_steps = int(np.clip(_CHUNK_BYTES // row_bytes(record_layout(spec, 0)), 1, _CHUNK_STEPS))
+        self.chunk_steps = chunk_steps(spec)
         self.judge = Judge(name, settings)
         self._health = Health(name, spec, settings)
 
@@ -95,56 +95,48 @@ class Learner:
         interval = self.dataset_interval
         return interval is not None and self._next_multiple(self.dataset_step, interval) <= self.step
 
+    @property
+    def opponent_policy(self) -> Policy | None:
+        """In inference every team plays the saved model."""
+        return self.opponents.policy if self.opponents and not self.inference else None
+
     def add_team(self, team: int, first_steps: Steps) -> None:
-        self.collectors[team] = self._learning[team] = Collector(self.policy, self._sources)
-        self._sources += 1
+        self.teams.add(team)
         self.updater.settle()
         if not self.inference:
             self.optimizer.actor.preprocessor.seed(first_steps.observations)
         self.updater.publish()  # Also for the weights that were loaded since it was made.
 
-    def assign(self, team: int, is_learning: bool) -> None:
-        """For self-play. The team's open episodes are dropped, since another policy would finish them."""
-        assert self.opponents is not None
-        collector = self.collectors[team]
-        collector.forget()
-        if self._learning.pop(team, None) and not self._has_learned_all:
-            self._hand_over(collector)
-        collector.discard()
-        collector.policy = self.policy if is_learning else self.opponents.policy
-        if is_learning:
-            self._learning[team] = collector
+    def new_source(self) -> int:
+        """An id for a collector, which no other of this run has had."""
+        self._sources += 1
+        return self._sources - 1
 
-    def observe(self, team: int, steps: Steps) -> int:
-        """Returns the number of transitions that this finished."""
-        if team not in self.collectors:
-            self.add_team(team, steps)
-        collector = self.collectors[team]
-        before = collector.transitions
-        episodes = collector.observe(steps)
-        finished = collector.transitions - before
-        if self.is_done or team not in self._learning:
-            if collector.transitions >= self._chunk_steps:
-                collector.discard()
-            return finished
-        self.step += finished
-        if episodes:
-            self._record(episodes, steps)
-        return finished
+    def count(self, progress: Progress) -> None:
+        if progress.is_learning and not self.is_done:
+            self.step += progress.finished
+            if progress.episodes:
+                self._record(progress.episodes)
 
-    def learn_if_due(self) -> None:
-        """Called between observing and acting, so that the next actions already come from the updated policy."""
-        if self._has_learned_all:
+    def wants(self, waiting: int) -> bool:
+        """Whether it is time to hand over this many transitions."""
+        wanted = self.chunk_steps if self.inference else min(self.updater.steps_wanted(), self.chunk_steps)
+        return waiting > 0 and (waiting >= wanted or self.is_summary_due or self.is_dataset_due or self.is_done)
+
+    def take(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in () if self.inference or self.has_learned_all else chunks:
+            self._health.observe(chunk)
+            self.updater.add(chunk)
+
+    def learn(self) -> None:
+        """Does the updates that are due."""
+        if self.has_learned_all or self.inference:
             return
-        self._has_learned_all = self.is_done
-        waiting = sum(collector.transitions for collector in self._learning.values())
-        wanted = self._chunk_steps if self.inference else min(self.updater.steps_wanted(), self._chunk_steps)
-        if waiting and (waiting >= wanted or self.is_summary_due or self.is_dataset_due or self.is_done):
-            for collector in self._learning.values():
-                self._hand_over(collector)
         if self.is_done:  # No later call would take up the last chunks, or the last update's weights and error.
+            self.has_learned_all = True
             self.updater.finish(self.step)
-        elif not self.inference:
+            leave_body(self.optimizer.actor)
+        else:
             self.updater.advance(self.step)
 
     def summarize(self, lessons: dict[str, int]) -> None:
@@ -175,7 +167,7 @@ class Learner:
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
         self.step = self.first_step = self._summarized_step = self.saved_step = self.dataset_step = checkpoint.step
-        self._has_learned_all = self.is_done
+        self.has_learned_all = self.is_done
         self.updater.step = self.step
         self.optimizer.expect(share_left=1 - self.step / self.settings.max_steps)
         self.judge.continue_from(self.step, checkpoint.state.get("judge", {}))
@@ -188,12 +180,6 @@ class Learner:
                 self.updater.publish()  # The opponent may be a copy of the policy.
                 self.opponents.load_state_dict(state["self_play"])
 
-    def _hand_over(self, collector: Collector) -> None:
-        chunk = collector.flush()
-        if not self.inference:
-            self._health.observe(chunk)
-            self.updater.add(chunk)
-
     def _generators(self) -> Iterator[np.random.Generator]:
         yield from (self.policy.rng, self._learning_rng)
 
@@ -201,13 +187,12 @@ class Learner:
     def _next_multiple(step: int, interval: int) -> int:
         return (step // interval + 1) * interval
 
-    def _record(self, episodes: Episodes, steps: Steps) -> None:
+    def _record(self, episodes: Episodes) -> None:
         totals = np.add(episodes.scores, episodes.group_scores).tolist()
         self.recent_scores.extend(totals)
         self.judge.add_episodes(totals)
-        if steps.successes is not None:
-            self.statistics.add("Environment/Success Rate", steps.successes[: steps.ended].tolist())
+        self.statistics.add("Environment/Success Rate", episodes.successes)
         self.statistics.add(REWARD, episodes.scores, Aggregation.HISTOGRAM)
         self.statistics.add(EPISODE_LENGTH, episodes.lengths)
-        if steps.groups is not None:
+        if episodes.have_groups:
             self.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)

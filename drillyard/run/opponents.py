@@ -82,6 +82,7 @@ class Opponents:
         self.playing = contender
         self.policy.actor.load_state_dict(contender.weights or self._learning.actor.state_dict())
         self.policy.refresh()
+        self.policy.version += 1
 
 
 class Scorecard:
@@ -94,9 +95,6 @@ class Scorecard:
     def face(self, time: int, opponents: list[Contender]) -> None:
         if not self._faced or self._faced[-1][1] != opponents:
             self._faced.append((time, opponents))
-
-    def forget(self) -> None:
-        self._faced.clear()
 
     def rate(self, began: int, ended: int, result: float) -> None:
         changes = np.clip([time for time, _ in self._faced] + [ended], began, ended)

@@ -49,6 +49,7 @@ class Updater:
         self._adams = [module for module in optimizer.modules() if isinstance(module, Adam)]
         self._waiting: list[Chunk] = []
         self._waiting_steps = self._failed_updates = 0
+        self._is_due, self.logs_lag = False, settings.threaded
         self.publish()
 
     def steps_wanted(self) -> int:
@@ -61,22 +62,26 @@ class Updater:
         self._waiting.append(chunk)
         self._waiting_steps += len(chunk.transitions)
 
+    def absorb(self) -> None:
+        """The first half of `advance`. No update may be running."""
+        for chunk in self._waiting:
+            if self.logs_lag and len(versions := chunk.columns["version"][chunk.transitions]):
+                self._report("Policy/Lag", [self.policy.version - float(versions.mean())])
+            self.optimizer.absorb(chunk)
+        self._waiting, self._waiting_steps = [], 0
+        self._pass_on_statistics()
+        self._is_due = self.optimizer.steps_until_update() <= 0
+
     def advance(self, step: int) -> None:
         if self._background and self._background.is_busy:
             self.settle(wait=self.steps_wanted() <= 0)
             if self._background.is_busy:
                 return
-        if not self._waiting:
+        if self._waiting:
+            self.absorb()
+        if not self._is_due:
             return
-        for chunk in self._waiting:
-            if self._background and len(versions := chunk.columns["version"][chunk.transitions]):
-                self._report("Policy/Lag", [self.policy.version - float(versions.mean())])
-            self.optimizer.absorb(chunk)
-        self._waiting, self._waiting_steps = [], 0
-        self._pass_on_statistics()
-        if self.optimizer.steps_until_update() > 0:
-            return
-        self.step = step
+        self.step, self._is_due = step, False
         if self._background:
             self._background.start(lambda: self._learn(step))
         else:

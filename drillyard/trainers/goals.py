@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hindsight import HindsightSettings
 from drillyard.config.signals import SignalSettings
 from drillyard.errors import InputError
@@ -28,6 +29,11 @@ def goal_sensors(spec: BehaviorSpec, settings: HindsightSettings) -> tuple[int, 
             f"{list(wanted.shape)}, so they must be two vectors of one size."
         )
     return goal, achieved
+
+
+def needs_goal_reward(settings: BehaviorSettings) -> bool:
+    hindsight = getattr(settings.hyperparameters, "hindsight", None)
+    return hindsight is not None and hindsight.tolerance is None
 
 
 def goal_layout(spec: BehaviorSpec, settings: HindsightSettings | None) -> Layout:

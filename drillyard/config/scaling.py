@@ -1,0 +1,31 @@
+"""`ray` and `hogwild`."""
+
+from typing import Literal
+
+from drillyard.config.base import Float, Int, Settings, setting
+from drillyard.config.behavior import BehaviorSettings
+
+
+class RaySettings(Settings):
+    workers: Int = setting(..., "Processes that play. Each runs `num_envs` environments.", gt=0)
+    address: str | None = setting(None, "The cluster to join, as HOST:PORT or `auto`. Null: start a local Ray.")
+    cpus_per_worker: Float = setting(1.0, "What Ray reserves for each, which sets how many a node takes.", gt=0)
+    max_lag: Int = setting(1, "The most updates between acting and learning from it. 0: nobody plays during one.", ge=0)
+
+
+class HogwildSettings(Settings):
+    learners: Int = setting(..., "Processes that play and learn. Each runs `num_envs` environments.", gt=0)
+    mode: Literal["shared", "synced"] = setting(
+        "shared", "One set of weights, or local copies that push gradients and pull weights at every step."
+    )
+
+
+def check_sharing(name: str, behavior: BehaviorSettings, hogwild: HogwildSettings | None) -> None:
+    """Refuses what cannot work when several behaviors or processes have the same weights."""
+    if behavior.shared_body and (behavior.threaded or hogwild):
+        raise ValueError(f"{name}: behaviors with a shared_body take turns in one thread. Remove threaded and hogwild")
+    for key in ("save_replay_buffer", "dataset_interval"):
+        if hogwild and getattr(behavior.hyperparameters, key, None):
+            raise ValueError(
+                f"{name}: each hogwild learner has a buffer of its own, which is not saved. Turn off {key}"
+            )

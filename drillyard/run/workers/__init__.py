@@ -1,0 +1,1 @@
+"""Playing, and with Hogwild learning, in other processes. A run on one machine imports none of this."""
