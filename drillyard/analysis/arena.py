@@ -42,14 +42,16 @@ class Arena:
     teams: list[Team] | None = None  # Known once it has been played.
 
     @staticmethod
-    def for_policies(contestants: list[Contestant], env: Any, flags: Mapping[str, Any]) -> "Arena":
+    def for_policies(
+        contestants: list[Contestant], env: Any, flags: Mapping[str, Any], behavior: str | None = None
+    ) -> "Arena":
         """The environment and lessons of the first that belongs to a run, unless `env` names another environment."""
         env, factory = name_environment(env)
         run_folder = next(filter(None, (_run_folder(each.path) for each in contestants)), None)
         if env is None and run_folder is None:
             log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
         config = _inherited_config(run_folder, env)
-        _keep_tasks_of(config, {name for each in contestants for name in each.networks or ()})
+        _keep_tasks_of(config, {behavior} if behavior else {n for each in contestants for n in each.networks or ()})
         settings = load_settings(config, env=env, **flags)
         lessons = _lessons(run_folder) if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}

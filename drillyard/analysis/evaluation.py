@@ -85,7 +85,7 @@ def evaluate(
         contestant = contestants[0]
         if video is not None:
             flags |= {"num_envs": 1, "subprocesses": False}
-        arena = Arena.for_policies(contestants, env, flags)
+        arena = Arena.for_policies(contestants, env, flags, behavior)
         with ExitStack() as stack:
             recorder = None if video is None else stack.enter_context(Video(video, arena.settings.env_settings))
             if opponent is None:

@@ -199,7 +199,7 @@ class RunSettings(Settings):
         return tasks or [(self, only_behavior)]
 
     def moved_to(self, first_port: int) -> "RunSettings":
-        """With its players on the ports from this one. Busy ones are still skipped, unless the user has set the port."""
+        """With its players on the ports from this one. Busy ones are still skipped, unless the user set the port."""
         moved = self.model_copy(update={"env_settings": self.env_settings.model_copy(update={"base_port": first_port})})
         if "base_port" not in self.env_settings.model_fields_set:
             moved.env_settings.model_fields_set.discard("base_port")

@@ -47,7 +47,7 @@ class League:
     def count(
         self, learner: Learner, progress: Progress, venue: int = 0, line_up: Mapping[str, Contender] | None = None
     ) -> None:
-        """In place of `learner.count`. Each worker is a `venue` with its own clock, and the line-up that it was sent."""
+        """In place of `learner.count`. Each worker is a `venue` with its own clock, and the line-up it was sent."""
         is_training, team, opponents = not learner.is_done, progress.team, learner.opponents
         learner.count(progress)
         if opponents is None or team not in self._members:

@@ -90,9 +90,7 @@ class Crew:
         deadline = time.monotonic() + orders.seconds
         self._obey(orders)
         while self._pool.running:
-            if self._report is not None and self._is_observed:
-                self._pool.send(self._company.act(self._report))
-                self._report = None
+            self._answer()
             if self._report is None:
                 self._report, self._is_observed = self._pool.receive(), False
             if self._report is not None and not self._observe(self._report):
@@ -138,6 +136,7 @@ class Crew:
             self._pool.start()
         elif orders.resets != before.resets:
             self._pool.reset()
+            self._answer()
             for name, troupe in self._company.items() if orders.learning_team != before.learning_team else ():
                 self._delivery.chunks += [(name, chunk) for chunk in troupe.assign(orders.learning_team)]
         for (name, number), source in orders.sources.items():
@@ -146,6 +145,11 @@ class Crew:
         for name, brief in orders.briefs.items():
             if not brief.quota:
                 self._company[name].retire()
+
+    def _answer(self) -> None:
+        if self._report is not None and self._is_observed:
+            self._pool.send(self._company.act(self._report))
+            self._report = None
 
     def _observe(self, report: Report) -> bool:
         """False if the report must wait for the next orders."""
@@ -178,6 +182,8 @@ class Outpost(logging.Handler):
         self._stack = ExitStack()
         self._crew: Crew | None = None
         self._log: list[tuple[int, str]] = []
+
+    def capture_log(self) -> None:
         logger = logging.getLogger("drillyard")
         logger.handlers, logger.propagate = [self], False
         logger.setLevel(logging.INFO)

@@ -50,6 +50,7 @@ class _RayOutpost:
 
     def __init__(self) -> None:
         self._outpost = Outpost()
+        self._outpost.capture_log()
 
     def serve(self, recipe: bytes | None, orders: bytes) -> bytes:
         return self._outpost.serve(recipe, orders)
@@ -97,6 +98,7 @@ class ProcessHost(Host):
 if __name__ == "__main__":
     _replies, _outpost = os.fdopen(os.dup(1), "wb"), Outpost()
     os.dup2(2, 1)  # What an environment prints must stay out of the pipe.
+    _outpost.capture_log()
     with suppress(EOFError, BrokenPipeError):
         while True:
             pickle.dump(_outpost.serve(*pickle.load(sys.stdin.buffer)), _replies)
