@@ -74,7 +74,7 @@ def compare(
             os.fspath(p) if isinstance(p, str | os.PathLike) else ",".join(c.name for c in r)
             for p, r in zip(policies, rosters, strict=True)
         ]
-        arena = Arena.for_policies([each for roster in rosters for each in roster], env, flags)
+        arena = Arena.for_policies([each for roster in rosters for each in roster], env, flags, behavior)
         is_match = behavior is None and len({team.number for team in teams_of(arena, seed)}) == 2
         if is_match:
             returns = _round_robin(arena, rosters, episodes, seed, deterministic)

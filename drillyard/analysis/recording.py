@@ -26,7 +26,7 @@ def record(
     contestant = contestant_of(policy)
     tapes: dict[int, _Tape] = defaultdict(list)
     finished: list[_Tape] = []
-    arena = Arena.for_policies([contestant], env, flags)
+    arena = Arena.for_policies([contestant], env, flags, behavior)
     with arena.playing(lambda _: contestant, seed, deterministic) as (pool, rounds):
         for played, (report, actions) in enumerate(rounds):
             for agent in [agent for agent in tapes if agent >> LIFE_SHIFT in report.ended_lives]:
