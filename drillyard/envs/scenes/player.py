@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import grpc
@@ -79,7 +80,7 @@ class Player:
             self._keep_score(report)
             if self.steps >= options.crash_after:
                 os._exit(139)
-            if self.steps >= options.stop_after:
+            if self.steps >= options.stop_after or self._has_scored_enough():
                 return
             if options.step_ms or self.steps >= options.hang_after:
                 time.sleep(1e6 if self.steps >= options.hang_after else options.step_ms / 1000)
@@ -87,6 +88,12 @@ class Player:
 
     def say_goodbye(self) -> None:
         self._exchange(_Message(header={"status": CLOSE}))
+
+    def _has_scored_enough(self) -> bool:
+        until, window = self._options.until, self._options.window
+        return (
+            until is not None and len(self.episodes) >= window and fmean(e[2] for e in self.episodes[-window:]) >= until
+        )
 
     def _call(self, **fields: Any) -> Any:
         return self._exchange(_Message(header={"status": CONTINUE}, **fields))
@@ -174,6 +181,8 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--step-ms", type=float, default=0, help="idle this long in each step")
     for fault, effect in (("crash", "die"), ("hang", "stop answering"), ("stop", "quit as Stop in the Editor does")):
         parser.add_argument(f"--{fault}-after", type=float, default=np.inf, help=f"{effect} after so many agent steps")
+    parser.add_argument("--until", type=float, help="quit once the mean of --window episodes reaches this score")
+    parser.add_argument("--window", type=int, default=100)
     parser.add_argument("--report", type=Path, help="write the steps, seconds and episodes to this JSON file")
     parser.add_argument("--write-launcher", type=Path, metavar="FOLDER")
     return parser.parse_known_args()[0]  # The rest are Unity's own, such as -batchmode.
