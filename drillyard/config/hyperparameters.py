@@ -79,7 +79,7 @@ class PrioritizedReplaySettings(Settings):
 
 
 class OffPolicyHyperparameters(Hyperparameters):
-    policy_kind = "squashed"
+    policy_kind: ClassVar[PolicyKind] = "squashed"
 
     batch_size: Int = setting(128, "Agent steps in each gradient step.", gt=0)
     buffer_size: Int = setting(50000, "Records that the replay buffer holds.", gt=0)
@@ -130,7 +130,7 @@ class SACHyperparameters(TwinCriticHyperparameters):
 
 
 class TD3Hyperparameters(TwinCriticHyperparameters):
-    policy_kind = "greedy"
+    policy_kind: ClassVar[PolicyKind] = "greedy"
 
     buffer_init_steps: Int = setting(1000, "Agent steps of random actions before the first update.", ge=0)
     exploration_noise: Float = setting(0.1, "The deviation of the noise on actions, which span -1..1.", ge=0)
@@ -142,7 +142,7 @@ class TD3Hyperparameters(TwinCriticHyperparameters):
 
 
 class DQNHyperparameters(OffPolicyHyperparameters):
-    policy_kind = "greedy"
+    policy_kind: ClassVar[PolicyKind] = "greedy"
 
     double: bool = setting(True, "Let the learning network choose the next action, and the target network value it.")
     loss: Literal["huber", "squared"] = setting("huber", "Of the error. `huber` is linear beyond 1.")

@@ -26,8 +26,8 @@ behaviors:
         network_settings:
           hidden_units: 64
           vis_encode_type: fully_connected
-    max_steps: 100000
-    summary_freq: 10000
+    max_steps: 50000
+    summary_freq: 5000
 env_settings:
   env_path: builtin:maze
   env_kwargs: {camera: true}

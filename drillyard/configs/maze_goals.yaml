@@ -13,7 +13,7 @@ behaviors:
       action_penalty: 0.01
       hindsight:
         mode: rfaab_1_4_3_1_1
-        warm_up_steps: 10000
+        warm_up_steps: 5000
         episodes_end: first_success
         self_chosen_goals: true
     network_settings:
@@ -23,8 +23,8 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.98
-    max_steps: 100000
-    summary_freq: 10000
+    max_steps: 50000
+    summary_freq: 5000
 env_settings:
   env_path: builtin:maze
 checkpoint_settings:

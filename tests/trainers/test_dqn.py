@@ -93,8 +93,8 @@ def test_each_signal_learns_its_own_value_and_the_actor_gives_their_sum():
     dqn = make_optimizer(TWO_BRANCHES, trainer_type="dqn", reward_signals={"extrinsic": {}, "rnd": {}})
     tensors = one_step()
     tensors.update(returns=torch.tensor([[1.0, -3.0]]), discounts=torch.zeros(1, 2))
-    for _ in range(300):
-        measured = dqn.step(tensors, 0.01)
+    for step in range(300):
+        measured = dqn.step(tensors, 0.01 * (1 - step / 300))
     assert measured["values"].tolist() == pytest.approx([1, -3], abs=0.01)
     assert dqn.actor.raw_outputs([torch.zeros(1, 1)], None)["logits"][0, [0, 4]].mean().item() == pytest.approx(
         -2, 0.01

@@ -27,7 +27,8 @@ def test_the_manuals_example_learns_resumes_and_exports(tmp_path):
 
 def test_an_on_policy_algorithm_learns(tmp_path):
     own = {"batch_size": 128, "buffer_size": 256, "learning_rate": 0.01}
-    assert final_score(tmp_path, "obey", 12000, trainer_type=f"{MODULE}:Reinforce", hyperparameters=own) > 0.8
+    settings = {"trainer_type": f"{MODULE}:Reinforce", "network_settings": {"hidden_units": 16}}
+    assert final_score(tmp_path, "match", 12000, hyperparameters=own, **settings) > 0.8
 
 
 @pytest.mark.parametrize(

@@ -108,5 +108,6 @@ class Maze(LockstepScene):
     def _pictures(self) -> np.ndarray:
         walls = np.kron(_WALLS, np.full((_PIXELS_PER_CELL, _PIXELS_PER_CELL), 64))
         pictures = np.tile(walls, (self.count, 1, 1, 1))
-        pictures[np.arange(self.count), 0, *(self._places * _PIXELS_PER_CELL).astype(int).T] = 255
+        rows, columns = (self._places * _PIXELS_PER_CELL).astype(int).T
+        pictures[np.arange(self.count), 0, rows, columns] = 255
         return pictures
