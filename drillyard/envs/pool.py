@@ -52,7 +52,10 @@ class Pool:
     workers that are ready, and a slow one delays no other.
     """
 
-    def __init__(self, workers: Sequence[Worker], settings: EnvSettings, lockstep: bool) -> None:
+    def __init__(
+        self, workers: Sequence[Worker], settings: EnvSettings, lockstep: bool, starts_together: bool = False
+    ) -> None:
+        self._is_assembling = starts_together  # Different games wait for each other, or one could finish alone.
         self.specs: dict[str, BehaviorSpec] = {}
         self.lockstep = lockstep
         self._workers = list(workers)
@@ -97,9 +100,9 @@ class Pool:
         if time.monotonic() >= self._next_check:
             self._check_workers()
         ready = [seat for seat in self._seats if seat.message]
-        if not ready or (self.lockstep and len(ready) < len(self._seats)):
+        if not ready or ((self.lockstep or self._is_assembling) and len(ready) < len(self._seats)):
             return None
-        self._reported = ready
+        self._reported, self._is_assembling = ready, False
         return self._merge(ready)
 
     def send(self, actions: Mapping[Team, Actions]) -> None:

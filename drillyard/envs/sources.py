@@ -73,7 +73,7 @@ def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[
         for worker in own if settings.envs else ():
             worker.name = f"{worker.name} of {env.env_path}"
         workers += own
-    return Pool(workers, settings.env_settings, lockstep)
+    return Pool(workers, settings.env_settings, lockstep, starts_together=bool(settings.envs))
 
 
 @contextmanager

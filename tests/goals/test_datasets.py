@@ -59,5 +59,8 @@ def test_the_explorer_leaves_data_sets_that_cloning_reads_and_pictures_in_tensor
     assert Image.open(folder / "novelty-400.png").size == (260, 260)
     images = EventAccumulator(str(folder), {"images": 0}).Reload().Images("Exploration/Least to Most Novel")
     assert [image.step for image in images] == [400, 800, 1200, 1300]
-    assert main(["demo", "clone", str(folder / "dataset-1300.npz"), "--results-dir", str(tmp_path / "c"), "--epochs", "1"]) == 0
+    assert (
+        main(["demo", "clone", str(folder / "dataset-1300.npz"), "--results-dir", str(tmp_path / "c"), "--epochs", "1"])
+        == 0
+    )
     assert list((tmp_path / "c").rglob("*.onnx"))

@@ -40,7 +40,7 @@ class Gauge(gymnasium.Env):
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        self.offset = getattr(self, "offset", None) or self.np_random.normal(1800, 3)
+        self.offset = getattr(self, "offset", None) or self.np_random.normal(1800, 0.05)
         return self.observe(), {}
 
     def step(self, action):

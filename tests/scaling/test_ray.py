@@ -35,7 +35,8 @@ def is_loopback(text):
 
 def test_a_local_ray_stays_on_loopback_replaces_a_dead_worker_and_leaves_nothing_running(tmp_path, caplog):
     (fuse := tmp_path / "fuse").touch()
-    addresses, config = Addresses(), {"default_settings": PPO | {"max_steps": 4000}, "ray": {"workers": 2}}
+    behavior = PPO | {"max_steps": 4000, "network_settings": {"normalize": True, "hidden_units": 16}}
+    addresses, config = Addresses(), {"default_settings": behavior, "ray": {"workers": 2}}
     flags = {"env_kwargs": {"fuse": str(fuse)}, "results_dir": tmp_path, "stats_writers": [addresses]}
     result = drillyard.train(config, env=Gauge, **flags)
     assert result.finished

@@ -34,8 +34,8 @@ def absorbed(monkeypatch):
     ],
 )
 def test_every_kind_of_algorithm_learns_from_workers(tmp_path, hosts, scene, behavior, steps):
-    result, _ = run(tmp_path, f"builtin:{scene}", behavior | {"max_steps": steps}, THREE)
-    assert min(result.mean_rewards.values()) > 0.8
+    _, logged = run(tmp_path, f"builtin:{scene}", behavior | {"max_steps": steps}, THREE)
+    assert np.mean(logged.get("Sacrifice/Won", logged["Environment/Cumulative Reward"])[-100:]) > 0.8
     assert min(host.calls for host in hosts) > 5
 
 

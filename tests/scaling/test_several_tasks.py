@@ -4,9 +4,9 @@ import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
 from tests.scaling.runs import PPO, run
 
-TWO_SCENES = {"envs": [{"env_path": "builtin:match"}, {"env_path": "builtin:crowd"}]}
+TWO_SCENES = {"envs": [{"env_path": "builtin:match"}, {"env_path": "builtin:scales"}]}
 TWO_GYMS = [{"env_path": "gym:CartPole-v1", "behavior": "Pole"}, {"env_path": "gym:Acrobot-v1", "behavior": "Arm"}]
-SHARING = PPO | {"shared_body": "all", "network_settings": {"hidden_units": 32}}
+SHARING = PPO | {"shared_body": "all", "network_settings": {"hidden_units": 32, "normalize": True}}
 
 
 def layers(result, behavior):
@@ -31,13 +31,11 @@ def test_the_later_layers_are_one_and_stay_so_through_a_resume(tmp_path, shared_
 
 
 def test_a_behavior_that_finishes_first_keeps_the_body_that_it_finished_with(tmp_path):
-    behaviors = {"Pole": {"max_steps": 1100}, "Arm": {"max_steps": 1100}}
-    first, _ = run(tmp_path / "a", None, SHARING, {"envs": TWO_GYMS, "behaviors": behaviors})
-    behaviors["Arm"] = {"max_steps": 3000}
-    schedule = {"default_settings.hyperparameters.learning_rate_schedule": "constant"}
-    longer, _ = run(tmp_path / "b", None, SHARING, {"envs": TWO_GYMS, "behaviors": behaviors}, overrides=schedule)
-    assert not layers(longer, "Pole")[1].equal(layers(longer, "Arm")[1])
-    assert layers(first, "Pole")[1].equal(layers(first, "Arm")[1])
+    blocks = {"envs": TWO_GYMS, "behaviors": {"Pole": {"max_steps": 1100}, "Arm": {"max_steps": 3000}}}
+    result, _ = run(tmp_path, None, SHARING | {"checkpoint_interval": 1100}, blocks)
+    then = open_checkpoint(result.run_folder / "Arm" / "Arm-1100.pt").tensors["actor.body.trunk.layers.1.bias"]
+    assert layers(result, "Pole")[1].equal(then)
+    assert not layers(result, "Arm")[1].equal(then)
 
 
 def test_a_model_is_evaluated_in_its_own_environment_and_entries_have_their_own_copies(tmp_path):
