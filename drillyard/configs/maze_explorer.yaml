@@ -3,7 +3,7 @@ behaviors:
   Maze:
     trainer_type: td3
     hyperparameters:
-      batch_size: 128
+      batch_size: 64
       buffer_size: 100000
       learning_rate: 1.0e-3
       steps_per_update: 4
@@ -15,16 +15,15 @@ behaviors:
     network_settings:
       normalize: true
       activation: relu
-      layer_norm: true
+      hidden_units: 64
       vis_encode_type: fully_connected
-      entries: {camera: []}  # It steers by its position, and is curious about what it sees.
     reward_signals:
       rnd:
         gamma: 0.95
         learning_rate: 1.0e-3
         reward_normalization: standard
         network_settings:
-          hidden_units: 64
+          hidden_units: 32
           vis_encode_type: fully_connected
     max_steps: 50000
     summary_freq: 5000

@@ -3,10 +3,10 @@ behaviors:
   Maze:
     trainer_type: td3
     hyperparameters:
-      batch_size: 256
+      batch_size: 128
       buffer_size: 200000
       buffer_init_steps: 2000
-      learning_rate: 1.0e-3
+      learning_rate: 2.0e-3
       steps_per_update: 4
       tau: 0.05
       random_actions: 0.1
@@ -19,7 +19,8 @@ behaviors:
     network_settings:
       normalize: true
       activation: relu
-      layer_norm: true
+      hidden_units: 64
+      num_layers: 3
     reward_signals:
       extrinsic:
         gamma: 0.98

@@ -26,7 +26,13 @@ def log_densities(points: np.ndarray, samples: np.ndarray, bandwidth: float) -> 
     """A Gaussian kernel density, up to a constant, in units of the samples' deviations."""
     mean, scale = samples.mean(0), (samples.std(0) + 1e-4) * bandwidth
     asked, known = (torch.as_tensor((each - mean) / scale, dtype=torch.float32) for each in (points, samples))
-    return torch.cat([(torch.cdist(block, known).square_() * -0.5).logsumexp(1) for block in asked.split(128)]).numpy()
+    densities = []
+    for block in asked.split(32):
+        exponents = torch.cdist(block, known).square_().mul_(-0.5)
+        highest = exponents.amax(1, keepdim=True)
+        # Clamped, because an exp that underflows is many times slower.
+        densities.append(exponents.sub_(highest).clamp_(min=-30).exp_().sum(1).log_() + highest[:, 0])
+    return torch.cat(densities).numpy()
 
 
 class GoalChooser(nn.Module):
