@@ -44,6 +44,7 @@ def build(step: Step, examples: Sequence[Tensor], path: Path) -> None:
         arguments = tuple(example.clone() for example in examples)
         graph = make_fx(lambda *tensors: step(list(tensors)), tracing_mode="fake")(*arguments)
         options = {"aot_inductor.output_path": str(Path(scratch, path.name)), "cpp.threads": 1}
+        options["cpp.use_decompose_tanh"] = True  # Through exp, which is twice as fast and as exact as weights need.
         Path(str(_inductor.aot_compile(graph, arguments, options=options))).replace(path)
 
 

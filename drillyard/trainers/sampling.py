@@ -32,7 +32,7 @@ class CategoricalSampler:
     def __init__(self, branches: Branches) -> None:
         self._columns = branches.columns.numpy(force=True).reshape(branches.is_padding.shape)
         self._padding = np.where(branches.is_padding.numpy(force=True), -np.inf, 0).astype(np.float32)
-        self._branches = np.arange(len(self._columns))
+        self._branches, self._is_ragged = np.arange(len(self._columns)), self._padding.any()
 
     def draw(
         self, logits: np.ndarray, allowed: np.ndarray | None, rng: np.random.Generator | None
@@ -40,9 +40,11 @@ class CategoricalSampler:
         """The choices and their log-probabilities, [batch, branches]. Without `rng`, the likeliest."""
         if allowed is not None:
             logits = np.where(allowed, logits, np.float32(FORBIDDEN_LOGIT))
-        logits = logits[:, self._columns] + self._padding
-        logits -= logits.max(2, keepdims=True)
+        logits = (
+            logits[:, self._columns] + self._padding if self._is_ragged else logits.reshape(-1, *self._columns.shape)
+        )
+        logits = logits - np.maximum.reduce(logits, 2, keepdims=True)
         # The largest of logits plus Gumbel noise is a sample of their softmax.
         choices = (logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(2)
         chosen = logits[np.arange(len(logits))[:, None], self._branches, choices]
-        return choices, chosen - np.log(np.exp(logits).sum(2))
+        return choices, chosen - np.log(np.add.reduce(np.exp(logits), 2))
