@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 from drillyard import __version__
-from drillyard.cli import check, compare, demo, evaluate, export, report, train
+from drillyard.cli import check, compare, demo, evaluate, export, report, sweep, train
 from drillyard.cli.arguments import Parser, add_output_arguments
 from drillyard.console import console_logging
 from drillyard.errors import DrillyardError
@@ -23,6 +23,7 @@ _COMMANDS = {
     "compare": compare,
     "report": report,
     "demo": demo,
+    "sweep": sweep,
 }
 
 

@@ -26,7 +26,7 @@ _WAYS_TO_START = ("resume", "resume_or_start", "load_model", "force")
 
 def load_settings(config: Config, overrides: Mapping[str, Any] | None = None, **flags: Any) -> RunSettings:
     """`overrides` maps dotted paths to values. A flag that is None counts as not given."""
-    source, data = _read(config)
+    source, data = read_config(config)
     typed = _typed_paths(data, overrides or {}, {name: value for name, value in flags.items() if value is not None})
     _yield_to_typed_start(data, typed)
     _warn_of_misspelt_behaviors(data, typed)
@@ -78,7 +78,7 @@ def _explain_one(details: ErrorDetails) -> str:
     return f"{where}: {message.rstrip()}" + ("" if message.rstrip().endswith((".", "?")) else ".")
 
 
-def _read(config: Config) -> tuple[str, dict[str, Any]]:
+def read_config(config: Config) -> tuple[str, dict[str, Any]]:
     if config is None or isinstance(config, Mapping):
         return "the given options", _plain({"default_settings": _AUTO} if config is None else config)
     path = user_path(config)

@@ -27,7 +27,10 @@ class _Section:
     differences: list[Difference]
 
 
-def render_page(groups: Sequence[Group], summary: Sequence[SummaryRow], notes: Sequence[str]) -> str:
+def render_page(
+    groups: Sequence[Group], summary: Sequence[SummaryRow], notes: Sequence[str], ranking: Sequence[Sequence[str]] = ()
+) -> str:
+    """`ranking` is a sweep's table, with its headings first."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("drillyard.analysis.report"),
         autoescape=True,
@@ -40,6 +43,7 @@ def render_page(groups: Sequence[Group], summary: Sequence[SummaryRow], notes: S
         version=__version__,
         groups=groups,
         run_count=sum(len(group.runs) for group in groups),
+        ranking=ranking,
         summary=summary,
         measures={name for row in summary for name in row.measures},
         notes=notes,

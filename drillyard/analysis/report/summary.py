@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.analysis.report.events import Series
 from drillyard.analysis.report.groups import Group, behaviors_of
 from drillyard.analysis.report.topics import ELO, GROUP_REWARD, REWARD
 
@@ -48,8 +47,8 @@ def summarize(groups: Sequence[Group]) -> list[SummaryRow]:
 def _row(behavior: str, group: Group) -> SummaryRow:
     histories = [run.histories[behavior] for run in group.runs_of(behavior)]
     values: dict[str, list[float]] = {
-        "reward": [_final(series) for series in group.series(behavior, REWARD)],
-        "group_reward": [_final(series) for series in group.series(behavior, GROUP_REWARD)],
+        "reward": [final_mean(series.steps, series.values) for series in group.series(behavior, REWARD)],
+        "group_reward": [final_mean(series.steps, series.values) for series in group.series(behavior, GROUP_REWARD)],
         "elo": [series.values[-1] for series in group.series(behavior, ELO)],  # A rating is already a running mean.
         "steps": [history.steps for history in histories],
         "seconds": [history.seconds for history in histories],
@@ -57,7 +56,7 @@ def _row(behavior: str, group: Group) -> SummaryRow:
     return SummaryRow(behavior, group, {name: Spread.of(by_run) for name, by_run in values.items() if by_run})
 
 
-def _final(series: Series) -> float:
-    is_final = series.steps > series.steps[-1] * (1 - _FINAL_SHARE)
+def final_mean(steps: np.ndarray, values: np.ndarray) -> float:
+    is_final = steps > steps[-1] * (1 - _FINAL_SHARE)
     is_final[-1] = True
-    return float(series.values[is_final].mean())
+    return float(values[is_final].mean())

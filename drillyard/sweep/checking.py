@@ -1,0 +1,132 @@
+"""Finds, before anything trains, what would make trials fail or make a search pointless."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from drillyard.config.advice import missing_files
+from drillyard.config.run import RunSettings
+from drillyard.envs.unity.builds import find_executable
+from drillyard.errors import InputError, suggest
+from drillyard.sweep.plan import Plan, is_within
+from drillyard.sweep.ranking import describe_values
+from drillyard.sweep.sampling import planned_values
+from drillyard.sweep.trial import Values
+
+log = logging.getLogger(__name__)
+
+_SET_BY_THE_SWEEP = {
+    "env_settings.seed": "Set seeds to the number of seeds.",
+    "env_settings.base_port": "Each run finds free ports.",
+    "checkpoint_settings.run_id": "--out names the sweep's folder.",
+    "checkpoint_settings.results_dir": "--out names the sweep's folder.",
+    **{
+        f"checkpoint_settings.{key}": "A sweep always continues what its folder holds."
+        for key in ("resume", "resume_or_start", "load_model", "force")
+    },
+}
+_INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole numbers refuses it.
+
+
+def check_plan(plan: Plan) -> None:
+    settings = plan.settings
+    for path in (*settings.overrides, *settings.search):
+        if fix := _SET_BY_THE_SWEEP.get(path):
+            raise InputError(f"The sweep sets {path} itself, so remove it from the sweep file. {fix}")
+    first = {
+        path: values.choice[0] if values.choice else values.at(_INSIDE) for path, values in settings.search.items()
+    }
+    checked = [_checked(plan, first)]
+    for path, values in settings.search.items():
+        variants = [_checked(plan, first | {path: value}) for value in values.choice or values.ends]
+        _check_effect(plan, path, variants)
+        checked += variants
+    checked += [_checked(plan, values) for values in planned_values(settings)]
+    if len({tuple(plan.metric_tags(resolved)) for resolved in checked}) > 1:
+        raise InputError("Some trials would be scored by Elo and others by reward. Name one statistic as metric.")
+    _mention_replaced(plan.resolve_aloud(first))
+    if settings.ray and settings.ray.address:
+        log.info(
+            "Nothing is copied to the cluster but settings. Builds, demonstrations, checkpoints to start from and "
+            f"your own modules must be on every node, where relative paths start at {Path.cwd()}."
+        )
+
+
+def _checked(plan: Plan, values: Values) -> RunSettings:
+    try:
+        resolved = plan.resolve(values)
+        _check_behaviors(plan, resolved)
+        _check_steps(plan, resolved)
+        _check_environment(plan, resolved)
+    except InputError as error:
+        fix = " Search a whole number with int or choice." if "fractional part" in str(error) else ""
+        raise InputError(f"A trial with {describe_values(values)} cannot run. {error}{fix}") from error
+    return resolved
+
+
+def _check_behaviors(plan: Plan, resolved: RunSettings) -> None:
+    if known := plan.named_behaviors:
+        for name in resolved.behaviors.keys() - known:
+            raise InputError(f"The config has no behavior '{name}'. {suggest(name, known)}")
+
+
+def _check_steps(plan: Plan, resolved: RunSettings) -> None:
+    behavior, pruning = plan.scored_behavior(resolved), plan.settings.pruning
+    if behavior.summary_freq > behavior.max_steps // 2:
+        raise InputError(
+            f"A trial is scored by its summaries, and summary_freq ({behavior.summary_freq:,}) gives fewer than two "
+            f"in max_steps ({behavior.max_steps:,}). Lower it to about a twentieth of that."
+        )
+    for step in pruning.at_steps if pruning else ():
+        if not behavior.summary_freq <= step < behavior.max_steps:
+            raise InputError(
+                f"pruning.at_steps: {step:,} must be at least summary_freq ({behavior.summary_freq:,}) and below "
+                f"max_steps ({behavior.max_steps:,})."
+            )
+
+
+def _check_environment(plan: Plan, resolved: RunSettings) -> None:
+    env_path, start = resolved.env_settings.env_path, resolved.checkpoint_settings
+    if not env_path:
+        raise InputError(
+            "A sweep starts an environment for each run, so it cannot use the Editor or attach. "
+            "Give a build or an id as env_settings.env_path under overrides."
+        )
+    if start.inference:
+        raise InputError("With checkpoint_settings.inference nothing would train. Remove it.")
+    if plan.settings.ray and plan.settings.ray.address:  # The files need not be on this machine.
+        return
+    if not re.match(r"[A-Za-z]{2,}:", env_path):
+        find_executable(env_path)
+    for sentence in (*missing_files(resolved, "demo_path"), *missing_files(resolved, "init_path")):
+        raise InputError(f"{sentence} A relative path starts at the working directory, {Path.cwd()}.")
+    if start.donor_path and not start.donor_path.exists():
+        raise InputError(f"checkpoint_settings.initialize_from: {start.donor_path} does not exist.")
+
+
+def _check_effect(plan: Plan, path: str, variants: list[RunSettings]) -> None:
+    """Some blocks take unknown keys with a mere warning, and a later path can replace what an earlier one set."""
+    resolved = [variant.to_dict() for variant in variants]
+    if _are_same(resolved):
+        raise InputError(
+            f"search: {path} changes nothing. Check its spelling, and that no path after it sets the block it is in."
+        )
+    scored = [plan.scored_behavior(variant).as_written() for variant in variants]
+    if is_within(path, "default_settings") and _are_same(scored):
+        log.warning(f"search: {path} does not reach the scored behavior, which has a value of its own.")
+
+
+def _are_same(blocks: list[dict[str, Any]]) -> bool:
+    return all(block == blocks[0] for block in blocks)
+
+
+def _mention_replaced(resolved: RunSettings) -> None:
+    def replaced() -> Iterator[str]:
+        for block, key in (path.split(".") for path in _SET_BY_THE_SWEEP):
+            if key in getattr(resolved, block).changed_keys():
+                yield key
+
+    if keys := ", ".join(replaced()):
+        log.info(f"The sweep gives each run its own seed, folder and ports, in place of the config's {keys}.")

@@ -1,0 +1,107 @@
+"""A sweep's folder: its definition and its trials' records, each replaced whole so that a kill cannot damage it."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from drillyard.errors import InputError
+from drillyard.files import PARTIAL_SUFFIX, write_atomically
+from drillyard.sweep.trial import Trial, seed_name
+
+FORMAT_VERSION = 1
+_DEFINITION, _LOCK, _RECORD = "sweep.json", "sweep.lock", "trial.json"
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def claimed(self, definition: dict[str, Any]) -> Iterator[None]:
+        """Keeps a second sweep out. The system lifts the lock when its holder dies."""
+        lock = FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._refuse_other_files()
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another sweep is using {self.path}. Stop it, or choose another --out.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+        try:
+            self._hold_to(definition)
+            yield
+        finally:
+            lock.release()
+
+    def read_trials(self) -> list[Trial]:
+        trials = []
+        for path in self.path.glob(f"trial-*/{_RECORD}"):
+            try:
+                trial = Trial.model_validate(_read(path))
+            except ValidationError as error:
+                raise _damaged(path) from error
+            if trial.name == path.parent.name:  # Not a copy that someone has made beside it.
+                trials.append(trial)
+        return sorted(trials, key=lambda trial: trial.number)
+
+    def add(self, trial: Trial) -> None:
+        if (self.path / trial.name).exists():  # Runs without a record may have had other values.
+            shutil.rmtree(self.path / trial.name)
+        self.save(trial)
+
+    def save(self, trial: Trial) -> None:
+        _write(self.path / trial.name / _RECORD, trial.model_dump())
+
+    def config_path(self, trial_name: str) -> Path:
+        return self.path / trial_name / "config.yaml"
+
+    def run_folder(self, trial_name: str, seed: int) -> Path:
+        return self.path / trial_name / seed_name(seed)
+
+    def _refuse_other_files(self) -> None:
+        names = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
+        if _DEFINITION not in names and names - {_LOCK, _DEFINITION + PARTIAL_SUFFIX}:
+            raise InputError(f"{self.path} holds files that are not a sweep's. Choose another folder with --out.")
+
+    def _hold_to(self, definition: dict[str, Any]) -> None:
+        path = self.path / _DEFINITION
+        if not path.exists():
+            _write(path, {"definition": definition})
+        if not isinstance(earlier := _read(path).get("definition"), dict):
+            raise _damaged(path)
+        # As text, because the order of the search decides which values each trial gets.
+        if changed := [key for key in earlier | definition if _json(earlier.get(key)) != _json(definition.get(key))]:
+            raise InputError(
+                f"{self.path} holds the results of a sweep that differs in: {', '.join(changed)}. Undo the change, "
+                f"choose another --out, or delete the folder. {_DEFINITION} there has the earlier settings."
+            )
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=repr)
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, _json({"version": FORMAT_VERSION, **content}) + "\n")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        is_newer = content["version"] > FORMAT_VERSION
+    except (ValueError, LookupError, TypeError) as error:
+        raise _damaged(path) from error
+    if is_newer:
+        raise InputError(f"A newer Drillyard wrote {path} (format {content['version']}). Upgrade to continue it.")
+    return content
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Restore it, or delete {path.parent} to have that run again.")

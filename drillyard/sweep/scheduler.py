@@ -1,0 +1,137 @@
+"""Keeps runs going until every trial has finished, been pruned or failed."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from drillyard.analysis.report.numbers import measure
+from drillyard.errors import InputError
+from drillyard.files import write_atomically
+from drillyard.sweep import metrics
+from drillyard.sweep.folder import SweepFolder
+from drillyard.sweep.job import CONSOLE_LOG, Launcher, Progress, Run
+from drillyard.sweep.plan import Plan
+from drillyard.sweep.pruning import is_poor
+from drillyard.sweep.ranking import describe_values
+from drillyard.sweep.sampling import create_sampler
+from drillyard.sweep.trial import SeedRecord, Trial, seed_name
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+
+
+class Scheduler:
+    """Every change of a trial's state is saved before anything follows from it, so a kill may come at any line."""
+
+    def __init__(self, plan: Plan, folder: SweepFolder, retry_failed: bool) -> None:
+        self._plan, self._settings, self._folder = plan, plan.settings, folder
+        self._sample = create_sampler(plan.settings)
+        self._seeds = range(1, plan.settings.seeds + 1)
+        self._running: dict[tuple[int, int], Run] = {}  # By trial number and seed.
+        self._warnings: set[str] = set()
+        self.trials = {trial.number: trial for trial in folder.read_trials()}
+        if (started := max(self.trials, default=-1) + 1) > self._settings.trial_count:
+            raise InputError(f"{folder.path} has {started} trials already. Set trials to at least that.")
+        for trial in self.trials.values():
+            if retry_failed and trial.status == "failed":
+                trial.status, trial.error = "unfinished", None
+                folder.save(trial)
+
+    @property
+    def trials_left(self) -> int:
+        return self._settings.trial_count - sum(trial.status != "unfinished" for trial in self.trials.values())
+
+    def run(self, launch: Launcher) -> None:
+        waiting = self._waiting_runs()
+        try:
+            while True:
+                while len(self._running) < self._settings.parallel and (due := next(waiting, None)):
+                    self._start(*due, launch)
+                if not self._running:
+                    return
+                time.sleep(_POLL_SECONDS)
+                for (number, seed), run in list(self._running.items()):
+                    self._follow(self.trials[number], seed, run.poll())
+        finally:
+            with ExitStack() as stack:  # All are asked first, so that they save at the same time.
+                for run in self._running.values():
+                    stack.callback(run.close)
+                    run.stop()
+
+    def _waiting_runs(self) -> Iterator[tuple[Trial, int]]:
+        """Lazily, so that a trial is chosen, and a seed is started, in the light of all results so far."""
+        for number in range(self._settings.trial_count):
+            trial = self.trials.get(number) or self._add_trial(number)
+            for seed in self._seeds:
+                if trial.status == "unfinished" and not self._has_finished(trial, seed):
+                    yield trial, seed
+
+    def _add_trial(self, number: int) -> Trial:
+        trial = Trial(number=number, values=self._sample(number, self.trials.values()))
+        self._folder.add(trial)
+        self.trials[number] = trial
+        return trial
+
+    def _start(self, trial: Trial, seed: int, launch: Launcher) -> None:
+        log.info(f"{trial.name}/{seed_name(seed)} starts, with {describe_values(trial.values)}.")
+        try:
+            job = self._plan.job(trial.values, seed)
+        except InputError as error:  # Optuna may combine values that are each valid.
+            trial.status, trial.error = "failed", str(error)
+            self._folder.save(trial)
+            log.warning(f"{trial.name} failed: {error}")
+            return
+        write_atomically(self._folder.config_path(trial.name), self._plan.config_yaml(trial.values))
+        trial.seeds[seed] = SeedRecord()
+        self._running[trial.number, seed] = launch(job, self._folder.run_folder(trial.name, seed))
+
+    def _follow(self, trial: Trial, seed: int, progress: Progress) -> None:
+        if trial.status == "unfinished":  # Otherwise the run is on its way out, and no longer counts.
+            self._record(trial, seed, progress)
+        if progress.has_ended:
+            self._running.pop((trial.number, seed)).close()
+
+    def _record(self, trial: Trial, seed: int, progress: Progress) -> None:
+        name, steps_before = f"{trial.name}/{seed_name(seed)}", trial.seeds[seed].steps
+        record = SeedRecord(curve=progress.curve, is_finished=progress.has_ended and progress.error is None)
+        trial.seeds[seed] = record
+        if progress.error is not None:
+            trial.status, trial.error = "failed", f"Seed {seed}: {progress.error}"
+        elif all(self._has_finished(trial, each) for each in self._seeds):
+            trial.status = "finished"
+        elif step := self._step_where_poor(trial, steps_before, record.steps):
+            trial.status, trial.pruned_at = "pruned", step
+        elif not progress.has_ended:
+            return
+        self._folder.save(trial)
+        self._announce(name, trial, seed, progress)
+        for (number, _), run in self._running.items():
+            if number == trial.number and trial.status != "unfinished":
+                run.stop()
+
+    def _step_where_poor(self, trial: Trial, steps_before: int, steps: int) -> int | None:
+        """A trial is judged only as one of its seeds passes a step, so that a later rival cannot waste its work."""
+        if (pruning := self._settings.pruning) is None:
+            return None
+        passed = (step for step in pruning.at_steps if steps_before < step <= steps)
+        return next((step for step in passed if is_poor(trial, step, self.trials.values(), pruning)), None)
+
+    def _announce(self, name: str, trial: Trial, seed: int, progress: Progress) -> None:
+        for warning in progress.warnings:
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                log.warning(f"{name}: {warning}")
+        left = f"Trials left: {self.trials_left}."
+        if trial.status == "failed":
+            console = self._folder.run_folder(trial.name, seed) / CONSOLE_LOG
+            log.warning(f"{name} failed: {progress.error}" + (f"\nSee {console}." if console.exists() else ""))
+        elif trial.status == "pruned":
+            log.info(f"{trial.name} is pruned at step {trial.pruned_at:,}. {left}")
+        else:
+            log.info(f"{name} finished, with a score of {measure(metrics.score(progress.curve))}. {left}")
+
+    @staticmethod
+    def _has_finished(trial: Trial, seed: int) -> bool:
+        return seed in trial.seeds and trial.seeds[seed].is_finished

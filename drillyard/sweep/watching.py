@@ -1,0 +1,58 @@
+"""Reads the metric from a run's statistics while they are being written."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from drillyard.errors import RunError, suggest
+from drillyard.files import name_of_file
+from drillyard.sweep.job import Job
+from drillyard.sweep.trial import Curve
+
+
+class CurveWatcher:
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self._folder = job, folder
+        self._curve: Curve = []
+        self._seen: tuple[int, int] | None = None
+
+    def read(self) -> Curve:
+        """The whole file is read at each change, because a resumed run takes back what it had not saved."""
+        with suppress(FileNotFoundError, PermissionError):  # A run that starts again replaces it.
+            if (path := self._path()) and (state := (path.stat().st_size, path.stat().st_mtime_ns)) != self._seen:
+                self._curve, self._seen = list(self._points(path)), state
+        return self._curve
+
+    def explain_absence(self) -> str:
+        """Why a run that has ended has no curve."""
+        behavior, tag = self._job.behavior, self._job.tags[0]
+        if not (files := self._files()):
+            return "It stopped before its first summary, so it has no score. Lower summary_freq."
+        if not (path := self._path()):
+            return f"The behavior '{behavior}' logged nothing, so it has no score. {suggest(behavior or '', files)}"
+        logged = {name: None for _, values in _summaries(path) for name in values}
+        return f"It never logged '{tag}', so it has no score. Did any episode end? {suggest(tag, logged)}"
+
+    def _points(self, path: Path) -> Iterator[tuple[int, float]]:
+        for step, values in _summaries(path):
+            if parts := [values[tag] for tag in self._job.tags if tag in values]:
+                yield step, sum(parts)
+
+    def _files(self) -> dict[str, Path]:
+        return {name_of_file(path.parent.name): path for path in sorted(self._folder.glob("*/statistics.jsonl"))}
+
+    def _path(self) -> Path | None:
+        files = self._files()
+        if self._job.behavior is not None:
+            return files.get(self._job.behavior)
+        if len(files) > 1:
+            raise RunError(f"The environment has the behaviors {', '.join(files)}. Name the one to score as behavior.")
+        return next(iter(files.values()), None)
+
+
+def _summaries(path: Path) -> Iterator[tuple[int, dict[str, float]]]:
+    for line in path.read_bytes().splitlines():
+        with suppress(ValueError):  # The last line may be half written.
+            summary = json.loads(line)
+            yield summary["step"], summary["values"]
