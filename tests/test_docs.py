@@ -11,6 +11,9 @@ import pytest
 
 from drillyard.cli import _parser
 from drillyard.config.loader import load_settings
+from drillyard.sweep.checking import check_plan
+from drillyard.sweep.plan import Plan
+from drillyard.sweep.settings import read_sweep
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,7 +60,10 @@ def test_the_readme_lists_every_page():
 def test_a_yaml_example_is_a_config_that_trains_without_warnings(example, tmp_path, caplog):
     (path := tmp_path / "example.yaml").write_text(example, encoding="utf-8")
     with caplog.at_level(logging.WARNING):
-        load_settings(path)
+        if re.search(r"^search:", example, re.MULTILINE):
+            check_plan(Plan(read_sweep(path)))
+        else:
+            load_settings(path)
     assert caplog.messages == []
 
 

@@ -33,7 +33,7 @@ class Run(Protocol):
         """Does not wait for training. Once it has ended, the run's files are in its folder."""
 
     def stop(self) -> None:
-        """Asks it to save and end."""
+        """Asks it to save and end. Asking again changes nothing."""
 
     def close(self) -> None:
         """Leaves no process behind."""

@@ -86,8 +86,9 @@ class RayRun:
         return progress
 
     def stop(self) -> None:
-        self._is_stopped = True
-        self._host.stop.remote()
+        if not self._is_stopped:
+            self._is_stopped = True
+            self._host.stop.remote()
 
     def close(self) -> None:
         try:

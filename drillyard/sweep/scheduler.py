@@ -84,41 +84,36 @@ class Scheduler:
             log.warning(f"{trial.name} failed: {error}")
             return
         write_atomically(self._folder.config_path(trial.name), self._plan.config_yaml(trial.values))
-        trial.seeds[seed] = SeedRecord()
+        trial.seeds.setdefault(seed, SeedRecord())
         self._running[trial.number, seed] = launch(job, self._folder.run_folder(trial.name, seed))
 
     def _follow(self, trial: Trial, seed: int, progress: Progress) -> None:
-        if trial.status == "unfinished":  # Otherwise the run is on its way out, and no longer counts.
+        if trial.status == "unfinished":  # Otherwise this run no longer counts.
             self._record(trial, seed, progress)
         if progress.has_ended:
             self._running.pop((trial.number, seed)).close()
+        elif trial.status != "unfinished":
+            self._running[trial.number, seed].stop()
 
     def _record(self, trial: Trial, seed: int, progress: Progress) -> None:
-        name, steps_before = f"{trial.name}/{seed_name(seed)}", trial.seeds[seed].steps
         record = SeedRecord(curve=progress.curve, is_finished=progress.has_ended and progress.error is None)
+        # A trial is judged only as one of its seeds passes a step, so that a later rival cannot waste its work.
+        pruning, steps_before = self._settings.pruning, trial.seeds[seed].steps
+        passed = [step for step in pruning.at_steps if steps_before < step <= record.steps] if pruning else []
         trial.seeds[seed] = record
         if progress.error is not None:
             trial.status, trial.error = "failed", f"Seed {seed}: {progress.error}"
         elif all(self._has_finished(trial, each) for each in self._seeds):
             trial.status = "finished"
-        elif step := self._step_where_poor(trial, steps_before, record.steps):
-            trial.status, trial.pruned_at = "pruned", step
-        elif not progress.has_ended:
-            return
-        self._folder.save(trial)
-        self._announce(name, trial, seed, progress)
-        for (number, _), run in self._running.items():
-            if number == trial.number and trial.status != "unfinished":
-                run.stop()
+        elif pruning and (poor_at := [step for step in passed if is_poor(trial, step, self.trials.values(), pruning)]):
+            trial.status, trial.pruned_at = "pruned", poor_at[0]
+        if passed or progress.has_ended:
+            self._folder.save(trial)
+        if progress.has_ended or trial.pruned_at:
+            self._announce(trial, seed, progress)
 
-    def _step_where_poor(self, trial: Trial, steps_before: int, steps: int) -> int | None:
-        """A trial is judged only as one of its seeds passes a step, so that a later rival cannot waste its work."""
-        if (pruning := self._settings.pruning) is None:
-            return None
-        passed = (step for step in pruning.at_steps if steps_before < step <= steps)
-        return next((step for step in passed if is_poor(trial, step, self.trials.values(), pruning)), None)
-
-    def _announce(self, name: str, trial: Trial, seed: int, progress: Progress) -> None:
+    def _announce(self, trial: Trial, seed: int, progress: Progress) -> None:
+        name = f"{trial.name}/{seed_name(seed)}"
         for warning in progress.warnings:
             if warning not in self._warnings:
                 self._warnings.add(warning)

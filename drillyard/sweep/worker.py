@@ -55,6 +55,7 @@ def _work(job: Job, folder: Path) -> None:
         except Exception as failure:
             is_expected = isinstance(failure, DrillyardError)
             error = str(failure) if is_expected else f"{type(failure).__name__}: {failure}"
+            error = error.removesuffix(" --debug shows the whole traceback.")  # The log has it.
             traceback.print_exc()
     write_atomically(folder / OUTCOME, json.dumps({"error": error, "warnings": list(warnings.messages)}))
 
