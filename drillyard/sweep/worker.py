@@ -17,7 +17,7 @@ from typing import IO, Any
 from filelock import FileLock
 
 from drillyard.console import console_logging
-from drillyard.errors import DrillyardError, RunError, suggest
+from drillyard.errors import DrillyardError, suggest
 from drillyard.files import write_atomically
 from drillyard.sweep.job import Job
 
@@ -34,29 +34,29 @@ class _Warnings(logging.Handler):
         self.messages[record.getMessage()] = None
 
 
-def _train(job: Job, folder: Path) -> None:
+def _train(job: Job, folder: Path) -> str | None:
+    """Why the run does not count, if it does not."""
     from drillyard.run.api import train
 
     where: dict[str, Any] = {"results_dir": folder.parent, "run_id": folder.name, "resume_or_start": True}
     result = train(job.config, overrides=job.overrides, seed=job.seed, **where)
     if not result.finished:
-        raise RunError(f"{'A signal stopped it' if result.interrupted else 'The game quit'} before max_steps.")
+        return f"{'A signal stopped it' if result.interrupted else 'The game quit'} before max_steps."
     for name in job.searched_behaviors:
         if name not in result.steps:
-            raise RunError(f"The searched behavior '{name}' never appeared. {suggest(name, result.steps)}")
+            return f"The searched behavior '{name}' never appeared. {suggest(name, result.steps)}"
+    return None
 
 
 def _work(job: Job, folder: Path) -> None:
-    error, warnings = None, _Warnings()
     with console_logging():
-        logging.getLogger("drillyard").addHandler(warnings)
+        logging.getLogger("drillyard").addHandler(warnings := _Warnings())
         try:
-            _train(job, folder)
+            error = _train(job, folder)
         except Exception as failure:
-            is_expected = isinstance(failure, DrillyardError)
-            error = str(failure) if is_expected else f"{type(failure).__name__}: {failure}"
-            error = error.removesuffix(" --debug shows the whole traceback.")  # The log has it.
             traceback.print_exc()
+            message = str(failure).removesuffix(" --debug shows the whole traceback.")  # The log has it.
+            error = message if isinstance(failure, DrillyardError) else f"{type(failure).__name__}: {message}"
     write_atomically(folder / OUTCOME, json.dumps({"error": error, "warnings": list(warnings.messages)}))
 
 

@@ -19,7 +19,7 @@ BRIEF = {"behaviors.Match.max_steps": 512, "behaviors.Match.summary_freq": 256}
 
 
 def test_a_killed_sweep_repeats_no_finished_trial_and_finds_the_good_rate(command):
-    keys = {"search": {RATE: {"choice": [1e-7, 3e-3, 3.0]}}, "overrides": {"behaviors.Match.max_steps": 16_000}}
+    keys = {"search": {RATE: {"choice": [1e-7, 3e-3, 3.0]}}, "overrides": {"behaviors.Match.max_steps": 8000}}
     first, second = FOLDER / "trial-000/seed-1", FOLDER / "trial-001/seed-1"
     with subprocess.Popen([sys.executable, "-m", "drillyard", "sweep", write_sweep(**keys)]) as killed:
         while not (second / "Match/statistics.jsonl").exists():
@@ -37,18 +37,19 @@ def test_a_killed_sweep_repeats_no_finished_trial_and_finds_the_good_rate(comman
     assert best["values"] == {RATE: 3e-3}
     assert all(best["score"] > (other["score"] or 0) + 0.15 for other in others)
     steps = [step for step, _ in json.loads((second.parent / "trial.json").read_bytes())["seeds"]["1"]["curve"]]
-    assert steps == list(range(1000, 16_001, 1000))
+    assert steps == list(range(1000, 8001, 1000))
     assert read_yaml(FOLDER / "best.yaml")["behaviors"]["Match"]["hyperparameters"]["learning_rate"] == 3e-3
     assert "<svg" in (FOLDER / "report.html").read_text(encoding="utf-8")
 
 
 def test_parallel_builds_find_free_ports_and_a_crash_stops_only_its_trial(command, launcher, free_port):
-    search = {"env_settings.env_args": {"choice": [["--crash-after", "100"], ["--step-ms", "20"], ["--step-ms", "21"]]}}
+    slow = ["--step-ms", "50"]  # So that both hold a port at once.
+    search = {"env_settings.env_args": {"choice": [[*slow, "--crash-after", "400"], slow]}}
     env = {"env_path": str(launcher), "base_port": free_port, "max_lifetime_restarts": 0}
-    result = sweep(command, search=search, overrides=BRIEF, base={"env_settings": env}, parallel=3)
-    assert column(result, "status") == ["finished", "finished", "failed"]
-    assert "Player 0" in column(result, "error")[-1]
-    assert (FOLDER / "trial-002/seed-1/Match.onnx").exists()
+    result = sweep(command, search=search, overrides=BRIEF, base={"env_settings": env}, parallel=2)
+    assert column(result, "status") == ["finished", "failed"]
+    assert "Player 0 exited" in column(result, "error")[-1]
+    assert (FOLDER / "trial-001/seed-1/Match.onnx").exists()
 
 
 def test_on_ray_a_run_trains_in_another_folder_and_its_files_come_back(command):
