@@ -1,6 +1,6 @@
 """Times Stable-Baselines3 and Drillyard with RL Zoo's settings, each as a whole process on one thread.
 
-    python benchmarks/versus_sb3.py [cartpole] [pendulum] [acrobot]
+    python benchmarks/versus_sb3.py [cartpole] [pendulum] [acrobot] [--no-eager]
 
 Needs stable-baselines3. Drillyard's compile cache is filled first. Exits with 1 if a target was missed.
 """
@@ -47,15 +47,16 @@ def timed(command: list[str]) -> tuple[float, float]:
         return time.perf_counter() - started, score
 
 
-def compare(case: str) -> bool:
+def compare(case: str, with_eager: bool) -> bool:
     _, least_score, target = CASES[case]
     ours = ["-m", "drillyard", "train", str(CONFIGS.absolute() / f"{case}_zoo.yaml"), "--json", "--torch-threads", "1"]
     timed([*ours, "--torch-compile", "always", "--set", "default_settings.max_steps=2000"])
     runs = {
         "sb3": timed([str(Path(__file__).absolute()), "--sb3", case]),
-        "eager": timed([*ours, "--torch-compile", "never"]),
         "warm": timed([*ours, "--torch-compile", "always"]),
     }
+    if with_eager:
+        runs["eager"] = timed([*ours, "--torch-compile", "never"])
     for name, (seconds, score) in runs.items():
         print(f"{case:<10}{name:<7}{seconds:7.1f} s  {runs['sb3'][0] / seconds:5.2f}x  score {score:.1f}", flush=True)
     return runs["sb3"][0] / runs["warm"][0] >= target and all(score >= least_score for _, score in runs.values())
@@ -65,4 +66,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--sb3"]:
         train_sb3(sys.argv[2])
     else:
-        sys.exit(False in [compare(case) for case in sys.argv[1:] or CASES])
+        named = [word for word in sys.argv[1:] if word != "--no-eager"]
+        sys.exit(False in [compare(case, "--no-eager" not in sys.argv) for case in named or CASES])

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # Multiplications in a minibatch for each thread. Below this, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 20_000_000
-_LEAST_WORK_FOR_A_GPU = 20_000_000  # The actor's share of a batch.
+_LEAST_WORK_FOR_A_GPU = 5_000_000  # The actor's share of a batch.
 
 
 def choose_device(name: str | None) -> torch.device:

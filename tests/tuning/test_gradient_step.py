@@ -14,6 +14,8 @@ CASES = {
     "ppo": ("match", {"batch_size": 32, "max_grad_norm": 0.1, "num_epoch": 2}),
     "poca": ("sacrifice", {"batch_size": 32, "num_epoch": 2}),
     "sac": ("match", {"batch_size": 32, "steps_per_update": 20, "prioritized_replay": True, "n_steps": 2}),
+    "dqn": ("bits", {"batch_size": 32, "steps_per_update": 20, "prioritized_replay": True}),
+    "td3": ("balance", {"batch_size": 32, "steps_per_update": 10, "buffer_init_steps": 0}),
 }
 
 
@@ -43,6 +45,8 @@ def trained(trainer, mode, planned_steps=0, spoil=False):
     network = {"hidden_units": 8, "normalize": True}
     optimizer = play(scene, 8, trainer_type=trainer, hyperparameters=own, network_settings=network, max_steps=1000)
     optimizer.step = GradientStep(optimizer, optimizer.adam, Plan(mode, planned_steps, trainer))
+    if trainer == "td3":
+        optimizer.actor_step = GradientStep(optimizer.actor_step._module, optimizer.actor_adam, Plan(mode, 0, "actor"))
     if spoil:
         optimizer.table.columns["log_probs"][:] = np.nan
     optimizer.learn(0)
@@ -65,7 +69,7 @@ def assert_same_learning(first, second):
 @pytest.mark.parametrize("trainer", CASES)
 def test_the_traced_step_learns_what_the_eager_one_does(trainer, only_traced):
     assert_same_learning(trained(trainer, "never"), trained(trainer, "always"))
-    assert len(only_traced) == 1
+    assert len(only_traced) == 1 + (trainer == "td3")
 
 
 @pytest.mark.skipif(not compiling.has_compiler(), reason="needs a C++ compiler")
