@@ -7,9 +7,10 @@ behaviors:
       buffer_size: 100000
       learning_rate: 1.0e-3
       steps_per_update: 4
+      reward_signal_steps_per_update: 16
       n_steps: 3
       tau: 0.05
-      exploration_noise: 0.3
+      exploration_noise: 0.5
       random_actions: 0.1
       action_penalty: 0.01
     network_settings:
@@ -20,12 +21,12 @@ behaviors:
     reward_signals:
       rnd:
         gamma: 0.95
-        learning_rate: 1.0e-3
-        reward_normalization: standard
+        learning_rate: 3.0e-4
+        reward_normalization: return
         network_settings:
           hidden_units: 32
           vis_encode_type: fully_connected
-    max_steps: 50000
+    max_steps: 40000
     summary_freq: 5000
 env_settings:
   env_path: builtin:maze
