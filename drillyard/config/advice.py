@@ -56,6 +56,8 @@ def advise_sizes(path: str, behavior: BehaviorSettings) -> None:
         log.warning(f"{path}: buffer_size is above max_steps, so the run ends before its first update.")
     if getattr(sizes, "buffer_init_steps", 0) >= behavior.max_steps:
         log.warning(f"{path}: buffer_init_steps is not below max_steps, so the run ends before its first update.")
+    if (hindsight := getattr(sizes, "hindsight", None)) and hindsight.warm_up_steps >= behavior.max_steps:
+        log.warning(f"{path}: hindsight.warm_up_steps is not below max_steps, so its mode never applies.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
 

@@ -142,9 +142,12 @@ class BehaviorSettings(Settings):
         if isinstance(own := self.hyperparameters, OffPolicyHyperparameters):
             if own.hindsight:
                 own.hindsight.fit_to(self.reward_signals)
-            is_explorer = self.trainer_type == "td3" and list(self.reward_signals) == ["rnd"]
-            if is_explorer and "dataset_interval" not in own.model_fields_set:
+            chosen = own.hindsight and own.hindsight.self_chosen_goals
+            seeks_novelty = list(self.reward_signals) == ["rnd"] or (chosen and chosen.by == "novelty")
+            if self.trainer_type == "td3" and seeks_novelty and "dataset_interval" not in own.model_fields_set:
                 own.dataset_interval = _EXPLORER_DATASET_INTERVAL
+            if own.dataset_interval and "save_replay_buffer" not in own.model_fields_set:
+                own.save_replay_buffer = True
         return self
 
 

@@ -49,7 +49,7 @@ class OnPolicyHyperparameters(Hyperparameters):
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
-        if "hindsight" in data:
+        if data.pop("hindsight", None) not in (None, False):
             raise ValueError("hindsight relabels a replay buffer, and this trainer has none. Use sac, td3 or dqn")
         if data.get("learning_rate_schedule") == "constant":
             for key in ("beta_schedule", "epsilon_schedule"):
@@ -90,7 +90,9 @@ class OffPolicyHyperparameters(Hyperparameters):
     reward_signal_steps_per_update: Float = setting(
         1.0, "Agent steps for each update of the reward signals. Follows `steps_per_update`.", gt=0
     )
-    save_replay_buffer: bool = setting(False, "Save the buffer with each checkpoint, and load it on resume.")
+    save_replay_buffer: bool = setting(
+        False, "Save the buffer with each checkpoint, and load it on resume. True with `dataset_interval`."
+    )
     n_steps: Int = setting(1, "Real rewards in each target before it is bootstrapped.", gt=0, le=1000)
     burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
     prioritized_replay: PrioritizedReplaySettings | None = setting(
@@ -100,7 +102,7 @@ class OffPolicyHyperparameters(Hyperparameters):
         None, "Replay episodes as if other goals had been set. `true` takes the defaults, and a text is its `mode`."
     )
     dataset_interval: Int | None = setting(
-        None, "Steps between saves of the buffer as a data set. 25000 for `td3` with `rnd` as its only signal.", gt=0
+        None, "Steps between saves of the buffer as a data set. 25000 for a `td3` that only seeks novelty.", gt=0
     )
 
     @classmethod

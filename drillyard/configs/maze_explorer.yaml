@@ -18,6 +18,7 @@ behaviors:
       activation: relu
       hidden_units: 64
       vis_encode_type: fully_connected
+      entries: {desired_goal: []}
     reward_signals:
       rnd:
         gamma: 0.95

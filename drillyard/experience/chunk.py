@@ -12,6 +12,7 @@ A row is one record of one agent: what it observed and, once they are known, wha
     version        how many updates the acting policy had seen
     next           the row of the same agent's next record, or -1
     reward, group_reward, ending     what that next record reported
+    is_win         at an ending: the environment called it a success, or does not say and paid for it
     episode, step  which episode this is, and how many actions came before in it
     group, time    the agent's group (0 for none), and the number of the report that brought the record
     desired        the environment's goal, where the agent's own has taken its place among the observations
@@ -55,6 +56,7 @@ def record_layout(spec: BehaviorSpec, memory_size: int) -> Layout:
         **dict.fromkeys(("reward", "group_reward"), ((), "float32")),
         **dict.fromkeys(("next", "episode", "step", "group", "time", "version"), ((), "int64")),
         "ending": ((), "int8"),
+        "is_win": ((), "bool"),
     }
 
 

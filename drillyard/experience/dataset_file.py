@@ -8,7 +8,7 @@ import numpy as np
 
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
-from drillyard.experience.chunk import record_layout
+from drillyard.experience.chunk import DESIRED, record_layout
 from drillyard.experience.demonstrations import Demonstrations
 from drillyard.experience.table import Table
 from drillyard.files import atomic_writer
@@ -23,7 +23,9 @@ def write_dataset(table: Table, behavior: str, spec: BehaviorSpec, path: Path) -
     by_age = np.arange(table.written - len(table), table.written) % table.capacity
     order = by_age[np.argsort(columns["episode"][by_age], kind="stable")]
     is_final = columns["next"][order] != np.append(order[1:], -2)
-    arrays: dict[str, Any] = {name: columns[name][order] for name in observation_columns(columns)}
+    arrays: dict[str, Any] = {
+        name: columns[name][order] for name in (*observation_columns(columns), DESIRED) if name in columns
+    }
     for name in filter(columns.__contains__, _OUTCOMES):
         arrays[name] = columns[name][order] + (columns["group_reward"][order] if name == "reward" else 0)
         arrays[name][is_final] = 0
@@ -45,6 +47,8 @@ def read_dataset(path: Path) -> Demonstrations:
                 if values.shape != (len(is_final), *shape):
                     raise ValueError(f"{name} has the shape {values.shape}")
                 rows[name] = values.astype(dtype, copy=False)
+            if DESIRED in archive:
+                rows[DESIRED] = archive[DESIRED].astype(np.float32).reshape(len(is_final), -1)
             if not is_final[-1]:
                 raise ValueError("its last row is not final")
             if "discrete" in rows and ((rows["discrete"] < 0) | (rows["discrete"] >= spec.actions.branches)).any():

@@ -25,7 +25,8 @@ def load_demonstrations(demo_path: str) -> Demonstrations:
     if data := next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None):
         return _read_minari(demo_path, data)
     if not (files := sorted(path.glob("*.demo"))):
-        raise InputError(f"The folder {path} holds no .demo file, and is not a Minari dataset.")
+        hint = " Name one of its dataset-*.npz files." if any(path.glob("dataset-*.npz")) else ""
+        raise InputError(f"The folder {path} holds no .demo file, and is not a Minari dataset.{hint}")
     return Demonstrations.join(str(path), [read_demo(file) for file in files])
 
 

@@ -144,6 +144,9 @@ class Preprocessor(nn.Module):
         for index, normalizer in self._by_sensor.items():
             normalizer.update(observations[index][rows])
 
+    def hides(self, index: int) -> bool:
+        return index in self._blinders and not self._blinders[index].shown.any()
+
     def update_sensor(self, index: int, values: np.ndarray) -> None:
         if index in self._by_sensor:
             self._by_sensor[index].update(values)

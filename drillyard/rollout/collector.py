@@ -74,6 +74,10 @@ class Collector:
             self._columns[name][ends].tolist() for name in ("score", "group_score", "step")
         )
         successes = [] if steps.successes is None else steps.successes[:ended].tolist()
+        is_paid = self._columns["reward"][self._last_actions] + self._columns["group_reward"][self._last_actions] > 0
+        self._columns["is_win"][self._last_actions] = (
+            np.where(np.isnan(successes), is_paid, successes) if successes else is_paid
+        )
         return Episodes(scores, group_scores, lengths, successes, steps.groups is not None)
 
     def act(self) -> Actions | None:

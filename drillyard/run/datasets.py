@@ -27,7 +27,8 @@ def save_dataset(learner: Learner, folder: Path) -> None:
         return
     write_dataset(table, learner.name, learner.spec, path := folder / f"dataset-{learner.step}.npz")
     log.info(f"Saved {len(table):,} records as {path}")
-    _prune(folder, learner.step, learner.settings.keep_checkpoints)
+    if table.written >= min(learner.step // 2, table.capacity):  # Not while a resumed run refills an emptied buffer.
+        _prune(folder, learner.step, learner.settings.keep_checkpoints)
     camera = next((index for index, sensor in enumerate(learner.spec.observations) if sensor.is_image), None)
     if camera is not None and "rnd" in optimizer.signals.names:
         novelty = optimizer.signals.novelty(table.columns, np.arange(len(table)), optimizer.setup.device)

@@ -59,6 +59,9 @@ class Enrolment:
         if settings.threaded and self._feed.overlaps:
             log.warning(f"{name}: threaded has no effect, since workers play while it learns in any case.")
             settings = settings.model_copy(update={"threaded": False})
+        if self._inference and getattr(settings.hyperparameters, "hindsight", None):  # Its files may be long gone.
+            own = settings.hyperparameters.model_copy(update={"hindsight": None})
+            settings = settings.model_copy(update={"hyperparameters": own})
         if not self._inference:
             needed = self._feed.buffers * optimizer_class(settings.trainer_type).buffer_bytes(spec, settings)
             reserve_memory(name, needed, promised=self._buffer_bytes)
@@ -71,6 +74,8 @@ class Enrolment:
         if not self._inference:
             if settings.shared_body and not learner.is_done:
                 self._bodies.join(settings.shared_body, name, learner.optimizer.actor, is_trained=learner.step > 0)
+                if not learner.step:
+                    learner.optimizer.reset_targets()
             try_export(learner.optimizer.actor, name, runtime)
         self._names.append(name)
         return learner

@@ -64,12 +64,16 @@ class Health:
 
     def _findings(self) -> Iterator[str]:
         after = f"in {self._steps:,} steps"
-        recomputes_rewards = getattr(self._settings.hyperparameters, "hindsight", None)
-        if not (self._has_reward or recomputes_rewards) and "extrinsic" in self._settings.reward_signals:
+        hindsight = getattr(self._settings.hyperparameters, "hindsight", None)
+        if not (self._has_reward or hindsight) and "extrinsic" in self._settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:
             yield f"no episode has finished {after}, so there is no score. Do episodes ever end?"
+        may_be_constant = {name for name, shown in self._settings.network_settings.entries.items() if not shown}
+        may_be_constant |= {hindsight.goal_sensor} if hindsight else set()
         for sensor, lowest, highest in zip(self._spec.observations, self._lowest, self._highest, strict=True):
+            if sensor.name in may_be_constant and (lowest == highest).all():
+                continue
             is_constant, name = lowest == highest, f"sensor '{sensor.name}'"
             if is_constant.all():
                 advice = "With --no-graphics a camera sees nothing." if sensor.is_image else "Is it being written?"

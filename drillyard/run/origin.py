@@ -204,6 +204,7 @@ class Origin:
                 f"Nothing in {path} fits the network of '{learner.name}'. Undo these changes: {differences}."
             )
         learner.optimizer.load_state_dict(moved.tensors)
+        learner.optimizer.reset_targets()
         whole = _parts(moved.kept, without=moved.resized)
         log.info(f"{learner.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
         if moved.resized:
@@ -225,7 +226,8 @@ def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Trans
     actor_names = {name for name in checkpoint.tensors if name.startswith("actor.")}
     is_whole = actor_names == {name for name in moved.kept if name.startswith("actor.")}
     is_whole &= not any(name.startswith("actor.") for name in moved.fresh + moved.resized)
-    if not is_whole or old.activation != new.activation:
+    kinds = [each.settings.hyperparameters.policy_kind for each in (checkpoint, learner)]
+    if not is_whole or (old.activation, old.entries) != (new.activation, new.entries) or kinds.count("greedy") == 1:
         raise InputError(
             f"The network of '{learner.name}' is not the one that was saved: "
             f"{'; '.join(_network_changes(learner, checkpoint))}. Undo that, or start a new --run-id."

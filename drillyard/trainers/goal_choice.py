@@ -52,7 +52,10 @@ class GoalChooser(nn.Module):
         assert goals.settings.self_chosen_goals is not None
         self._own = own = goals.settings.self_chosen_goals
         if own.cutoff is not None and values is None:
-            raise InputError("The cutoff of self_chosen_goals needs the trainer's `start_values`. Set it to null.")
+            raise InputError(
+                f"The cutoff of self_chosen_goals reads values as steps to the goal, which {setup.settings.trainer_type} "
+                "does not estimate. Use td3 or dqn, or set cutoff to null."
+            )
         self._goals, self._replay, self._values, self._setup = goals, replay, values, setup
         self._novelty, self._extrinsic = signals.novelty, signals.names.index("extrinsic")
         self.register_buffer("cutoff", torch.tensor(own.cutoff or 0.0))

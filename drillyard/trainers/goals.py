@@ -58,13 +58,21 @@ class Goals:
                 "hindsight must recompute rewards, and the environment has no compute_reward(achieved_goal, "
                 "desired_goal, info). Set hindsight.tolerance to the distance at which a goal counts as reached."
             )
-        origin = np.zeros((2, *spec.observations[self.goal_sensor].shape), np.float32)
-        self._at_goal = self._reward(origin, origin)[0]
+        self._at_goal: float | None = None
+        self._needs_sparse = settings.episodes_end == "first_success" or settings.self_chosen_goals is not None
 
     def rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """Less the reward at the goal, so that a success earns 0 and is never worse than going on."""
         assert self._reward is not None
-        return self._reward(achieved, goals) - self._at_goal
+        if self._at_goal is None:  # Asked of real goals, since made-up ones may be invalid, as a zero quaternion is.
+            self._at_goal = float(self._reward(achieved, achieved).max())
+        rewards: np.ndarray = self._reward(achieved, goals) - self._at_goal
+        if self._needs_sparse and len(np.unique(rewards)) > 2:
+            raise InputError(
+                "first_success and self_chosen_goals must know when a goal is reached, and this compute_reward is "
+                "dense. Use the environment's sparse reward, or set hindsight.tolerance."
+            )
+        return rewards
 
     def potentials(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return -self.settings.distance_shaping * distances(achieved, goals)
@@ -72,8 +80,8 @@ class Goals:
     def rescore(self, columns: Columns, original_goals: np.ndarray) -> None:
         """Rewrites the rewards and endings of all transitions for the goals that the columns now hold.
 
-        `original_goals` has the environment's goal for each row. A termination at it says nothing about other goals.
-        One away from it is a failure, and the agent is charged as if it had stayed there for ever, or dying would pay.
+        `original_goals` has the environment's goal for each row. A termination at it, or one that it calls a win,
+        says nothing about other goals. Any other is a failure, and is charged for ever, or dying would pay.
         """
         rows = np.flatnonzero(columns["next"] >= 0)
         goals, after = columns[self.pursued][rows], columns[self.achieved][columns["next"][rows]]
@@ -81,7 +89,7 @@ class Goals:
         is_success = rewards >= 0
         if self.settings.self_chosen_goals:
             self.reach = float(distances(after, goals)[is_success].max(initial=self.reach))
-        is_over = columns["ending"][rows] == TERMINATED
+        is_over = (columns["ending"][rows] == TERMINATED) & ~columns["is_win"][rows]
         if is_over.any():
             is_over[is_over] = self.rewards(after[is_over], original_goals[rows[is_over]]) < 0
             rewards = np.where(is_over, rewards / (1 - gamma), rewards)

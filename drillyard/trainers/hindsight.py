@@ -83,6 +83,7 @@ class Hindsight:
         own, count = self._own.replay, len(columns["next"])
         replay = Replay(own.table.layout, count, own.stride, self._rng)
         missing = {"masks": np.ones((1, 1), bool), self.goals.desired: columns[self.goals.pursued]}
+        missing["is_win"] = columns["reward"] > 0
         sources = GoalSources(self.goals, replay, self._rng)
         sources.episodes.add(replay.add(Chunk(0, missing | columns, 0, np.zeros(0, np.int64))), 0)
         return sources

@@ -67,6 +67,8 @@ class OffPolicyOptimizer(Optimizer):
         self.goal_chooser: GoalChooser | None = None
         if own.hindsight:
             goals = Goals(setup.spec, own.hindsight, setup.settings.reward_signals["extrinsic"], setup.goal_reward)
+            if self.actor.preprocessor.hides(goals.goal_sensor):
+                raise InputError("network_settings.entries hides the goal, so hindsight has nothing to teach. Show it.")
             self.hindsight = Hindsight(goals, self.replay, self.sampler.span, setup.rng)
             if own.hindsight.self_chosen_goals:
                 is_valued = type(self).start_values is not OffPolicyOptimizer.start_values
@@ -95,6 +97,11 @@ class OffPolicyOptimizer(Optimizer):
         self._followed[0].extend(target.parameters())
         self._followed[1].extend(network.parameters())
         return target
+
+    @torch.no_grad()
+    def reset_targets(self) -> None:
+        for target, source in zip(*self._followed, strict=True):
+            target.copy_(source)
 
     def targets(self, tensors: Tensors, later_values: Tensor) -> Tensor:
         """What each row's action is worth, given the values of the rows of `tensors.part("later")`. [rows, signals]"""

@@ -102,6 +102,9 @@ class Optimizer(nn.Module, ABC):
         """What the policy adds to the actor's own randomness, from this step until the next update."""
         return Exploration()
 
+    def reset_targets(self) -> None:
+        """Called when a new run's networks have been given other weights than they were built with."""
+
     def expect(self, share_left: float) -> None:
         """A resumed run has only a share of its planned batches left."""
         for step in self._steps:

@@ -49,6 +49,13 @@ class TD3(TwinCriticOptimizer):
         twin_losses, errors = self.critic_losses(state, tensors, targets)
         return twin_losses.sum(), {"twin losses": twin_losses, "errors": errors}
 
+    def start_values(self, observations: list[Tensor]) -> Tensor:
+        memory = self.actor.blank_memory(len(observations[0]))
+        action = self.actor.forward(observations, None, memory)[0].continuous.mean.tanh()
+        return self.critic.forward(self.critic.state(self.actor.preprocessor(observations), memory), action).mean(
+            (0, 3)
+        )
+
     def before_targets_move(self, tensors: Tensors, rate: float) -> None:
         self.measure(self.actor_step(tensors, rate))
 

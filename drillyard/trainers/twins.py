@@ -46,16 +46,6 @@ class TwinCriticOptimizer(OffPolicyOptimizer):
         squares = squares * tensors["importance"] if "importance" in tensors else squares
         return 0.5 * losses.row_mean(squares.T, tensors.get("weights")), errors.detach().abs().mean((0, 2))
 
-    def start_values(self, observations: list[Tensor]) -> Tensor:
-        memory, inputs = self.actor.blank_memory(len(observations[0])), self.actor.preprocessor(observations)
-        (continuous, discrete), _ = self.actor.forward(observations, None, memory)
-        likeliest = Tensors()
-        if continuous is not None:
-            likeliest["continuous"] = continuous.mean.tanh()
-        if discrete is not None:
-            likeliest["discrete"] = discrete.log_probs.argmax(2)
-        return self._taken_values(self.critic.state(inputs, memory), likeliest).mean(0)
-
     def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
         if (twins := measured.pop("twin losses", None)) is not None:
             measured |= {"Losses/Q1 Loss": twins[0], "Losses/Q2 Loss": twins[1], "Losses/Value Loss": twins.mean()}

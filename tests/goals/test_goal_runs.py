@@ -83,6 +83,8 @@ def test_a_unity_scene_needs_a_tolerance_and_learns_with_one(tmp_path, launcher,
     ("scene", "settings", "message"),
     [
         ("corridor", {}, "hindsight needs a goal.*no sensor 'desired_goal'"),
+        ("bits", {"network_settings": {"entries": {"desired_goal": []}}}, "hides the goal"),
+        ("bits", {"trainer_type": "sac", "hyperparameters": {"hindsight": {"self_chosen_goals": True}}}, "Use td3"),
         ("bits", {"trainer_type": "ppo"}, "this trainer has none. Use sac, td3 or dqn"),
         ("bits", {"reward_signals": {"extrinsic": {"gamma": 1}}}, "gamma must be below 1"),
         ("bits", {"reward_signals": {"rnd": {}}}, "recomputes the extrinsic reward"),

@@ -6,8 +6,10 @@ import torch
 
 import drillyard
 from drillyard.config.hindsight import HindsightSettings
+from drillyard.config.signals import SignalSettings
 from drillyard.experience.dataset_file import write_dataset
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
+from drillyard.trainers.goals import Goals
 from tests.helpers import make_collector, make_optimizer
 
 SPEC = BehaviorSpec(
@@ -23,11 +25,11 @@ def learner(gamma=0.5, own=None, network=None, **hindsight):
     )
 
 
-def report(collector, *rows):
+def report(collector, *rows, reward=-7):
     """From (agent, achieved, desired, ending)."""
     agents, achieved, desired, endings = map(np.array, zip(*rows, strict=True))
     sensors = [np.float32(achieved)[:, None], np.float32(desired)[:, None]]
-    collector.observe(Steps(agents, sensors, np.full(len(rows), 7, np.float32), np.int8(endings)).ends_first())
+    collector.observe(Steps(agents, sensors, np.full(len(rows), reward, np.float32), np.int8(endings)).ends_first())
     collector.act()
 
 
@@ -147,6 +149,30 @@ def test_an_end_at_the_environments_goal_is_no_end_for_another_goal_and_the_buff
     assert (drawn.discounts == 0.5).all()
     assert drawn.returns[:, 0].tolist() == ((goals_of(drawn) == 3) - 1).tolist()
     assert all((column == before[name]).all() for name, column in optimizer.replay.table.columns.items())
+
+
+@pytest.mark.parametrize(("reward", "success", "cost"), [(1, None, -1), (0, None, -2), (-1, 1, -1), (1, 0, -2)])
+def test_an_end_just_outside_the_tolerance_is_no_failure_if_the_environment_calls_it_a_win(reward, success, cost):
+    optimizer = learner(mode={"real": 1})
+    report(collector := make_collector(optimizer), (0, 0, 3, 0))
+    last = Steps(np.array([0]), [np.float32([[2.8]]), np.float32([[3]])], np.float32([reward]), np.int8([TERMINATED]))
+    last.successes = None if success is None else np.float32([success])
+    collector.observe(last)
+    optimizer.absorb(collector.flush())
+    assert sample(optimizer, [0]).returns.item() == cost
+
+
+def test_the_reward_at_the_goal_is_asked_of_real_goals_and_a_dense_one_has_no_successes():
+    def cosine(achieved, goals):
+        return (achieved * goals).sum(1) + 4
+
+    def goals_with(**settings):
+        return Goals(SPEC, HindsightSettings(**settings), SignalSettings(), cosine)
+
+    ones, others = np.ones((3, 1), np.float32), np.float32([[1], [0.5], [-1]])
+    assert goals_with().rewards(ones, others).tolist() == [0, -0.5, -2]
+    with pytest.raises(drillyard.InputError, match="compute_reward is dense"):
+        goals_with(episodes_end="first_success").rewards(ones, others)
 
 
 def test_a_sequence_has_one_goal_throughout():
