@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -49,6 +51,8 @@ def connected(address: str | None, local_cpus: int) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
         options = {"logging_level": logging.ERROR, "log_to_driver": True}
+        address = None if address == "local" else address  # Ray's own word for starting one.
+        on_termination = signal.getsignal(signal.SIGTERM)
         try:
             if address:
                 ray.init(address, **options)
@@ -62,4 +66,6 @@ def connected(address: str | None, local_cpus: int) -> Iterator[Any]:
                     "the same versions of Python and Ray. Without an address, a local Ray is started."
                 ) from error
             raise RunError(f"Cannot start a local Ray: {error}") from error
+        if on_termination is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler exits at once, even within a save.
         yield ray

@@ -39,6 +39,7 @@ class Arena:
     settings: RunSettings
     factory: Callable[..., Any] | None
     parameters: Mapping[str, SamplerSettings]
+    behavior: str | None = None  # The one to score, if the user or a model of one of several tasks has named it.
     teams: list[Team] | None = None  # Known once it has been played.
 
     @staticmethod
@@ -51,12 +52,18 @@ class Arena:
         if env is None and run_folder is None:
             log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
         config = _inherited_config(run_folder, env)
-        _keep_tasks_of(config, {behavior} if behavior else {n for each in contestants for n in each.networks or ()})
+        wanted = {behavior} if behavior else {name for each in contestants for name in each.networks or ()}
+        _keep_tasks_of(config, wanted)
         settings = load_settings(config, env=env, **flags)
+        if settings.envs and len(wanted) > 1:
+            raise InputError(
+                f"The scores of several tasks do not add up. Choose with --behavior: {', '.join(sorted(wanted))}."
+            )
+        behavior = next(iter(wanted), None) if settings.envs else behavior
         lessons = _lessons(run_folder) if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
-        return Arena(settings, factory, parameters)
+        return Arena(settings, factory, parameters, behavior)
 
     @contextmanager
     def playing(

@@ -75,6 +75,7 @@ def compare(
             for p, r in zip(policies, rosters, strict=True)
         ]
         arena = Arena.for_policies([each for roster in rosters for each in roster], env, flags, behavior)
+        behavior = arena.behavior
         is_match = behavior is None and len({team.number for team in teams_of(arena, seed)}) == 2
         if is_match:
             returns = _round_robin(arena, rosters, episodes, seed, deterministic)

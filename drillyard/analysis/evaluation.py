@@ -86,6 +86,9 @@ def evaluate(
         if video is not None:
             flags |= {"num_envs": 1, "subprocesses": False}
         arena = Arena.for_policies(contestants, env, flags, behavior)
+        behavior = arena.behavior
+        if video is not None and arena.settings.envs:
+            raise InputError("A video shows one environment, and this run has several. Name it with --env.")
         with ExitStack() as stack:
             recorder = None if video is None else stack.enter_context(Video(video, arena.settings.env_settings))
             if opponent is None:

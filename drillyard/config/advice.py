@@ -22,7 +22,7 @@ def advise(settings: RunSettings) -> None:
         if block.model_extra:
             block.model_extra.clear()
         if isinstance(block, BehaviorSettings):
-            _advise_behavior(path, block, settings.checkpoint_settings.inference)
+            _advise_behavior(path, block, settings)
     _advise_curricula(settings)
     start = settings.checkpoint_settings
     if start.load_model:
@@ -48,24 +48,25 @@ def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
             yield f"{path}.{key}: '{file}' does not exist here."
 
 
-def advise_sizes(path: str, behavior: BehaviorSettings) -> None:
+def advise_sizes(path: str, behavior: BehaviorSettings, learners: int) -> None:
+    steps, limit = behavior.max_steps / learners, "max_steps" + " for each hogwild learner" * (learners > 1)
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
     if sizes.batch_size > sizes.buffer_size:
         log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")
-    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > behavior.max_steps:
-        log.warning(f"{path}: buffer_size is above max_steps, so the run ends before its first update.")
-    if getattr(sizes, "buffer_init_steps", 0) >= behavior.max_steps:
-        log.warning(f"{path}: buffer_init_steps is not below max_steps, so the run ends before its first update.")
+    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > steps:
+        log.warning(f"{path}: buffer_size is above {limit}, so the run ends before its first update.")
+    if getattr(sizes, "buffer_init_steps", 0) >= steps:
+        log.warning(f"{path}: buffer_init_steps is not below {limit}, so the run ends before its first update.")
     if (hindsight := getattr(sizes, "hindsight", None)) and hindsight.warm_up_steps >= behavior.max_steps:
         log.warning(f"{path}: hindsight.warm_up_steps is not below max_steps, so its mode never applies.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
 
 
-def _advise_behavior(path: str, behavior: BehaviorSettings, inference: bool) -> None:
+def _advise_behavior(path: str, behavior: BehaviorSettings, settings: RunSettings) -> None:
     if behavior.trainer_type != "auto":  # Its sizes are not chosen yet.
-        advise_sizes(path, behavior)
-    if behavior.network_settings.deterministic and not inference:
+        advise_sizes(path, behavior, settings.hogwild.learners if settings.hogwild else 1)
+    if behavior.network_settings.deterministic and not settings.checkpoint_settings.inference:
         log.warning(f"{path}: a deterministic policy does not explore, so it will learn little.")
     for name, signal in behavior.reward_signals.items():
         if name == "extrinsic" and signal.network_settings.changed_keys():

@@ -192,18 +192,21 @@ class RunSettings(Settings):
     def tasks(self) -> list[tuple["RunSettings", str | None]]:
         """For each environment, these settings as if it were the only one, and the behavior that is to play it."""
         only_behavior, tasks = next(iter(self.behaviors)) if len(self.behaviors) == 1 else None, []
+        unnamed = None if self.default_settings else only_behavior
         for task in self.envs:
             own = {key: value for key, value in task if key != "behavior" and value is not None}
             alone = self.model_copy(update={"envs": [], "env_settings": self.env_settings.model_copy(update=own)})
-            tasks.append((alone, task.behavior or only_behavior))
+            tasks.append((alone, task.behavior or unnamed))
         return tasks or [(self, only_behavior)]
 
-    def moved_to(self, first_port: int) -> "RunSettings":
-        """With its players on the ports from this one. Busy ones are still skipped, unless the user set the port."""
-        moved = self.model_copy(update={"env_settings": self.env_settings.model_copy(update={"base_port": first_port})})
+    def behind(self, players: int) -> "RunSettings":
+        """For builds that come after so many others: they take later ports, and none of them is the monitor."""
+        env = self.env_settings.model_copy(update={"base_port": self.env_settings.base_port + players})
         if "base_port" not in self.env_settings.model_fields_set:
-            moved.env_settings.model_fields_set.discard("base_port")
-        return moved
+            env.model_fields_set.discard("base_port")  # So that busy ports are still skipped.
+        engine = self.engine_settings.model_copy()
+        engine.no_graphics |= engine.no_graphics_monitor and players > 0
+        return self.model_copy(update={"env_settings": env, "engine_settings": engine})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that resolve to these same settings."""

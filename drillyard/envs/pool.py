@@ -77,6 +77,11 @@ class Pool:
         """What runs models in the game that reported last."""
         return self._reported[0].worker.runtime
 
+    @property
+    def share_reported(self) -> float:
+        """Of the workers, in the last report."""
+        return len(self._reported) / len(self._workers)
+
     def start(self) -> None:
         for seat in self._seats:
             self._start(seat)

@@ -51,29 +51,32 @@ def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
     return f"python:{named.__module__}:{named.__qualname__}", env if callable(env) else OneObject(env)
 
 
-def create_pool(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None) -> Pool:
-    """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported."""
+def create_pool(
+    settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None, pools_before: int = 0
+) -> Pool:
+    """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported.
+
+    It leaves ports for `pools_before` others like it.
+    """
+    tasks = [(task, behavior, _kind(task.env_settings.env_path)) for task, behavior in settings.tasks()]
+    builds = [task.env_settings.num_envs * (kind is None) for task, _, kind in tasks]
     workers: list[Worker] = []
-    port, lockstep = settings.env_settings.base_port, True
-    for index, (task, behavior) in enumerate(settings.tasks()):
+    for index, (task, behavior, kind) in enumerate(tasks):
         env, own_seed = task.env_settings, (seed + index * _TASK_SEED_STRIDE) % 2**31
-        kind = _kind(env.env_path)
-        _warn_of_unused(task, kind)
+        _warn_of_unused(task, kind, has_both_kinds=any(builds) and not all(builds))
         if kind in (None, "builtin") and settings.envs and settings.envs[index].behavior:
             raise InputError(f"'{env.env_path}' names its behaviors itself. Remove `behavior` from its entry in envs.")
         if kind is None:
             from drillyard.envs.unity.players import create_players
 
-            own: Sequence[Worker] = create_players(
-                task.moved_to(port), own_seed, logs / f"env-{index}" if index else logs
-            )
-            port, lockstep = port + env.num_envs, False
+            placed = task.behind(pools_before * sum(builds) + sum(builds[:index]))
+            own: Sequence[Worker] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
         else:
             own = _python_workers(_Recipe.of(kind, task, behavior, factory), env, own_seed)
-        for worker in own if settings.envs else ():
-            worker.name = f"{worker.name} of {env.env_path}"
+        for worker in own:
+            worker.name += f" of {env.env_path}" if settings.envs else ""
         workers += own
-    return Pool(workers, settings.env_settings, lockstep, starts_together=bool(settings.envs))
+    return Pool(workers, settings.env_settings, lockstep=not any(builds), starts_together=bool(settings.envs))
 
 
 @contextmanager
@@ -106,7 +109,7 @@ def _kind(env_path: str | None) -> str | None:
     return prefix[1]
 
 
-def _warn_of_unused(settings: RunSettings, kind: str | None) -> None:
+def _warn_of_unused(settings: RunSettings, kind: str | None, has_both_kinds: bool) -> None:
     env, engine = settings.env_settings, settings.engine_settings
     if kind:
         where, unused, unused_engine = "a Python environment", _FOR_UNITY, set(engine.changed_keys())
@@ -119,6 +122,8 @@ def _warn_of_unused(settings: RunSettings, kind: str | None) -> None:
         unused_engine = {"no_graphics", "no_graphics_monitor"} & set(engine.changed_keys())
     if not kind and settings.pettingzoo_settings.changed_keys():
         unused_engine.add("pettingzoo_settings")
+    if has_both_kinds:  # Only an entry's own keys can then be unused.
+        unused, unused_engine = unused & {"env_args", "env_kwargs"}, set()
     if names := sorted(unused & set(env.changed_keys()) | unused_engine):
         log.warning(f"These settings have no effect on {where}: {', '.join(names)}.")
 
@@ -166,7 +171,8 @@ class _Recipe:
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise InputError(
                 f"Gymnasium cannot make '{self.target}': {error}\n"
-                "For an environment that a package registers, write gym:PACKAGE:ID."
+                "For an environment that a package registers, write gym:PACKAGE:ID. Workers and subprocesses do not "
+                "know one that your script registers: give them a function that makes it."
             ) from error
 
     def adapt(self, envs: Sequence[Any], seed: int, first_copy: int) -> Simulation:

@@ -25,12 +25,12 @@ class Arrival(NamedTuple):
     spec: BehaviorSpec
     runtime: Runtime
     steps: Steps
-    players: int  # How many reports like it there will be in each round.
+    agents: int  # Of this team, once every player has reported.
 
     @staticmethod
-    def of(team: Team, report: Report, pool: Pool, num_envs: int) -> "Arrival":
-        players = 1 if pool.lockstep else num_envs
-        return Arrival(team, pool.specs[team.behavior], pool.runtime, report.steps[team], players)
+    def of(team: Team, report: Report, pool: Pool) -> "Arrival":
+        steps = report.steps[team]
+        return Arrival(team, pool.specs[team.behavior], pool.runtime, steps, round(len(steps) / pool.share_reported))
 
 
 class Progress(NamedTuple):

@@ -108,7 +108,7 @@ def _create_feed(settings: RunSettings, seed: int, logs: Path, factory: Callable
     from drillyard.run.feed import LocalFeed
 
     if settings.checkpoint_settings.inference or not (settings.ray or settings.hogwild):
-        return LocalFeed(create_pool(settings, seed, logs, factory), settings.env_settings.num_envs)
+        return LocalFeed(create_pool(settings, seed, logs, factory))
     from drillyard.run.workers.crew import Recipe
     from drillyard.run.workers.hogwild import HogwildFleet
     from drillyard.run.workers.rollouts import RolloutFleet

@@ -1,6 +1,7 @@
 """Makes a learner for each behavior when it first appears: its settings, its memory and its starting weights."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -45,7 +46,7 @@ class Enrolment:
         self._curriculum, self._open_goal_reward = curriculum, open_goal_reward
         self._inference = settings.checkpoint_settings.inference
         self._buffer_bytes = 0
-        self._names: list[str] = []
+        self._learners: dict[str, Learner] = {}
         self._automatic: set[str] = set()  # The behaviors whose settings were chosen for them.
         self._bodies = SharedBodies()
 
@@ -70,14 +71,15 @@ class Enrolment:
         statistics = Statistics(name, partial(self._curriculum.observe, name))
         goal_reward = self._open_goal_reward(name) if needs_goal_reward(settings) else None
         learner = Learner(name, spec, settings, runtime, statistics, hardware, self._seed, self._inference, goal_reward)
-        self._origin.restore(learner)
+        is_loaded = self._origin.restore(learner)
+        self._learners[name] = learner
         if not self._inference:
             if settings.shared_body and not learner.is_done:
-                self._bodies.join(settings.shared_body, name, learner.optimizer.actor, is_trained=learner.step > 0)
-                if not learner.step:
-                    learner.optimizer.reset_targets()
+                self._bodies.join(settings.shared_body, name, learner.policy, is_loaded)
+                for each in self._learners.values():
+                    if not each.step:
+                        each.optimizer.reset_targets()
             try_export(learner.optimizer.actor, name, runtime)
-        self._names.append(name)
         return learner
 
     def record_choices(self, learner: Learner) -> None:
@@ -87,13 +89,16 @@ class Enrolment:
 
     def warn_of_absent(self) -> None:
         for name in self._settings.behaviors:
-            if name not in self._names:
-                log.warning(f"The config has settings for '{name}', which never appeared. {suggest(name, self._names)}")
-        self._bodies.warn_of_unshared()
+            if name not in self._learners:
+                hint = suggest(name, self._learners)
+                log.warning(f"The config has settings for '{name}', which never appeared. {hint}")
+        bodies = Counter(learner.settings.shared_body for learner in self._learners.values())
+        for body in (body for body, members in bodies.items() if body and members == 1):
+            log.warning(f"Only one behavior has the shared_body '{body}', so nothing was shared.")
 
     def _choose(self, settings: BehaviorSettings, arrivals: Sequence[Arrival]) -> BehaviorSettings:
         (name, _), spec, *_ = arrivals[0]
-        agents = sum(each.players * len(each.steps) for each in arrivals)
+        agents = sum(each.agents for each in arrivals)
         choices = choices_for(spec, agents, any(each.steps.groups is not None for each in arrivals))
         try:
             settings = resolve(settings, self._origin.revise(name, spec, settings.init_path, choices))
@@ -102,7 +107,7 @@ class Enrolment:
         self._automatic.add(name)
         log.info(f"{name}: auto chose {describe(settings, choices)}.")
         if not self._inference:
-            advise_sizes(name, settings)
+            advise_sizes(name, settings, self._feed.buffers)
         return settings
 
     def _settings_of(self, behavior: str) -> BehaviorSettings:

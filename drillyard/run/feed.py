@@ -68,8 +68,8 @@ class LocalFeed(Feed):
 
     _report: Report
 
-    def __init__(self, pool: Pool, num_envs: int) -> None:
-        self._pool, self._num_envs = pool, num_envs
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
         self._company = Company()
 
     @property
@@ -90,7 +90,7 @@ class LocalFeed(Feed):
             return False
         self._report = report
         if strangers := self._company.strangers_in(report):
-            self._welcome([Arrival.of(team, report, self._pool, self._num_envs) for team in strangers])
+            self._welcome([Arrival.of(team, report, self._pool) for team in strangers])
         stage.log_stats(report.stats)
         for progress in self._company.observe(report):
             stage.league.count(stage.learners[progress.team.behavior], progress)

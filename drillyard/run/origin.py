@@ -76,7 +76,8 @@ class Origin:
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
         return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
 
-    def restore(self, learner: Learner) -> None:
+    def restore(self, learner: Learner) -> bool:
+        """Whether there were weights to load."""
         name = learner.name
         if name in self._foreign:
             self._resume(learner, open_checkpoint(self._foreign[name], fallback=learner.spec))
@@ -87,8 +88,11 @@ class Origin:
         elif self._donors or self._inference:
             known = suggest(name, [*self._donors, *self._resumed, *self._foreign])
             raise InputError(f"There is no checkpoint for behavior '{name}'. Give it an init_path. {known}")
-        elif self.run_state:
-            log.warning(f"The run has no checkpoint for behavior '{name}', so that one starts from scratch.")
+        else:
+            if self.run_state:
+                log.warning(f"The run has no checkpoint for behavior '{name}', so that one starts from scratch.")
+            return False
+        return True
 
     def _prepare_resume(self, start: CheckpointSettings) -> None:
         if self.store.is_from_mlagents:

@@ -10,6 +10,7 @@ from torch import nn
 
 from drillyard.errors import InputError
 from drillyard.networks.actor import Actor
+from drillyard.trainers.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -33,28 +34,25 @@ def leave_body(actor: Actor) -> None:
 
 class SharedBodies:
     def __init__(self) -> None:
-        self._members: dict[str, dict[str, Actor]] = defaultdict(dict)
+        self._members: dict[str, dict[str, Policy]] = defaultdict(dict)
+        self._loaded: set[str] = set()  # The bodies whose weights came from a checkpoint.
 
-    def join(self, body: str, behavior: str, actor: Actor, is_trained: bool) -> None:
-        """The first member's weights become the body's."""
-        if not (own := _shared_layers(actor)):
+    def join(self, body: str, behavior: str, policy: Policy, is_loaded: bool) -> None:
+        """Weights that have been loaded or trained win over fresh ones, and otherwise the first member's do."""
+        if not (own := _shared_layers(actor := policy.actor)):
             raise InputError(f"'{behavior}' has one hidden layer, which it must keep. Give shared_body 2 or more.")
-        members = self._members[body]
-        if members:
-            name, first = next(iter(members.items()))
+        if members := self._members[body]:
+            name, first = next((name, member.actor) for name, member in members.items())
             if _describe(first) != _describe(actor) or _shared_layers(first)[0].device != own[0].device:
                 raise InputError(
                     f"'{name}' and '{behavior}' cannot share the body '{body}': one has {_describe(first)}, and the "
                     f"other {_describe(actor)}. Give them the same network_settings, and one --torch-device."
                 )
             pairs = list(zip(own, _shared_layers(first), strict=True))
-            if is_trained and not all(mine.equal(theirs) for mine, theirs in pairs):
+            is_fresh = body not in self._loaded and not any(member.version for member in members.values())
+            if is_loaded and not is_fresh and not all(mine.equal(theirs) for mine, theirs in pairs):
                 log.warning(f"{behavior}: its saved body differs from that of '{name}', which it takes over.")
             for mine, theirs in pairs:
-                mine.data = theirs.data
-        members[behavior] = actor
-
-    def warn_of_unshared(self) -> None:
-        for body, members in self._members.items():
-            if len(members) == 1:
-                log.warning(f"Only '{next(iter(members))}' trained with the shared_body '{body}', so none was shared.")
+                mine.data = theirs.data.copy_(mine.data) if is_loaded and is_fresh else theirs.data
+        members[behavior] = policy
+        self._loaded |= {body} if is_loaded else set()

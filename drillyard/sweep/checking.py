@@ -88,8 +88,8 @@ def _check_steps(plan: Plan, resolved: RunSettings) -> None:
 
 
 def _check_environment(plan: Plan, resolved: RunSettings) -> None:
-    env_path, start = resolved.env_settings.env_path, resolved.checkpoint_settings
-    if not env_path:
+    start = resolved.checkpoint_settings
+    if not resolved.launches_envs:
         raise InputError(
             "A sweep starts an environment for each run, so it cannot use the Editor or attach. "
             "Give a build or an id as env_settings.env_path under overrides."
@@ -98,8 +98,9 @@ def _check_environment(plan: Plan, resolved: RunSettings) -> None:
         raise InputError("With checkpoint_settings.inference nothing would train. Remove it.")
     if plan.settings.ray and plan.settings.ray.address:  # The files need not be on this machine.
         return
-    if not re.match(r"[A-Za-z]{2,}:", env_path):
-        find_executable(env_path)
+    for env_path in (str(task.env_settings.env_path) for task, _ in resolved.tasks()):
+        if not re.match(r"[A-Za-z]{2,}:", env_path):
+            find_executable(env_path)
     for sentence in (*missing_files(resolved, "demo_path"), *missing_files(resolved, "init_path")):
         raise InputError(f"{sentence} A relative path starts at the working directory, {Path.cwd()}.")
     if start.donor_path and not start.donor_path.exists():

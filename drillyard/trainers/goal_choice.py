@@ -53,8 +53,8 @@ class GoalChooser(nn.Module):
         self._own = own = goals.settings.self_chosen_goals
         if own.cutoff is not None and values is None:
             raise InputError(
-                f"The cutoff of self_chosen_goals reads values as steps to the goal, which {setup.settings.trainer_type} "
-                "does not estimate. Use td3 or dqn, or set cutoff to null."
+                "The cutoff of self_chosen_goals needs values that count steps to the goal, which "
+                f"{setup.settings.trainer_type} does not have. Use td3 or dqn, or set cutoff to null."
             )
         self._goals, self._replay, self._values, self._setup = goals, replay, values, setup
         self._novelty, self._extrinsic = signals.novelty, signals.names.index("extrinsic")

@@ -59,6 +59,9 @@ def test_the_explorer_leaves_data_sets_that_cloning_reads_and_pictures_in_tensor
     assert Image.open(folder / "novelty-400.png").size == (260, 260)
     images = EventAccumulator(str(folder), {"images": 0}).Reload().Images("Exploration/Least to Most Novel")
     assert [image.step for image in images] == [400, 800, 1200, 1300]
+    overrides["behaviors.Maze.max_steps"] = 1340
+    drillyard.train("maze_explorer", overrides=overrides, results_dir=tmp_path, resume=True)
+    assert len(read_dataset(folder / "dataset-1340.npz").transitions) == 1340
     assert (
         main(["demo", "clone", str(folder / "dataset-1300.npz"), "--results-dir", str(tmp_path / "c"), "--epochs", "1"])
         == 0

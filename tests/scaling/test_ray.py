@@ -1,6 +1,7 @@
 """On a real Ray, which is started here and talks to no other host."""
 
 import ipaddress
+import signal
 
 import psutil
 import pytest
@@ -15,9 +16,10 @@ class Addresses(drillyard.StatsWriter):
     """Every address that a process below this one listens on or is connected to."""
 
     def __init__(self):
-        self.seen, self.commands = set(), set()
+        self.seen, self.commands, self.handlers = set(), set(), set()
 
     def write_stats(self, category, values, step):
+        self.handlers.add(signal.getsignal(signal.SIGTERM) == signal.getsignal(signal.SIGINT))
         for process in psutil.Process().children(recursive=True):
             try:
                 self.commands.add(" ".join(process.cmdline()))
@@ -42,6 +44,7 @@ def test_a_local_ray_stays_on_loopback_replaces_a_dead_worker_and_leaves_nothing
     assert result.finished
     assert result.mean_rewards["Gauge"] > 6 * 1800
     assert "Replacing it" in caplog.text
+    assert addresses.handlers == {True}, "SIGTERM must still mean what Ctrl+C does."
     assert addresses.seen
     assert all(map(is_loopback, addresses.seen)), addresses.seen
     assert not any("dashboard.py" in command for command in addresses.commands)

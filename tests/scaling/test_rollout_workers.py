@@ -107,6 +107,21 @@ def test_lessons_reach_the_workers(tmp_path, hosts):
     assert min(scores[-1000:]) > 99
 
 
+def test_the_scores_of_an_easy_lesson_do_not_pass_the_next(tmp_path, hosts, caplog):
+    criteria = {
+        "measure": "reward",
+        "behavior": "Match",
+        "threshold": 50,
+        "min_lesson_length": 100,
+        "require_reset": True,
+    }
+    lessons = [{"name": str(n), "value": 100 * (n == 0), "completion_criteria": criteria} for n in range(4)]
+    blocks = THREE | {"environment_parameters": {"bonus": {"curriculum": lessons}}}
+    _, logged = run(tmp_path, "builtin:match", PPO | {"max_steps": 3000}, blocks)
+    assert max(logged["Environment/Lesson Number/bonus"]) == 1
+    assert "base_port" not in caplog.text
+
+
 @pytest.mark.parametrize("blocks", [THREE, {"hogwild": {"learners": 2}}])
 def test_self_play_changes_sides_sends_opponents_and_rates_games(tmp_path, hosts, caplog, blocks):
     caplog.set_level(logging.INFO)

@@ -17,7 +17,9 @@ def layers(result, behavior):
 def test_one_body_solves_two_tasks_and_each_exports_its_own_model(tmp_path):
     result, _ = run(tmp_path, None, SHARING | {"max_steps": 16000}, TWO_SCENES)
     for name, model in result.models.items():
-        assert drillyard.evaluate(model, env=f"builtin:{name.lower()}", deterministic=True).mean > 0.85
+        assert drillyard.evaluate(model, deterministic=True).mean > 0.85, name
+    with pytest.raises(drillyard.InputError, match="Choose with --behavior: Match, Scales"):
+        drillyard.evaluate(result.run_folder)
 
 
 @pytest.mark.parametrize("shared_body", ["all", None])
@@ -36,6 +38,16 @@ def test_a_behavior_that_finishes_first_keeps_the_body_that_it_finished_with(tmp
     then = open_checkpoint(result.run_folder / "Arm" / "Arm-1100.pt").tensors["actor.body.trunk.layers.1.bias"]
     assert layers(result, "Pole")[1].equal(then)
     assert not layers(result, "Arm")[1].equal(then)
+
+
+def test_a_new_task_joins_a_trained_body_whichever_is_listed_first(tmp_path):
+    trained, _ = run(tmp_path, None, SHARING | {"max_steps": 600}, {"envs": TWO_GYMS[1:]})
+    before = layers(trained, "Arm")[1]
+    blocks = {"envs": TWO_GYMS, "behaviors": {"Pole": {"max_steps": 50}}}
+    joined, _ = run(tmp_path, None, SHARING | {"max_steps": 650}, blocks, resume=True)
+    assert before.any()
+    assert layers(joined, "Pole")[1].equal(before)
+    assert layers(joined, "Arm")[1].equal(before)
 
 
 def test_a_model_is_evaluated_in_its_own_environment_and_entries_have_their_own_copies(tmp_path):

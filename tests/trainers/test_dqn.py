@@ -108,6 +108,14 @@ def test_the_model_takes_the_best_allowed_choice_whichever_output_unity_reads():
     assert outputs["discrete_actions"].tolist() == outputs["deterministic_discrete_actions"].tolist() == [[1, 2]] * 50
 
 
+@pytest.mark.parametrize("change", [{"trainer_type": "ppo"}, {"network_settings": {"entries": {"room": [0]}}}])
+def test_a_run_is_not_resumed_as_a_policy_that_reads_or_acts_differently(tmp_path, change):
+    final_score(tmp_path, "corridor", 1600, trainer_type="dqn", hyperparameters={"steps_per_update": 500})
+    config = {"default_settings": {"trainer_type": "dqn", **change}}
+    with pytest.raises(drillyard.InputError, match="is not the one that was saved"):
+        drillyard.train(config, env="builtin:corridor", results_dir=tmp_path, resume=True)
+
+
 def test_continuous_actions_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(drillyard.InputError, match=r"dqn values each of a few choices.*Use sac or td3"):
         final_score(tmp_path, "balance", 100, trainer_type="dqn")

@@ -73,13 +73,11 @@ class Crew:
         self._rng = np.random.default_rng(self._seed)
         torch.manual_seed(self._seed)
         torch.set_num_threads(1)
-        players = sum(task.env_settings.num_envs for task, _ in recipe.settings.tasks())
-        settings = recipe.settings.moved_to(recipe.settings.env_settings.base_port + recipe.seat * players)
         logs = recipe.logs / f"worker-{recipe.seat}"
         if not recipe.logs.is_dir():  # The run's folder is on another machine.
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         self._factory = pickle.loads(recipe.packed_factory)
-        self._pool = create_pool(settings, self._seed, logs, self._factory)
+        self._pool = create_pool(recipe.settings, self._seed, logs, self._factory, pools_before=recipe.seat)
         stack.callback(self._pool.close)
         self._company, self._delivery = Company(), Delivery()
         self._orders: Orders | None = None
@@ -154,8 +152,7 @@ class Crew:
     def _observe(self, report: Report) -> bool:
         """False if the report must wait for the next orders."""
         if strangers := self._company.strangers_in(report):
-            num_envs = self._recipe.settings.env_settings.num_envs
-            self._delivery.arrivals = [Arrival.of(team, report, self._pool, num_envs) for team in strangers]
+            self._delivery.arrivals = [Arrival.of(team, report, self._pool) for team in strangers]
             return False
         self._delivery.stats += report.stats
         self._delivery.progress += self._company.observe(report)

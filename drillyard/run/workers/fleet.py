@@ -156,9 +156,9 @@ class Fleet(Feed):
             if worker.has_answered and silent > self.shift_seconds + self.patience:
                 self._replace(worker, f"it has not answered for {silent:.0f} s")
             elif not worker.has_answered and silent > _NOTICE_SECONDS:
-                self._say(logging.WARNING, worker, f"it has not started, and waits for a node with room ({worker}).")
+                self._say(logging.WARNING, worker, f"{worker} is still starting. On Ray, no node may have room for it.")
         elif (loss := worker.job.exception()) is not None:
-            self._replace(worker, str(loss).strip().splitlines()[-1])
+            self._replace(worker, (str(loss).strip() or type(loss).__name__).splitlines()[-1])
         elif isinstance(delivery := pickle.loads(worker.job.result()), DrillyardError):
             delivery.args = (f"In {worker}: {delivery}",)
             raise delivery
@@ -171,10 +171,12 @@ class Fleet(Feed):
         for level, message in delivery.log:
             self._say(level, worker, message)
         if delivery.arrivals:
-            stage.meet([each._replace(players=each.players * self.size // self.buffers) for each in delivery.arrivals])
+            stage.meet([each._replace(agents=each.agents * self.size // self.buffers) for each in delivery.arrivals])
         for team in (arrival.team for arrival in delivery.arrivals):
             worker.behaviors.setdefault(team.behavior, -1)
             worker.sources[team] = stage.learners[team.behavior].new_source()
+        if worker.parameters is not self._parameters:  # The scores of a lesson that has ended must not pass the next.
+            delivery.stats, delivery.progress = [], [each._replace(episodes=None) for each in delivery.progress]
         # Of several workers' "most recent" values only one series is kept, or the curve would zigzag.
         leads = worker is self.workers[0]
         stage.log_stats(stat for stat in delivery.stats if leads or stat.aggregation != Aggregation.MOST_RECENT)

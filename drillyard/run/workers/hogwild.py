@@ -113,7 +113,9 @@ class HogwildFleet(Fleet):
         assert recipe.settings.hogwild is not None
         super().__init__(recipe, recipe.settings.hogwild.learners)
         self.buffers = self.size
-        self._folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        self._folder = Path(
+            self.stack.enter_context(tempfile.TemporaryDirectory(prefix="drillyard-", ignore_cleanup_errors=True))
+        )
         self._memories: dict[str, tuple[Path, CommonMemory]] = {}
         self.stack.callback(self._memories.clear)  # Windows cannot remove a file that is mapped.
 
