@@ -6,18 +6,19 @@ default_settings:
     batch_size: 256
     buffer_size: 1024
     learning_rate: 1.0e-3
-    beta: 0.001
-    lambd: 0.9
-    num_epoch: 10
+    beta: 0.01
+    num_epoch: 5
   network_settings:
     normalize: true
     hidden_units: 64
     num_layers: 3
+    activation: tanh
+    weight_init: orthogonal
   reward_signals:
     extrinsic:
       reward_normalization: return
-  max_steps: 160000
-  time_horizon: 128
+  max_steps: 100000
+  time_horizon: 1000
   summary_freq: 10000
 envs:
   - {env_path: "gym:CartPole-v1", behavior: CartPole}

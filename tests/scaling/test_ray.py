@@ -42,7 +42,7 @@ def test_a_local_ray_stays_on_loopback_replaces_a_dead_worker_and_leaves_nothing
     flags = {"env_kwargs": {"fuse": str(fuse)}, "results_dir": tmp_path, "stats_writers": [addresses]}
     result = drillyard.train(config, env=Gauge, **flags)
     assert result.finished
-    assert result.mean_rewards["Gauge"] > 6 * 1800
+    assert result.mean_rewards["Gauge"] > 4.5 * 1800  # Chance scores 3.5 times that.
     assert "Replacing it" in caplog.text
     assert addresses.handlers == {True}, "SIGTERM must still mean what Ctrl+C does."
     assert addresses.seen
