@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from contextlib import redirect_stdout
 
 from drillyard.console import say
 from drillyard.errors import RunError
@@ -18,7 +19,8 @@ def run(arguments: argparse.Namespace) -> None:
     from drillyard.sweep.api import run_sweep
     from drillyard.sweep.ranking import table
 
-    result = run_sweep(arguments.file, arguments.out, arguments.retry_failed)
+    with redirect_stdout(sys.stderr):  # Ray prints there.
+        result = run_sweep(arguments.file, arguments.out, arguments.retry_failed)
     if arguments.json:
         lines = [json.dumps(result.to_dict())]
     else:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from contextlib import redirect_stdout
 
 from drillyard.cli.arguments import add_settings_arguments, settings_arguments
 from drillyard.console import say
@@ -13,7 +14,8 @@ add_arguments = add_settings_arguments
 def run(arguments: argparse.Namespace) -> None:
     from drillyard.run.api import train
 
-    result = train(**settings_arguments(arguments))
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Ray and environments print there.
+        result = train(**settings_arguments(arguments))
     if arguments.json:
         say(json.dumps(result.to_dict()), sys.stdout)
         return

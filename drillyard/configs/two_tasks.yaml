@@ -6,7 +6,8 @@ default_settings:
     batch_size: 256
     buffer_size: 1024
     learning_rate: 1.0e-3
-    beta: 0.01
+    beta: 0.03
+    beta_schedule: constant
     num_epoch: 5
   network_settings:
     normalize: true
@@ -17,7 +18,7 @@ default_settings:
   reward_signals:
     extrinsic:
       reward_normalization: return
-  max_steps: 100000
+  max_steps: 120000
   time_horizon: 1000
   summary_freq: 10000
 envs:
