@@ -27,7 +27,8 @@ NOISY = {"env": "python:tests.analysis.toys:Dial", "env_kwargs": {"noise": 0.1},
 def test_every_network_is_the_same_in_torch_saved_and_exported(tmp_path, name, runtime):
     sensors, options = NETWORKS[name]
     actor = make_actor(sensors, **options)
-    checkpoint = write_checkpoint(tmp_path / "a.pt", actor, **{k: v for k, v in options.items() if k != "actions"})
+    network = {key: value for key, value in options.items() if key not in ("actions", "kind")}
+    checkpoint = write_checkpoint(tmp_path / "a.pt", actor, "td3" if "kind" in options else "ppo", **network)
     assert_same_policy(actor, checkpoint, tolerance=0)
     assert_same_policy(actor, export_onnx(checkpoint, runtime=runtime)["Agent"])
 

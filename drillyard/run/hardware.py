@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.errors import InputError
+from drillyard.errors import InputError, RunError
 from drillyard.machine import describe_bytes, usable_cores, usable_memory
 from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec
@@ -76,8 +76,8 @@ def reserve_memory(behavior: str, needed: int, promised: int) -> None:
 def explaining_allocations() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:  # On a CPU, torch has no class of error for this.
-        if not re.search(r"DefaultCPUAllocator|out of memory", str(error)):
+    except (RuntimeError, RunError) as error:  # On a CPU, torch has no class of error for this.
+        if not re.search(r"DefaultCPUAllocator|(CUDA|MPS backend) out of memory", str(error)):
             raise
         raise InputError(
             "The networks or their batches do not fit in memory. Lower hidden_units, memory_size or batch_size."

@@ -115,7 +115,7 @@ def test_a_typed_base_port_moves_the_editors_port_unless_that_is_typed_too(load)
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in SHIPPED.glob("*.yaml")))
 def test_a_shipped_config_loads_by_name_without_a_warning(name, caplog):
-    assert load_settings(name).behaviors
+    assert load_settings(name).launches_envs
     assert not caplog.messages
 
 

@@ -17,13 +17,13 @@ def collector():
 def test_a_reward_belongs_to_the_action_before_it_and_a_first_reward_to_none(collector):
     feed(collector, [(7, 1, 99, GOES_ON)], [(7, 2, 0.5, GOES_ON)])
     episodes = collector.observe(steps_of((7, 3, 0.25, TRUNCATED), (7, 4, 99, GOES_ON)))
-    assert episodes == ([0.75], [0], [2])
+    assert episodes == ([0.75], [0], [2], [], False)
     assert transitions_in(collector.flush().columns) == [(1, 0.5, GOES_ON, 2), (2, 0.25, TRUNCATED, 3)]
 
 
 def test_one_step_episodes_count_and_get_ids_of_their_own(collector):
     feed(collector, [(0, 1, 0, GOES_ON)], [(0, 2, 1, TERMINATED), (0, 3, 0, GOES_ON)])
-    assert collector.observe(steps_of((0, 4, 2, TERMINATED))) == ([2], [0], [1])
+    assert collector.observe(steps_of((0, 4, 2, TERMINATED))) == ([2], [0], [1], [], False)
     assert collector.act() is None
     assert collector.flush().columns["episode"].tolist() == [0, 0, 1, 1]
 
