@@ -155,9 +155,13 @@ class OnPolicyOptimizer(Optimizer):
         }
         rollout = rollout if self.setup.device.type == "cpu" else Mirrored(rollout, self.setup.device)
         epochs, kl = 0, 0.0
+        # A rollout that is a single batch needs no shuffling, and is gathered once for all epochs.
+        whole = [Batch(rollout, units, self.setup.device)] if self._units_per_batch(units) == len(units) else None
         while epochs < own.num_epoch and (own.target_kl is None or kl <= _KL_SLACK * own.target_kl):
-            log_ratios = [self._descend(batch, rate, schedules) for batch in self._minibatches(rollout, units)]
-            epochs, kl = epochs + 1, float(losses.approximate_kl(torch.cat(log_ratios)))
+            log_ratios = [self._descend(batch, rate, schedules) for batch in whole or self._minibatches(rollout, units)]
+            epochs += 1
+            if own.target_kl is not None or epochs == own.num_epoch:
+                kl = float(losses.approximate_kl(torch.cat(log_ratios)))
         self.setup.report("Policy/Approx KL", [kl])
         if own.target_kl is not None:
             self.setup.report("Policy/Epochs", [epochs])
@@ -182,9 +186,12 @@ class OnPolicyOptimizer(Optimizer):
         share = math.log(self._growth) / math.log((own.max_buffer_size or 0) // own.buffer_size)
         return float(1 - (1 - own.lambd) ** (1 - share) * (1 - own.final_lambd) ** share)
 
+    def _units_per_batch(self, units: np.ndarray) -> int:
+        return min(self.hyperparameters.batch_size * math.isqrt(self._growth) // units[:1].size, len(units))
+
     def _minibatches(self, rollout: Columns, units: np.ndarray) -> Iterator[Batch]:
         """Of rows or of whole sequences. The remainder is left out, so no batch is small and noisy."""
-        size = min(self.hyperparameters.batch_size * math.isqrt(self._growth) // units[:1].size, len(units))
+        size = self._units_per_batch(units)
         order = self.shuffled(units if units.ndim == 1 else units[:, 0])
         for start in range(0, len(units) - size + 1, size):
             yield Batch(rollout, units[order[start : start + size]], self.setup.device)
