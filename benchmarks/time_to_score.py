@@ -25,6 +25,7 @@ def seconds_to_score(trainer: list[object], seed: int, player: Path, options: ar
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         command = [*trainer, "--env", player, "--seed", seed, "--base-port", free_port(), "--torch-device", "cpu"]
+        command += ["--max-lifetime-restarts", 0]  # Or mlagents-learn would start the player again after it has quit.
         command += ["--env-args", "--scene", options.scene, "--report", report, "--step-ms", 10]
         started = time.perf_counter()
         subprocess.run(
