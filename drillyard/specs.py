@@ -26,6 +26,7 @@ class ObservationSpec:
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"] = "float32"  # Bytes stand for 0..1 in steps of 1/255.
     is_goal: bool = False
+    normalized: bool = False  # The environment asks for it, so networks standardize it whatever their settings say.
 
     @property
     def is_vector(self) -> bool:
@@ -133,6 +134,7 @@ class Steps:
     groups: np.ndarray | None = None  # int64 [n], 0 for no group; None when no agent has one
     group_rewards: np.ndarray | None = None  # float32 [n], present with `groups`
     successes: np.ndarray | None = None  # float32 [n]: 1 or 0 where the environment judges an episode's end, else NaN
+    walkovers: np.ndarray | None = None  # bool [n]: an end that counts although its agent never had to decide
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -166,20 +168,17 @@ class Steps:
                 [np.full((len(p), *given.shape[1:]), default, given.dtype) if c is None else c for p, c in pairs]
             )
 
-        masks, groups, group_rewards, successes = zip(*(part._optional_columns() for part in parts), strict=True)
+        columns = zip(*(part._optional_columns() for part in parts), strict=True)
         return Steps(
             np.concatenate([part.agents for part in parts]),
             [np.concatenate(sensor) for sensor in zip(*(part.observations for part in parts), strict=True)],
             np.concatenate([part.rewards for part in parts]),
             np.concatenate([part.endings for part in parts]),
-            optional(masks, 1),
-            optional(groups, 0),
-            optional(group_rewards, 0),
-            optional(successes, np.nan),
+            *map(optional, columns, (1, 0, 0, np.nan, 0)),
         ).ends_first()
 
     def _optional_columns(self) -> tuple[np.ndarray | None, ...]:
-        return self.masks, self.groups, self.group_rewards, self.successes
+        return self.masks, self.groups, self.group_rewards, self.successes, self.walkovers
 
 
 class Actions(NamedTuple):

@@ -126,7 +126,7 @@ class Preprocessor(nn.Module):
         self._by_sensor = {
             index: Normalizer(sensor.shape, settings.normalize_clip)
             for index, sensor in enumerate(sensors)
-            if (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
+            if sensor.normalized or (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
         }
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
         chosen = {find_sensor(sensors, name, "`entries`"): entries for name, entries in settings.entries.items()}

@@ -63,6 +63,11 @@ class Origin:
         """The saved step of each behavior of the resumed run that has not appeared yet."""
         return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
 
+    @property
+    def recorded_specs(self) -> dict[str, BehaviorSpec]:
+        """By behavior, how the run that goes on has read its environment's spaces."""
+        return {name: checkpoint.spec for name, checkpoint in self._resumed.items()}
+
     def revise(
         self, behavior: str, spec: BehaviorSpec, init_path: str | None, choices: dict[str, Any]
     ) -> dict[str, Any]:
