@@ -3,6 +3,7 @@
 The names in `__all__`, here and in `drillyard.testing`, are the public interface. All else is internal.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,8 @@ if TYPE_CHECKING:
     from drillyard.trainers.on_policy import OnPolicyOptimizer
 
 protobuf_repair.install()
+# ONNX Runtime reports to Microsoft unless it finds this as it loads. Child processes inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Imported on first use, so that `drillyard check` starts without torch.
 _HOMES = {
