@@ -67,11 +67,11 @@ class _ZooSimulation(Simulation):
     def __init__(self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int) -> None:
         super().__init__(seed)
         self._env, self._rewards_are_shared = env, settings.rewards == "group"
-        specs = {agent: self._make_codecs(agent).spec for agent in getattr(env, "possible_agents", ())}
+        self._listed = {agent: self._make_codecs(agent) for agent in getattr(env, "possible_agents", ())}
+        specs = {agent: codecs.spec for agent, codecs in self._listed.items()}
         self._casting = Casting(specs, settings.roles, self.takes_turns, only_behavior)
         self._cast: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
         self._codecs: dict[str, _Codecs] = {}
-        self._checked: set[Hashable] = set()
         self._deciding: dict[Team, list[Hashable]] = {}
         self._next_id = 0
         self._seed: int | None = seed
@@ -97,7 +97,7 @@ class _ZooSimulation(Simulation):
         chosen: dict[Hashable, Any] = {}
         for team, agents in self._deciding.items():
             chosen.update(zip(agents, self._codecs[team.behavior].actions.decode(actions[team]), strict=True))
-        records = self._advance(chosen)
+        records = self._advance(chosen) if chosen else []  # The deal alone may have decided the last game.
         if not self._env.agents:  # Copied, because an environment may reuse its arrays for the next episode.
             records = deepcopy(records) + self._new_episode()
         return self._report(records)
@@ -118,45 +118,40 @@ class _ZooSimulation(Simulation):
         return _Codecs(self._env.observation_space(agent), self._env.action_space(agent))
 
     def _enrol(self, agent: Hashable) -> tuple[int, Role]:
-        role = self._casting.role(agent)
-        behavior = role.team.behavior
-        if behavior not in self._codecs:
-            self._codecs[behavior] = self._make_codecs(agent)
-            self.specs[behavior] = self._codecs[behavior].spec
-        if agent in getattr(self._env, "possible_agents", ()) and agent not in self._checked:
-            self._checked.add(agent)
-            if (spec := self._make_codecs(agent).spec).actions != self.specs[behavior].actions or not spec.fits(
-                self.specs[behavior]
-            ):
-                raise InputError(
-                    f"Agent '{agent}' has other spaces than the rest of behavior '{behavior}': {spec}, against "
-                    f"{self.specs[behavior]}. Give it a behavior of its own under pettingzoo_settings.roles."
-                )
+        codecs = self._listed.get(agent) or self._make_codecs(agent)
+        role = self._casting.role(agent, codecs.spec)
+        self.specs[role.team.behavior] = self._codecs.setdefault(role.team.behavior, codecs).spec
         self._next_id = (self._next_id + 1) % 2**31
         return self._next_id, role
 
     def _report(self, records: list[_Record]) -> dict[Team, Steps]:
-        by_team: dict[Team, list[tuple[int, int, _Record]]] = defaultdict(list)
+        by_team: dict[Team, list[tuple[int, int, bool, _Record]]] = defaultdict(list)
         for record in sorted(records, key=lambda record: record.ending == GOES_ON):
-            if record.agent not in self._cast:
+            if is_new := record.agent not in self._cast:
                 self._cast[record.agent] = self._enrol(record.agent)
             number, role = self._cast[record.agent] if record.ending == GOES_ON else self._cast.pop(record.agent)
-            by_team[role.team].append((number, role.group, record))
+            by_team[role.team].append((number, role.group, is_new and record.ending != GOES_ON, record))
             self.stats += stats_in(record.info)
-        waiting = {team: [r.agent for _, _, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
+        waiting = {team: [r.agent for *_, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
         self._deciding = {team: agents for team, agents in waiting.items() if agents}
         return {
             team: self._steps(self._codecs[team.behavior], *zip(*rows, strict=True)) for team, rows in by_team.items()
         }
 
     def _steps(
-        self, codecs: _Codecs, ids: tuple[int, ...], groups: tuple[int, ...], records: tuple[_Record, ...]
+        self,
+        codecs: _Codecs,
+        ids: tuple[int, ...],
+        groups: tuple[int, ...],
+        walkovers: tuple[bool, ...],
+        records: tuple[_Record, ...],
     ) -> Steps:
         _, observations, rewards, endings, infos = zip(*records, strict=True)
         masks = codecs.actions.masks([source.get(MASK_KEY) for source in (observations if codecs.has_mask else infos)])
         encoded = codecs.observations.encode(observations)
         steps = Steps(np.array(ids), encoded, np.array(rewards, np.float32), np.array(endings, np.int8), masks)
         steps.successes = successes_in(infos)
+        steps.walkovers = np.array(walkovers) if any(walkovers) else None
         if any(groups):
             steps.groups = np.array(groups)
             steps.group_rewards = steps.rewards * ((steps.groups != 0) & self._rewards_are_shared)
@@ -169,12 +164,16 @@ class ParallelSimulation(_ZooSimulation):
 
     def _begin(self, seed: int | None) -> list[_Record]:
         observations, infos = self._env.reset(seed=seed)
+        self._seen = set(observations)
         return [_Record(agent, observations[agent], 0.0, GOES_ON, infos.get(agent, {})) for agent in self._env.agents]
 
     def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
         observations, rewards, terminated, truncated, infos = self._env.step(actions)
         living, records = set(self._env.agents), []
-        for agent in dict.fromkeys([*actions, *self._env.agents]):
+        # An agent may join and end in one step. One that ended earlier, and is still mentioned, does not end again.
+        joined = [a for a in observations if a not in self._seen and (terminated.get(a) or truncated.get(a))]
+        self._seen = (self._seen & self._listed.keys()) | set(observations)
+        for agent in dict.fromkeys([*actions, *self._env.agents, *joined]):
             ending = ending_of(terminated.get(agent, False), truncated.get(agent, False))
             if agent not in observations or bool(ending) == (agent in living):
                 raise RunError(
@@ -209,10 +208,9 @@ class TurnBasedSimulation(_ZooSimulation):
                 return records
             observation, reward, terminated, truncated, info = env.last()
             ending = ending_of(terminated, truncated)
-            records.append(
-                _Record(env.agent_selection, deepcopy(observation) if ending else observation, reward, ending, info)
-            )
+            record = _Record(env.agent_selection, observation, reward, ending, info)
             if not ending:
-                return records
+                return [*records, record]
+            records.append(record._replace(observation=deepcopy(observation), info=deepcopy(info)))
             env.step(None)
         raise RunError(f"Agent '{env.agent_selection}' has ended, but step(None) does not remove it. Try api_test.")

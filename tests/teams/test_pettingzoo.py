@@ -6,7 +6,9 @@ from gymnasium import spaces
 
 import drillyard
 from drillyard.config.loader import load_settings
+from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.envs.sources import create_pool
+from drillyard.envs.zoo import ParallelSimulation
 from drillyard.errors import InputError
 from drillyard.specs import TERMINATED, TRUNCATED, Actions, Team
 
@@ -136,3 +138,83 @@ def test_the_shipped_configs_train(tmp_path, config, behavior):
 def test_an_unknown_environment_gets_a_plain_message(tmp_path):
     with pytest.raises(InputError, match="classic/nothing"):
         drillyard.train({"default_settings": {}}, env="pettingzoo:classic/nothing-v0", results_dir=tmp_path)
+
+
+class Hive(pettingzoo.ParallelEnv):
+    """Lists no agents. A bee starts, and `late` join at step 1 with their numbers of choices."""
+
+    def __init__(self, late, length=3):
+        self.late, self.length = late, length
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(self.late.get(agent, 4))
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["bee_0"], 0
+        return {"bee_0": np.zeros(1)}, {}
+
+    def step(self, actions):
+        self.time += 1
+        present, is_over = ["bee_0", *self.late], self.time == self.length
+        self.agents = [] if is_over else present
+        return dict.fromkeys(present, np.zeros(1)), dict.fromkeys(present, 2), dict.fromkeys(present, is_over), {}, {}
+
+
+def test_late_agents_with_other_spaces_are_other_behaviors():
+    def branches(late):
+        simulation = ParallelSimulation(Hive(late), PettingZooSettings(), "Hive", 0)
+        simulation.reset()
+        report = simulation.step({Team("Hive"): Actions(np.zeros((1, 0)), np.zeros((1, 1), int))})
+        return {t.behavior: (*simulation.specs[t.behavior].actions.branches, len(s)) for t, s in report.items()}
+
+    assert branches({"bee_1": 4, "wasp_0": 2, "wasp_1": 2}) == {"Hive": (4, 2), "wasp": (2, 2)}
+    assert sorted(branches({"bee_1": 2, "bee_2": 3, "bee_3": 3}).values()) == [(2, 1), (3, 2), (4, 1)]
+    assert branches({"bee_1": 2, "bee_2": 3}) == branches({"bee_1": 2, "bee_7": 3})
+
+
+def test_an_agent_that_joins_as_the_game_ends_has_a_walkover(tmp_path):
+    with playing(tmp_path, "python:a:b", lambda: Hive({"bee_1": 4}, length=1)) as advance:
+        steps = [advance() for _ in range(2)][-1][Team("bee")]
+    assert (steps.walkovers.tolist(), steps.rewards.tolist()) == ([False, True, False], [2, 2, 0])
+
+
+class Resign(pettingzoo.AECEnv):
+    """The first player can only resign. In every second game the deal alone makes it lose."""
+
+    metadata, possible_agents, games = {}, ("player_0", "player_1"), 0
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return np.zeros(1, np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.games = list(self.possible_agents), "player_0", self.games + 1
+        self.rewards, self._cumulative_rewards = dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents, 0)
+        self.terminations, self.truncations = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
+        self.infos = {agent: {} for agent in self.agents}
+        if self.games % 2 == 0:
+            self.step(0)
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self._cumulative_rewards, self.terminations = {"player_0": -1, "player_1": 1}, dict.fromkeys(self.agents, True)
+        return None
+
+
+def test_a_game_that_ends_before_a_players_first_move_is_its_walkover(tmp_path):
+    with playing(tmp_path, "python:a:b", Resign) as advance:
+        _, report, following = (advance() for _ in range(3))
+    assert [(s.rewards.tolist(), s.walkovers.tolist()) for s in report.values()] == [
+        ([-1, -1], [False, True]),
+        ([1, 1], [True, True]),
+    ]
+    assert following[Team("player", 0)].endings.tolist() == [0]
