@@ -1,9 +1,11 @@
 """The device, threads and memory that a behavior's networks use."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 # Multiplications in a minibatch for each thread. Below this, waking a thread costs more than it saves.
 _WORK_PER_THREAD = 20_000_000
 _LEAST_WORK_FOR_A_GPU = 5_000_000  # The actor's share of a batch.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
+_users_threads = ContextVar("users_threads", default=0)  # Torch's count before `torch_threads` first changed it.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -45,17 +49,23 @@ def device_for(name: str | None, spec: BehaviorSpec, settings: BehaviorSettings)
 
 
 def threads_for_update(networks: torch.nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
-    return max(1, min(usable_cores(), multiplications(networks, spec, batch_size) // _WORK_PER_THREAD))
+    """Never more than the user allows, by a variable or by `torch.set_num_threads`."""
+    values = (os.environ.get(name, "").split(",")[0].strip() for name in _THREAD_VARIABLES)  # "4,2" is for nesting.
+    limits = [int(value) for value in values if value.isdecimal() and int(value)]
+    useful = multiplications(networks, spec, batch_size) // _WORK_PER_THREAD
+    return max(1, min(useful, usable_cores(), _users_threads.get() or torch.get_num_threads(), *limits))
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
+    token = _users_threads.set(_users_threads.get() or before)
     if count != before:
         torch.set_num_threads(count)
     try:
         yield
     finally:
+        _users_threads.reset(token)
         if count != before:
             torch.set_num_threads(before)
 
