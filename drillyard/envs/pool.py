@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from drillyard.config.run import EnvSettings
-from drillyard.envs.worker import Message, Parameters, Worker, WorkerLostError, WorkerQuitError
+from drillyard.envs.worker import Message, Parameters, Worker, WorkerLostError, WorkerQuitError, WorkerRestartedError
 from drillyard.errors import InputError, RunError
 from drillyard.specs import Actions, Aggregation, BehaviorSpec, Runtime, Stat, Steps, Team
 
@@ -156,6 +156,8 @@ class Pool:
             message = seat.worker.read(posted)
         except WorkerLostError as loss:
             self._restart(seat, loss)
+        except WorkerRestartedError:
+            self._end_life(seat)
         except WorkerQuitError as farewell:
             log.info(farewell)
             self._end_life(seat)

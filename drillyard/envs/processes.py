@@ -24,6 +24,26 @@ longest_wait = ContextVar("longest_wait", default=math.inf)
 _POLL_SECONDS = 0.1
 _QUIET_WAIT_SECONDS = 2
 _ORPHAN_GRACE_SECONDS = 3
+_LONGEST_TICK_SECONDS = 0.5  # Every loop that waits for a child reads the clock more often than this.
+
+
+class _TimeoutClock:
+    """The clock of every timeout. It stands nearly still while this process is suspended, asleep or busy, since a
+    child cannot be heard then."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._read_at = time.monotonic()
+        self.skipped = 0.0  # Seconds that it has left out.
+
+    def now(self) -> float:
+        with self._lock:
+            before, self._read_at = self._read_at, time.monotonic()
+            self.skipped += max(self._read_at - before - _LONGEST_TICK_SECONDS, 0)
+            return self._read_at - self.skipped
+
+
+timeout_clock = _TimeoutClock()
 
 
 def _start_apart(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
@@ -83,7 +103,7 @@ class Child:
 
     def expect_exit(self) -> None:
         """Starts the clock of `end`, so that the waits for many children overlap."""
-        self._dismissed_at = min(self._dismissed_at, time.monotonic())
+        self._dismissed_at = min(self._dismissed_at, timeout_clock.now())
         self.note_descendants()
 
     def exit_description(self) -> str | None:
@@ -109,7 +129,7 @@ class Child:
             _watchdog.release(self)
 
     def _seconds_left(self, patience: float) -> float:
-        return self._dismissed_at + min(patience, longest_wait.get()) - time.monotonic()
+        return self._dismissed_at + min(patience, longest_wait.get()) - timeout_clock.now()
 
     def _wait(self, patience: float) -> bool:
         """Whether it has exited."""

@@ -10,7 +10,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +17,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from drillyard.envs.processes import Child
+from drillyard.envs.processes import Child, timeout_clock
 from drillyard.envs.simulation import LocalWorker, Simulation
 from drillyard.envs.worker import Message, Parameters, Worker, WorkerLostError
 from drillyard.errors import DrillyardError, InputError, RunError
@@ -76,7 +75,7 @@ class SubprocessWorker(Worker):
         assert self._child is not None
         if how := self._child.exit_description():
             raise WorkerLostError(f"The process of {self.name} {how}.")
-        if time.monotonic() - self._asked_at > self._timeout:
+        if timeout_clock.now() - self._asked_at > self._timeout:
             self._child.end(patience=0)
             raise WorkerLostError(
                 f"No answer from {self.name} for {self._timeout} s. If it is slow, raise --timeout-wait."
@@ -99,7 +98,7 @@ class SubprocessWorker(Worker):
 
     def _write(self, request: tuple[Any, ...]) -> None:
         assert self._child is not None and self._child.process.stdin is not None
-        self._asked_at = time.monotonic()
+        self._asked_at = timeout_clock.now()
         with suppress(OSError):  # A dead child is found by `check`.
             _dump(request, self._child.process.stdin)
 

@@ -29,6 +29,10 @@ class WorkerQuitError(Exception):
     """It stopped on purpose, as when Stop is pressed in the Editor."""
 
 
+class WorkerRestartedError(Exception):
+    """It started anew without a farewell, so its last message awaits no answer."""
+
+
 class Worker(ABC):
     """Posts something whenever it has news, from any thread. The pool calls the methods from its own."""
 

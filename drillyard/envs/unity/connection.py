@@ -1,7 +1,6 @@
 """The protocol with one Unity player, from its handshake to its farewell."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from mlagents_envs.side_channel import SideChannel
 
 from drillyard import __version__
 from drillyard.config.run import RunSettings
+from drillyard.envs.processes import timeout_clock
 from drillyard.envs.simulation import blaming
 from drillyard.envs.unity import encoding
 from drillyard.envs.unity.channels import Channels
@@ -17,7 +17,7 @@ from drillyard.envs.unity.decoding import BehaviorDecoder, action_spec_of, parse
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError, parse_version
 from drillyard.envs.unity.server import Call, Server
-from drillyard.envs.worker import Message, Parameters, Worker, WorkerQuitError
+from drillyard.envs.worker import Message, Parameters, Worker, WorkerQuitError, WorkerRestartedError
 from drillyard.errors import InputError, RunError
 from drillyard.plugins import import_subclass
 from drillyard.specs import Actions, ActionSpec, Stat, Team
@@ -25,6 +25,7 @@ from drillyard.specs import Actions, ActionSpec, Stat, Team
 log = logging.getLogger(__name__)
 
 PROTOCOL_VERSION = "1.5.0"
+_UPGRADE = "Install com.unity.ml-agents 2.0 to 4.x in Unity's Package Manager, and build the game again."
 _CAPABILITIES = (
     "baseRLCapabilities",
     "concatenatedPngObservations",
@@ -45,7 +46,7 @@ class Connection(Worker):
         self._index, self._settings, self._seed = index, settings, seed
         self._server: Server | None = None
         self._call: Call | None = None
-        self._answered_at = time.monotonic()
+        self._answered_at = timeout_clock.now()
         self._parameters: Parameters = {}
         self.connections = 0
         paths = settings.env_settings.side_channels
@@ -90,10 +91,10 @@ class Connection(Worker):
         self._start_waiting()
 
     def _start_waiting(self) -> None:
-        self._answered_at = time.monotonic()
+        self._answered_at = timeout_clock.now()
 
     def _silent_seconds(self) -> float:
-        return time.monotonic() - self._answered_at
+        return timeout_clock.now() - self._answered_at
 
     def _read(self, call: Call) -> Message | None:
         message = parse_message(call.request)
@@ -104,6 +105,9 @@ class Connection(Worker):
             raise WorkerQuitError(f"Training ends for {self.name}, which was stopped.")
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
             self._greet(call, output.rl_initialization_output)
+            if self._call:
+                self._call.answer(encoding.CLOSE_REPLY)  # If it is still open, it holds one of the server's threads.
+                raise WorkerRestartedError
             return None
         if not self.connected:  # The last words of a player that has been replaced.
             call.answer(encoding.CLOSE_REPLY)
@@ -118,12 +122,17 @@ class Connection(Worker):
         return self._decode(output)
 
     def _greet(self, call: Call, hello: Any) -> None:
-        if (parse_version(hello.communication_version) or (0,))[0] != 1:
-            raise InputError(
-                f"The game speaks protocol {hello.communication_version}, and Drillyard speaks "
-                f"{PROTOCOL_VERSION}. Build the game with com.unity.ml-agents 1.0 to 4.x."
-            )
         env, package = self._settings.env_settings, parse_version(hello.package_version)
+        if package and package < (2,):  # Not by the protocol, which 1.9 shares with 2.0.
+            raise InputError(
+                f"The game uses com.unity.ml-agents {hello.package_version}. Packages before 2.0 can read neither "
+                f"Drillyard's actions nor its models. {_UPGRADE}"
+            )
+        if not (1, 5) <= (parse_version(hello.communication_version) or (0,)) < (2,):
+            raise InputError(
+                f"The game speaks protocol {hello.communication_version}, and Drillyard speaks {PROTOCOL_VERSION}. "
+                f"{_UPGRADE}"
+            )
         self.runtime = "barracuda" if package and package < (3,) else "sentis"
         self._conventions = ImageConventions(package, env.float_image_order, env.float_images_as_bytes)
         self._action_specs: dict[str, ActionSpec] = {}

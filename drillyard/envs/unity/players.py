@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.config.run import RunSettings
-from drillyard.envs.processes import Child
+from drillyard.envs.processes import Child, timeout_clock
 from drillyard.envs.unity.builds import find_executable
 from drillyard.envs.unity.connection import Connection
 from drillyard.envs.unity.server import Call, PortInUseError
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _PAUSE_NOTICE_SECONDS = 30
 _PORTS_TO_TRY = 200
+_DIAL_SECONDS = 15  # A little less than gRPC gives a server to accept a connection.
 
 
 def create_players(settings: RunSettings, seed: int, logs: Path) -> Sequence[Connection]:
@@ -86,6 +87,7 @@ class LaunchedPlayer(Connection):
         self._executable, self._ports, self._skip_busy_ports = executable, ports, skip_busy_ports
         self._log_file = (logs / f"Player-{index}.log").absolute()
         self._child: Child | None = None
+        self._may_relaunch = True
 
     def start(self, post: Callable[[Any], None]) -> None:
         if self._child:
@@ -105,16 +107,29 @@ class LaunchedPlayer(Connection):
                 "and on Linux and macOS marked executable (chmod +x)."
             ) from error
         self._start_waiting()
+        self._post, self._skipped_at_launch = post, timeout_clock.skipped
 
     def check(self) -> None:
+        try:
+            self._check_process()
+        except WorkerLostError:
+            # Unity dials only once, and a suspended trainer cannot accept. That is no fault of the player's.
+            was_away = timeout_clock.skipped - self._skipped_at_launch > _DIAL_SECONDS
+            if self.connected or not (was_away and self._may_relaunch):
+                raise
+            log.info(f"{self.name.capitalize()} could not reach the trainer, which was paused. Starting it again.")
+            self._may_relaunch = False
+            self.start(self._post)
+
+    def _check_process(self) -> None:
         assert self._child is not None
-        timeout = self._settings.env_settings.timeout_wait
+        timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
         where = f"See {self._log_file}, or run with --debug to see its output."
         if how := self._child.exit_description():
             raise WorkerLostError(
                 f"{self.name.capitalize()} {how}{'' if self.connected else ' before it connected'}. {where}"
             )
-        if self._silent_seconds() > timeout:
+        if silent > timeout:
             self._child.end(patience=0)
             if self.connected:
                 advice = f"did not answer for {timeout} s: it hangs, or no agent is asking for decisions"
@@ -142,6 +157,7 @@ class LaunchedPlayer(Connection):
     def _greet(self, call: Call, hello: Any) -> None:
         if self._child:
             self._child.note_descendants()  # After a crash it would be too late.
+        self._may_relaunch = True
         super()._greet(call, hello)
 
     def _listen_on_next_port(self, post: Callable[[Any], None]) -> None:

@@ -23,6 +23,7 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_send_message_length", -1),
     ("grpc.so_reuseport", 0),  # Or two trainers would share a port and each get some of the calls.
+    ("grpc.keepalive_time_ms", 2**31 - 1),  # Never: a ping's deadline would run on while the trainer is suspended.
 ]
 _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 

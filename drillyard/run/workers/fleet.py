@@ -3,7 +3,6 @@
 import logging
 import math
 import pickle
-import time
 from abc import abstractmethod
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from drillyard.envs.processes import timeout_clock
 from drillyard.envs.worker import Parameters
 from drillyard.errors import DrillyardError, RunError
 from drillyard.run.feed import Feed, Stage
@@ -138,7 +138,7 @@ class Fleet(Feed):
         orders = Orders(self.shift_seconds, briefs, worker.sources, league.learning_team, parameters, self._resets)
         recipe = None if worker.has_answered else self.recipe.pack(self.crew, worker.seat, worker.life)
         worker.job = worker.host.serve(recipe, pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
-        worker.asked_at, worker.quotas, worker.sources = time.monotonic(), quotas, {}
+        worker.asked_at, worker.quotas, worker.sources = timeout_clock.now(), quotas, {}
         worker.parameters, worker.line_up = self._parameters, league.line_up()
 
     def _brief(self, worker: Worker, learner: Learner, quota: int) -> Brief:
@@ -151,7 +151,7 @@ class Fleet(Feed):
 
     def _attend_to(self, worker: Worker) -> None:
         assert worker.job is not None
-        silent = time.monotonic() - worker.asked_at
+        silent = timeout_clock.now() - worker.asked_at
         if not worker.job.done():
             if worker.has_answered and silent > self.shift_seconds + self.patience:
                 self._replace(worker, f"it has not answered for {silent:.0f} s")

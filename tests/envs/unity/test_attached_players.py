@@ -1,19 +1,20 @@
 """The Editor, and builds that someone else starts."""
 
 import logging
-import time
 from types import SimpleNamespace
 
 import pytest
 
+from drillyard.envs.processes import timeout_clock
 from drillyard.errors import RunError
 from tests.envs.driving import answer, only_steps, patiently, play_on
+from tests.envs.unity.wire import KEY, brain, record, step_message
 
 
 @pytest.fixture
 def an_hour_passes(monkeypatch):
-    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600)
-    return lambda: monkeypatch.setattr("drillyard.envs.unity.connection.time", later)
+    later = SimpleNamespace(now=lambda: timeout_clock.now() + 3600)
+    return lambda: monkeypatch.setattr("drillyard.envs.unity.connection.timeout_clock", later)
 
 
 def test_an_editor_that_never_connects_ends_the_wait_with_advice(editor, free_port, an_hour_passes):
@@ -68,3 +69,19 @@ def test_an_attached_player_may_leave_and_come_back_with_new_ids_and_a_new_seed(
     assert game.greeting.seed not in seeds
     assert len(after.ended_lives) == 1
     assert only_steps(after).agents != only_steps(before).agents
+
+
+def test_a_player_may_connect_again_and_again_while_its_step_is_unanswered(start_pool, dial, free_port):
+    pool = start_pool(attach=True, num_envs=2, base_port=free_port)
+    pool.lockstep = True  # So that a step waits for the other player's.
+    for _ in range(6):  # More than the server has threads.
+        game = dial(pool, free_port).connect()
+        game.call(step_message({KEY: [record(1)]}, [brain(KEY)]))
+        next(True for _ in patiently() if pool.receive() is None and pool._seats[0].message)
+    again = dial(pool, free_port).connect()
+    assert game.reply().header.status == 400
+    pool.lockstep = False
+    answer(pool, other := dial(pool, free_port + 1).connect().step())
+    assert (len(only_steps(other)), len(other.ended_lives)) == (1, 6)
+    answer(pool, again.step())
+    assert len(again.orders().agent_actions[KEY].value) == 1

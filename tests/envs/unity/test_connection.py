@@ -22,13 +22,19 @@ def test_the_handshake_gives_the_seed_the_areas_and_what_we_can_read(editor):
     assert lacking == ["trainingAnalytics"]
 
 
-@pytest.mark.parametrize("protocol", ["0.15.0", "2.0.0", "API-13"])
-def test_another_major_version_of_the_protocol_is_refused(editor, protocol):
+@pytest.mark.parametrize("protocol", ["0.15.0", "1.0.0", "1.4.0", "2.0.0", "API-13"])
+def test_another_version_of_the_protocol_is_refused(editor, protocol):
     with pytest.raises(InputError, match=f"The game speaks protocol {protocol}"):
         editor().greet(protocol)
 
 
-@pytest.mark.parametrize(("package", "runtime"), [("2.3.0-exp.3", "barracuda"), ("3.0.0", "sentis")])
+@pytest.mark.parametrize(("package", "protocol"), [("1.0.8", "1.0.0"), ("1.9.1-preview", "1.5.0")])
+def test_a_package_that_would_receive_only_zeros_is_refused(editor, package, protocol):
+    with pytest.raises(InputError, match=f"uses com.unity.ml-agents {package}.*2.0 to 4.x in Unity's Package Manager"):
+        editor().greet(protocol, package)
+
+
+@pytest.mark.parametrize(("package", "runtime"), [("2.0.0-exp.1", "barracuda"), ("3.0.0", "sentis")])
 def test_the_package_version_tells_the_runtime(editor, package, runtime):
     game = editor().connect(package=package)
     game.step()
