@@ -14,6 +14,8 @@ from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.specs import ActionSpec, Runtime
 
+_TANH_SATURATES = 20.0
+
 
 def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProto:
     graph, actions = Graph(), actor.spec.actions
@@ -92,7 +94,8 @@ def _squashed_gaussian(graph: Graph, head: SquashedGaussianHead, features: str) 
 @writes(TanhHead)
 def _tanh(graph: Graph, head: TanhHead, features: str) -> tuple[str, str]:
     mean = graph.module(head.mean, features)
-    return _squash(graph, mean), _squash(graph, mean)
+    # The clip changes no action. It keeps the two outputs apart, since Sentis 2.1 merges equal nodes.
+    return _squash(graph, graph.op("Clip", mean, min=-_TANH_SATURATES, max=_TANH_SATURATES)), _squash(graph, mean)
 
 
 def _squash(graph: Graph, draw: str) -> str:
@@ -106,8 +109,8 @@ def _categorical(graph: Graph, head: CategoricalHead, features: str, allowed: st
     logits = graph.op("Add", graph.op("Mul", graph.module(head.logits, features), allowed), penalties)
     sampled, likeliest = [], []
     for branch in graph.split(logits, head.branches.sizes):
-        if head.is_greedy:
-            sampled.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
+        if head.is_greedy:  # Doubled, because Sentis 2.1 merges equal nodes and then finds one output missing.
+            sampled.append(graph.op("ArgMax", graph.op("Mul", branch, 2.0), axis=1, keepdims=1))
         else:
             # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.
             shifted = graph.op("Sub", branch, graph.op("ReduceMax", branch, axes=[1], keepdims=1))

@@ -85,9 +85,9 @@ class GAIL(RewardSignal):
             loss = loss + weight * penalty
         if self.latent is not None:
             kl = bottleneck_kl(features, self.sigma)
-            loss = loss + self.beta * (kl - INFORMATION_LIMIT)
-            self.beta = (self.beta + BETA_RATE * (kl.detach() - INFORMATION_LIMIT).nan_to_num(0, 0, 0)).clamp(min=0)
-            logged |= {"Losses/GAIL KL Loss": kl, "Policy/GAIL Beta": self.beta}
+            loss = loss + self.beta.clone() * (kl - INFORMATION_LIMIT)
+            self.beta.add_(BETA_RATE * (kl.detach() - INFORMATION_LIMIT).nan_to_num(0, 0, 0)).clamp_(min=0)
+            logged |= {"Losses/GAIL KL Loss": kl, "Policy/GAIL Beta": self.beta.clone()}
         self.adam.descend(loss, self._settings.learning_rate)
         return logged
 

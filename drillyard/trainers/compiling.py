@@ -77,8 +77,6 @@ def capture(step: Step, examples: Sequence[Tensor], fixed: int) -> Step:
 def _fingerprint() -> bytes:
     """Of all that a library depends on beside its description."""
     package = Path(__file__).parent.parent
-    sources = b"".join(
-        file.read_bytes() for part in ("networks", "trainers") for file in sorted((package / part).glob("*.py"))
-    )
+    sources = b"".join(file.read_bytes() for file in sorted(package.rglob("*.py")))
     machine = torch.__version__, torch.backends.cpu.get_cpu_capability(), platform.node(), platform.machine()
     return hashlib.sha256(sources + repr(machine).encode()).digest()

@@ -81,7 +81,7 @@ class Hindsight:
     def _load(self, demo_path: str) -> GoalSources:
         columns = load_demonstrations(demo_path).fitted_to(self.goals.spec, "the behavior").columns
         own, count = self._own.replay, len(columns["next"])
-        replay = Replay(own.table.layout, count, own.stride, self._rng)
+        replay = Replay(own.table.layout, count, own.stride, self._rng, own.burn_in)
         missing = {"masks": np.ones((1, 1), bool), self.goals.desired: columns[self.goals.pursued]}
         missing["is_win"] = columns["reward"] > 0
         sources = GoalSources(self.goals, replay, self._rng)

@@ -8,7 +8,7 @@ def mean(values: Tensor, weights: Tensor | None) -> Tensor:
     """Over the real rows of [batch, ...] and all their entries. A scalar stands for the same value in every row."""
     if weights is None or values.dim() == 0:
         return values.mean()
-    return (values.reshape(len(weights), -1).mean(1) * weights).sum() / weights.sum()
+    return (values.reshape(len(weights), -1).mean(1) * weights).sum() / weights.sum().clamp(min=1)
 
 
 def row_mean(values: Tensor, weights: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ from drillyard.experience.batch import Batch, Mirrored, Tensors, observation_col
 from drillyard.experience.chunk import Chunk, Layout, record_layout, row_bytes
 from drillyard.experience.replay import PrioritizedReplay, Replay
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
+from drillyard.networks.memory import Memory
 from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.exploration import Exploration
@@ -54,7 +55,9 @@ class OffPolicyOptimizer(Optimizer):
         length = memory.sequence_length if memory else None
         arguments = self.layout(setup.spec, setup.settings), own.buffer_size, length or 1, setup.rng
         priorities = own.prioritized_replay
-        self.replay = PrioritizedReplay(*arguments, priorities) if priorities else Replay(*arguments)
+        self.replay = (
+            PrioritizedReplay(*arguments, priorities, own.burn_in) if priorities else Replay(*arguments, own.burn_in)
+        )
         self.sampler = Sampler(self.signals, setup.device, own.n_steps, length, own.burn_in)
         self._starts_per_batch = min(own.batch_size, own.buffer_size) // (length or 1) or 1
         self._steps_to_fill = max(own.buffer_init_steps, min(own.batch_size, own.buffer_size))
@@ -62,6 +65,7 @@ class OffPolicyOptimizer(Optimizer):
         self._unnormalized: list[np.ndarray] = []  # Slots that the normalizers have not seen.
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self._followed: tuple[list[Tensor], list[Tensor]] = [], []
+        self._with_buffers: list[tuple[nn.Module, nn.Module]] = []  # Moving to a device replaces a module's buffers.
         self._steps_since_target = 0
         self.hindsight: Hindsight | None = None
         self.goal_chooser: GoalChooser | None = None
@@ -91,17 +95,34 @@ class OffPolicyOptimizer(Optimizer):
         assert isinstance(own, OffPolicyHyperparameters)
         return (row_bytes(cls.layout(spec, settings)) + (9 if own.prioritized_replay else 0)) * own.buffer_size
 
+    def prepare(self) -> None:
+        super().prepare()
+        for module in self.modules():
+            if isinstance(module, Memory):
+                module.burn_in = self.hyperparameters.burn_in
+
     def target_of(self, network: Network) -> Network:
-        """A frozen copy that follows `network` by `tau`. The caller keeps it as an attribute, so that it is saved."""
+        """A frozen copy whose weights follow `network` by `tau`, and whose buffers are copied from it.
+
+        The caller keeps it as an attribute, so that it is saved.
+        """
         target = copy.deepcopy(network).requires_grad_(False)
         self._followed[0].extend(target.parameters())
         self._followed[1].extend(network.parameters())
+        if list(network.buffers()):
+            self._with_buffers.append((target, network))
         return target
 
-    @torch.no_grad()
     def reset_targets(self) -> None:
-        for target, source in zip(*self._followed, strict=True):
-            target.copy_(source)
+        self._move_targets(1.0)
+
+    @torch.no_grad()
+    def _move_targets(self, tau: float) -> None:
+        if self._followed[0]:
+            torch._foreach_lerp_(*self._followed, tau)
+        for target, network in self._with_buffers:
+            for own, source in zip(target.buffers(), network.buffers(), strict=True):
+                own.copy_(source)
 
     def targets(self, tensors: Tensors, later_values: Tensor) -> Tensor:
         """What each row's action is worth, given the values of the rows of `tensors.part("later")`. [rows, signals]"""
@@ -121,29 +142,34 @@ class OffPolicyOptimizer(Optimizer):
     def exploration(self, step: int) -> Exploration:
         return Exploration(goals=self.goal_chooser.proposal if self.goal_chooser else None)
 
+    def tensors(self, sample: Sample) -> Tensors:
+        """What `forward` reads."""
+        tensors = self.states(sample.batch, "continuous", "discrete")
+        tensors.nest("later", self.states(sample.later))
+        given = {"weights": sample.weights, "bootstraps": sample.bootstraps}
+        tensors.update({name: each for name, each in given.items() if each is not None})
+        tensors.update(returns=sample.returns, discounts=sample.discounts)
+        return tensors
+
+    def states(self, batch: Batch, *more: str) -> Tensors:
+        """What it takes to act in these rows."""
+        tensors = batch.gather("masks", "memory", "critic_memory", *more)
+        if size := self.setup.spec.actions.continuous_size:
+            tensors["noise"] = torch.randn(len(batch), size, device=self.setup.device)
+        return tensors
+
     def descend(self, sample: Sample, importance: Tensor | None, rate: float) -> Tensor | None:
         """One gradient step. `importance` weighs each row's critic loss. Returns each row's absolute error."""
-        state = ("masks", "memory", "critic_memory")
-        tensors, later = sample.batch.gather(*state, "continuous", "discrete"), sample.later.gather(*state)
-        if size := self.setup.spec.actions.continuous_size:
-            for part, rows in ((tensors, sample.batch), (later, sample.later)):
-                part["noise"] = torch.randn(len(rows), size, device=self.setup.device)
-        tensors.nest("later", later)
-        given = {"weights": sample.weights, "bootstraps": sample.bootstraps, "importance": importance}
-        tensors.update(
-            {name: each for name, each in given.items() if each is not None},
-            returns=sample.returns,
-            discounts=sample.discounts,
-        )
+        tensors = self.tensors(sample)
+        if importance is not None:
+            tensors["importance"] = importance
         measured = self.step(tensors, rate)
         errors = measured.pop("errors", None)
         self.measure(measured)
         self._steps_since_target = (self._steps_since_target + 1) % self.target_interval
         if not self._steps_since_target:
             self.before_targets_move(tensors, rate)
-            if self._followed[0]:
-                with torch.no_grad():
-                    torch._foreach_lerp_(*self._followed, self.hyperparameters.tau)
+            self._move_targets(self.hyperparameters.tau)
         return errors
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:

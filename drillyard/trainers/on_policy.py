@@ -47,7 +47,7 @@ class OnPolicyOptimizer(Optimizer):
         assert isinstance(setup.settings.hyperparameters, OnPolicyHyperparameters)
         self.hyperparameters = setup.settings.hyperparameters
         self.table = Table(self.layout(setup.spec, setup.settings), self._capacity(setup.settings))
-        self._collected = 0
+        self._collected = self._step = 0
         self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
         self._growth = 1  # Of the buffer. Batches grow by its root, so that a larger update also has more steps.
 
@@ -124,7 +124,10 @@ class OnPolicyOptimizer(Optimizer):
         return self.most_steps_ahead() - self._collected
 
     def most_steps_ahead(self) -> int:
-        return self.hyperparameters.buffer_size * self._growth
+        """With memory it has room for a whole sequence of each agent, since no gradient crosses a rollout's end."""
+        memory = self.setup.settings.network_settings.memory
+        sequences = len(self.table.held_slots) * memory.sequence_length if memory else 0
+        return max(self.hyperparameters.buffer_size * self._growth, sequences)
 
     def resume_experience(self, folder: Path, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
@@ -136,7 +139,7 @@ class OnPolicyOptimizer(Optimizer):
         self._collected += len(chunk.transitions)
 
     def learn(self, step: int) -> None:
-        own, rollout = self.hyperparameters, self.table.filled()
+        own, rollout, self._step = self.hyperparameters, self.table.filled(), step
         transitions = np.flatnonzero(rollout["next"] >= 0)
         with torch.no_grad():
             rollout |= self.estimate(rollout)
@@ -162,12 +165,15 @@ class OnPolicyOptimizer(Optimizer):
             epochs += 1
             if own.target_kl is not None or epochs == own.num_epoch:
                 kl = float(losses.approximate_kl(torch.cat(log_ratios)))
-        self.setup.report("Policy/Approx KL", [kl])
         if own.target_kl is not None:
+            if epochs == own.num_epoch == 1:  # Each batch was measured before its step, so a lone one shows no move.
+                with torch.no_grad():
+                    batches = whole or self._minibatches(rollout, units)
+                    moved = [_real(self.forward(self._inputs(b, schedules))[1]["log ratios"], b) for b in batches]
+                kl = float(losses.approximate_kl(torch.cat(moved)))
             self.setup.report("Policy/Epochs", [epochs])
-            change = _RATE_STEP if kl < own.target_kl / _KL_SLACK else 1
-            change = 1 / _RATE_STEP if epochs <= own.num_epoch // 2 else change
-            self.rate_factor.mul_(change if kl else 1).clamp_(*_RATE_FACTORS)
+            self._adapt_rate(kl / own.target_kl, epochs)
+        self.setup.report("Policy/Approx KL", [kl])
         self.imitate(step)
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
@@ -178,12 +184,24 @@ class OnPolicyOptimizer(Optimizer):
         self.table.clear(self.rows_to_keep())
         self._collected, self._growth = 0, _growth_at(step, own)
 
+    def _adapt_rate(self, kl_over_target: float, epochs: int) -> None:
+        """The rate is too high if the policy would have passed its limit within half of the passes."""
+        if kl_over_target * max(self.hyperparameters.num_epoch / 2, 1) / epochs > _KL_SLACK:
+            self.rate_factor.div_(_RATE_STEP)
+        elif 0 < kl_over_target < 1 / _KL_SLACK:
+            self.rate_factor.mul_(_RATE_STEP)
+        self.rate_factor.clamp_(*_RATE_FACTORS)
+
     def _lambd(self) -> float:
         """Long traces are less biased and more noisy, and a larger rollout can afford the noise."""
         own = self.hyperparameters
-        if own.final_lambd is None or self._growth == 1:
+        if own.final_lambd is None:
             return own.lambd
-        share = math.log(self._growth) / math.log((own.max_buffer_size or 0) // own.buffer_size)
+        full_at = _RUN_PER_BUFFER * (own.max_buffer_size or 0)
+        if (most := _growth_at(full_at, own)) > 1:
+            share = math.log(self._growth) / math.log(most)
+        else:  # The buffer is at its largest from the start.
+            share = min(self._step / min(full_at, self.setup.settings.max_steps), 1)
         return float(1 - (1 - own.lambd) ** (1 - share) * (1 - own.final_lambd) ** share)
 
     def _units_per_batch(self, units: np.ndarray) -> int:
@@ -198,9 +216,16 @@ class OnPolicyOptimizer(Optimizer):
 
     def _descend(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
         """One gradient step. Returns the log-ratios that it started from."""
-        tensors = self.tensors(batch)
-        tensors.update(schedules if batch.weights is None else schedules | {"weights": batch.weights})
-        measured = self.step(tensors, rate)
+        measured = self.step(self._inputs(batch, schedules), rate)
         log_ratios = measured.pop("log ratios")
         self.measure(measured | self.signals.update(batch))
-        return log_ratios if batch.is_real is None else log_ratios[batch.is_real]
+        return _real(log_ratios, batch)
+
+    def _inputs(self, batch: Batch, schedules: dict[str, Tensor]) -> Tensors:
+        tensors = self.tensors(batch)
+        tensors.update(schedules if batch.weights is None else schedules | {"weights": batch.weights})
+        return tensors
+
+
+def _real(values: Tensor, batch: Batch) -> Tensor:
+    return values if batch.is_real is None else values[batch.is_real]

@@ -28,9 +28,6 @@ log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
 _MOST_WORK_TO_COMPILE = 100_000_000  # Above this a step is all arithmetic, which compiling does not shorten.
-# Settings that may change without compiling again, since they reach the loss as tensors or not at all.
-_OUTSIDE_THE_LOSS = {"learning_rate", "beta", "epsilon", "lambd", "num_epoch", "buffer_size", "steps_per_update", "tau"}
-_OUTSIDE_THE_LOSS |= {"hindsight", "dataset_interval", "target_update_interval", "exploration_fraction"}
 
 
 def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
@@ -94,9 +91,12 @@ class Optimizer(nn.Module, ABC):
         """The loss of one batch, and what to log. A pure function of these tensors and the module's own."""
 
     def prepare(self) -> None:
-        """Called after `__init__`, once all networks exist. Reward signals train theirs themselves."""
-        own = [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
-        self.adam, self.step = self.gradient_step(self, own)
+        """Called after `__init__`, once all networks exist."""
+        self.adam, self.step = self.gradient_step(self, self.trained_parameters())
+
+    def trained_parameters(self) -> Iterable[tuple[str, Tensor]]:
+        """Those that the loss of `forward` trains. Reward signals train theirs themselves."""
+        return [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""
@@ -123,7 +123,8 @@ class Optimizer(nn.Module, ABC):
             mode = "never"
         elif mode == "auto" and setup.device.type == "cpu" and work > _MOST_WORK_TO_COMPILE:
             mode = "never"
-        traced = settings.hyperparameters.model_dump(exclude=_OUTSIDE_THE_LOSS)
+        # A loss may hold any setting as a constant. Only the rate is known to reach the step as a tensor.
+        traced = settings.hyperparameters.model_dump(exclude={"learning_rate"})
         description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
         self._steps.append(GradientStep(loss, adam, Plan(mode, self.planned_batches(), description)))
         return adam, self._steps[-1]

@@ -30,14 +30,14 @@ def lambda_returns(
 
 
 def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, is_real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The discounted sum of each run of rewards, and the discount of the value after it.
+    """The discounted sum of each run of rewards, [runs, signals], and the discount after each step, [runs, n, signals].
 
     `rewards` and `discounts` are [runs, n, signals]. `is_real` is [runs, n], false from where an episode has ended
     or has not yet been played. A termination's discount is 0, so only a time limit or an open episode bootstraps.
     """
     reach = np.where(is_real[:, :, None], discounts, np.float32(1)).cumprod(1)
     later = rewards[:, 1:] * reach[:, :-1] * is_real[:, 1:, None]
-    return rewards[:, 0] + later.sum(1), reach[:, -1]
+    return rewards[:, 0] + later.sum(1), reach
 
 
 def standardized(values: np.ndarray) -> np.ndarray:

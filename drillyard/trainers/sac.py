@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.hyperparameters import SACHyperparameters
-from drillyard.experience.batch import Tensors
+from drillyard.experience.batch import Batch, Tensors
 from drillyard.networks.body import concatenate
+from drillyard.networks.distributions import Categorical
 from drillyard.networks.twin_critic import TwinCritic
 from drillyard.trainers import losses, sac_losses
 from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.samples import Sample
 from drillyard.trainers.twins import TwinCriticOptimizer
 
 
@@ -31,6 +33,19 @@ class SAC(TwinCriticOptimizer):
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
 
+    def tensors(self, sample: Sample) -> Tensors:
+        tensors = super().tensors(sample)
+        if self._own.n_steps > 1:
+            assert sample.passed is not None and sample.passed_discounts is not None
+            tensors["passed_discounts"] = sample.passed_discounts
+            if sample.bootstraps is None:
+                tensors.nest(
+                    "passed", self.states(Batch(sample.batch.columns, sample.passed.ravel(), self.setup.device))
+                )
+            else:
+                tensors["passed_rows"] = sample.batch.tensor(sample.passed)
+        return tensors
+
     def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
         weights, entropy_weights = tensors.get("weights"), self.log_coefficients.detach().exp() * self.shares
@@ -38,7 +53,8 @@ class SAC(TwinCriticOptimizer):
         state = self.critic.state(inputs, tensors.get("critic_memory"))
         twin_losses, errors = self.critic_losses(state, tensors, self._targets(tensors, entropy_weights))
 
-        twin_values, entropies = self._policy_values(self.critic, state.detach(), inputs, tensors)
+        action, discrete, entropies = self._act(inputs, tensors)
+        twin_values = self._policy_values(self.critic, state.detach(), action, discrete)
         values = losses.row_mean(sac_losses.soft_values(twin_values, entropies, entropy_weights), weights)
         mean_entropies = losses.row_mean(entropies.detach(), weights)
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
@@ -58,31 +74,44 @@ class SAC(TwinCriticOptimizer):
 
     @torch.no_grad()
     def _targets(self, tensors: Tensors, entropy_weights: Tensor) -> Tensor:
-        """[batch, signals]. There is no value network: the target critics are asked about the actor's next action."""
+        """[batch, signals]: the rewards, the entropy bonuses of the states between, and the soft value after them.
+
+        There is no value network: the target critics are asked about the actor's next action.
+        """
         later = tensors.part("later")
         inputs = self.actor.preprocessor.forward(later.observations)
         state = self.target.state(inputs, later.get("critic_memory"))
-        values = sac_losses.soft_values(*self._policy_values(self.target, state, inputs, later), entropy_weights)
-        return self.targets(tensors, values)
+        action, discrete, entropies = self._act(inputs, later)
+        twin_values = self._policy_values(self.target, state, action, discrete)
+        targets = self.targets(tensors, sac_losses.soft_values(twin_values, entropies, entropy_weights))
+        if (discounts := tensors.get("passed_discounts")) is None:
+            return targets
+        if passed := tensors.part("passed"):
+            entropies = self._act(self.actor.preprocessor.forward(passed.observations), passed)[2]
+        else:  # A sequence's are among its later states.
+            entropies = entropies[tensors["passed_rows"]]
+        return targets + ((entropies @ entropy_weights).view(len(targets), -1, 1) * discounts).sum(1)
 
-    def _policy_values(
-        self, critic: TwinCritic, state: Tensor, inputs: list[Tensor], tensors: Tensors
-    ) -> tuple[Tensor, Tensor]:
-        """What the actor would do is worth [twins, batch, signals], and has the entropies [batch, parts].
-
-        Continuous actions are sampled once. Over discrete ones the expectation is exact.
-        """
+    def _act(self, inputs: list[Tensor], tensors: Tensors) -> tuple[Tensor | None, Categorical | None, Tensor]:
+        """One sample of the continuous actions, the distribution of the discrete ones, and entropies [batch, parts]."""
         features, _ = self.actor.body.forward(inputs, tensors.get("memory"))
         continuous, discrete = self.actor.distribution(features, tensors.get("masks"))
         action, entropies = None, []
         if continuous is not None:
             action, log_prob = continuous.sample(tensors["noise"])
             entropies.append(-log_prob.unsqueeze(1))
+        if discrete is not None:
+            entropies.append(discrete.entropy())
+        return action, discrete, concatenate(entropies)
+
+    def _policy_values(
+        self, critic: TwinCritic, state: Tensor, action: Tensor | None, discrete: Categorical | None
+    ) -> Tensor:
+        """[twins, batch, signals]. Over discrete actions the expectation is exact."""
         q = critic.forward(state, action, frozen=True)
         if discrete is None or self.actor.discrete is None:
-            return q.squeeze(3), entropies[0]
-        values = sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
-        return values, concatenate([*entropies, discrete.entropy()])
+            return q.squeeze(3)
+        return sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
 
     def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
         if "entropies" not in measured:

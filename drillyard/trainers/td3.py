@@ -1,5 +1,6 @@
 """Twin delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477)."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -33,8 +34,11 @@ class TD3(TwinCriticOptimizer):
         self._own, self.target_interval = self.hyperparameters, self.hyperparameters.policy_delay
         self.target_body, self.target_head = self.target_of(self.actor.body), self.target_of(self.actor.continuous)
 
+    def trained_parameters(self) -> Iterable[tuple[str, Tensor]]:
+        return self.critic.named_parameters("critic")
+
     def prepare(self) -> None:
-        self.adam, self.step = self.gradient_step(self, self.critic.named_parameters("critic"))
+        super().prepare()
         loss = ActorLoss(self.actor, self.critic, self._own.action_penalty)
         self.actor_adam, self.actor_step = self.gradient_step(loss, self.actor.named_parameters("actor"))
 
