@@ -1,6 +1,9 @@
 """Small builders that the tests of experience, collectors and algorithms share."""
 
+import json
+import re
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -104,6 +107,41 @@ def play(scene_name, steps, seed=0, options=None, flush_every=7, **settings):
     return optimizer
 
 
+def record_gradient_steps(optimizer, step, noise_at=None):
+    """Runs `learn(step)`. Of each batch, returns its `tensors`, its `loss`, and the state `before` and `after` it.
+
+    `noise_at` gives the noise to use for the first sensor's observations.
+    """
+    taken, forward = [], optimizer.forward
+    parameters = [name for name, tensor in optimizer.named_parameters() if tensor.requires_grad]
+
+    def state():
+        return {name: tensor.clone() for name, tensor in optimizer.state_dict().items()}
+
+    def recording(tensors):
+        for name in [name for name in tensors if noise_at and name.endswith("noise")]:
+            tensors[name] = noise_at(tensors[name.replace("noise", "obs_0")])
+        loss, logged = forward(tensors)
+        taken.append(SimpleNamespace(tensors=tensors, loss=loss.item(), before=state(), parameters=parameters))
+        return loss, logged
+
+    optimizer.forward = recording
+    optimizer.learn(step)
+    del optimizer.forward
+    for each, after in zip(taken, [*(each.before for each in taken[1:]), state()], strict=False):
+        each.after = after
+    return taken
+
+
+def adam_moments(state):
+    """By parameter: the steps that its Adam has taken, and its two moments."""
+    keys = filter(None, (re.fullmatch(r"(\w+)\.mean:(.+)", name) for name in state))
+    return {
+        key[2].replace("/", "."): (state[f"{key[1]}.steps"], state[key[0]], state[f"{key[1]}.square:{key[2]}"])
+        for key in keys
+    }
+
+
 def final_score(tmp_path, scene, max_steps, options=None, seed=1, **settings):
     """The mean of the last episodes after training on a built-in scene."""
     result = drillyard.train(
@@ -115,3 +153,9 @@ def final_score(tmp_path, scene, max_steps, options=None, seed=1, **settings):
         force=True,
     )
     return min(result.mean_rewards.values())
+
+
+def last_statistics(run_folder):
+    """The latest value of each tag, in a run of one behavior."""
+    (path,) = run_folder.glob("*/statistics.jsonl")
+    return {tag: value for line in path.read_bytes().splitlines() for tag, value in json.loads(line)["values"].items()}
