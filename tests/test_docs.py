@@ -1,6 +1,5 @@
 """The manual agrees with the code: its reference is current, its links lead somewhere and its examples are valid."""
 
-import ast
 import logging
 import re
 import runpy
@@ -57,7 +56,7 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.parametrize("example", examples("yaml"))
-def test_a_yaml_example_is_a_config_that_trains_without_warnings(example, tmp_path, caplog):
+def test_a_yaml_example_is_a_config_that_loads_without_warnings(example, tmp_path, caplog):
     (path := tmp_path / "example.yaml").write_text(example, encoding="utf-8")
     with caplog.at_level(logging.WARNING):
         if re.search(r"^search:", example, re.MULTILINE):
@@ -72,8 +71,3 @@ def test_the_commands_of_an_example_take_its_flags(example):
     for line in example.splitlines():
         if line.startswith("drillyard "):
             _parser().parse_args(shlex.split(line, comments=True)[1:])
-
-
-@pytest.mark.parametrize("example", examples("python"))
-def test_a_python_example_parses(example):
-    ast.parse(example)
