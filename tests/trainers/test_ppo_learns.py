@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import final_score
+from tests.helpers import final_score, last_statistics
 
 QUICK = {"batch_size": 128, "buffer_size": 256, "learning_rate": 0.005, "num_epoch": 4, "beta": 0.001}
 
@@ -15,6 +15,7 @@ def score(tmp_path):
             scene,
             steps,
             options,
+            summary_freq=1000,
             hyperparameters=QUICK | (hyperparameters or {}),
             network_settings={"hidden_units": 32, **network},
             reward_signals={"extrinsic": {"gamma": 0.9}},
@@ -37,15 +38,17 @@ def test_normalization_solves_badly_scaled_observations(score):
     assert score("scales", 4000, normalize=False) < 0.7
 
 
-def test_bootstrapping_at_time_limits_changes_what_is_learned(score):
+def test_bootstrapping_at_time_limits_changes_what_is_learned(score, tmp_path):
     assert score("patience", 10_000) == pytest.approx(0.4, abs=0.05)
-    assert score("patience", 10_000, {"limit_is_terminal": True}) > 0.75
+    score("patience", 10_000, {"limit_is_terminal": True})
+    # Stopping at once scores little more than chance, whose episodes last 1.5 steps.
+    assert last_statistics(tmp_path / "ppo")["Environment/Episode Length"] < 1.3
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", None])
 def test_memory_solves_a_scene_that_stays_at_chance_without_it(score, cell):
-    assert score("remember", 10_000, memory={"memory_size": 16, "sequence_length": 8, "type": cell}) > 0.9
-    assert score("remember", 4000) < 0.5
+    final = score("remember", 9000, memory=cell and {"memory_size": 16, "sequence_length": 8, "type": cell})
+    assert final > 0.9 if cell else final < 0.5
 
 
 def test_it_learns_from_pixels(score):

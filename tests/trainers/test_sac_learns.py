@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import drillyard
-from tests.helpers import final_score
+from tests.helpers import final_score, last_statistics
 
 QUICK = {"batch_size": 64, "learning_rate": 0.005, "steps_per_update": 8, "init_entcoef": 0.02, "tau": 0.1}
 
@@ -22,19 +22,25 @@ def test_it_learns_masked_hybrid_actions(tmp_path):
     assert final_score(tmp_path, "match", 4000, **settings()) > 0.85
 
 
-def test_n_steps_and_priorities_credit_delayed_rewards(tmp_path):
-    assert final_score(tmp_path, "churn", 2500, **settings({"n_steps": 3, "prioritized_replay": True})) > 0.9
+@pytest.mark.parametrize("n_steps", [6, 1])
+def test_n_steps_credit_a_reward_that_slow_targets_would_take_long_to_pass_back(tmp_path, n_steps):
+    own = {"n_steps": n_steps, "prioritized_replay": True, "tau": 1e-4, "steps_per_update": 10}
+    entropy = {"discrete_target_entropy_scale": 0.4, "init_entcoef": 0.1}  # So that a guess stays near chance.
+    score = final_score(tmp_path, "churn", 1800, {"delay": 5}, **settings(own | entropy))
+    assert score > 0.9 if n_steps > 1 else score < 0.8
 
 
 def test_bootstrapping_at_time_limits_changes_what_is_learned(tmp_path):
-    assert final_score(tmp_path, "patience", 3000, **settings()) < 0.5
-    assert final_score(tmp_path, "patience", 2000, {"limit_is_terminal": True}, **settings()) > 0.7
+    assert final_score(tmp_path, "patience", 2000, **settings()) < 0.5
+    final_score(tmp_path, "patience", 2000, {"limit_is_terminal": True}, summary_freq=500, **settings())
+    # Stopping at once scores little more than chance, whose episodes last 1.5 steps.
+    assert last_statistics(tmp_path / "ppo")["Environment/Episode Length"] < 1.3
 
 
 def test_memory_solves_a_scene_that_stays_at_chance_without_it(tmp_path):
     memory = {"memory_size": 16, "sequence_length": 4}
     assert final_score(tmp_path, "remember", 3000, {"longest": 3}, **settings(memory=memory)) > 0.85
-    assert final_score(tmp_path, "remember", 1500, {"longest": 3}, **settings()) < 0.5
+    assert final_score(tmp_path, "remember", 3000, {"longest": 3}, **settings()) < 0.5
 
 
 @pytest.mark.parametrize("saves_buffer", [True, False])
