@@ -11,7 +11,16 @@ from drillyard.config.signals import DEMO_PATH
 from drillyard.errors import InputError
 from drillyard.files import user_path
 
-_CLONE_FLAGS = ("run_id", "results_dir", "force", "seed", "runtime", "torch_device", "torch_threads")
+_CLONE_FLAGS = (
+    "run_id",
+    "results_dir",
+    "force",
+    "seed",
+    "runtime",
+    "torch_device",
+    "torch_threads",
+    "float_image_order",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +90,7 @@ def _record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _clone(arguments: argparse.Namespace) -> dict[str, Any]:
+    from drillyard.experience.demo_file import float_image_order
     from drillyard.run.offline_cloning import Schedule, clone
 
     flags = flag_values(arguments, _CLONE_FLAGS)
@@ -88,4 +98,5 @@ def _clone(arguments: argparse.Namespace) -> dict[str, Any]:
     overrides = dict(map(parse_override, arguments.set))
     settings = load_settings(arguments.config or {"default_settings": {}}, overrides, **flags)
     schedule = Schedule(arguments.epochs, arguments.batch_size, arguments.learning_rate, arguments.held_out)
-    return clone(arguments.demo, settings, schedule, arguments.behavior)
+    with float_image_order(settings.env_settings.float_image_order):
+        return clone(arguments.demo, settings, schedule, arguments.behavior)

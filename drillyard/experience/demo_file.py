@@ -1,17 +1,25 @@
-"""Unity's `.demo` files: metadata padded to 33 bytes, then the action spec, then one agent's records."""
+"""Unity's `.demo` files: metadata padded to 33 bytes, then the action spec, then one agent's records.
 
+Our own files go on with their spec as JSON, which those of version 0.1.0 lack, and a signature. Other readers
+count the records, and stop before both.
+"""
+
+import io
+import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
 from drillyard.envs.unity.decoding import RAW_FIELDS, BehaviorDecoder, action_spec_of, parse_team
-from drillyard.envs.unity.encoding import varint
 from drillyard.envs.unity.records import add_records, brain_parameters
 from drillyard.envs.unity.schema import message_class, with_raw_fields
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError
@@ -27,11 +35,22 @@ _METADATA_BYTES = 33
 _MOST_CHOICES = 100_000
 _MOST_PNG_RATIO = 3 * 1032  # Deflate packs at most 1032 to 1, and a grey PNG is read as three planes.
 _WRITTEN_AS_PACKAGE = (4, 1, 0)  # Its uncompressed images are in the order that they declare, as ML-Agents assumes.
-_SIGNATURE = b"Drillyard"  # Ends our own files, whose image order then needs no guess. Readers stop before it.
+_SIGNATURE = b"Drillyard"
+_float_image_order = ContextVar("float_image_order", default="auto")
 
 
 class _CutShortError(Exception):
     pass
+
+
+@contextmanager
+def float_image_order(order: str) -> Iterator[None]:
+    """Applies the setting of that name to whatever part of a run reads Unity's recordings."""
+    token = _float_image_order.set(order)
+    try:
+        yield
+    finally:
+        _float_image_order.reset(token)
 
 
 def read_demo(path: Path) -> Demonstrations:
@@ -42,7 +61,11 @@ def read_demo(path: Path) -> Demonstrations:
     if not data:
         raise InputError(f"The demonstration {path} is empty. Record it again, and leave Play mode before copying it.")
     try:
-        return _interpret(str(path), *_parse(data), is_ours=data.endswith(_SIGNATURE))
+        file, is_ours = io.BytesIO(data), data.endswith(_SIGNATURE)
+        found = _interpret(str(path), *_parse(file), is_ours)
+        if is_ours and (text := file.read().removesuffix(_SIGNATURE)):
+            found.spec = _recorded_spec(text, found.spec)
+        return found
     except _CutShortError:
         raise InputError(f"{path} is cut short, or is not a Unity demonstration. Copy or record it again.") from None
     except (DecodeError, MalformedError) as error:
@@ -79,48 +102,57 @@ def write_demo(path: Path, demonstrations: Demonstrations) -> None:
         number_episodes=described["episodes"],
         mean_reward=described["mean_return"] or 0,
     )
-    write_atomically(
-        path, b"".join([_framed(metadata).ljust(_METADATA_BYTES, b"\0"), *map(_framed, messages), _SIGNATURE])
-    )
+    file = io.BytesIO()
+    proto.serialize_length_prefixed(metadata, file)
+    file.seek(_METADATA_BYTES)
+    for message in messages:
+        proto.serialize_length_prefixed(message, file)
+    write_atomically(path, file.getvalue() + json.dumps(spec.to_dict()).encode() + _SIGNATURE)
 
 
-def _framed(message: Any) -> bytes:
-    return varint(message.ByteSize()) + message.SerializeToString()
+def _next_message(kind: Any, file: io.BytesIO) -> Any:
+    """A length that the file claims is never allocated, since the file is already in memory."""
+    try:
+        message = proto.parse_length_prefixed(kind, file)
+    except (DecodeError, ValueError, OverflowError) as error:
+        if file.read(1):
+            raise MalformedError("one of its messages cannot be parsed") from error
+        message = None
+    if message is None:
+        raise _CutShortError
+    return message
 
 
-def _next_message(data: bytes, position: int) -> tuple[bytes, int]:
-    """A length is only ever used to slice what is already in memory."""
-    length = 0
-    for used, byte in enumerate(data[position : position + 5], 1):
-        length |= (byte & 0x7F) << 7 * (used - 1)
-        if byte < 0x80:
-            if (end := position + used + length) <= len(data):
-                return data[position + used : end], end
-            break
-    raise _CutShortError
-
-
-def _parse(data: bytes) -> tuple[Any, list[Any]]:
-    metadata = message_class("demonstration_meta", "DemonstrationMetaProto").FromString(_next_message(data, 0)[0])
+def _parse(file: io.BytesIO) -> tuple[Any, list[Any]]:
+    metadata = _next_message(message_class("demonstration_meta", "DemonstrationMetaProto"), file)
     if metadata.api_version not in (0, 1) or metadata.number_steps < 0:
         raise MalformedError(f"its header has version {metadata.api_version} and {metadata.number_steps} steps")
-    header, position = _next_message(data, _METADATA_BYTES)
-    brain = message_class("brain_parameters", "BrainParametersProto").FromString(header)
+    file.seek(_METADATA_BYTES)
+    brain = _next_message(message_class("brain_parameters", "BrainParametersProto"), file)
     pair, pairs = with_raw_fields("agent_info_action_pair", "AgentInfoActionPairProto", RAW_FIELDS), list[Any]()
     # Stray bytes follow the last record, so the count decides. A recording that was never closed has none of either.
     while len(pairs) < (metadata.number_steps or math.inf):
         try:
-            record, position = _next_message(data, position)
+            pairs.append(_next_message(pair, file))
         except _CutShortError:
             if metadata.number_steps:
                 raise
             break
-        pairs.append(pair.FromString(record))
         if not pairs[-1].agent_info.observations:
             raise MalformedError(f"record {len(pairs)} has no observation")
     if not pairs:
         raise MalformedError("it has no records")
     return brain, pairs
+
+
+def _recorded_spec(text: bytes, found: BehaviorSpec) -> BehaviorSpec:
+    try:
+        spec = BehaviorSpec.from_dict(json.loads(text))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise MalformedError(f"its spec cannot be read ({error}), unless a newer Drillyard wrote it") from error
+    if not spec.fits(found):
+        raise MalformedError("its spec does not match its records")
+    return spec
 
 
 def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demonstrations:
@@ -201,8 +233,7 @@ def _in_true_order(images: np.ndarray, name: str) -> np.ndarray:
 
     count, channels, height, width = images.shape
     reordered = images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
-    is_scrambled = roughness(reordered) < roughness(images)
-    log.info(
-        f"The uncompressed image {name} looks smoother in {'H,W,C' if is_scrambled else 'C,H,W'} order, and is read so."
-    )
-    return np.ascontiguousarray(reordered) if is_scrambled else images
+    if (order := _float_image_order.get()) == "auto":
+        order = "hwc" if roughness(reordered) < roughness(images) else "chw"
+        log.info(f"The uncompressed image {name} looks smoother with --float-image-order {order}, and is read so.")
+    return np.ascontiguousarray(reordered) if order == "hwc" else images

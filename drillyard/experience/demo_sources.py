@@ -14,23 +14,24 @@ from drillyard.experience.demonstrations import Demonstrations
 from drillyard.specs import TERMINATED, TRUNCATED, BehaviorSpec
 
 
-def load_demonstrations(demo_path: str) -> Demonstrations:
+def load_demonstrations(demo_path: str, lossless: bool = False) -> Demonstrations:
+    """`lossless` is for a discriminator, which would tell the expert's images by the marks of their compression."""
     if demo_path.startswith(MINARI_PREFIX):
-        return _read_minari(demo_path, None)
+        return _read_minari(demo_path, None, lossless)
     path = demo_location(demo_path)
     if not path.exists():
         raise InputError(f"The demo_path '{demo_path}' does not exist. A relative one starts at {Path.cwd()}.")
     if not path.is_dir():
         return read_dataset(path) if path.suffix == ".npz" else read_demo(path)
     if data := next((folder for folder in (path / "data", path) if (folder / "metadata.json").is_file()), None):
-        return _read_minari(demo_path, data)
+        return _read_minari(demo_path, data, lossless)
     if not (files := sorted(path.glob("*.demo"))):
         hint = " Name one of its dataset-*.npz files." if any(path.glob("dataset-*.npz")) else ""
         raise InputError(f"The folder {path} holds no .demo file, and is not a Minari dataset.{hint}")
     return Demonstrations.join(str(path), [read_demo(file) for file in files])
 
 
-def _read_minari(source: str, folder: Path | None) -> Demonstrations:
+def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrations:
     from gymnasium.vector.utils import batch_space, iterate
 
     from drillyard.envs.spaces import ActionCodec, ObservationCodec
@@ -49,6 +50,11 @@ def _read_minari(source: str, folder: Path | None) -> Demonstrations:
         raise InputError(f"Minari cannot read {source}: {str(error).rstrip('.')}.") from error
     if not episodes:
         raise InputError(f"{source} holds no episode.")
+    if lossless and getattr(dataset.storage, "jpeg_encoding", True) and _has_jpeg_shape(dataset.observation_space):
+        raise InputError(
+            f"{source} stores its images as JPEG, by which GAIL would tell them from the game's whatever the policy "
+            "does. Collect it again with jpeg_encoding=False, or use it for behavioral_cloning."
+        )
     sensors, actions, parts = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space), []
     for episode in episodes:
         length = len(episode.rewards)
@@ -65,3 +71,10 @@ def _read_minari(source: str, folder: Path | None) -> Demonstrations:
         BehaviorSpec(sensors.specs, actions.spec),
     )
     return Demonstrations.from_rows(source, behavior, spec, rows, rows.pop("is_final"), len(spec.actions.branches))
+
+
+def _has_jpeg_shape(space: Any) -> bool:
+    from minari.dataset.minari_storage import is_image_space
+
+    parts = getattr(space, "spaces", ())
+    return is_image_space(space) or any(map(_has_jpeg_shape, parts.values() if isinstance(parts, dict) else parts))

@@ -1,5 +1,6 @@
 """An expert's experience, in the same columns as the trainer's own."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -9,7 +10,13 @@ import numpy as np
 
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns, observation_column
-from drillyard.specs import GOES_ON, BehaviorSpec
+from drillyard.specs import GOES_ON, ActionSpec, BehaviorSpec, ObservationSpec
+
+log = logging.getLogger(__name__)
+
+
+class _MismatchError(Exception):
+    """Its message, if any, tells what the sizes do not."""
 
 
 @dataclass
@@ -39,6 +46,10 @@ class Demonstrations:
             raise InputError(f"{source} holds no step to learn from. Record for longer.")
         if not all(np.isfinite(values).all() for values in columns.values()):
             raise InputError(f"{source} holds NaN or infinity. Mend the sensor or reward, and record again.")
+        if "continuous" in columns and (outside := np.abs(columns["continuous"]) > 1).any():
+            # Unity records a heuristic's values before the game clamps them, and no policy can act beyond that range.
+            log.info(f"{outside.mean():.1%} of the continuous actions in {source} lie outside -1..1, and are clipped.")
+            columns["continuous"] = columns["continuous"].clip(-1, 1)
         return found
 
     @staticmethod
@@ -50,6 +61,10 @@ class Demonstrations:
         own, declared = first.spec.actions.branches, first.declared_branches
         widest = [max(sizes) for sizes in zip_longest(*(part.spec.actions.branches for part in parts), fillvalue=0)]
         actions = replace(first.spec.actions, branches=(*own[:declared], *widest[declared : len(own)]))
+        ranged = [part.spec.actions for part in parts if part.spec.actions.low]
+        if ranged and all((len(each.low), each.names) == (actions.continuous_size, ranged[0].names) for each in ranged):
+            low, high = np.min([each.low for each in ranged], 0), np.max([each.high for each in ranged], 0)
+            actions = replace(actions, low=tuple(low.tolist()), high=tuple(high.tolist()))  # So that none is clipped.
         spec = replace(first.spec, actions=actions)
         parts = [part.fitted_to(spec, first.source) for part in parts]
         rows = {name: np.concatenate([part.columns[name] for part in parts]) for name in first.columns}
@@ -60,27 +75,41 @@ class Demonstrations:
         return np.flatnonzero(self.columns["next"] >= 0)
 
     def fitted_to(self, spec: BehaviorSpec, owner: str) -> "Demonstrations":
-        """With each image in the type that `spec` has for it. Refuses a recording of other sensors or actions."""
-        own, wanted = self.spec.actions, spec.actions
-        branches = list(zip(own.branches, wanted.branches, strict=False))
-        if (
-            [sensor.shape for sensor in self.spec.observations] != [sensor.shape for sensor in spec.observations]
-            or (own.continuous_size, len(own.branches)) != (wanted.continuous_size, len(wanted.branches))
-            or any(
-                seen != size if b < self.declared_branches else seen > size for b, (seen, size) in enumerate(branches)
-            )
-        ):
+        """In the order, types and ranges of `spec`. Refuses a recording of other sensors or actions."""
+        own = self.spec.observations
+        try:
+            columns = self.columns | self._actions_for(spec.actions)
+            for index, found in enumerate(_sensor_order(own, spec.observations)):
+                values = self.columns[observation_column(found)]
+                columns[observation_column(index)] = _converted(values, own[found], spec.observations[index])
+        except _MismatchError as error:
             raise InputError(
-                f"The demonstration {self.source} has {self.spec}, but {owner} has {spec}. "
+                f"The demonstration {self.source} has {self.spec}, but {owner} has {spec}. {error}"
                 "Record it again with the present sensors, stacking and actions."
-            )
-        columns = dict(self.columns)
-        for index, sensor in enumerate(spec.observations):
-            values = columns[name := observation_column(index)]
-            if values.dtype != sensor.dtype:
-                as_bytes = sensor.dtype == "uint8"
-                columns[name] = (values.clip(0, 1) * 255 + 0.5 if as_bytes else values / 255).astype(sensor.dtype)
-        return Demonstrations(self.source, self.behavior, spec, columns, len(wanted.branches))
+            ) from None
+        return Demonstrations(self.source, self.behavior, spec, columns, len(spec.actions.branches))
+
+    def _actions_for(self, wanted: ActionSpec) -> Columns:
+        own, columns = self.spec.actions, {}
+        if (own.continuous_size, len(own.branches)) != (wanted.continuous_size, len(wanted.branches)):
+            raise _MismatchError
+        values, branches = _action_order(own, wanted)
+        if own.continuous_size:
+            continuous = self.columns["continuous"]
+            if own.low and wanted.low and (own.low, own.high, own.names) != (wanted.low, wanted.high, wanted.names):
+                columns["continuous"] = wanted.from_own_range(own.to_own_range(continuous)[:, values])
+            else:  # Without a range, -1..1 stands for all that the game allows.
+                columns["continuous"] = continuous[:, values]
+        if own.branches:
+            for branch, size in zip(branches, wanted.branches, strict=True):
+                if own.branches[branch] > size or (branch < self.declared_branches and own.branches[branch] < size):
+                    raise _MismatchError
+            shift = np.take(own.starts, branches) - wanted.starts if own.starts and wanted.starts else 0
+            discrete = self.columns["discrete"][:, branches] + shift
+            columns["discrete"] = discrete.clip(0, np.subtract(wanted.branches, 1))  # A final row's mean nothing.
+            if (columns["discrete"] != discrete)[self.transitions].any():
+                raise _MismatchError(f"Its choices start at {list(own.starts)}, not at {list(wanted.starts)}. ")
+        return columns
 
     def describe(self) -> dict[str, Any]:
         """An episode that the recording broke off counts under `episodes`, but has no return."""
@@ -99,3 +128,36 @@ class Demonstrations:
             "returns": returns.tolist(),
             "mean_return": float(returns.mean()) if len(returns) else None,
         }
+
+
+def _sensor_order(own: Sequence[ObservationSpec], wanted: Sequence[ObservationSpec]) -> list[int]:
+    """For each wanted sensor, its position among `own`. A lone sensor needs no name, and old recorders wrote none."""
+    names, wanted_names = [sensor.name for sensor in own], [sensor.name for sensor in wanted]
+    if len(own) != len(wanted):
+        raise _MismatchError
+    if len(own) == 1 or not (any(names) and any(wanted_names)):
+        return list(range(len(own)))
+    if sorted(names) != sorted(wanted_names):
+        raise _MismatchError(f"Its sensors are named {names}, not {wanted_names}. ")
+    # Sensors that share a name keep their order.
+    return np.argsort(names, kind="stable")[np.argsort(np.argsort(wanted_names, kind="stable"))].tolist()
+
+
+def _converted(values: np.ndarray, own: ObservationSpec, wanted: ObservationSpec) -> np.ndarray:
+    if own.shape != wanted.shape:
+        raise _MismatchError
+    if values.dtype == wanted.dtype:
+        return values
+    return (values.clip(0, 1) * 255 + 0.5 if wanted.dtype == "uint8" else values / 255).astype(wanted.dtype)
+
+
+def _action_order(own: ActionSpec, wanted: ActionSpec) -> tuple[list[int], list[int]]:
+    """For each wanted continuous action and each wanted branch, its position among `own`."""
+    size, order = own.continuous_size, list(range(own.continuous_size + len(own.branches)))
+    if min(len(own.names), len(wanted.names)) > 1 and own.names != wanted.names:
+        # A spec does not hold the sizes of its parts, so only those of one value each can be moved.
+        kinds = [(set(each.names[:size]), set(each.names[size:])) for each in (own, wanted)]
+        if len(own.names) != len(order) or kinds[0] != kinds[1]:
+            raise _MismatchError(f"Its actions are named {list(own.names)}, not {list(wanted.names)}. ")
+        order = [own.names.index(name) for name in wanted.names]
+    return order[:size], [position - size for position in order[size:]]

@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 from dataclasses import replace
 
@@ -6,7 +7,7 @@ import pytest
 
 from drillyard.envs.unity.encoding import varint
 from drillyard.errors import InputError
-from drillyard.experience.demo_file import read_demo, write_demo
+from drillyard.experience.demo_file import float_image_order, read_demo, write_demo
 from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from tests.demonstrations.recordings import CHOICE, TWO_EPISODES, unity_bytes, write_episodes
@@ -127,6 +128,31 @@ def test_the_order_of_an_image_that_we_wrote_is_not_guessed(tmp_path):
     spec = BehaviorSpec((ObservationSpec("camera", (3, 6, 8)),), ActionSpec(0, (2,)))
     path = write_episodes(tmp_path / "a.demo", "Toy", spec, [[([misleading], [], [1])]])
     np.testing.assert_array_equal(load_demonstrations(path).columns["obs_0"][0], misleading)
+
+
+@pytest.mark.parametrize(("order", "package"), [("hwc", (3, 0, 0)), ("chw", (4, 1, 0))])
+def test_the_setting_overrules_the_guess_of_an_images_order(read, order, package):
+    smooth = smooth_picture()
+    misleading = (
+        smooth.reshape(6, 8, 3).transpose(2, 0, 1) if order == "hwc" else smooth.transpose(1, 2, 0).reshape(3, 6, 8)
+    )
+    with float_image_order(order):
+        np.testing.assert_array_equal(read(picture_bytes(misleading, package)).columns["obs_0"][0], misleading)
+    assert (read(picture_bytes(misleading, package)).columns["obs_0"][0] != misleading).any()
+
+
+def test_a_heuristics_actions_are_clipped_to_what_a_policy_can_do(read):
+    records = [(0, [0], 0, 0), (1, [4], 0, 0), (2, [-0.5], 0, 0), (3, [-1.5], 0, 1)]
+    demo = read(unity_bytes(records, replace(CHOICE, actions=ActionSpec(1)), field="continuous_actions"))
+    assert demo.columns["continuous"][demo.transitions, 0].tolist() == [1, -0.5, -1]
+
+
+def test_a_file_of_ours_without_a_spec_opens_and_one_with_a_wrong_spec_does_not(read):
+    assert transitions(read(unity_bytes() + b"Drillyard")) == PAIRED
+    other = json.dumps(replace(CHOICE, actions=ActionSpec(2)).to_dict()).encode()
+    for text in (other, other[:-9], b"[]"):
+        with pytest.raises(InputError, match=r"a\.demo is damaged.*its spec"):
+            read(unity_bytes() + text + b"Drillyard")
 
 
 def test_images_take_the_type_of_the_behaviors_sensor(read):
