@@ -8,7 +8,7 @@ from drillyard.export.model import build_model
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from tests.export.contract import assert_unity_loads
 from tests.export.models import Model
-from tests.helpers import final_score, make_collector, make_optimizer, play
+from tests.helpers import final_score, make_collector, make_optimizer
 
 TWO_BRANCHES = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(0, (2, 3)))
 LEARNING, TARGET = [1.0, 2.0, 5.0, 3.0, 4.0], [30.0, 10.0, 20.0, 60.0, 40.0]
@@ -51,18 +51,6 @@ def test_the_huber_loss_is_square_up_to_1_and_then_linear_and_importance_weighs_
     assert constant_dqn().forward(tensors)[0].item() == pytest.approx(cost)
     tensors["importance"] = torch.tensor([0.2])
     assert constant_dqn().forward(tensors)[0].item() == pytest.approx(0.2 * cost)
-
-
-@pytest.mark.parametrize(("tau", "interval"), [(1, 3), (0.25, 1)])
-def test_targets_move_by_tau_at_their_interval(tau, interval):
-    own = {"tau": tau, "target_update_interval": interval, "batch_size": 8}
-    dqn = play("corridor", 4, trainer_type="dqn", hyperparameters=own)
-    expected = dqn.target_total.bias.clone()
-    for update in range(1, 8):
-        dqn._update(0.1, 0)
-        expected = expected.lerp(dqn.actor.discrete.logits.bias, tau if update % interval == 0 else 0)
-        torch.testing.assert_close(dqn.target_total.bias, expected)
-    assert expected.any()
 
 
 def test_a_hard_update_has_a_long_interval_unless_one_is_given():

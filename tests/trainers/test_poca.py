@@ -21,12 +21,10 @@ def absorbed(*reports, **settings):
 
 
 @torch.no_grad()
-def estimates(poca):
-    """[rows, value and baseline]"""
-    rollout = poca.table.filled()
+def baselines(poca):
     poca.critic.most_agents.fill_(9)
-    poca.estimate(rollout)
-    return np.hstack(poca._estimates(rollout))
+    estimated = poca.estimate(poca.table.filled())
+    return estimated["returns"][:, 0] - estimated["advantages"]
 
 
 def group(observations, number=1):
@@ -34,23 +32,23 @@ def group(observations, number=1):
 
 
 def test_reordering_groupmates_changes_nothing():
-    forward, backward = (estimates(absorbed(*group(order)))[:3] for order in ([1, -2, 3], [3, -2, 1]))
+    forward, backward = (baselines(absorbed(*group(order)))[:3] for order in ([1, -2, 3], [3, -2, 1]))
     np.testing.assert_allclose(forward, backward[::-1], atol=1e-6)
-    assert np.ptp(forward[:, 0]) == 0 < np.ptp(forward[:, 1])
+    assert np.ptp(forward) > 0
 
 
 def test_padding_to_a_larger_group_changes_nothing():
     beside = [small + large for small, large in zip(group([1, -2]), group([5, 6, 7, 8, 9], 2), strict=True)]
-    np.testing.assert_allclose(estimates(absorbed(*beside))[:2], estimates(absorbed(*group([1, -2])))[:2], atol=1e-6)
+    np.testing.assert_allclose(baselines(absorbed(*beside))[:2], baselines(absorbed(*group([1, -2])))[:2], atol=1e-6)
 
 
 @pytest.mark.parametrize("column", ["continuous", "discrete"])
 def test_a_baseline_depends_on_the_groupmates_actions_and_not_on_the_agents_own(column):
     poca = absorbed(*group([1, -2, 3]))
-    before = estimates(poca)
+    before = baselines(poca)
     poca.table.columns[column][0] = 1
-    changed = np.abs(estimates(poca) - before)[:3] > 1e-6
-    assert changed.tolist() == [[False, False], [False, True], [False, True]]
+    changed = np.abs(baselines(poca) - before)[:3] > 1e-6
+    assert changed.tolist() == [False, True, True]
 
 
 def test_a_group_larger_than_any_before_trains_and_storage_grows_linearly():

@@ -8,8 +8,8 @@ import drillyard
 from drillyard.config.auto import choices_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
-from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from tests.helpers import ONE_NUMBER, final_score, play
+from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
+from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, play, record_gradient_steps
 
 
 def resolved(spec=ONE_NUMBER, agents=8, has_groups=False, **written):
@@ -95,13 +95,25 @@ def test_kl_decides_the_epochs_and_the_next_step_size(rate, epochs, factor):
     torch.testing.assert_close(ppo.state_dict()["rate_factor"], torch.tensor(factor))
 
 
-def test_traces_lengthen_as_the_buffer_grows():
-    own = {"buffer_size": 16, "batch_size": 8, "max_buffer_size": 64, "lambd": 0.6, "final_lambd": 0.9}
-    ppo, decays = play("match", 2, hyperparameters=own), []
-    for step in (100, 1024, 10**6):
-        ppo.resume_experience(None, step)
-        decays.append(ppo._lambd())
-    assert decays == pytest.approx([0.6, 0.8, 0.9])
+@pytest.mark.parametrize(
+    ("max_buffer_size", "step", "lambd"),
+    [(64, 100, 0.6), (64, 1024, 0.8), (64, 10**6, 0.9), (16, 0, 0.6), (16, 256, 0.8), (16, 10**6, 0.9)],
+)
+def test_traces_lengthen_as_the_buffer_grows_or_else_with_the_run(max_buffer_size, step, lambd):
+    """All values are 0, so a reward of 1 after the second step returns gamma x lambd to the first."""
+    own = {"buffer_size": 16, "batch_size": 8, "max_buffer_size": max_buffer_size, "lambd": 0.6, "final_lambd": 0.9}
+    ppo = make_optimizer(ONE_NUMBER, hyperparameters=own | {"learning_rate": 0})
+    for parameter in ppo.parameters():
+        torch.nn.init.zeros_(parameter)
+    collector = make_collector(ppo)
+    for _ in range(2):  # The buffer grows after an update.
+        feed(collector, [(0, 0, 0, GOES_ON)], [(0, 0, 0, GOES_ON)], [(0, 0, 1, TERMINATED)])
+        ppo.absorb(collector.flush())
+        returns = record_gradient_steps(ppo, step)[0].tensors["returns"]
+    assert sorted(returns[:, 0].tolist()) == pytest.approx([0.99 * lambd, 1])
+
+
+def test_a_written_lambd_holds_for_the_whole_run():
     assert resolved(hyperparameters={"lambd": 0.5}).hyperparameters.final_lambd is None
 
 
