@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +27,31 @@ class ObservationSpec:
     dtype: Literal["float32", "uint8"] = "float32"  # Bytes stand for 0..1 in steps of 1/255.
     is_goal: bool = False
     normalized: bool = False  # The environment asks for it, so networks standardize it whatever their settings say.
+    # How a Python environment's values become this sensor's. The layout is "flat", "one_hot", or for an image a letter
+    # for each axis of `source_shape`: h, w, and c for those that are joined as channels. Empty if it is not recorded.
+    layout: str = ""
+    source_shape: tuple[int, ...] = ()
+    pixel_range: tuple[float, ...] = (0, 1)  # Of an image of floats, what stands for 0 and 1. Empty: no such range.
+    choices: tuple[int, ...] = ()  # For one_hot, the number of values of each entry,
+    starts: tuple[int, ...] = ()  # and the first of them.
+
+    def read(self, given: Any) -> np.ndarray:
+        """From [n, *source_shape] to a new array of [n, *shape]."""
+        if self.layout == "one_hot":
+            chosen = np.array(given, np.int64).reshape(len(given), len(self.choices)) - self.starts
+            if (chosen < 0).any() or (chosen >= self.choices).any():
+                raise ValueError(f"a value lies outside the {list(self.choices)} choices from {list(self.starts)}")
+            encoded = np.zeros((len(given), *self.shape), np.float32)
+            np.put_along_axis(encoded, chosen + np.cumsum(self.choices) - self.choices, 1, axis=1)
+            return encoded
+        values = np.array(given, self.dtype)
+        if self.is_image:
+            picture = [1 + self.layout.index(axis) for axis in "hw"]
+            values = np.moveaxis(values.reshape(len(values), *self.source_shape), picture, (-2, -1))
+            if self.pixel_range not in ((), (0, 1)):
+                low, high = self.pixel_range
+                values = (values - low) / (high - low)
+        return values.reshape(len(values), *self.shape)
 
     @property
     def is_vector(self) -> bool:
@@ -63,6 +88,7 @@ class ActionSpec:
     high: tuple[float, ...] = ()
     starts: tuple[int, ...] = ()
     names: tuple[str, ...] = ()  # The parts of a composite action space: continuous ones, then discrete ones.
+    branch_counts: tuple[int, ...] = ()  # How many branches each of those parts has.
 
     @property
     def encoded_size(self) -> int:
@@ -91,6 +117,10 @@ class BehaviorSpec:
         """Whether one network serves both."""
         return self._sizes() == other._sizes()
 
+    def without_range(self) -> BehaviorSpec:
+        """For environments that share a behavior, and each scale its actions to their own bounds."""
+        return replace(self, actions=replace(self.actions, low=(), high=()))
+
     def _sizes(self) -> tuple[Any, ...]:
         return [sensor.shape for sensor in self.observations], self.actions.continuous_size, self.actions.branches
 
@@ -107,8 +137,14 @@ class BehaviorSpec:
         def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
-        sensors = tuple(ObservationSpec(**with_tuples(sensor)) for sensor in data["observations"])
-        return BehaviorSpec(sensors, ActionSpec(**with_tuples(data["actions"])))
+        actions = ActionSpec(**with_tuples(data["actions"]))
+        sensors = [with_tuples(sensor) for sensor in data["observations"]]
+        for sensor in sensors:
+            # Where version 0.1.0 recorded no layout, the shapes tell it, except for a cube. It took those of Gymnasium
+            # and PettingZoo, whose actions have names, as channels last.
+            if "layout" not in sensor and actions.names and sensor["shape"] == sensor["shape"][:1] * 3:
+                sensor |= {"layout": "hwc", "source_shape": sensor["shape"]}
+        return BehaviorSpec(tuple(ObservationSpec(**sensor) for sensor in sensors), actions)
 
 
 class Team(NamedTuple):

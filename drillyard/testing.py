@@ -4,6 +4,7 @@ A policy is a run folder, a checkpoint, an ONNX model, or what `drillyard.load_p
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,28 +43,38 @@ def assert_same_policy(
     __tracebackhide__ = True
     networks = [_network(policy, behavior) for policy in (first, second)]
     one, other = networks
-    if not one.spec.fits(other.spec) or one.memory_size != other.memory_size:
+    order = _order(
+        [sensor.name for sensor in one.spec.observations], [sensor.name for sensor in other.spec.observations]
+    )
+    if (
+        not replace(one.spec, observations=tuple(one.spec.observations[i] for i in order)).fits(other.spec)
+        or one.memory_size != other.memory_size
+    ):
         described = [f"{each.spec}, memory {each.memory_size}" for each in networks]
         raise AssertionError(f"The policies have different shapes: {described[0]}, against {described[1]}.")
     rng, actions = np.random.default_rng(seed), one.spec.actions
     starts = [each.spec.actions.starts or (0,) * len(actions.branches) for each in networks]
     if starts[0] != starts[1]:
         raise AssertionError(f"The policies count their choices from different numbers: {starts[0]} and {starts[1]}.")
-    given = None if observations is None else read_observation(observations, one.spec.observations)[0]
-    count, moments = _AGENTS if given is None else len(given[0]), other.moments() | one.moments()
+    if (names := actions.names) != (others := other.spec.actions.names) and sorted(names) == sorted(others):
+        raise AssertionError(f"The policies give their actions in different orders: {names} and {others}.")
+    given = [read_observation(observations, n.spec.observations)[0] for n in networks if observations is not None]
+    count = len(given[0][0]) if given else _AGENTS
+    moments = {order[index]: each for index, each in other.moments().items()} | one.moments()
     memories = [np.zeros((count, one.memory_size), np.float32)] * 2
     for step in range(_STEPS):
-        if given is None:
-            inputs = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
-            for index, (mean, deviation) in moments.items():  # Values far from the mean would all be clipped alike.
-                inputs[index] = (mean + deviation * inputs[index]).astype(np.float32)
+        if given:
+            inputs = [list(map(as_floats, each)) for each in given]
         else:
-            inputs = list(map(as_floats, given))
+            drawn = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
+            for index, (mean, deviation) in moments.items():  # Values far from the mean would all be clipped alike.
+                drawn[index] = (mean + deviation * drawn[index]).astype(np.float32)
+            inputs = [drawn, [drawn[index] for index in order]]
         allowed = (rng.random((count, sum(actions.branches))) < 0.6) | (step == 0)
         for branch in actions.by_branch(allowed):
             branch[np.arange(count), rng.integers(branch.shape[1], size=count)] = True
         noise = rng.standard_normal((count, actions.continuous_size), np.float32) * (step > 0)
-        outputs = [each.run(inputs, allowed, memory, noise) for each, memory in zip(networks, memories, strict=True)]
+        outputs = [networks[i].run(inputs[i], allowed, memories[i], noise) for i in range(2)]
         _assert_close(outputs[0], outputs[1], tolerance, f"step {step} {'with' if step else 'without'} masks and noise")
         memories = [each.memory for each in outputs]
 
@@ -105,6 +116,12 @@ def assert_no_worse(
 def _network(policy: PolicySource, behavior: str | None) -> Network:
     contestant = contestant_of(policy)
     return contestant.only_network(behavior if len(contestant.networks or ()) > 1 else None)
+
+
+def _order(names: list[str], others: list[str]) -> list[int]:
+    """Where each of `others` is among `names`, if they are the same names. Otherwise sensors match by position."""
+    is_named = sorted(names) == sorted(set(others)) and len(names) == len(others)
+    return list(map(names.index, others)) if is_named else list(range(len(names)))
 
 
 def _random_observations(sensor: ObservationSpec, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,12 @@ from drillyard.analysis.player import Player
 from drillyard.analysis.policies import Contestant
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
-from drillyard.config.run import RunSettings
+from drillyard.config.run import UNRECORDED, RunSettings
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import LIFE_SHIFT, Pool, Report
-from drillyard.envs.sources import create_pool, name_environment
+from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
 from drillyard.errors import InputError, RunError
-from drillyard.specs import Actions, BehaviorSpec, Team
+from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Steps, Team
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ class Arena:
     parameters: Mapping[str, SamplerSettings]
     behavior: str | None = None  # The one to score, if the user or a model of one of several tasks has named it.
     teams: list[Team] | None = None  # Known once it has been played.
+    recorded: Mapping[str, BehaviorSpec] = field(default_factory=dict)  # By behavior, of a model that plays it.
 
     @staticmethod
     def for_policies(
@@ -54,6 +55,9 @@ class Arena:
         config = _inherited_config(run_folder, env)
         wanted = {behavior} if behavior else {name for each in contestants for name in each.networks or ()}
         _keep_tasks_of(config, wanted)
+        if own := config.get("env_settings"):  # What the caller has made or bound beats the run's arguments.
+            inherited = {} if isinstance(factory, OneObject) else own.get("env_kwargs") or {}
+            own["env_kwargs"] = inherited | bound_kwargs(factory)
         settings = load_settings(config, env=env, **flags)
         if settings.envs and len(wanted) > 1:
             raise InputError(
@@ -63,7 +67,8 @@ class Arena:
         lessons = _lessons(run_folder) if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
-        return Arena(settings, factory, parameters, behavior)
+        recorded = {name: own.spec for each in reversed(contestants) for name, own in (each.networks or {}).items()}
+        return Arena(settings, factory, parameters, behavior, recorded=recorded)
 
     @contextmanager
     def playing(
@@ -72,11 +77,22 @@ class Arena:
         """Gives the pool, and each report with the actions that will answer it."""
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs,
-            closing(create_pool(self.settings, seed, Path(logs), self.factory)) as pool,
+            closing(create_pool(self.settings, seed, Path(logs), self.factory, recorded=self._records(cast))) as pool,
         ):
             pool.set_parameters({name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()})
             pool.start()
             yield pool, _rounds(pool, cast, seed, deterministic)
+
+    def _records(self, cast: Cast) -> dict[Team | str | None, BehaviorSpec]:
+        """Each model sees the environment as it did in training, also where two of one behavior meet."""
+        records: dict[Any, BehaviorSpec] = dict(self.recorded)
+        for team in self.teams or map(Team, self.recorded):
+            specs = {name: network.spec for name, network in (cast(team).networks or {}).items()}
+            if team.behavior in specs:
+                records[team if self.teams else team.behavior] = specs[team.behavior]
+            if len(specs) == 1 and not (self.teams and team.behavior in specs):  # A lone model plays under any name.
+                records[team if self.teams else None] = next(iter(specs.values()))
+        return records
 
 
 def is_unity(env: str | os.PathLike[str] | None) -> bool:
@@ -94,7 +110,7 @@ def _rounds(pool: Pool, cast: Cast, seed: int, deterministic: bool) -> Iterator[
         for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
             if team not in players:
                 players[team] = _player(
-                    cast(team), team.behavior, pool.specs, deterministic, seed * 1000 + len(players)
+                    cast(team), team.behavior, pool.specs, steps, deterministic, seed * 1000 + len(players)
                 )
             player, deciding = players[team], steps.take(slice(steps.ended, None))
             player.forget(steps.agents[: steps.ended].tolist())
@@ -109,7 +125,12 @@ def _rounds(pool: Pool, cast: Cast, seed: int, deterministic: bool) -> Iterator[
 
 
 def _player(
-    contestant: Contestant, behavior: str, specs: Mapping[str, BehaviorSpec], deterministic: bool, seed: int
+    contestant: Contestant,
+    behavior: str,
+    specs: Mapping[str, BehaviorSpec],
+    steps: Steps,
+    deterministic: bool,
+    seed: int,
 ) -> Player:
     spec, networks = specs[behavior], contestant.networks
     if networks is None:
@@ -120,6 +141,7 @@ def _player(
             "Give a run's folder that has them all, or score one with --behavior."
         )
     network = networks.get(behavior) or contestant.only_network(None)
+    spec = replace(spec, observations=tuple(ObservationSpec("", values.shape[1:]) for values in steps.observations))
     if not network.spec.fits(spec):
         raise InputError(
             f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {spec}."
@@ -141,7 +163,7 @@ def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | Non
     own.pop("base_port", None)  # So that it finds free ports beside a training.
     path = own.get("env_path")
     blocks: tuple[str, ...] = ()
-    if env is None or os.fspath(env) == path:
+    if env is None or os.fspath(env).removesuffix(f".{UNRECORDED}") == str(path).removesuffix(f".{UNRECORDED}"):
         blocks = _ENVIRONMENT_BLOCKS
         for entry in (own, *(saved.get("envs") or ())):
             if entry.get("env_path") and is_unity(entry["env_path"]):

@@ -1,12 +1,17 @@
 """From observations and masks as a user has them to a network's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from drillyard.envs.infos import split_infos
+from drillyard.envs.layouts import layout_between
+from drillyard.envs.masks import parts_by_name, read_mask
 from drillyard.errors import InputError
-from drillyard.specs import ObservationSpec
+from drillyard.specs import ActionSpec, ObservationSpec
 
 
 def read_observation(observation: Any, sensors: Sequence[ObservationSpec]) -> tuple[list[np.ndarray], bool]:
@@ -17,24 +22,17 @@ def read_observation(observation: Any, sensors: Sequence[ObservationSpec]) -> tu
     return [values for values, _ in converted], any(is_batch for _, is_batch in converted)
 
 
-def read_mask(mask: Any, count: int, choices: int) -> np.ndarray:
-    """Gymnasium's masks come as a tuple, with an array for each branch."""
-    allowed = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
-    if allowed.size != count * choices:
-        raise InputError(f"The mask needs {choices} entries for each of {count} agent(s), and it has {allowed.size}.")
-    return allowed.reshape(count, choices).astype(bool)
-
-
-def _leaves(value: Any, prefix: str = "") -> dict[str, Any]:
-    if not isinstance(value, Mapping | tuple):
-        return {prefix: value}
-    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {name: leaf for key, part in parts for name, leaf in _leaves(part, f"{prefix}.{key}".lstrip(".")).items()}
+def read_masks(mask: Any, actions: ActionSpec, count: int, is_batch: bool) -> np.ndarray:
+    """bool [count, sum of branches]. A batch's masks come as a vector environment gives them, or as one array."""
+    if isinstance(mask, np.ndarray) and mask.dtype != object and mask.size == count * sum(actions.branches):
+        return mask.reshape(count, -1).astype(bool)
+    rows = [info["mask"] for info in split_infos({"mask": mask}, count)] if is_batch else [mask]
+    return np.array([read_mask(row, actions, actions.names) for row in rows])
 
 
 def _by_sensor(observation: Any, sensors: Sequence[ObservationSpec]) -> Sequence[Any]:
     names = [sensor.name for sensor in sensors]
-    if set(names) <= (named := _leaves(observation)).keys():
+    if set(names) <= (named := parts_by_name(observation)).keys():
         return [named[name] for name in names]
     is_listed = isinstance(observation, list | tuple) and len(observation) == len(sensors)
     # With one sensor, a list of one row is a batch, and a list of one batch is Unity's list of sensors.
@@ -46,24 +44,37 @@ def _by_sensor(observation: Any, sensors: Sequence[ObservationSpec]) -> Sequence
 
 
 def _as_input(sensor: ObservationSpec, given: Any) -> tuple[np.ndarray, bool]:
-    shape = sensor.shape
     try:
         values = np.asarray(given)
-        is_whole = values.dtype.kind in "iu"
-        values = values if sensor.is_image and values.dtype == np.uint8 else values.astype(np.float32)
+        values = values if values.dtype.kind in "iuf" else values.astype(np.float32)
     except (TypeError, ValueError) as error:
         hint = " Gymnasium's reset returns the pair (observation, info)." if isinstance(given, tuple) else ""
-        raise InputError(f"Sensor '{sensor.name}' takes an array of numbers of the shape {shape}.{hint}") from error
-    if sensor.is_vector and is_whole and values.ndim == 0 and shape[0] > 1 and 0 <= values < shape[0]:
-        values = (np.arange(shape[0]) == values).astype(np.float32)  # A Discrete observation.
-    elif sensor.is_image and values.shape[-3:] != shape:
-        if shape[0] == 1 and values.shape[-2:] == shape[1:]:
-            values = np.expand_dims(values, -3)
-        elif values.ndim >= 3:
-            values = np.moveaxis(values, -1, -3)
-    if values.shape[1:] == shape:
-        return values, True
-    if values.shape == shape or (sensor.is_vector and values.size == shape[0]):
-        return values.reshape(1, *shape), False
-    hint = " Give a MultiDiscrete observation, or a batch of Discrete ones, one-hot." * (is_whole and sensor.is_vector)
-    raise InputError(f"Sensor '{sensor.name}' has the shape {shape}, but the observation has {np.shape(given)}.{hint}")
+        raise InputError(
+            f"Sensor '{sensor.name}' takes an array of numbers of the shape {sensor.shape}.{hint}"
+        ) from error
+    if sensor.is_image and sensor.pixel_range:  # Pixels may come as bytes or as floats, whichever they were.
+        is_bytes = values.dtype == np.uint8 and (not sensor.layout or values.max() > 1)
+        is_bytes |= values.dtype.kind in "iu" and sensor.dtype == "uint8"
+        sensor = replace(sensor, dtype="uint8", pixel_range=()) if is_bytes else replace(sensor, dtype="float32")
+    for reader, is_batch in _readers(sensor, values):
+        with suppress(ValueError):
+            return reader.read(values if is_batch else values[None]), is_batch
+    raise InputError(f"Sensor '{sensor.name}' has the shape {sensor.shape}, but the observation has {values.shape}.")
+
+
+def _readers(sensor: ObservationSpec, values: np.ndarray) -> Iterator[tuple[ObservationSpec, bool]]:
+    """The ways to read these values, as one observation or a batch: as recorded, or else as their shape tells."""
+    is_whole = values.dtype.kind in "iu" or not (sensor.choices and (values % 1).any())
+    is_recorded = bool(sensor.layout) and is_whole
+    if is_recorded and values.shape == sensor.source_shape:
+        yield sensor, False
+    # A batch of choices may be as long as one of them is when it is one-hot.
+    is_ready = values.shape == sensor.shape and (not sensor.choices or sorted(values)[-2:] == [0, 1])
+    if is_recorded and values.ndim and values.shape[1:] == sensor.source_shape and not is_ready:
+        yield sensor, True
+    if not sensor.layout and values.dtype.kind in "iu" and not values.ndim and sensor.is_vector and sensor.shape[0] > 1:
+        yield replace(sensor, layout="one_hot", choices=sensor.shape, starts=(0,)), False
+    forms = [(values.shape, False), (values.shape[1:], True)]
+    for shape, is_batch in forms[::-1] if values.shape[1:] == sensor.shape else forms:
+        if layout := layout_between(shape, sensor.shape):
+            yield replace(sensor, layout=layout, source_shape=shape), is_batch

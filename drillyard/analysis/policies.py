@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.analysis.inputs import read_mask, read_observation
+from drillyard.analysis.inputs import read_masks, read_observation
 from drillyard.analysis.networks import Network, OnnxNetwork
 from drillyard.analysis.player import Player
+from drillyard.envs.masks import find_mask
 from drillyard.errors import InputError, suggest
 from drillyard.files import user_path
 
 RANDOM = "random"
-_MASK_KEY = "action_mask"
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,9 @@ class Policy:
 
         Args:
             observation: An array, or with several sensors a list of arrays or a dictionary by sensor name, as
-                Gymnasium gives it. An image may have its channels first or last, and be bytes or floats in 0..1.
-            mask: For all branches' choices in a row, whether each is allowed. By default a dictionary's "action_mask".
+                Gymnasium gives it. It is read as it was in training. An image of another shape may have its channels
+                first or last, and one of bytes may also come as floats in 0..1.
+            mask: The allowed choices, in any form that training takes. By default a dictionary's "action_mask".
             agents: For a batch, whose memory each row continues. By default the row's position.
 
         Returns:
@@ -70,9 +71,8 @@ class Policy:
         agents = range(count) if agents is None else agents
         if len(agents) != count or not count:
             raise InputError(f"The observation has {count} row(s) for {len(agents)} agent(s). Each needs one.")
-        if mask is None and choices and isinstance(observation, Mapping):
-            mask = observation.get(_MASK_KEY)
-        allowed = None if mask is None else read_mask(mask, count, choices)
+        mask = find_mask(observation) if mask is None and choices else mask
+        allowed = None if mask is None else read_masks(mask, spec.actions, count, is_batch)
         continuous, discrete = self._player.decide(inputs, allowed, agents)
         parts = [continuous] if spec.actions.continuous_size else []
         if choices:

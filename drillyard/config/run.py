@@ -11,10 +11,11 @@ from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.parameters import ParameterSettings
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
-from drillyard.config.yaml_file import dump_yaml
+from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.files import user_path
 
 CONFIG_VERSION = 1
+UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
 
 
 class EnvSettings(Settings):
@@ -24,6 +25,9 @@ class EnvSettings(Settings):
     )
     env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
     env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
+    observation_layouts: dict[str, str] = setting(
+        dict, "By sensor of a Python environment: `flat`, or a letter for each axis of an image, such as `hwc`."
+    )
     num_envs: Int = setting(1, "Copies of the environment.", gt=0)
     num_areas: Int = setting(1, "Training areas in each build that has a TrainingAreaReplicator.", gt=0)
     subprocesses: bool = setting(False, "Run each copy of a Python environment in a process of its own.")
@@ -50,6 +54,19 @@ class EnvSettings(Settings):
     @field_serializer("env_kwargs", when_used="json")
     def _record_kwargs(self, kwargs: dict[str, Any]) -> Any:
         return _recordable(kwargs)
+
+    @field_validator("observation_layouts", mode="before")
+    @classmethod
+    def _from_flag(cls, layouts: Any) -> Any:
+        return parse_yaml(layouts, "--observation-layouts") if isinstance(layouts, str) else layouts
+
+    @field_validator("observation_layouts")
+    @classmethod
+    def _known_layouts(cls, layouts: dict[str, str]) -> dict[str, str]:
+        for layout in layouts.values():
+            if layout != "flat" and layout.replace("c", "") != "hw":
+                raise ValueError(f"'{layout}' must be flat, or an h and then a w with a c for each other axis")
+        return layouts
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -223,12 +240,12 @@ class RunSettings(Settings):
 
 
 def _recordable(value: Any) -> Any:
-    """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr."""
-    if isinstance(value, Mapping):
-        return {str(key): _recordable(item) for key, item in value.items()}
+    """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr, with a mark."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _recordable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_recordable, value))
-    return value if isinstance(value, str | int | float | None) else repr(value)
+    return value if isinstance(value, str | int | float | None) else f"{UNRECORDED} {value!r}"
 
 
 def _as_curriculum(name: str, value: Any) -> Any:

@@ -1,13 +1,17 @@
 """Any `mlagents_envs` BaseEnv as a simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from mlagents_envs.base_env import ActionTuple, BaseEnv, ObservationType
 
 from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK
+from drillyard.envs.layouts import read_sensor
 from drillyard.envs.simulation import Simulation
+from drillyard.envs.spaces import Reading
 from drillyard.envs.unity.decoding import parse_team
 from drillyard.envs.unity.sensors import is_channels_last
 from drillyard.envs.worker import Parameters
@@ -26,9 +30,10 @@ from drillyard.specs import (
 
 
 class BaseEnvSimulation(Simulation):
-    def __init__(self, env: BaseEnv, seed: int) -> None:
+    def __init__(self, env: BaseEnv, seed: int, reading: Reading) -> None:
         super().__init__(seed)
-        self._env = env
+        self._env, self._reading = env, reading
+        self._sensors: dict[Team, tuple[ObservationSpec, ...]] = {}
         self._keys: dict[Team, str] = {}
 
     def set_parameters(self, parameters: Parameters) -> None:
@@ -62,42 +67,38 @@ class BaseEnvSimulation(Simulation):
             team = parse_team(key)
             if team not in self._keys:
                 self._keys[team] = key
-                self.specs.setdefault(team.behavior, _behavior_spec(spec))
+                own = _behavior_spec(spec, self._reading.record_of(team), self._reading.layouts)
+                self._sensors[team] = own.observations
+                self.specs.setdefault(team.behavior, own)
+            sensors = self._sensors[team]
             decisions, ends = self._env.get_steps(key)
             parts = []
             if len(ends):
-                parts.append(_steps(ends, spec, np.where(ends.interrupted, TRUNCATED, TERMINATED), None))
+                parts.append(_steps(ends, sensors, np.where(ends.interrupted, TRUNCATED, TERMINATED), None))
             if len(decisions):
                 forbidden = decisions.action_mask
                 masks = ~np.hstack(forbidden).astype(bool) if forbidden is not None and len(forbidden) else None
-                parts.append(_steps(decisions, spec, np.full(len(decisions), GOES_ON), masks))
+                parts.append(_steps(decisions, sensors, np.full(len(decisions), GOES_ON), masks))
             if parts:
                 report[team] = Steps.join(parts)
         return report
 
 
-def _has_channels_last(sensor: Any) -> bool:
-    if len(sensor.shape) != 3:
-        return False
-    labelled = is_channels_last(sensor.dimension_property)
-    return sensor.shape[2] <= sensor.shape[0] if labelled is None else labelled
-
-
-def _behavior_spec(spec: Any) -> BehaviorSpec:
-    sensors = []
-    for sensor in spec.observation_specs:
-        shape = tuple(map(int, np.roll(sensor.shape, 1) if _has_channels_last(sensor) else sensor.shape))
-        is_goal = sensor.observation_type == ObservationType.GOAL_SIGNAL
-        sensors.append(ObservationSpec(sensor.name, shape, is_goal=is_goal))
+def _behavior_spec(spec: Any, record: BehaviorSpec | None, layouts: Mapping[str, str]) -> BehaviorSpec:
+    sensors, recorded = [], dict(enumerate(record.observations if record else ()))
+    for index, given in enumerate(spec.observation_specs):
+        sensor = ObservationSpec(given.name, tuple(map(int, given.shape)))
+        if sensor.is_image:
+            labelled = {True: "hwc", False: "chw", None: None}[is_channels_last(given.dimension_property)]
+            layout, box = layouts.get(sensor.name, labelled), Box(0, 1, sensor.shape)
+            sensor = read_sensor(sensor.name, box, layout, recorded.get(index), is_image=True)
+        sensors.append(replace(sensor, is_goal=given.observation_type == ObservationType.GOAL_SIGNAL))
     branches = tuple(map(int, spec.action_spec.discrete_branches))
     return BehaviorSpec(tuple(sensors), ActionSpec(int(spec.action_spec.continuous_size), branches))
 
 
-def _steps(batch: Any, spec: Any, endings: np.ndarray, masks: np.ndarray | None) -> Steps:
-    observations = [
-        np.array(np.moveaxis(values, 3, 1) if _has_channels_last(sensor) else values, np.float32)
-        for values, sensor in zip(batch.obs, spec.observation_specs, strict=True)
-    ]
+def _steps(batch: Any, sensors: Sequence[ObservationSpec], endings: np.ndarray, masks: np.ndarray | None) -> Steps:
+    observations = [sensor.read(values) for values, sensor in zip(batch.obs, sensors, strict=True)]
     agents = np.array(batch.agent_id, np.int64) & 0xFFFFFFFF
     steps = Steps(agents, observations, np.array(batch.reward, np.float32), endings.astype(np.int8), masks)
     if np.any(batch.group_id):

@@ -1,6 +1,6 @@
 """Gymnasium environments and vector environments as simulations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -9,18 +9,22 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from drillyard.envs.infos import Verdicts, split_infos, stats_in, success_in
+from drillyard.envs.masks import find_mask, stack_masks
 from drillyard.envs.simulation import ParameterDraws, Simulation
-from drillyard.envs.spaces import ActionCodec, ObservationCodec
+from drillyard.envs.spaces import Reading
 from drillyard.envs.worker import Parameters
+from drillyard.envs.wrappers import action_space_of, bypass_normalizers, mask_method
 from drillyard.errors import InputError
-from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, BehaviorSpec, Stat, Steps, Team
+from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, BehaviorSpec, Steps, Team
 
 PARAMETER_HOOK = "set_parameters"
 NO_HOOK = (
     f"The config has environment_parameters, but the environment has no {PARAMETER_HOOK}(parameters) method to "
     "receive them. Add one, or remove the parameters."
 )
-_Record = tuple[int, Any, Any, int, dict[str, Any]]  # agent, observation, reward, ending, info
+# agent, observation, reward, ending, mask, success
+_Record = tuple[int, Any, Any, int, np.ndarray | None, bool | None]
 
 
 def ending_of(terminated: bool, truncated: bool) -> int:
@@ -28,51 +32,55 @@ def ending_of(terminated: bool, truncated: bool) -> int:
     return TERMINATED if terminated else TRUNCATED if truncated else GOES_ON
 
 
-def stats_in(info: Mapping[str, Any]) -> list[Stat]:
-    stats = info.get("stats")
-    return [Stat(str(key), float(value)) for key, value in stats.items()] if isinstance(stats, Mapping) else []
-
-
-def successes_in(infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
-    given = [info.get("is_success", info.get("success")) for info in infos]
-    if all(value is None for value in given):
-        return None
-    return np.array([np.nan if value is None else np.all(value) for value in given], np.float32)
-
-
 class _GymSimulation(Simulation):
     """A scene whose agents all decide together."""
 
-    def __init__(self, behavior: str, observations: gymnasium.Space[Any], actions: gymnasium.Space[Any], seed: int):
+    def __init__(
+        self, behavior: str, envs: Sequence[Any], observations: gymnasium.Space[Any], seed: int, reading: Reading
+    ) -> None:
         super().__init__(seed)
         self._team = Team(behavior)
-        self._observations, self._actions = ObservationCodec(observations), ActionCodec(actions)
+        normalized = bypass_normalizers(envs, reading.record_of(self._team))
+        self._observations, self._actions = reading.codecs(
+            self._team, observations, action_space_of(envs[0]), normalized
+        )
         self.specs[behavior] = BehaviorSpec(self._observations.specs, self._actions.spec)
+        self._verdicts = Verdicts()
         self._seeded = False
 
+    def _record(
+        self, agent: int, observation: Any, reward: Any, ending: int, info: Any, ask: Callable[[], Any] | None = None
+    ) -> _Record:
+        """Takes what it needs at once, because an environment may reuse its objects for the next episode."""
+        mask = success = None
+        if info:
+            self.stats += stats_in(info)
+            success = success_in(info)
+        if ending:
+            observation, reward = deepcopy((observation, reward))
+        if self._actions.spec.branches:  # The value of a truncated episode's last state depends on its mask too.
+            offered = find_mask((info, observation))
+            mask = self._actions.mask(ask() if offered is None and ask and ending != TERMINATED else offered)
+        return agent, observation, reward, ending, mask, success
+
     def _steps(self, records: list[_Record]) -> Steps:
-        agents, observations, rewards, endings, infos = zip(*records, strict=True)
-        masks = successes = None
-        if any(infos):
-            self.stats += [stat for info in infos for stat in stats_in(info)]
-            masks = self._actions.masks([info.get("action_mask") for info in infos])
-            successes = successes_in(infos)
+        agents, observations, rewards, endings, masks, successes = zip(*records, strict=True)
         return Steps(
             np.array(agents, np.int64),
             self._observations.encode(observations),
             _rewards_of(rewards),
             np.array(endings, np.int8),
-            masks,
-            successes=successes,
+            stack_masks(masks),
+            successes=self._verdicts.of(successes),
         )
 
 
 class GymCopies(_GymSimulation):
     """Copies of one environment. Copy i is seeded with `seed + i`."""
 
-    def __init__(self, behavior: str, envs: Sequence[gymnasium.Env[Any, Any]], seed: int) -> None:
-        super().__init__(behavior, envs[0].observation_space, envs[0].action_space, seed)
-        self._envs = envs
+    def __init__(self, behavior: str, envs: Sequence[gymnasium.Env[Any, Any]], seed: int, reading: Reading) -> None:
+        super().__init__(behavior, envs, envs[0].observation_space, seed, reading)
+        self._envs, self._ask = envs, list(map(mask_method, envs))
         self._draws: list[ParameterDraws] = []
 
     def set_parameters(self, parameters: Parameters) -> None:
@@ -93,12 +101,11 @@ class GymCopies(_GymSimulation):
             if len(outcome) == 4:
                 raise _old_api("step returns 4 values")
             observation, reward, terminated, truncated, info = outcome
+            record = self._record(index, observation, reward, ending_of(terminated, truncated), info, self._ask[index])
             if terminated or truncated:
-                # Copied, because an environment may reuse its array for the next episode.
-                ends.append((index, deepcopy(observation), reward, ending_of(terminated, truncated), dict(info)))
-                going.append(self._begin(index))
-            else:
-                going.append((index, observation, reward, GOES_ON, info))
+                ends.append(record)
+                record = self._begin(index)
+            going.append(record)
         return {self._team: self._steps(ends + going)}
 
     def render(self) -> Any:
@@ -120,15 +127,15 @@ class GymCopies(_GymSimulation):
             raise _old_api("reset takes no seed or options") from error
         if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
             raise _old_api("reset returns only the observation")
-        return index, outcome[0], 0.0, GOES_ON, outcome[1] or {}
+        return self._record(index, outcome[0], 0.0, GOES_ON, outcome[1], self._ask[index])
 
 
 class GymVector(_GymSimulation):
     """A vector environment in any of its three autoreset modes."""
 
-    def __init__(self, behavior: str, env: VectorEnv, seed: int) -> None:
-        super().__init__(behavior, env.single_observation_space, env.single_action_space, seed)
-        self._env = env
+    def __init__(self, behavior: str, env: VectorEnv, seed: int, reading: Reading) -> None:
+        super().__init__(behavior, [env], env.single_observation_space, seed, reading)
+        self._env, self._ask = env, mask_method(env)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._latest_actions: list[Any] = [None] * env.num_envs
         self._deciding = list(range(env.num_envs))
@@ -143,10 +150,11 @@ class GymVector(_GymSimulation):
 
     def reset(self) -> dict[Team, Steps]:
         self._send_parameters()
-        observations, infos = self._env.reset(seed=None if self._seeded else self.seed)
+        observations, infos = self._split(*self._env.reset(seed=None if self._seeded else self.seed))
         self._seeded = True
         self._deciding = list(range(self._env.num_envs))
-        return {self._team: self._steps(self._beginnings(self._deciding, observations, infos))}
+        records = [self._record(i, observations[i], 0.0, GOES_ON, infos[i]) for i in self._deciding]
+        return {self._team: self._steps(records)}
 
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
         env = self._env
@@ -155,16 +163,25 @@ class GymVector(_GymSimulation):
             for index, action in zip(self._deciding, self._actions.decode(actions[self._team]), strict=True):
                 self._latest_actions[index] = action
         empty: Any = create_empty_array(env.single_action_space, env.num_envs)
-        batch, rewards, terminated, truncated, infos = env.step(
+        batch, rewards, terminated, truncated, batched_info = env.step(
             concatenate(env.single_action_space, self._latest_actions, empty)
         )
         endings = list(map(ending_of, terminated, truncated))
         ended = [index for index, ending in enumerate(endings) if ending]
-        observations = list(iterate(env.observation_space, batch))
-        records = [(i, observations[i], rewards[i], endings[i], _info_of(infos, i)) for i in range(env.num_envs)]
+        observations, infos = self._split(batch, batched_info)
+        records = []
+        for index, (observation, info) in enumerate(zip(observations, infos, strict=True)):
+            if endings[index] and self._mode == AutoresetMode.SAME_STEP:
+                observation, info = info["final_obs"], info.get("final_info")
+            records.append(self._record(index, observation, rewards[index], endings[index], info))
         if ended:
             self._send_parameters()
-            records += self._restart(ended, records, batch, infos)
+        if ended and self._mode == AutoresetMode.DISABLED:
+            records = deepcopy(records)
+            mask = np.isin(np.arange(env.num_envs), ended)
+            observations, infos = self._split(*env.reset(options={"reset_mask": mask}))
+        if self._mode != AutoresetMode.NEXT_STEP:
+            records += [self._record(i, observations[i], 0.0, GOES_ON, infos[i]) for i in ended]
         records.sort(key=lambda record: (record[3] == GOES_ON, record[0]))
         self._deciding = [record[0] for record in records if record[3] == GOES_ON]
         return {self._team: self._steps(records)}
@@ -175,22 +192,13 @@ class GymVector(_GymSimulation):
     def close(self) -> None:
         self._env.close()
 
-    def _restart(self, ended: list[int], records: list[Any], batch: Any, infos: dict[str, Any]) -> list[_Record]:
-        """The first records of the next episodes, if they begin now. Puts the true last observations in `records`."""
-        if self._mode == AutoresetMode.NEXT_STEP:
-            return []
-        for index in ended:
-            _, observation, reward, ending, info = records[index]
-            if self._mode == AutoresetMode.SAME_STEP:
-                observation, info = infos["final_obs"][index], info.get("final_info", {})
-            records[index] = index, deepcopy(observation), reward, ending, info
-        if self._mode == AutoresetMode.DISABLED:
-            batch, infos = self._env.reset(options={"reset_mask": np.isin(np.arange(self._env.num_envs), ended)})
-        return self._beginnings(ended, batch, infos)
-
-    def _beginnings(self, indices: list[int], batch: Any, infos: dict[str, Any]) -> list[_Record]:
-        observations = list(iterate(self._env.observation_space, batch))
-        return [(index, observations[index], 0.0, GOES_ON, _info_of(infos, index)) for index in indices]
+    def _split(self, batch: Any, infos: Any) -> tuple[list[Any], list[Any]]:
+        """Each copy's observation and info. What `action_masks()` says joins the info."""
+        own = split_infos(infos, self._env.num_envs)
+        if self._ask and self._actions.spec.branches:
+            asked = split_infos({"action_masks": self._ask()}, self._env.num_envs)
+            own = [{**mask, **info} for mask, info in zip(asked, own, strict=True)]
+        return list(iterate(self._env.observation_space, batch)), own
 
     def _send_parameters(self) -> None:
         if self.parameters:
@@ -209,12 +217,3 @@ def _rewards_of(rewards: Sequence[Any]) -> np.ndarray:
         return np.array(rewards, np.float32).reshape(len(rewards))
     except ValueError:  # Arrays of one number, beside the plain 0 of an episode's first record.
         return np.array([np.asarray(reward).item() for reward in rewards], np.float32)
-
-
-def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One copy's share of a vector environment's info, in which `_key` says which copies have `key`."""
-    return {
-        key: _info_of(values, index) if isinstance(values, Mapping) else values[index]
-        for key, values in infos.items()
-        if f"_{key}" in infos and infos[f"_{key}"][index]
-    }

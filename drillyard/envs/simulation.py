@@ -1,9 +1,11 @@
 """Environments that are Python objects, and the worker that steps them in this process."""
 
+import contextlib
+import os
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from drillyard.config.parameters import Constant, Gaussian, MultiRange, SamplerP
 from drillyard.envs.worker import Message, Parameters, Worker
 from drillyard.errors import DrillyardError, RunError
 from drillyard.specs import Actions, BehaviorSpec, Stat, Steps, Team
+
+# Numpy and contextlib are in a traceback whoever is at fault.
+_OWN_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__)
 
 
 class ParameterDraws:
@@ -117,7 +122,7 @@ class LocalWorker(Worker):
                 self._simulation.close()
 
 
-@contextmanager
+@contextlib.contextmanager
 def blaming(culprit: str) -> Iterator[None]:
     """Turns an exception in the user's code into a short message that says where it was raised."""
     try:
@@ -125,8 +130,11 @@ def blaming(culprit: str) -> Iterator[None]:
     except DrillyardError:
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_OWN_CODE)]
+        place = (theirs or frames)[-1]
+        what = f"{culprit[0].upper()}{culprit[1:]} raised" if theirs else f"Drillyard, in handling {culprit}, raised"
         raise RunError(
-            f"{culprit[0].upper()}{culprit[1:]} raised {type(error).__name__}: {error}\n"
+            f"{what} {type(error).__name__}: {error}\n"
             f"At {place.filename}, line {place.lineno}, in {place.name}. --debug shows the whole traceback."
         ) from error

@@ -5,15 +5,15 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from drillyard.config.pettingzoo import PettingZooSettings
-from drillyard.config.run import EnvSettings, RunSettings
+from drillyard.config.run import UNRECORDED, EnvSettings, RunSettings
 from drillyard.envs.goal_reward import EnvironmentReward
 from drillyard.envs.pool import Pool
 from drillyard.envs.simulation import LocalWorker, Simulation, blaming
@@ -21,14 +21,14 @@ from drillyard.envs.subprocess_worker import SubprocessWorker
 from drillyard.envs.worker import Worker
 from drillyard.errors import InputError, suggest
 from drillyard.plugins import import_object
-from drillyard.specs import GoalReward
+from drillyard.specs import BehaviorSpec, GoalReward
 
 log = logging.getLogger(__name__)
 
 _KINDS = ("gym", "pettingzoo", "python", "builtin")
 _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
 _FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
-_FOR_PYTHON = {"env_kwargs", "subprocesses"}
+_FOR_PYTHON = {"env_kwargs", "subprocesses", "observation_layouts"}
 _TASK_SEED_STRIDE = 500_009
 _SEED_STRIDE = 1000  # A vector environment seeds its copies consecutively, so workers stay this far apart.
 
@@ -47,19 +47,35 @@ def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
     """From what a Python caller gives as `env` to a value for `env_path`, and a factory if it was no path."""
     if env is None or isinstance(env, str | os.PathLike):
         return env, None
-    named = env if hasattr(env, "__qualname__") else type(env)
-    return f"python:{named.__module__}:{named.__qualname__}", env if callable(env) else OneObject(env)
+    target = env.func if isinstance(env, partial) and not env.args else env
+    named = target if hasattr(target, "__qualname__") else type(target)
+    # The name makes the environment again only if it is that of the function, and not of an object or its method.
+    is_object = named is not target or (inspect.ismethod(target) and not inspect.isclass(target.__self__))
+    path = f"python:{named.__module__}:{named.__qualname__}{f'.{UNRECORDED}' if is_object else ''}"
+    return path, env if callable(env) else OneObject(env)
+
+
+def bound_kwargs(factory: Callable[..., Any] | None) -> dict[str, Any]:
+    """A partial's keywords, which a run records as its env_kwargs."""
+    return factory.keywords if isinstance(factory, partial) and not factory.args else {}
 
 
 def create_pool(
-    settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None = None, pools_before: int = 0
+    settings: RunSettings,
+    seed: int,
+    logs: Path,
+    factory: Callable[..., Any] | None = None,
+    pools_before: int = 0,
+    recorded: Mapping[Any, BehaviorSpec] | None = None,
 ) -> Pool:
     """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported.
 
-    It leaves ports for `pools_before` others like it.
+    It leaves ports for `pools_before` others like it. Python environments are read as `recorded` says; see `Reading`.
     """
     tasks = [(task, behavior, _kind(task.env_settings.env_path)) for task, behavior in settings.tasks()]
     builds = [task.env_settings.num_envs * (kind is None) for task, _, kind in tasks]
+    shares_behavior = len({behavior for _, behavior, _ in tasks}) < len(tasks)
+    records = {key: spec.without_range() if shares_behavior else spec for key, spec in (recorded or {}).items()}
     workers: list[Worker] = []
     for index, (task, behavior, kind) in enumerate(tasks):
         env, own_seed = task.env_settings, (seed + index * _TASK_SEED_STRIDE) % 2**31
@@ -72,7 +88,7 @@ def create_pool(
             placed = task.behind(pools_before * sum(builds) + sum(builds[:index]))
             own: Sequence[Worker] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
         else:
-            own = _python_workers(_Recipe.of(kind, task, behavior, factory), env, own_seed)
+            own = _python_workers(replace(_Recipe.of(kind, task, behavior, factory), recorded=records), env, own_seed)
         for worker in own:
             worker.name += f" of {env.env_path}" if settings.envs else ""
         workers += own
@@ -138,14 +154,28 @@ class _Recipe:
     behavior: str | None
     casting: PettingZooSettings
     factory: Callable[..., Any] | None
+    layouts: dict[str, str]
+    recorded: dict[Any, BehaviorSpec] = field(default_factory=dict)
 
     @staticmethod
     def of(kind: str, settings: RunSettings, behavior: str | None, factory: Callable[..., Any] | None) -> "_Recipe":
         env = settings.env_settings
         target = str(env.env_path).partition(":")[2]
-        return _Recipe(kind, target, env.env_kwargs, behavior, settings.pettingzoo_settings, factory)
+        return _Recipe(
+            kind, target, env.env_kwargs, behavior, settings.pettingzoo_settings, factory, env.observation_layouts
+        )
 
     def make_one(self, seed: int) -> Any:
+        if self.factory is None and "<" in self.target:
+            raise InputError(
+                f"The run's environment was given from Python as an object or a local function, {self.target}, so it "
+                "cannot be made again with the same arguments. Name it with --env, or in Python pass it as `env`."
+            )
+        if lost := [key for key, value in self.kwargs.items() if f"{UNRECORDED} " in str(value)]:
+            raise InputError(
+                f"The run's argument {lost[0]} was a Python object, which its configuration.yaml cannot hold. Give it "
+                "again in env_kwargs, or name a function that makes the environment with --env."
+            )
         if self.kind == "gym":
             return self._make_registered()
         if self.kind == "pettingzoo":
@@ -181,13 +211,14 @@ class _Recipe:
         from mlagents_envs.base_env import BaseEnv
 
         from drillyard.envs.gym import GymCopies, GymVector
+        from drillyard.envs.spaces import Reading
 
-        env = envs[0]
+        env, reading = envs[0], Reading(self.recorded, self.layouts)
         if (zoo := sys.modules.get("pettingzoo")) and isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
             from drillyard.envs.zoo import ParallelSimulation, TurnBasedSimulation
 
             adapter = ParallelSimulation if isinstance(env, zoo.ParallelEnv) else TurnBasedSimulation
-            return adapter(env, self.casting, self.behavior, seed + first_copy)
+            return adapter(env, self.casting, self.behavior, seed + first_copy, reading)
         if self.casting.changed_keys() and first_copy == 0:
             log.warning("pettingzoo_settings has no effect, because this is not a PettingZoo environment.")
         if isinstance(env, Simulation):
@@ -195,7 +226,7 @@ class _Recipe:
         if isinstance(env, BaseEnv):
             from drillyard.envs.base_env import BaseEnvSimulation
 
-            return BaseEnvSimulation(env, seed + first_copy)
+            return BaseEnvSimulation(env, seed + first_copy, reading)
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise InputError(
                 f"{self.target} returned a {type(env).__name__}. "
@@ -203,8 +234,8 @@ class _Recipe:
             )
         behavior = self.behavior or (env.spec.name if env.spec else type(env.unwrapped).__name__)
         if isinstance(env, gymnasium.Env):
-            return GymCopies(behavior, envs, seed + first_copy)
-        return GymVector(behavior, env, seed + first_copy * _SEED_STRIDE)
+            return GymCopies(behavior, envs, seed + first_copy, reading)
+        return GymVector(behavior, env, seed + first_copy * _SEED_STRIDE, reading)
 
     def make_copy(self, seed: int, copy: int) -> Simulation:
         return self.adapt([self.make_one(seed + copy)], seed, copy)

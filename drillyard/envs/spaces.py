@@ -1,8 +1,8 @@
 """Translates Gymnasium spaces to sensors and actions, and values in both directions."""
 
 import logging
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -10,13 +10,61 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from drillyard.errors import InputError
-from drillyard.specs import Actions, ActionSpec, ObservationSpec
+from drillyard.envs.layouts import choices_of, read_sensor
+from drillyard.envs.masks import read_mask
+from drillyard.errors import InputError, suggest
+from drillyard.specs import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Team
 
 log = logging.getLogger(__name__)
 
 Path = tuple[str | int, ...]
 _MOST_CHOICES = 100_000
+_NO_LIMIT = 1e8  # From here on a bound stands for infinity, which some trainers refuse.
+_REACH = 3  # Where there is no limit. PPO clips its draws there, so they reach the environment unscaled.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What decides how an environment's spaces are read, apart from the spaces themselves."""
+
+    # The specs of the models that will play, by team or behavior. The one under None serves any other behavior.
+    recorded: dict[Team | str | None, BehaviorSpec] = field(default_factory=dict)
+    layouts: Mapping[str, str] = field(default_factory=dict)  # The setting observation_layouts.
+
+    def record_of(self, team: Team) -> BehaviorSpec | None:
+        return self.recorded.get(team) or self.recorded.get(team.behavior) or self.recorded.get(None)
+
+    def codecs(
+        self, team: Team, observations: spaces.Space[Any], actions: spaces.Space[Any], normalized: bool = False
+    ) -> tuple["ObservationCodec", "ActionCodec"]:
+        record = self.record_of(team)
+        sensors = ObservationCodec(observations, record.observations if record else (), self.layouts, normalized)
+        acting = ActionCodec(actions, record.actions if record else None)
+        if record is None:  # Its other teams and tasks may list their keys in another order.
+            self.recorded[team.behavior] = BehaviorSpec(sensors.specs, acting.spec).without_range()
+        return sensors, acting
+
+
+def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> BehaviorSpec:
+    """Equal for spaces that are equal but for the order of their keys, however they are then read."""
+
+    def by_name(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
+        return [leaf for _, leaf in sorted(_leaves(space), key=lambda each: _name(each[0], ""))]
+
+    def sizes(leaf: spaces.Space[Any]) -> tuple[int, ...]:
+        choices = None if isinstance(leaf, spaces.Box | spaces.MultiBinary) else choices_of(leaf)
+        return (int(choices[0].sum()),) if choices else leaf.shape or ()
+
+    def joined(arrays: Iterable[np.ndarray]) -> tuple[Any, ...]:
+        return tuple(value for array in arrays for value in array.ravel().tolist())
+
+    boxes = [leaf for leaf in by_name(actions) if isinstance(leaf, spaces.Box) and not choices_of(leaf)]
+    choices = list(filter(None, map(choices_of, by_name(actions))))
+    low, high = joined(box.low for box in boxes), joined(box.high for box in boxes)
+    return BehaviorSpec(
+        tuple(ObservationSpec("", sizes(leaf)) for leaf in by_name(observations)),
+        ActionSpec(len(low), joined(each[0] for each in choices), low, high, joined(each[1] for each in choices)),
+    )
 
 
 def _leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
@@ -31,116 +79,98 @@ def _name(path: Path, default: str) -> str:
     return ".".join(map(str, path)) or default
 
 
-def _choices(space: spaces.Space[Any]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The size and first value of each whole-number entry."""
-    if isinstance(space, spaces.Discrete):
-        return np.array([space.n]), np.array([space.start])
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec.ravel(), space.start.ravel()
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(math.prod(space.shape), 2), np.zeros(math.prod(space.shape), int)
-    if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
-        low = space.low.ravel().astype(np.int64)
-        return space.high.ravel().astype(np.float64) - low + 1, low
-    return None
+def _pair(names: Sequence[str], recorded: Sequence[str]) -> list[tuple[int, int | None]]:
+    """Each name's position with its recorded one, in the recorded order. Renamed ones pair up in their order."""
+    known = {name: index for index, name in enumerate(recorded)}
+    if len(names) != len(recorded):
+        return [(index, known.get(name)) for index, name in enumerate(names)]
+    if len(known) < len(recorded):
+        return [(index, index) for index in range(len(names))]
+    renamed = (index for index, name in enumerate(names) if name not in known)
+    return [(names.index(name) if name in names else next(renamed), index) for name, index in known.items()]
 
 
 class ObservationCodec:
-    """Each leaf of a Dict or Tuple is a sensor, in the space's own order."""
+    """Each leaf of a Dict or Tuple that holds anything is a sensor, in the recorded order or else the space's own."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self._paths, leaves = zip(*_leaves(space), strict=True)
-        sensors = [_sensor(_name(path, "observation"), leaf) for path, leaf in zip(self._paths, leaves, strict=True)]
-        self.specs: tuple[ObservationSpec, ...] = tuple(spec for spec, _ in sensors)
-        self._converters = [convert for _, convert in sensors]
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        recorded: Sequence[ObservationSpec] = (),
+        layouts: Mapping[str, str] | None = None,
+        normalized: bool = False,
+    ) -> None:
+        leaves = [(path, leaf) for path, leaf in _leaves(space) if 0 not in (leaf.shape or ())]
+        names, layouts = [_name(path, "observation") for path, _ in leaves], layouts or {}
+        for name in layouts.keys() - set(names):
+            log.warning(f"There is no sensor '{name}' for observation_layouts. {suggest(name, names)}")
+        self._sensors: list[tuple[Path, ObservationSpec]] = []
+        self.specs: tuple[ObservationSpec, ...] = ()
+        for index, place in _pair(names, [sensor.name for sensor in recorded]):
+            (path, leaf), name, record = leaves[index], names[index], None if place is None else recorded[place]
+            sensor = read_sensor(name, leaf, layouts.get(name), record, normalized)
+            self._sensors.append((path, sensor))
+            # A model without a record stays one, since it may have learned behind a normalizing wrapper.
+            is_unrecorded = record and not record.layout and record.shape == sensor.shape
+            self.specs += (
+                replace(sensor, layout="", source_shape=(), choices=(), starts=()) if is_unrecorded else sensor,
+            )
 
     def encode(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """One array for each sensor, with a row for each observation."""
         columns = []
-        for path, spec, convert in zip(self._paths, self.specs, self._converters, strict=True):
+        for path, sensor in self._sensors:
             try:
                 values = observations
                 for key in path:
                     values = [value[key] for value in values]
-                columns.append(convert(values).reshape(len(values), *spec.shape))
+                columns.append(sensor.read(values))
             except (ValueError, LookupError, TypeError) as error:
                 raise InputError(
-                    f"The environment's '{spec.name}' does not fit its observation_space ({error}). "
+                    f"The environment's '{sensor.name}' does not fit its observation_space ({error}). "
                     "Make the two agree; gymnasium.utils.env_checker.check_env tells where they differ."
                 ) from error
         return columns
 
 
-def _sensor(name: str, space: spaces.Space[Any]) -> tuple[ObservationSpec, Callable[[Sequence[Any]], np.ndarray]]:
-    if isinstance(space, spaces.Box) and _is_image(space):
-        dtype: Any = "uint8" if space.dtype == np.uint8 else "float32"
-        if len(space.shape) == 3 and space.shape[2] <= space.shape[0]:
-            height, width, channels = space.shape
-            spec = ObservationSpec(name, (channels, height, width), dtype)
-            return spec, lambda values: np.array(values, dtype).transpose(0, 3, 1, 2)
-        return ObservationSpec(name, (1, *space.shape)[-3:], dtype), lambda values: np.array(values, dtype)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return ObservationSpec(name, (math.prod(space.shape),)), lambda values: np.array(values, np.float32)
-    if (choices := _choices(space)) is None:
-        raise InputError(
-            f"The observation '{name}' is a {type(space).__name__} space. Drillyard reads Box, Discrete, MultiDiscrete "
-            "and MultiBinary, and Dicts and Tuples of them. Drop or convert it with an observation wrapper."
-        )
-    sizes, starts = choices
-    offsets, width = np.cumsum(sizes) - sizes, int(sizes.sum())
-
-    def one_hot(values: Sequence[Any]) -> np.ndarray:
-        chosen = np.array(values, np.int64).reshape(len(values), len(sizes)) - starts
-        if (chosen < 0).any() or (chosen >= sizes).any():
-            raise ValueError(f"a value lies outside {space}")
-        encoded = np.zeros((len(values), width), np.float32)
-        np.put_along_axis(encoded, chosen + offsets, 1, axis=1)
-        return encoded
-
-    return ObservationSpec(name, (width,)), one_hot
-
-
-def _is_image(box: spaces.Box) -> bool:
-    if len(box.shape) == 2:
-        return bool(box.dtype == np.uint8 and box.high.max() == 255 and min(box.shape) >= 20)
-    pixels = box.high.max() == 255 if box.dtype == np.uint8 else box.low.min() >= 0 and box.high.max() <= 1
-    return len(box.shape) == 3 and bool(pixels) and sorted(box.shape)[1] >= 5
-
-
 class ActionCodec:
-    """Float Boxes become continuous actions, and every whole-number entry a discrete branch."""
+    """Float Boxes become continuous actions, and every whole-number entry a discrete branch.
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    A record gives the order of the parts, and the range that -1..1 stands for.
+    """
+
+    def __init__(self, space: spaces.Space[Any], recorded: ActionSpec | None = None) -> None:
         self._space = space
-        self._parts: list[tuple[spaces.Space[Any], bool, slice]] = []
+        leaves = {_name(path, "action"): (path, leaf, choices_of(leaf)) for path, leaf in _leaves(space)}
+        self._own_order = list(leaves)
+        names = sorted(leaves, key=lambda name: leaves[name][2] is not None)
+        names = [names[index] for index, _ in _pair(names, recorded.names if recorded else ())]
+        self._parts: dict[str, tuple[Path, spaces.Space[Any], bool, slice]] = {}
         low: list[float] = []
         high: list[float] = []
         branches: list[int] = []
         starts: list[int] = []
-        names: dict[bool, list[str]] = {True: [], False: []}
-        for path, leaf in _leaves(space):
-            name = _name(path, "action")
-            choices = _choices(leaf)
-            if choices is not None and choices[0].max() <= _MOST_CHOICES:
-                self._parts.append((leaf, False, slice(len(branches), len(branches) + len(choices[0]))))
+        for name in names:
+            path, leaf, choices = leaves[name]
+            if choices is not None and choices[0].max(initial=0) <= _MOST_CHOICES:
+                self._parts[name] = path, leaf, False, slice(len(branches), len(branches) + len(choices[0]))
                 branches += map(int, choices[0])
                 starts += map(int, choices[1])
             elif choices is None and isinstance(leaf, spaces.Box):
-                self._parts.append((leaf, True, slice(len(low), len(low) + leaf.low.size)))
-                bounds = _finite_bounds(name, leaf)
-                low += bounds[0].tolist()
-                high += bounds[1].tolist()
+                self._parts[name] = path, leaf, True, slice(len(low), len(low) + leaf.low.size)
+                low += leaf.low.ravel().tolist()
+                high += leaf.high.ravel().tolist()
             else:
                 raise InputError(
                     f"The action '{name}' is {leaf}. Drillyard acts in float Boxes, and in Discrete, MultiDiscrete, "
                     f"MultiBinary and integer Boxes of up to {_MOST_CHOICES:,} choices. Convert it with a wrapper."
                 )
-            names[choices is None].append(name)
-        self.spec = ActionSpec(
-            len(low), tuple(branches), tuple(low), tuple(high), tuple(starts), (*names[True], *names[False])
-        )
-        self._low, self._high, self._starts = np.array(low), np.array(high), np.array(starts, np.int64)
-        self._middle, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+        least, most = _action_range(np.array(low), np.array(high), recorded)
+        counts = tuple(0 if is_continuous else at.stop - at.start for _, _, is_continuous, at in self._parts.values())
+        ranges = tuple(least.tolist()), tuple(most.tolist())
+        self.spec = ActionSpec(len(low), tuple(branches), *ranges, tuple(starts), tuple(names), counts)
+        self._low, self._high = np.clip(least, low, high), np.clip(most, low, high)
+        self._middle, self._radius, self._starts = (most + least) / 2, (most - least) / 2, np.array(starts, np.int64)
 
     def decode(self, actions: Actions) -> list[Any]:
         """One member of the space for each row."""
@@ -149,47 +179,46 @@ class ActionCodec:
             continuous = np.minimum(np.maximum(self._middle + continuous * self._radius, self._low), self._high)
         discrete = discrete + self._starts
         columns = []
-        for leaf, is_continuous, entries in self._parts:
-            column = (continuous if is_continuous else discrete)[:, entries].reshape(-1, *(leaf.shape or ()))
+        for name in self._own_order:
+            path, leaf, is_continuous, entries = self._parts[name]
+            column = (continuous if is_continuous else discrete)[:, entries].reshape(len(discrete), *(leaf.shape or ()))
             columns.append(column.tolist() if isinstance(leaf, spaces.Discrete) else list(column.astype(leaf.dtype)))
-        if self._parts[0][0] is self._space:
-            return columns[0]
+            if not path:
+                return columns[0]
         return [_assemble(self._space, iter(row)) for row in zip(*columns, strict=True)]
 
     def encode(self, members: Sequence[Any]) -> Actions:
         """The reverse of `decode`."""
         parts = {True: [np.zeros((len(members), 0))], False: [np.zeros((len(members), 0))]}
-        for (path, _), (_, is_continuous, _) in zip(_leaves(self._space), self._parts, strict=True):
+        for path, _, is_continuous, entries in self._parts.values():
             values = [reduce(getitem, path, member) for member in members]
-            parts[is_continuous].append(np.reshape(values, (len(members), -1)))
+            parts[is_continuous].append(np.reshape(values, (len(members), entries.stop - entries.start)))
         return Actions(
             self.spec.from_own_range(np.hstack(parts[True])), np.hstack(parts[False]).astype(np.int64) - self._starts
         )
 
-    def masks(self, given: Sequence[Any]) -> np.ndarray | None:
-        """Action masks from what each agent offers: None, one array, or an array for each branch."""
-        if not self.spec.branches or all(mask is None for mask in given):
-            return None
-        allowed = np.ones((len(given), sum(self.spec.branches)), bool)
-        for row, mask in zip(allowed, given, strict=True):
-            if mask is not None:
-                flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
-                if flat.size != row.size:
-                    raise InputError(
-                        f"The environment's action_mask has {flat.size} entries, but its discrete actions have "
-                        f"{row.size} choices in all. Give one entry for each, 1 where it is allowed."
-                    )
-                row[:] = flat
-        return allowed
+    def mask(self, given: Any) -> np.ndarray | None:
+        """bool [sum of branches], a new array, from a mask as the environment offers it."""
+        return None if given is None or not self.spec.branches else read_mask(given, self.spec, self._own_order)
 
 
-def _finite_bounds(name: str, box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-    if not box.is_bounded():
-        log.warning(f"The action '{name}' is unbounded, so the policy uses a range of 2 there. Give its Box bounds.")
-        low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
-        high = np.where(np.isfinite(high), high, low + 2)
-    return low, high
+def _action_range(low: np.ndarray, high: np.ndarray, recorded: ActionSpec | None) -> tuple[np.ndarray, np.ndarray]:
+    """What a policy's -1 and 1 stand for. Without a limit on one side, it reaches as far there as on the other."""
+    has_low, has_high = low > -_NO_LIMIT, high < _NO_LIMIT
+    if recorded and len(recorded.low) == len(low):
+        if ((has_low & (low != recorded.low)) | (has_high & (high != recorded.high))).any():
+            log.warning(
+                f"The environment's actions range from {low} to {high}, and the model keeps the range that it was "
+                f"trained with, {np.array(recorded.low)} to {np.array(recorded.high)}."
+            )
+        return np.array(recorded.low), np.array(recorded.high)
+    least = np.where(has_low, low, np.where(has_high, np.minimum(np.minimum(high, 0) - _REACH, -high), -_REACH))
+    most = np.where(has_high, high, np.maximum(np.maximum(least, 0) + _REACH, -least))
+    if not (has_low & has_high).all():
+        log.warning(
+            f"The actions are unbounded, so the policy uses {least} to {most}. For others, give the Box bounds."
+        )
+    return least, most
 
 
 def _assemble(space: spaces.Space[Any], leaves: Iterator[Any]) -> Any:

@@ -10,16 +10,17 @@ import numpy as np
 from gymnasium import spaces
 
 from drillyard.config.pettingzoo import PettingZooSettings
-from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of, stats_in, successes_in
+from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of
+from drillyard.envs.infos import Verdicts, stats_in, success_in
+from drillyard.envs.masks import MASK_KEYS, find_mask, stack_masks
 from drillyard.envs.roles import Casting, Role
 from drillyard.envs.simulation import Simulation
-from drillyard.envs.spaces import ActionCodec, ObservationCodec
+from drillyard.envs.spaces import ActionCodec, ObservationCodec, Reading, describe
 from drillyard.envs.worker import Parameters
 from drillyard.errors import InputError, RunError
 from drillyard.plugins import import_user_module
 from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
 
-MASK_KEY = "action_mask"
 _MOST_IDLE_STEPS = 100_000
 
 
@@ -50,28 +51,20 @@ class _Record(NamedTuple):
     info: Mapping[str, Any]
 
 
-class _Codecs:
-    """By PettingZoo's convention, an observation may be a dictionary that holds the action mask."""
-
-    def __init__(self, observations: Any, actions: Any) -> None:
-        self.has_mask = isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces
-        if self.has_mask:
-            observations = spaces.Dict([(key, space) for key, space in observations.items() if key != MASK_KEY])
-        self.observations, self.actions = ObservationCodec(observations), ActionCodec(actions)
-        self.spec = BehaviorSpec(self.observations.specs, self.actions.spec)
-
-
 class _ZooSimulation(Simulation):
     takes_turns: bool
 
-    def __init__(self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int) -> None:
+    def __init__(
+        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reading: Reading
+    ) -> None:
         super().__init__(seed)
         self._env, self._rewards_are_shared = env, settings.rewards == "group"
-        self._listed = {agent: self._make_codecs(agent) for agent in getattr(env, "possible_agents", ())}
-        specs = {agent: codecs.spec for agent, codecs in self._listed.items()}
-        self._casting = Casting(specs, settings.roles, self.takes_turns, only_behavior)
+        self._reading = reading
+        self._listed = {agent: describe(*self._spaces(agent)) for agent in getattr(env, "possible_agents", ())}
+        self._casting = Casting(self._listed, settings.roles, self.takes_turns, only_behavior)
         self._cast: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
-        self._codecs: dict[str, _Codecs] = {}
+        self._codecs: dict[Team, tuple[ObservationCodec, ActionCodec]] = {}
+        self._verdicts: dict[str, Verdicts] = defaultdict(Verdicts)
         self._deciding: dict[Team, list[Hashable]] = {}
         self._next_id = 0
         self._seed: int | None = seed
@@ -96,7 +89,7 @@ class _ZooSimulation(Simulation):
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
         chosen: dict[Hashable, Any] = {}
         for team, agents in self._deciding.items():
-            chosen.update(zip(agents, self._codecs[team.behavior].actions.decode(actions[team]), strict=True))
+            chosen.update(zip(agents, self._codecs[team][1].decode(actions[team]), strict=True))
         records = self._advance(chosen) if chosen else []  # The deal alone may have decided the last game.
         if not self._env.agents:  # Copied, because an environment may reuse its arrays for the next episode.
             records = deepcopy(records) + self._new_episode()
@@ -114,13 +107,18 @@ class _ZooSimulation(Simulation):
         seed, self._seed = self._seed, None
         return self._begin(seed)
 
-    def _make_codecs(self, agent: Hashable) -> _Codecs:
-        return _Codecs(self._env.observation_space(agent), self._env.action_space(agent))
+    def _spaces(self, agent: Hashable) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+        """By PettingZoo's convention, a mask that an observation holds is no input of the networks."""
+        observations = self._env.observation_space(agent)
+        if isinstance(observations, spaces.Dict):
+            observations = spaces.Dict([(key, space) for key, space in observations.items() if key != MASK_KEYS[0]])
+        return observations, self._env.action_space(agent)
 
     def _enrol(self, agent: Hashable) -> tuple[int, Role]:
-        codecs = self._listed.get(agent) or self._make_codecs(agent)
-        role = self._casting.role(agent, codecs.spec)
-        self.specs[role.team.behavior] = self._codecs.setdefault(role.team.behavior, codecs).spec
+        role = self._casting.role(agent, self._listed.get(agent) or describe(*self._spaces(agent)))
+        if role.team not in self._codecs:
+            sensors, actions = self._codecs[role.team] = self._reading.codecs(role.team, *self._spaces(agent))
+            self.specs.setdefault(role.team.behavior, BehaviorSpec(sensors.specs, actions.spec))
         self._next_id = (self._next_id + 1) % 2**31
         return self._next_id, role
 
@@ -134,23 +132,22 @@ class _ZooSimulation(Simulation):
             self.stats += stats_in(record.info)
         waiting = {team: [r.agent for *_, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
         self._deciding = {team: agents for team, agents in waiting.items() if agents}
-        return {
-            team: self._steps(self._codecs[team.behavior], *zip(*rows, strict=True)) for team, rows in by_team.items()
-        }
+        return {team: self._steps(team, *zip(*rows, strict=True)) for team, rows in by_team.items()}
 
     def _steps(
         self,
-        codecs: _Codecs,
+        team: Team,
         ids: tuple[int, ...],
         groups: tuple[int, ...],
         walkovers: tuple[bool, ...],
         records: tuple[_Record, ...],
     ) -> Steps:
         _, observations, rewards, endings, infos = zip(*records, strict=True)
-        masks = codecs.actions.masks([source.get(MASK_KEY) for source in (observations if codecs.has_mask else infos)])
-        encoded = codecs.observations.encode(observations)
+        sensors, actions = self._codecs[team]
+        masks = stack_masks([actions.mask(find_mask((r.observation, r.info))) for r in records])
+        encoded = sensors.encode(observations)
         steps = Steps(np.array(ids), encoded, np.array(rewards, np.float32), np.array(endings, np.int8), masks)
-        steps.successes = successes_in(infos)
+        steps.successes = self._verdicts[team.behavior].of(list(map(success_in, infos)))
         steps.walkovers = np.array(walkovers) if any(walkovers) else None
         if any(groups):
             steps.groups = np.array(groups)
@@ -189,9 +186,11 @@ class TurnBasedSimulation(_ZooSimulation):
 
     takes_turns = True
 
-    def __init__(self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int) -> None:
+    def __init__(
+        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reading: Reading
+    ) -> None:
         self.takes_turns = not env.metadata.get("is_parallelizable", False)
-        super().__init__(env, settings, only_behavior, seed)
+        super().__init__(env, settings, only_behavior, seed, reading)
 
     def _begin(self, seed: int | None) -> list[_Record]:
         self._env.reset(seed=seed)

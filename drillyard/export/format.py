@@ -5,7 +5,7 @@ import onnxruntime
 onnxruntime.disable_telemetry_events()  # For a program that loaded it before Drillyard could set its variable.
 
 UNITY_MODEL_VERSION = 3
-METADATA_KEY, METADATA_VERSION = "drillyard", 1
+METADATA_KEY, METADATA_VERSION = "drillyard", 2
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:

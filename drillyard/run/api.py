@@ -12,13 +12,13 @@ from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
 from drillyard.console import console_logging
 from drillyard.envs.simulation import blaming
-from drillyard.envs.sources import create_pool, name_environment, open_goal_reward
+from drillyard.envs.sources import bound_kwargs, create_pool, name_environment, open_goal_reward
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.plugins import import_subclass
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
-from drillyard.specs import GoalReward
+from drillyard.specs import BehaviorSpec, GoalReward
 
 if TYPE_CHECKING:
     from drillyard.run.feed import Feed
@@ -51,6 +51,7 @@ def train(
     env, factory = name_environment(env)
     with console_logging():
         settings = load_settings(config, overrides, env=env, **flags)
+        settings.env_settings.env_kwargs = bound_kwargs(factory) | settings.env_settings.env_kwargs
         if missing := next(missing_files(settings, "demo_path"), None):
             raise InputError(f"{missing} A relative path starts at the working directory, {Path.cwd()}.")
         try:
@@ -90,7 +91,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         for writer in writers:
             stack.callback(writer.close)
         env_seed = (seed + _SEED_STRIDE * origin.run_state.get("starts", 0)) % 2**31
-        feed = _create_feed(settings, env_seed, logs, factory)
+        feed = _create_feed(settings, env_seed, logs, factory, origin.recorded_specs)
         stack.callback(feed.close)
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
@@ -104,16 +105,18 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         return Session(settings, origin, feed, seed, writers, interrupts, examiner, goal_reward).run()
 
 
-def _create_feed(settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None) -> "Feed":
+def _create_feed(
+    settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None, recorded: dict[str, BehaviorSpec]
+) -> "Feed":
     from drillyard.run.feed import LocalFeed
 
     if settings.checkpoint_settings.inference or not (settings.ray or settings.hogwild):
-        return LocalFeed(create_pool(settings, seed, logs, factory))
+        return LocalFeed(create_pool(settings, seed, logs, factory, recorded=recorded))
     from drillyard.run.workers.crew import Recipe
     from drillyard.run.workers.hogwild import HogwildFleet
     from drillyard.run.workers.rollouts import RolloutFleet
 
-    return (RolloutFleet if settings.ray else HogwildFleet)(Recipe.of(settings, factory, seed, logs))
+    return (RolloutFleet if settings.ray else HogwildFleet)(Recipe.of(settings, factory, seed, logs, recorded))
 
 
 def _as_writer(given: Any) -> StatsWriter:

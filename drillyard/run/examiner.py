@@ -50,7 +50,9 @@ class Examiner:
             is_known = team.behavior in current and side in (None, team.number)
             return Contestant(team.behavior, current) if is_known else Contestant(RANDOM, None)
 
-        arena = Arena(self._settings, self._factory, parameters)
+        arena = Arena(
+            self._settings, self._factory, parameters, recorded={name: each.spec for name, each in current.items()}
+        )
         played = play(arena, cast, own.episodes, self._seed, own.deterministic, learner.name)
         played.episodes = {team: each for team, each in played.episodes.items() if side in (None, team.number)}
         result = summarize(learner.name, played, own.episodes)

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
 
 from drillyard import InputError, load_policy
 from drillyard.analysis.policies import contestant_of
@@ -70,16 +71,32 @@ def test_a_mask_may_come_by_branch_or_inside_the_observation(model):
         spaces.Box(0, 255, (20, 24), np.uint8),
         spaces.Tuple((spaces.Discrete(4), spaces.Box(-1, 1, (2,)))),
         spaces.Dict(view=IMAGE, body=spaces.Dict(speed=spaces.Box(-1, 1, (1,)), gear=spaces.Discrete(3))),
+        spaces.Box(0, 1, (20, 20, 20), bool),
+        spaces.Box(0, 255, (2, 20, 24, 3), np.uint8),
+        spaces.Box(0, 255, (20, 24, 3)),
+        spaces.Box(-1, 1, (3, 20, 24)),
+        spaces.MultiDiscrete([2, 3], start=[4, -1]),
     ],
-    ids=["matrix", "discrete", "image", "grey", "tuple", "nested"],
+    ids=["matrix", "discrete", "image", "grey", "tuple", "nested", "cube", "stack", "floats", "signed", "choices"],
 )
 def test_a_gymnasium_observation_is_read_as_in_training(model, space):
     space.seed(0)
-    codec, observation = ObservationCodec(space), space.sample()
+    codec, batched = ObservationCodec(space), batch_space(space, 2)
+    batch = batched.sample()
     path, actor = model(codec.specs)
-    expected = decide(actor, codec.encode([observation]))[0].continuous
-    action = load_policy(path, deterministic=True).act(observation)
-    np.testing.assert_allclose(action, expected.action_at(0 * expected.mean).detach()[0], atol=1e-5)
+    policy, observations = load_policy(path, deterministic=True), list(iterate(batched, batch))
+    expected = decide(actor, codec.encode(observations))[0].continuous
+    expected = expected.action_at(0 * expected.mean).detach()
+    np.testing.assert_allclose(policy.act(observations[0]), expected[0], atol=1e-5)
+    np.testing.assert_allclose(policy.act(batch), expected, atol=1e-5)
+
+
+def test_a_mask_may_name_the_parts_of_the_action(model):
+    space = spaces.Dict(move=spaces.Discrete(3), switches=spaces.MultiBinary(2))
+    policy = load_policy(model(actions=ActionCodec(space).spec)[0], seed=0)
+    assert policy.act(ROW, {"switches": np.int8([1, 0]), "move": np.int8([0, 0, 1])}).tolist() == [2, 1, 0]
+    masks = {"switches": np.int8([[1, 0], [0, 1]]), "move": np.int8([[0, 0, 1], [1, 0, 0]])}
+    assert policy.act([ROW, ROW], masks).tolist() == [[2, 1, 0], [0, 0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +128,7 @@ def test_unitys_list_of_sensors_is_a_batch_even_with_one_sensor(model):
         ((np.zeros(4),), r"has the shape \(3,\), but the observation has \(4,\)"),
         (((ROW, {}),), r"\(observation, info\)"),
         (({"other": ROW},), r"has the sensors \['3'\]"),
-        ((ROW, [1, 1]), "mask needs 4 entries"),
+        ((ROW, [1, 1]), "has 2 entries, but its discrete actions have 4"),
         ((ROW, None, ["a", "b"]), r"1 row\(s\) for 2 agent"),
     ],
 )

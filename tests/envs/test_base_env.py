@@ -50,7 +50,9 @@ def test_a_behavior_that_appears_late_is_translated_column_by_column(start_pool)
     pool = start_pool(Scripted)
     silent, report = play(pool, 2)
     assert silent.steps == {}
-    assert pool.specs["Seeker"].observations == (ObservationSpec("camera", (3, 5, 6), is_goal=True),)
+    assert pool.specs["Seeker"].observations == (
+        ObservationSpec("camera", (3, 5, 6), is_goal=True, layout="hwc", source_shape=(5, 6, 3)),
+    )
     assert pool.specs["Seeker"].actions == ActionSpec(1, (2, 3))
     steps = report.steps[TEAM]
     assert steps.agents.tolist() == [7, 8, 7, 9]

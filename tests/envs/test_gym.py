@@ -3,8 +3,9 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
+from gymnasium.wrappers.vector import DictInfoToList
 
 from drillyard.errors import InputError, RunError
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions
@@ -103,6 +104,82 @@ def test_masks_and_statistics_come_from_the_info_of_their_own_step(start_pool, m
     assert stat_values(reports, "Step")[:6] == [0, 1, 2, 0, 1, 2]
     for steps in map(only_steps, reports):
         assert np.argwhere(~steps.masks)[:, 1].tolist() == steps.observations[0][:, 1].tolist()
+
+
+class Asked(Counter):
+    def action_masks(self):
+        return np.arange(3) != self.state[1]
+
+
+class Nested(Counter):
+    def info(self):
+        return {"rules": {"action_mask": np.arange(3) != self.state[1]}}
+
+
+def shown():
+    space = gymnasium.spaces.Dict(
+        [("state", Counter.observation_space), ("action_mask", gymnasium.spaces.MultiBinary(3))]
+    )
+    return TransformObservation(Counter(), lambda x: {"state": x, "action_mask": np.int8(np.arange(3) != x[1])}, space)
+
+
+class Unflagged(VectorWrapper):
+    """Has no `_key` arrays, and a value that is not one for each copy."""
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments)[0], self.info()
+
+    def step(self, actions):
+        return *self.env.step(actions)[:4], self.info()
+
+    def info(self):
+        return {"action_mask": np.array([np.arange(3) != env.state[1] for env in self.env.envs]), "frame": 7}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: TimeLimit(TimeLimit(Asked(), 9), 9),
+        Nested,
+        shown,
+        vector(AutoresetMode.SAME_STEP, lambda: TimeLimit(Asked(), 9), Asked),
+        vector(AutoresetMode.DISABLED, Nested, partial(Nested, 1)),
+        lambda: DictInfoToList(vector(AutoresetMode.SAME_STEP, Informative, partial(Informative, 1))()),
+        lambda: Unflagged(SyncVectorEnv([Counter, partial(Counter, 1)])),
+    ],
+)
+def test_a_mask_is_found_wherever_it_is_offered(start_pool, make):
+    for steps in map(only_steps, play(start_pool(make), 6)):
+        going = steps.take(slice(steps.ended, None))
+        assert np.argwhere(~going.masks)[:, 1].tolist() == going.observations[0][:, 1].tolist()
+
+
+class Thrifty(Counter):
+    """Keeps one mask and one dictionary of statistics, and says only of its even episodes that they succeeded."""
+
+    def __init__(self):
+        super().__init__()
+        self.mask, self.stats = np.ones(3, bool), {"level": "cave", "path": [1, 2], "items": {}}
+
+    def info(self):
+        episode, self.stats["items"]["gold"] = self.state
+        self.mask[:] = np.arange(3) != self.state[1]
+        verdict = {"is_success": True} if self.state[1] == 2 and episode % 2 == 0 else {}
+        return {"action_mask": self.mask, "stats": self.stats, **verdict}
+
+
+def test_an_info_is_read_before_it_is_reused_and_a_missing_verdict_is_no_success(start_pool):
+    reports = play(start_pool(Thrifty), 7)
+    stats = [(stat.key, stat.value) for report in reports for stat in report.stats]
+    assert stats[:4] == [("items/gold", step) for step in (0, 1, 2, 0)]
+    ends = [steps for steps in map(only_steps, reports) if steps.ended]
+    assert [steps.successes[0] for steps in ends] == [1, 0, 1]
+    assert ends[0].masks.tolist() == [[1, 1, 0], [0, 1, 1]]
+
+
+def test_only_the_environments_own_exception_is_blamed_on_it(start_pool):
+    with pytest.raises(RunError, match="Drillyard, in handling the environment, raised"):
+        play(start_pool(lambda: TransformReward(Counter(), lambda reward: [1, 2])), 2)
 
 
 def test_a_seed_fixes_all_episodes_and_no_two_begin_alike(start_pool):

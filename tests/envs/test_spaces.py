@@ -54,18 +54,59 @@ def test_a_composite_action_is_recorded_in_the_order_in_which_it_is_decoded():
     assert (action["turn"], action["speed"][0], action["fire"]) == (2, 10, 4)
 
 
-def test_an_unbounded_action_gets_a_range_and_a_warning(caplog):
-    assert decode(spaces.Box(-np.inf, np.inf, (2,)), [-1, 0.5]).tolist() == [-1, 0.5]
-    assert "unbounded" in caplog.text
+@pytest.mark.parametrize(
+    ("low", "high", "reach"),
+    [
+        (-np.inf, np.inf, [-3, 3]),
+        (-1e30, 1e30, [-3, 3]),
+        (-np.finfo(np.float32).max, np.finfo(np.float32).max, [-3, 3]),
+        (0, 1e10, [0, 3]),
+        (-50, np.inf, [-50, 50]),
+        (-np.inf, -10, [-13, -10]),
+        (0, 1e4, [0, 1e4]),
+    ],
+)
+def test_a_bound_that_says_no_limit_does_not_scale_actions(low, high, reach):
+    assert decode(spaces.Box(low, high, (2,)), [-1, 1]).tolist() == reach
 
 
-def test_masks_may_be_flat_by_branch_or_absent():
-    codec = ActionCodec(spaces.MultiDiscrete([2, 3]))
-    masks = codec.masks([np.int8([1, 0, 0, 1, 1]), (np.int8([0, 1]), np.int8([1, 0, 0])), None])
-    assert masks.tolist() == [[1, 0, 0, 1, 1], [0, 1, 1, 0, 0], [1, 1, 1, 1, 1]]
-    assert codec.masks([None]) is None
-    with pytest.raises(InputError, match="has 2 entries, but its discrete actions have 5"):
-        codec.masks([[1, 0]])
+def test_actions_follow_the_record_by_name_and_stay_in_the_space():
+    parts = {"gas": spaces.Box(0, 4, (1,)), "steer": spaces.Box(-2, 2, (1,)), "gear": spaces.Discrete(3)}
+    record = ActionCodec(spaces.Dict([*parts.items(), ("horn", spaces.Discrete(2))])).spec
+    parts["gas"] = spaces.Box(0, 2, (1,))
+    codec = ActionCodec(spaces.Dict([("horn", spaces.Discrete(2)), *reversed(parts.items())]), record)
+    actions = codec.decode(Actions(np.float32([[-0.5, 0.25], [1, 1]]), np.int64([[2, 1], [0, 0]])))
+    assert actions == [{"gas": 1, "steer": 0.5, "gear": 2, "horn": 1}, {"gas": 2, "steer": 2, "gear": 0, "horn": 0}]
+    assert codec.mask([0, 1, 1, 0, 0]).tolist() == [1, 0, 0, 0, 1]  # The horn comes first in the environment.
+
+
+ORDERS = spaces.Dict(aim=UNEVEN, move=spaces.MultiDiscrete([2, 3]), tools=spaces.Tuple([spaces.MultiBinary(3)]))
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "allowed"),
+    [
+        (ORDERS["move"], np.int8([1, 0, 0, 1, 1]), "10011"),
+        (ORDERS["move"], (np.int8([0, 1]), [1, 0, 0]), "01100"),
+        (spaces.MultiBinary(3), np.int8([0, 1, 2]), "100111"),
+        (spaces.MultiBinary(2), [False, True], "1011"),
+        (spaces.Discrete(3), np.int8([[1, 1, 1], [0, 1, 0]]), "010"),
+        (ORDERS, {"tools": ([2, 0, 1],), "move": ([0, 1], [1, 0, 0]), "aim": None}, "01100111001"),
+        (ORDERS, {"move": [0, 1, 1, 0, 0]}, "01100111111"),
+        (spaces.Tuple([spaces.Discrete(2), UNEVEN, spaces.Discrete(3)]), (None, None, [0, 0, 1]), "11001"),
+    ],
+)
+def test_a_mask_is_flat_or_by_branch_or_what_the_space_samples_with(space, mask, allowed):
+    assert ActionCodec(space).mask(mask).tolist() == list(map(int, allowed))
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [([1, 0], "has 2 entries, but its discrete actions have 11"), ({"walk": [1]}, r"keys \['walk'\]")],
+)
+def test_a_mask_that_does_not_fit_is_refused(mask, message):
+    with pytest.raises(InputError, match=message):
+        ActionCodec(ORDERS).mask(mask)
 
 
 def test_each_leaf_of_an_observation_is_a_named_sensor_and_choices_are_one_hot():
@@ -84,12 +125,55 @@ def test_each_leaf_of_an_observation_is_a_named_sensor_and_choices_are_one_hot()
         (spaces.Box(0, 255, (4, 20, 24), np.uint8), lambda image: image),
         (spaces.Box(0, 255, (20, 24), np.uint8), lambda image: image[None]),
         (spaces.Box(0, 1, (20, 24, 1)), lambda image: np.moveaxis(image, 2, 0)),
+        (spaces.Box(0, 255, (4, 20, 24, 3), np.uint8), lambda frames: np.vstack(np.moveaxis(frames, 3, 1))),
+        (spaces.Box(0, 255, (2, 3, 20, 24), np.uint8), np.vstack),
+        (spaces.Box(0, 255, (8, 8, 8, 3), np.uint8), lambda frames: np.vstack(np.moveaxis(frames, 3, 1))),
+        (spaces.Box(0, 255, (20, 20, 3)), lambda image: np.moveaxis(image, 2, 0) / 255),
+        (spaces.Box(-1, 1, (3, 20, 20)), lambda image: (image + 1) / 2),
+        (spaces.Box(0, 1, (28, 28)), lambda image: image[None]),
+        (spaces.Box(-np.inf, np.inf, (20, 20, 2)), lambda image: np.moveaxis(image, 2, 0)),
+        (spaces.Box(0, 1, (8, 8, 111)), lambda board: np.moveaxis(board, 2, 0)),
+        (spaces.Box(0, 1, (6, 7, 17)), lambda board: np.moveaxis(board, 2, 0)),
+        (spaces.Box(0, 1, (6, 6, 6)), lambda board: np.moveaxis(board, 2, 0)),
+        (spaces.Box(0, 1, (17, 8, 8)), lambda board: board),
     ],
 )
 def test_an_image_comes_out_channels_first_in_its_own_type(space, channels_first):
     space.seed(0)
     image = space.sample()
     assert_array_equal(encode(space, image)[0], channels_first(image), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("space", "normalized"),
+    [
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), True),
+        (spaces.Box(0, 12, (50, 50, 2), np.uint8), True),
+        (spaces.Box(0, 255, (84, 84, 3), np.uint8), False),
+        (spaces.Box(0, 1, (8, 8, 3), bool), False),
+    ],
+)
+def test_networks_find_the_scale_of_a_grid_that_may_hold_codes(space, normalized):
+    (sensor,) = ObservationCodec(space).specs
+    assert (sensor.is_image, sensor.normalized) == (True, normalized)
+
+
+def test_an_unclear_layout_is_refused_until_the_setting_or_a_record_settles_it():
+    space = spaces.Dict(well=spaces.Box(0, 1, (20, 10, 7)))
+    with pytest.raises(InputError, match=r"observation_layouts to \{well: hwc\} or \{well: chw\}"):
+        ObservationCodec(space)
+    for layout, shape in {"hwc": (7, 20, 10), "chw": (20, 10, 7), "flat": (1400,)}.items():
+        specs = ObservationCodec(space, layouts={"well": layout}).specs
+        assert specs[0].shape == shape
+        assert ObservationCodec(space, specs).specs == specs
+    with pytest.raises(InputError, match="needs 3 letters"):
+        ObservationCodec(space, layouts={"well": "hw"})
+
+
+def test_leaves_without_entries_are_passed_over():
+    space = spaces.Dict(a=spaces.Box(0, 1, (0,)), b=spaces.Box(-2, 2, (1,)), c=spaces.Box(0, 1, (0, 3), np.uint8))
+    assert encode(space, {"a": [], "b": [2], "c": []}) == [2]
+    assert space.contains(decode(space, [1]))
 
 
 @pytest.mark.parametrize("space", [spaces.Box(-5, 5, (6, 6, 3)), spaces.Box(0, 255, (128,), np.uint8)])

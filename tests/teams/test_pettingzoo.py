@@ -8,6 +8,7 @@ import drillyard
 from drillyard.config.loader import load_settings
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.envs.sources import create_pool
+from drillyard.envs.spaces import Reading
 from drillyard.envs.zoo import ParallelSimulation
 from drillyard.errors import InputError
 from drillyard.specs import TERMINATED, TRUNCATED, Actions, Team
@@ -165,7 +166,7 @@ class Hive(pettingzoo.ParallelEnv):
 
 def test_late_agents_with_other_spaces_are_other_behaviors():
     def branches(late):
-        simulation = ParallelSimulation(Hive(late), PettingZooSettings(), "Hive", 0)
+        simulation = ParallelSimulation(Hive(late), PettingZooSettings(), "Hive", 0, Reading())
         simulation.reset()
         report = simulation.step({Team("Hive"): Actions(np.zeros((1, 0)), np.zeros((1, 1), int))})
         return {t.behavior: (*simulation.specs[t.behavior].actions.branches, len(s)) for t, s in report.items()}

@@ -27,6 +27,7 @@ from drillyard.errors import DrillyardError, InputError
 from drillyard.networks.actor import Actor
 from drillyard.rollout.troupe import Arrival, Company, Troupe
 from drillyard.run.workers.messages import Brief, Delivery, Orders, Snapshot
+from drillyard.specs import BehaviorSpec
 from drillyard.trainers.policy import Policy
 
 _SEED_STRIDE = 1_000_003
@@ -42,11 +43,18 @@ class Recipe:
     logs: Path
     folder: Path
     import_path: list[str]
+    recorded: dict[str, BehaviorSpec]
     seat: int = 0
     life: int = 0  # Counts the run's workers, replacements too.
 
     @staticmethod
-    def of(settings: RunSettings, factory: Callable[..., Any] | None, seed: int, logs: Path) -> "Recipe":
+    def of(
+        settings: RunSettings,
+        factory: Callable[..., Any] | None,
+        seed: int,
+        logs: Path,
+        recorded: dict[str, BehaviorSpec],
+    ) -> "Recipe":
         if isinstance(factory, OneObject) or not settings.launches_envs:
             raise InputError(
                 "Each worker starts environments of its own, so ray and hogwild need --env with a build, an id or a "
@@ -57,7 +65,7 @@ class Recipe:
             cloudpickle.dumps(settings)
         except Exception as error:
             raise InputError(f"The environment's function or env_kwargs cannot be sent to a worker: {error}") from error
-        return Recipe(settings, packed, seed, logs.absolute(), Path.cwd(), list(sys.path))
+        return Recipe(settings, packed, seed, logs.absolute(), Path.cwd(), list(sys.path), recorded)
 
     def pack(self, crew: "type[Crew]", seat: int, life: int) -> bytes:
         content = cloudpickle.dumps((crew, replace(self, seat=seat, life=life)))
@@ -77,7 +85,7 @@ class Crew:
         if not recipe.logs.is_dir():  # The run's folder is on another machine.
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         self._factory = pickle.loads(recipe.packed_factory)
-        self._pool = create_pool(recipe.settings, self._seed, logs, self._factory, pools_before=recipe.seat)
+        self._pool = create_pool(recipe.settings, self._seed, logs, self._factory, recipe.seat, recipe.recorded)
         stack.callback(self._pool.close)
         self._company, self._delivery = Company(), Delivery()
         self._orders: Orders | None = None

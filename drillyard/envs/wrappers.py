@@ -1,0 +1,121 @@
+"""What Gymnasium's wrappers hide: true action bounds, mask methods, and statistics that a model must hold."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import vector, wrappers
+
+from drillyard.errors import InputError
+from drillyard.specs import BehaviorSpec
+
+_MASK_METHOD = "action_masks"
+# For observations and for rewards: the normalizers, and the kinds of wrapper that transform such values.
+_OBSERVATIONS = (
+    (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+    {gymnasium.ObservationWrapper: "observation", vector.VectorObservationWrapper: "observations"},
+)
+_REWARDS = (
+    (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+    {gymnasium.RewardWrapper: "reward", vector.VectorRewardWrapper: "rewards"},
+)
+_KEEP_SCALE = (wrappers.TimeAwareObservation, wrappers.DelayObservation)
+
+
+def _stacks(env: Any, outer: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """The layers of each copy that lives in this process, outermost first."""
+    if isinstance(env, gymnasium.Wrapper | vector.VectorWrapper):
+        yield from _stacks(env.env, (*outer, env))
+    elif isinstance(env, vector.SyncVectorEnv):
+        for copy in env.envs:
+            yield from _stacks(copy, (*outer, env))
+    else:
+        yield (*outer, env)
+
+
+def action_space_of(env: Any) -> gymnasium.Space[Any]:
+    """Of one copy. ClipAction declares no bounds, and what it clips to are the true ones."""
+    layers = next(_stacks(env))
+    spaces = [each.single_action_space if isinstance(each, vector.VectorEnv) else each.action_space for each in layers]
+    for layer, space, inner in zip(layers, spaces, spaces[1:], strict=False):
+        if space != inner and not isinstance(layer, wrappers.ClipAction | wrappers.vector.ClipAction):
+            return space
+    if isinstance(last := layers[-1], vector.AsyncVectorEnv) and not getattr(spaces[-1], "is_bounded", lambda: True)():
+        with last.env_fns[0]() as copy:  # Those that play are in other processes.
+            return action_space_of(copy)
+    return spaces[-1]
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """`action_masks()`, under any wrappers. That of a vector environment gives a mask for each copy."""
+    for layer in next(_stacks(env)):
+        if hasattr(layer, _MASK_METHOD):
+            method = getattr(layer, _MASK_METHOD)
+            return method if callable(method) else partial(getattr, layer, _MASK_METHOD)
+        if isinstance(layer, vector.SyncVectorEnv | vector.AsyncVectorEnv):
+            has_it = all(layer.call("has_wrapper_attr", _MASK_METHOD))
+            return (lambda copies=layer: list(copies.call(_MASK_METHOD))) if has_it else None  # type: ignore[misc]
+    return None
+
+
+def bypass_normalizers(envs: Sequence[Any], record: BehaviorSpec | None) -> bool:
+    """Takes wrappers that learn statistics out of play, since no model or score can be repeated without those.
+
+    Returns whether observations were normalized, which the networks then do. A model without a record has learned
+    behind the wrapper, so it stays.
+    """
+    is_unrecorded = bool(record and not any(sensor.layout for sensor in record.observations))
+    normalized = False
+    for layers in (stack for env in envs for stack in _stacks(env)):
+        if not is_unrecorded:
+            normalized |= _bypass(layers, *_OBSERVATIONS)
+        _bypass(layers, *_REWARDS)
+        if isinstance(layers[-1], vector.AsyncVectorEnv) and not is_unrecorded:
+            _refuse_remote_normalizers(layers[-1])
+    return normalized
+
+
+def _refuse_remote_normalizers(env: vector.AsyncVectorEnv) -> None:
+    if all(env.call("has_wrapper_attr", "update_running_mean")) and any(env.get_attr("update_running_mean")):
+        raise InputError(
+            "The copies in an AsyncVectorEnv have NormalizeObservation or NormalizeReward, whose statistics cannot be "
+            "saved with the model. Return one copy, and use --num-envs with --subprocesses."
+        )
+
+
+def _bypass(layers: Sequence[Any], normalizers: tuple[type[Any], ...], transforms: dict[Any, str]) -> bool:
+    learning = [i for i, layer in enumerate(layers) if isinstance(layer, normalizers) and layer.update_running_mean]
+    for index, layer in enumerate(layers[: max(learning, default=-1) + 1]):
+        method = next((name for kind, name in transforms.items() if isinstance(layer, kind)), None)
+        if index in learning or (method and _clips(layer, method, type(layers[learning[-1]]).__name__)):
+            layer.step, layer.reset = partial(_call, layer.env, "step"), partial(_call, layer.env, "reset")
+    return bool(learning)
+
+
+def _call(env: Any, method: str, *arguments: Any, **options: Any) -> Any:
+    """Looks the method up each time, since that layer may be bypassed as well."""
+    return getattr(env, method)(*arguments, **options)
+
+
+def _clips(layer: Any, method: str, normalizer: str) -> bool:
+    """Whether a wrapper outside a normalizer only clips. If it does not, it must work at any scale."""
+    if isinstance(layer, _KEEP_SCALE):
+        return False
+    shape = {"reward": (), "rewards": (getattr(layer, "num_envs", 1),)}.get(method, layer.env.observation_space.shape)
+    small = np.random.default_rng(0).uniform(0.2, 0.9, shape).astype(np.float32)
+
+    def passes(values: np.ndarray) -> bool:
+        result = np.asarray(getattr(layer, method)(values.copy()))
+        return result.dtype.kind == "f" and result.size == values.size and np.allclose(result.ravel(), values.ravel())
+
+    if shape is not None and passes(small) and passes(-small):
+        if passes(1e6 * small) and passes(-1e6 * small):
+            return False
+        if np.shape(getattr(layer, method)(small)) == shape:
+            return True
+    raise InputError(
+        f"{type(layer).__name__} changes what {normalizer} gives, whose statistics cannot be saved with the model. "
+        f"Make {normalizer} the outer one of the two, or remove it."
+    )
