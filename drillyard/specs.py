@@ -88,7 +88,7 @@ class ActionSpec:
     high: tuple[float, ...] = ()
     starts: tuple[int, ...] = ()
     names: tuple[str, ...] = ()  # The parts of a composite action space: continuous ones, then discrete ones.
-    branch_counts: tuple[int, ...] = ()  # How many branches each of those parts has.
+    sizes: tuple[int, ...] = ()  # How many continuous actions or branches each of those parts has.
 
     @property
     def encoded_size(self) -> int:

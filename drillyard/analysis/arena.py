@@ -90,7 +90,8 @@ class Arena:
             specs = {name: network.spec for name, network in (cast(team).networks or {}).items()}
             if team.behavior in specs:
                 records[team if self.teams else team.behavior] = specs[team.behavior]
-            if len(specs) == 1 and not (self.teams and team.behavior in specs):  # A lone model plays under any name.
+            own_name = team.behavior if self.teams else self.behavior
+            if len(specs) == 1 and own_name not in specs:  # A lone model plays under any name.
                 records[team if self.teams else None] = next(iter(specs.values()))
         return records
 
@@ -141,6 +142,10 @@ def _player(
             "Give a run's folder that has them all, or score one with --behavior."
         )
     network = networks.get(behavior) or contestant.only_network(None)
+    own, given = ({sensor.name for sensor in each.observations if sensor.layout} for each in (network.spec, spec))
+    if len(own - given) > 1 and len(given - own) > 1:  # One renamed key is plain enough.
+        raise InputError(f"{contestant.name} observes the keys {sorted(own)}, and '{behavior}' has {sorted(given)}.")
+    # The other team of this behavior may be read in another way.
     spec = replace(spec, observations=tuple(ObservationSpec("", values.shape[1:]) for values in steps.observations))
     if not network.spec.fits(spec):
         raise InputError(

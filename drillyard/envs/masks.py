@@ -1,7 +1,6 @@
 """Action masks, wherever and in whatever form an environment offers them."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -41,12 +40,13 @@ def read_mask(mask: Any, actions: ActionSpec, own_order: Sequence[str]) -> np.nd
 
     `own_order` is the order of the action's parts in the environment, which an unnamed mask follows.
     """
-    if len(actions.names) < 2 or not actions.branch_counts:
+    if len(actions.names) < 2 or not actions.sizes:
         if isinstance(mask, Mapping):
             mask = list(map(parts_by_name(mask).get, actions.names))
         return _read_part(mask, actions.branches)
-    counts = zip(actions.names, actions.branch_counts, accumulate(actions.branch_counts), strict=True)
-    branches = {name: actions.branches[end - count : end] for name, count, end in counts if count}
+    ends = np.cumsum(actions.sizes) - actions.continuous_size
+    spans = zip(actions.names, actions.sizes, ends, strict=True)
+    branches = {name: actions.branches[end - size : end] for name, size, end in spans if size and end > 0}
     if not isinstance(mask, Mapping) and (flat := _flatten(mask)).size == sum(actions.branches):
         order = [name for name in own_order if name in branches]
         parts = dict(zip(order, np.split(flat, np.cumsum([sum(branches[name]) for name in order])), strict=False))

@@ -166,9 +166,9 @@ class ActionCodec:
                     f"MultiBinary and integer Boxes of up to {_MOST_CHOICES:,} choices. Convert it with a wrapper."
                 )
         least, most = _action_range(np.array(low), np.array(high), recorded)
-        counts = tuple(0 if is_continuous else at.stop - at.start for _, _, is_continuous, at in self._parts.values())
+        sizes = tuple(entries.stop - entries.start for *_, entries in self._parts.values())
         ranges = tuple(least.tolist()), tuple(most.tolist())
-        self.spec = ActionSpec(len(low), tuple(branches), *ranges, tuple(starts), tuple(names), counts)
+        self.spec = ActionSpec(len(low), tuple(branches), *ranges, tuple(starts), tuple(names), sizes)
         self._low, self._high = np.clip(least, low, high), np.clip(most, low, high)
         self._middle, self._radius, self._starts = (most + least) / 2, (most - least) / 2, np.array(starts, np.int64)
 

@@ -1,5 +1,6 @@
 """What Gymnasium's wrappers hide: true action bounds, mask methods, and statistics that a model must hold."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,8 @@ from gymnasium import vector, wrappers
 
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec
+
+log = logging.getLogger(__name__)
 
 _MASK_METHOD = "action_masks"
 # For observations and for rewards: the normalizers, and the kinds of wrapper that transform such values.
@@ -67,13 +70,16 @@ def bypass_normalizers(envs: Sequence[Any], record: BehaviorSpec | None) -> bool
     behind the wrapper, so it stays.
     """
     is_unrecorded = bool(record and not any(sensor.layout for sensor in record.observations))
-    normalized = False
-    for layers in (stack for env in envs for stack in _stacks(env)):
-        if not is_unrecorded:
-            normalized |= _bypass(layers, *_OBSERVATIONS)
-        _bypass(layers, *_REWARDS)
-        if isinstance(layers[-1], vector.AsyncVectorEnv) and not is_unrecorded:
-            _refuse_remote_normalizers(layers[-1])
+    stacks = [stack for env in envs for stack in _stacks(env)]
+    for *_, last in stacks:
+        if isinstance(last, vector.AsyncVectorEnv) and not is_unrecorded:
+            _refuse_remote_normalizers(last)
+    if sum(_bypass(layers, *_REWARDS) for layers in stacks):
+        log.info("NormalizeReward is bypassed, so that learning and scores use the game's own rewards.")
+    if is_unrecorded and any(isinstance(layer, _OBSERVATIONS[0]) for layer in stacks[0]):
+        log.warning("The model holds no statistics for NormalizeObservation, so those start afresh. Train it anew.")
+    if normalized := not is_unrecorded and sum(_bypass(layers, *_OBSERVATIONS) for layers in stacks) > 0:
+        log.info("NormalizeObservation is bypassed. The model takes the bare observations, and normalizes them itself.")
     return normalized
 
 

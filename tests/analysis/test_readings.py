@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +13,14 @@ from numpy.testing import assert_allclose
 from pettingzoo import ParallelEnv
 
 import drillyard
+from drillyard.config.loader import load_settings
+from drillyard.envs.sources import create_pool
 from drillyard.envs.spaces import ActionCodec, ObservationCodec
 from drillyard.testing import assert_same_policy
 from tests.analysis import readings
 from tests.analysis.readings import STEPS, Tape
 from tests.analysis.toys import write_model
+from tests.envs.driving import next_report, only_steps
 from tests.networks.actors import make_actor
 
 STORED = Path(__file__).parents[1] / "stored" / "spaces"
@@ -87,11 +91,26 @@ def test_keys_in_another_order_are_matched_by_name(tmp_path):
         assert_allclose(*([[a["gas"], a["steer"]] for a in each] for each in (actions, expected)), atol=1e-5)
 
 
+def test_other_keys_are_refused(tmp_path):
+    run = train(tmp_path / "run", Tape(spaces.Dict(mine=NUMBER, theirs=NUMBER), NUMBER), 4)
+    with pytest.raises(drillyard.InputError, match=r"keys \['mine', 'theirs'\]"):
+        evaluated(run, Tape(spaces.Dict(left=NUMBER, right=NUMBER), NUMBER))
+
+
+def test_tasks_of_one_behavior_share_the_order_of_keys(tmp_path):
+    tasks = [{"env_path": f"python:{__name__}:keyed", "env_kwargs": {"step": step}} for step in (1, -1)]
+    with closing(create_pool(load_settings({"default_settings": {}, "envs": tasks}), 0, tmp_path)) as pool:
+        pool.start()
+        observations = only_steps(next_report(pool)).observations
+    assert all(first == second for first, second in observations)
+
+
 def test_evaluation_during_training_reads_as_the_resumed_run_does(tmp_path):
     run, envs = shutil.copytree(STORED / "pictures", tmp_path / "run"), []
     more = {"evaluation": {"episodes": 1, "interval": 8}}
     train(run, lambda: envs.append(readings.pictures()) or envs[-1], 24, more, resume=True)
     assert len(envs) > 1
+    assert np.abs(envs[-1].unwrapped.taken).max() <= 1  # A new model would use -2..2.
 
 
 class Duel(ParallelEnv):
