@@ -12,12 +12,15 @@ import numpy as np
 
 from drillyard.analysis import intervals
 from drillyard.analysis.arena import Arena
-from drillyard.analysis.evaluation import check_counts, play, play_match, summarize, teams_of
+from drillyard.analysis.evaluation import Played, check_counts, mean_of_teams, play, play_match, summarize, teams_of
 from drillyard.analysis.intervals import Interval
-from drillyard.analysis.policies import Contestant, PolicySource, contestant_of
+from drillyard.analysis.policies import RANDOM, Contestant, PolicySource, contestant_of
+from drillyard.analysis.rivalry import are_rivals, cancels_out
 from drillyard.console import console_logging
 from drillyard.errors import InputError
 from drillyard.files import user_path
+
+_TRIAL_EPISODES = 30  # To see whether two teams are rivals.
 
 
 @dataclass(frozen=True)
@@ -57,15 +60,18 @@ def compare(
     deterministic: bool = False,
     seed: int = 0,
     behavior: str | None = None,
+    head_to_head: bool | None = None,
+    max_episode_steps: int | None = None,
     **flags: Any,
 ) -> Comparison:
-    """Plays each policy from the same seed, or in a two-team environment against each other, and says which is better.
+    """Plays each policy from the same seed, or where two teams are rivals against each other, and says which is better.
 
     A list, a glob pattern or paths joined by commas is a group of runs of one config. Then each run counts as one
-    score, since runs differ far more than their episodes let on. The other arguments are those of `evaluate`.
+    score, since runs differ far more than their episodes let on. `head_to_head` says whether the teams are rivals; by
+    default their rewards do. The other arguments are those of `evaluate`.
     """
     with console_logging():
-        check_counts(episodes, seed)
+        check_counts(episodes, seed, max_episode_steps)
         if len(policies) < 2:
             raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
         groups = [_members(policy) for policy in policies]
@@ -75,18 +81,44 @@ def compare(
             for p, r in zip(policies, rosters, strict=True)
         ]
         arena = Arena.for_policies([each for roster in rosters for each in roster], env, flags, behavior)
-        behavior = arena.behavior
-        is_match = behavior is None and len({team.number for team in teams_of(arena, seed)}) == 2
-        if is_match:
-            returns = _round_robin(arena, rosters, episodes, seed, deterministic)
-        else:
-            returns = [
-                [_returns(arena, each, episodes, seed, deterministic, behavior) for each in roster]
-                for roster in rosters
-            ]
-        over_runs = any(len(group) > 1 for group in groups)
-        scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
-        return judge(names, scores, over_runs, is_match, seed)
+        behavior, over_runs = arena.behavior, any(len(group) > 1 for group in groups)
+        if head_to_head and behavior:
+            raise InputError(f"--head-to-head scores both teams, so it cannot score only '{behavior}'.")
+
+        def alone(contestant: Contestant, count: int, is_deterministic: bool) -> Played:
+            return play(arena, lambda _: contestant, count, seed, is_deterministic, behavior, limit=max_episode_steps)
+
+        def judged(is_match: bool) -> Comparison:
+            if is_match:
+                returns = _round_robin(arena, rosters, episodes, seed, deterministic, max_episode_steps)
+                if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
+                    raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
+            else:
+                plays = [[alone(each, episodes, deterministic).whole() for each in roster] for roster in rosters]
+                if not behavior and all(cancels_out(played) for own in plays for played in own):
+                    raise InputError(
+                        "The agents' rewards cancel out, so any policy scores 0 against itself. Put the rivals on two "
+                        "teams (Team Id in Unity, pettingzoo_settings.roles in PettingZoo) and compare head to head, "
+                        "or score one side with --behavior."
+                    )
+                returns = [[mean_of_teams(played.episodes.values()).tolist() for played in own] for own in plays]
+            scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
+            return judge(names, scores, over_runs, is_match, seed)
+
+        if head_to_head is not None:
+            return judged(head_to_head)
+        if behavior or len({team.number for team in teams_of(arena, seed, max_episode_steps)}) != 2:
+            return judged(False)
+        trials = [alone(each, _TRIAL_EPISODES, False) for each in (rosters[0][0], Contestant(RANDOM, None))]
+        if (is_match := are_rivals(trials)) is not None:
+            return judged(is_match)
+        apart, match = judged(False), judged(True)
+        if len({(each.better, *(one.is_worse for one in each.policies)) for each in (apart, match)}) > 1:
+            raise InputError(
+                "The rewards do not show whether the two teams are rivals or partners, and the verdict depends on it. "
+                "Give --head-to-head for rivals, or --no-head-to-head for partners (head_to_head in Python)."
+            )
+        return apart
 
 
 def judge(
@@ -141,16 +173,8 @@ def _matches(pattern: str) -> list[str]:
     return [str(path) for path in paths if path.is_dir() or path.suffix.lower() in (".onnx", ".pt")]
 
 
-def _returns(
-    arena: Arena, contestant: Contestant, episodes: int, seed: int, deterministic: bool, behavior: str | None
-) -> list[float]:
-    return summarize(
-        contestant.name, play(arena, lambda _: contestant, episodes, seed, deterministic, behavior), episodes
-    ).returns
-
-
 def _round_robin(
-    arena: Arena, rosters: list[list[Contestant]], episodes: int, seed: int, deterministic: bool
+    arena: Arena, rosters: list[list[Contestant]], episodes: int, seed: int, deterministic: bool, limit: int | None
 ) -> list[list[list[float]]]:
     """Each argument meets each other one. Of two groups, run i meets run i, and the smaller group wraps around."""
     returns: list[list[list[float]]] = [[[] for _ in roster] for roster in rosters]
@@ -159,7 +183,7 @@ def _round_robin(
             runs = [(side, match % len(rosters[side])) for side in pair]
             first, second = (rosters[side][run] for side, run in runs)
             for (side, run), played in zip(
-                runs, play_match(arena, first, second, episodes, seed, deterministic), strict=True
+                runs, play_match(arena, first, second, episodes, seed, deterministic, limit=limit), strict=True
             ):
-                returns[side][run] += summarize("", played, episodes).returns
+                returns[side][run] += summarize("", played, episodes, has_opponent=True).returns
     return returns

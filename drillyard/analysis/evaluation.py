@@ -5,9 +5,9 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -16,10 +16,11 @@ import numpy as np
 from drillyard.analysis.arena import Arena, Cast
 from drillyard.analysis.intervals import Interval, mean_interval
 from drillyard.analysis.policies import RANDOM, Contestant, PolicySource, contestant_of
-from drillyard.analysis.tally import Episode, Tally
+from drillyard.analysis.tally import LONGEST_EPISODE, Tally
 from drillyard.analysis.video import Video
 from drillyard.console import console_logging
 from drillyard.errors import InputError, suggest
+from drillyard.rollout.episodes import Episode
 from drillyard.specs import Team
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,22 @@ class Evaluation:
 class Played:
     episodes: dict[Team, list[Episode]]
     success_stats: list[float]  # From the stats channel, for when they cannot be matched to episodes.
+    endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
+    together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one round.
+
+    def whole(self) -> "Played":
+        if self.endless:
+            raise InputError(
+                f"{_describe_endless(self.endless)} To score each episode's first N decisions, give "
+                "--max-episode-steps N (max_episode_steps in Python). To leave a behavior out, name another with "
+                "--behavior."
+            )
+        return self
+
+
+def _describe_endless(behaviors: list[str]) -> str:
+    names = ", ".join(map(repr, behaviors))
+    return f"Agents of {names} do not end their episodes: none came in {LONGEST_EPISODE:,} steps or more."
 
 
 def evaluate(
@@ -64,6 +81,7 @@ def evaluate(
     behavior: str | None = None,
     opponent: PolicySource | None = None,
     video: str | os.PathLike[str] | None = None,
+    max_episode_steps: int | None = None,
     **flags: Any,
 ) -> Evaluation:
     """Plays a policy and scores it. Nothing of its run is changed.
@@ -77,10 +95,11 @@ def evaluate(
         behavior: Score only this one. Others act at random if the policy has no model for them.
         opponent: Plays the other side of a two-team environment. The policy takes each side that it can in turn.
         video: A .gif, .webp or .mp4 file for the first episodes of a Gymnasium or PettingZoo environment.
+        max_episode_steps: Score only so many decisions of each episode, for an environment that never ends them.
         **flags: Those of `train` that concern the environment, such as `num_envs` and `env_args`.
     """
     with console_logging():
-        check_counts(episodes, seed)
+        check_counts(episodes, seed, max_episode_steps)
         contestants = [contestant_of(each) for each in (policy, opponent) if each is not None]
         contestant = contestants[0]
         if video is not None:
@@ -91,18 +110,19 @@ def evaluate(
             raise InputError("A video shows one environment, and this run has several. Name it with --env.")
         with ExitStack() as stack:
             recorder = None if video is None else stack.enter_context(Video(video, arena.settings.env_settings))
+            how = episodes, seed, deterministic, behavior, recorder, max_episode_steps
             if opponent is None:
-                played = play(arena, lambda _: contestant, episodes, seed, deterministic, behavior, recorder)
+                played = play(arena, lambda _: contestant, *how).whole()
             else:
-                played, _ = play_match(
-                    arena, contestant, contestants[1], episodes, seed, deterministic, behavior, recorder
-                )
+                played, _ = play_match(arena, contestant, contestants[1], *how)
         if opponent is None and len({team.number for team in played.episodes}) == 2:
             log.info("The policy played both teams. To score it against another, add --opponent.")
         return summarize(contestant.name, played, episodes, has_opponent=opponent is not None)
 
 
-def check_counts(episodes: int, seed: int) -> None:
+def check_counts(episodes: int, seed: int, max_episode_steps: int | None = None) -> None:
+    if max_episode_steps is not None and max_episode_steps < 1:
+        raise InputError(f"max_episode_steps must be 1 or more, not {max_episode_steps}.")
     if episodes < 1 or not 0 <= seed < 2**31:
         raise InputError(f"episodes must be 1 or more, and seed from 0 to 2^31 - 1, not {episodes} and {seed}.")
 
@@ -115,9 +135,11 @@ def play(
     deterministic: bool,
     behavior: str | None = None,
     video: Video | None = None,
+    limit: int | None = None,
 ) -> Played:
-    """`episodes` of each team that is scored."""
-    tallies: dict[Team, Tally] = defaultdict(lambda: Tally(episodes))
+    """`episodes` of each team that is scored, each of up to `limit` decisions. Fewer if some seem endless."""
+    tallies: dict[Team, Tally] = defaultdict(lambda: Tally(episodes, limit))
+    together: list[dict[Team, list[Episode]]] = []
     successes: list[float] = []
     awaited = {behavior} if behavior else set()
     progress_at = time.monotonic() + _PROGRESS_SECONDS
@@ -140,22 +162,34 @@ def play(
             stated = [stat.value for stat in report.stats if stat.key.lower().rpartition("/")[2] == "success"]
             successes += stated
             # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
-            success = fmean(stated) if stated and len({*tallies, *report.steps}) == 1 else math.nan
-            for team, steps in report.steps.items():
-                tallies[team].observe(steps, success)
+            success = fmean(stated) if stated and len({*tallies, *report.steps}) == 1 else None
+            ended = {
+                team: own for team, steps in report.steps.items() if (own := tallies[team].observe(steps, success))
+            }
+            if len(ended) > 1 and len(together) < episodes:
+                together.append(ended)
             if video is not None:
                 video.add(pool, report)
             scored = {team: tally for team, tally in tallies.items() if behavior in (None, team.behavior)}
+            for tally in scored.values():
+                tally.count_round()
             has_met_all = number >= _ROUNDS_FOR_LATECOMERS or awaited <= {team.behavior for team in tallies}
-            if tallies and has_met_all and all(tally.is_complete for tally in scored.values()):
+            owing = [tally for tally in scored.values() if not tally.is_complete]
+            if (tallies or number >= LONGEST_EPISODE) and has_met_all and not owing:
                 break
+            if owing and all(tally.needs_reset for tally in owing):
+                pool.reset()
             if time.monotonic() >= progress_at:
                 progress_at += _PROGRESS_SECONDS
                 done = min((len(tally.episodes) for tally in scored.values()), default=0)
                 log.info(f"Played {done} of {episodes} episodes.")
+    if not tallies:
+        raise InputError(f"No agent of the environment asked for a decision in {LONGEST_EPISODE:,} steps.")
     if not scored:
         raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
-    return Played({team: scored[team].episodes for team in sorted(scored)}, successes)
+    endless = sorted({team.behavior for team, tally in scored.items() if tally.has_given_up})
+    played = Played({team: scored[team].episodes for team in sorted(scored)}, successes, endless, together)
+    return played if all(played.episodes.values()) else played.whole()
 
 
 def play_match(
@@ -167,9 +201,10 @@ def play_match(
     deterministic: bool,
     behavior: str | None = None,
     video: Video | None = None,
+    limit: int | None = None,
 ) -> tuple[Played, Played]:
     """Each takes each side that it has models for, from the same seed. With `behavior`, the first keeps to that."""
-    teams = teams_of(arena, seed)
+    teams = teams_of(arena, seed, limit)
     sides, behaviors = sorted({team.number for team in teams}), {team.behavior for team in teams}
     if len(sides) != 2:
         raise InputError(f"A match needs an environment with two teams, and this one has {len(sides)}.")
@@ -185,25 +220,34 @@ def play_match(
     for side in own_sides:
         cast = {number: first if number == side else second for number in sides}
         share = -(-episodes // len(own_sides))
-        played = play(arena, lambda team, cast=cast: cast[team.number], share, seed, deterministic, video=video)  # type: ignore[misc]
-        for team, scored in played.episodes.items():
+        played = play(arena, lambda team, cast=cast: cast[team.number], share, seed, deterministic, None, video, limit)  # type: ignore[misc]
+        for team, scored in played.whole().episodes.items():
             results[team.number != side].episodes[team] = scored
     return results
 
 
-def teams_of(arena: Arena, seed: int) -> Sequence[Team]:
+def teams_of(arena: Arena, seed: int, limit: int | None = None) -> Sequence[Team]:
     """Found by playing an episode at random, once for an arena."""
     if arena.teams is None:
-        arena.teams = list(play(arena, lambda _: Contestant(RANDOM, None), 1, seed, False).episodes)
+        arena.teams = list(play(arena, lambda _: Contestant(RANDOM, None), 1, seed, False, limit=limit).episodes)
     return arena.teams
+
+
+def mean_of_teams(episodes: Iterable[list[Episode]]) -> np.ndarray:
+    """Teams that play at once share their luck, so their n-th episodes together are one sample."""
+    return np.array([fmean(episode.total for episode in game) for game in zip(*episodes, strict=False)])
 
 
 def summarize(name: str, played: Played, wanted: int, has_opponent: bool = False) -> Evaluation:
     """Of all teams together, each with an equal share of the episodes."""
-    shares = np.array_split(np.arange(wanted), len(played.episodes))
-    scored = [each for share, own in zip(shares, played.episodes.values(), strict=True) for each in own[: len(share)]]
+    if played.endless:
+        log.warning(f"{_describe_endless(played.endless)} The score is of what they had earned by then.")
+    sizes = map(len, np.array_split(np.arange(wanted), len(played.episodes)))
+    shares = [own[:size] for size, own in zip(sizes, played.episodes.values(), strict=True) if size]
+    scored = [episode for share in shares for episode in share]
     returns = np.array([episode.total for episode in scored])
-    successes = [episode.success for episode in scored if episode.success is not None] or played.success_stats
+    games = returns if has_opponent else mean_of_teams(shares)
+    successes = [episode.success for episode in scored if not math.isnan(episode.success)] or played.success_stats
     last = np.array([episode.last_reward for episode in scored])
     signs = {"wins": last > 0, "draws": last == 0, "losses": last < 0}
     return Evaluation(
@@ -211,7 +255,7 @@ def summarize(name: str, played: Played, wanted: int, has_opponent: bool = False
         episodes=len(scored),
         mean=float(returns.mean()),
         std=float(returns.std(ddof=1)) if len(returns) > 1 else 0.0,
-        interval=mean_interval(returns),
+        interval=mean_interval(games + (returns.mean() - games.mean())),
         episode_length=fmean(episode.length for episode in scored),
         group_reward=fmean(episode.group_return for episode in scored),
         success_rate=fmean(successes) if successes else None,

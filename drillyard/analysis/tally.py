@@ -5,53 +5,43 @@ each seat gives the same number of episodes, its first ones, however long they t
 seat of one that has left. A group has one seat and plays one episode, since its members' scores are not independent.
 """
 
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from statistics import fmean
 
 import numpy as np
 
-from drillyard.envs.pool import LIFE_SHIFT
+from drillyard.rollout.episodes import Episode, EpisodeTracker, Game
 from drillyard.specs import Steps
 
+LONGEST_EPISODE = 100_000  # Decisions. Without a limit from the user, a longer episode is taken to be endless.
+_ROUNDS_PER_DECISION = 10  # An agent that decides more rarely is given up on by the rounds that have passed.
 # A seat counts as gone once it has stood empty while every seat could have played this many episodes.
 _PATIENCE = 50
-
-
-@dataclass
-class Episode:
-    own_return: float = 0.0  # For a group, the mean over its members.
-    group_return: float = 0.0  # For a group, that of the member who lasted longest.
-    length: int = 0
-    success: float | None = None
-    last_reward: float = 0.0  # Its sign says who won a match, as it does for Elo.
-
-    @property
-    def total(self) -> float:
-        return self.own_return + self.group_return
 
 
 @dataclass(eq=False)
 class _Seat:
     owner: Hashable = None
-    playing: dict[int, Episode] = field(default_factory=dict)  # By agent.
-    left: dict[int, Episode] = field(default_factory=dict)  # Members that have ended while their group plays on.
+    game: Game | None = None
     episodes: list[Episode] = field(default_factory=list)
     emptied_at: int = 0
+    is_cut: bool = False  # Its game has been scored at the limit, and plays on.
 
 
 class Tally:
-    """Of one team."""
+    """Of one team. An episode is scored once it has `limit` decisions, and the seat then waits for its next."""
 
-    def __init__(self, wanted: int) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: int, limit: int | None = None) -> None:
+        self._wanted, self._limit = wanted, limit
+        self._tracker = EpisodeTracker()
         self._seats: list[_Seat] = []
         self._by_owner: dict[Hashable, _Seat] = {}
-        self._by_agent: dict[int, _Seat] = {}
-        self._finished = 0
+        self._by_game: dict[Game, _Seat] = {}
+        self._finished = self._rounds = self._advanced_at = 0
         self.is_complete = False
+        self.needs_reset = False  # Every seat that owes episodes is stuck in one that was cut.
+        self.has_given_up = False  # On an episode that seems endless, or on agents that have stopped coming.
 
     @property
     def episodes(self) -> list[Episode]:
@@ -59,58 +49,86 @@ class Tally:
         rounds = zip_longest(*(seat.episodes[:quota] for seat, quota in self._quotas()))
         return [episode for each in rounds for episode in each if episode is not None]
 
-    def observe(self, steps: Steps, success: float = math.nan) -> None:
-        """`success` stands for the episodes that end now, where the steps do not judge them."""
-        nothing, before, arrivals = np.zeros(len(steps)), self._finished, []
-        groups, shared = (nothing, nothing) if steps.groups is None else (steps.groups, steps.group_rewards)
-        successes = nothing + success if steps.successes is None else steps.successes
-        columns = steps.agents, steps.rewards, shared, steps.endings, groups, successes
-        for agent, reward, group_reward, ending, group, verdict in zip(*map(np.ndarray.tolist, columns), strict=True):  # type: ignore[arg-type]
-            if (seat := self._by_agent.get(agent)) is None:
-                arrivals += [] if ending else [(("group", group) if group else agent, agent)]
-                continue
-            episode = seat.playing[agent]
-            episode.own_return += reward
-            episode.group_return += group_reward
-            episode.length += 1
-            if ending:
-                episode.success = None if math.isnan(verdict) else verdict
-                episode.last_reward = reward + group_reward
-                seat.left[agent] = self._by_agent.pop(agent).playing.pop(agent)
-                if not seat.playing:
-                    self._close(seat)
-        for owner, agent in sorted(arrivals, key=lambda arrival: arrival[0] not in self._by_owner):
-            self._seat(owner, agent)
-        if self._finished > before or arrivals:
-            self.is_complete = bool(self._finished) and all(len(seat.episodes) >= n for seat, n in self._quotas())
+    def observe(self, steps: Steps, success: float | None = None) -> list[Episode]:
+        """Gives the episodes that end now. `success` stands for them, where the steps do not judge them."""
+        if success is not None and steps.successes is None:
+            steps = replace(steps, successes=np.full(len(steps), success))
+        begun, ended, vanished = self._tracker.observe(steps)
+        walkovers = [(game, episode) for game, episode in ended if game not in self._by_game]
+        self._score([(game, episode) for game, episode in ended if game in self._by_game])
+        if ended or vanished:
+            self._vacate()
+        # In the order of their ids, since the rows' order would give walkovers the first seats.
+        for game in sorted(begun, key=lambda game: (_owner(game) not in self._by_owner, game.founder)):
+            self._seat(game)
+        if walkovers:
+            self._score(walkovers)
+            self._vacate()
+        limit = self._limit or LONGEST_EPISODE
+        overlong = [s for game, s in self._by_game.items() if game.playing and game.eldest.length >= limit]
+        if self._cut(overlong) or begun or ended or vanished:
+            self._review()
+        return [episode for _, episode in ended]
+
+    def count_round(self) -> None:
+        """Call for each report, also those without this team, so that no wait is without end."""
+        self._rounds += 1
+        patience = max(self._limit or 0, LONGEST_EPISODE) * (_ROUNDS_PER_DECISION if self._by_game else 1)
+        if not self.is_complete and self._rounds - self._advanced_at > patience:
+            self._cut(list(self._by_game.values()))
+            self.is_complete = self.has_given_up = True
 
     def abandon(self, life: int) -> None:
-        """Drops the open episodes of a worker that crashed."""
-        for agent in [agent for agent in self._by_agent if agent >> LIFE_SHIFT == life]:
-            seat = self._by_agent.pop(agent)
-            seat.playing, seat.left, seat.emptied_at = {}, {}, self._finished
+        """Drops the open episodes of a worker that crashed or was reset."""
+        self._tracker.forget(life)
+        self._vacate()
+        self.needs_reset = False
 
-    def _seat(self, owner: Hashable, agent: int) -> None:
-        if (seat := self._by_owner.get(owner)) is None:
-            seat = min(
-                (each for each in self._seats if not each.playing), key=lambda each: len(each.episodes), default=None
-            )
-            if seat is None:
+    def _review(self) -> None:
+        owing = [seat for seat, quota in self._quotas() if len(seat.episodes) < quota]
+        is_stuck = bool(self._finished) and all(seat.is_cut for seat in owing)
+        self.is_complete = is_stuck and not (owing and self._limit)
+        self.needs_reset = is_stuck and not self.is_complete
+
+    def _cut(self, seats: list[_Seat]) -> bool:
+        """Says whether it cut any."""
+        if not (seats := [seat for seat in seats if not seat.is_cut]):
+            return False
+        quotas = dict(self._quotas())
+        for seat in seats:
+            assert seat.game is not None
+            self.has_given_up |= self._limit is None and len(seat.episodes) < quotas[seat]
+            self._score([(seat.game, seat.game.so_far())])
+            seat.is_cut = True
+        return True
+
+    def _score(self, ended: list[tuple[Game, Episode]]) -> None:
+        for game, episode in ended:
+            if not (seat := self._by_game[game]).is_cut:
+                self._finished += 1
+                if len(seat.episodes) < self._wanted:
+                    seat.episodes.append(episode)
+                    self._advanced_at = self._rounds
+
+    def _vacate(self) -> None:
+        for game in [game for game in self._by_game if not game.playing]:
+            seat = self._by_game.pop(game)
+            seat.game, seat.is_cut, seat.emptied_at = None, False, self._finished
+
+    def _seat(self, game: Game) -> None:
+        if (seat := self._by_owner.get(_owner(game))) is None or seat.game:
+            free = (each for each in self._seats if each.game is None)
+            if (seat := min(free, key=lambda each: len(each.episodes), default=None)) is None:
                 self._seats.append(seat := _Seat())
             self._by_owner.pop(seat.owner, None)
-            seat.owner, self._by_owner[owner] = owner, seat
-        elif agent in seat.left:  # Where members respawn, a group is never empty.
-            self._close(seat)
-        seat.playing[agent], self._by_agent[agent] = Episode(), seat
-
-    def _close(self, seat: _Seat) -> None:
-        members, seat.left = list(seat.left.values()), {}
-        last = max(reversed(members), key=lambda member: member.length)
-        seat.episodes.append(replace(last, own_return=fmean(each.own_return for each in members)))
-        self._finished += 1
-        seat.emptied_at = self._finished
+            seat.owner, self._by_owner[_owner(game)] = _owner(game), seat
+        seat.game, self._by_game[game] = game, seat
 
     def _quotas(self) -> Iterator[tuple[_Seat, int]]:
         longest_wait = _PATIENCE * len(self._seats)
-        seats = [seat for seat in self._seats if seat.playing or self._finished - seat.emptied_at <= longest_wait]
+        seats = [seat for seat in self._seats if seat.game or self._finished - seat.emptied_at <= longest_wait]
         return ((seat, (self._wanted + len(seats) - 1 - index) // len(seats)) for index, seat in enumerate(seats))
+
+
+def _owner(game: Game) -> Hashable:
+    return ("group", game.group) if game.group else game.founder

@@ -3,20 +3,27 @@
 import argparse
 import json
 
-from drillyard.cli.playing import POLICY_HELP, add_playing_arguments, describe_interval, playing_arguments
+from drillyard.cli.playing import LIMIT_HELP, POLICY_HELP, add_playing_arguments, describe_interval, playing_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group_help = "Several runs of one config, joined by commas or as a quoted pattern, are a group."
     parser.add_argument("policies", nargs="+", metavar="POLICY", help=f"{POLICY_HELP} {group_help}")
     parser.add_argument("--fail-if-worse", action="store_true", help="Exit with 1 if any is worse than the first.")
+    parser.add_argument(
+        "--head-to-head",
+        action=argparse.BooleanOptionalAction,
+        help="Whether the policies play against each other. Default: if the rewards show two teams to be rivals.",
+    )
+    parser.add_argument("--max-episode-steps", type=int, metavar="N", help=LIMIT_HELP)
     add_playing_arguments(parser, episodes=100)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from drillyard.analysis.comparison import compare
 
-    result = compare(*arguments.policies, **playing_arguments(arguments))
+    own = {name: getattr(arguments, name) for name in ("head_to_head", "max_episode_steps")}
+    result = compare(*arguments.policies, **own, **playing_arguments(arguments))
     if arguments.json:
         print(json.dumps(result.to_dict()))
     else:

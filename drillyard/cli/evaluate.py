@@ -3,22 +3,22 @@
 import argparse
 import json
 
-from drillyard.cli.playing import POLICY_HELP, add_playing_arguments, describe_interval, playing_arguments
+from drillyard.cli.playing import LIMIT_HELP, POLICY_HELP, add_playing_arguments, describe_interval, playing_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", help=POLICY_HELP)
     parser.add_argument("--opponent", metavar="POLICY", help="Plays the other side of a two-team environment.")
     parser.add_argument("--video", nargs="?", const="video.gif", metavar="FILE", help="Record a .gif, .webp or .mp4.")
+    parser.add_argument("--max-episode-steps", type=int, metavar="N", help=LIMIT_HELP)
     add_playing_arguments(parser, episodes=100)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from drillyard.analysis.evaluation import evaluate
 
-    result = evaluate(
-        arguments.policy, opponent=arguments.opponent, video=arguments.video, **playing_arguments(arguments)
-    )
+    own = {name: getattr(arguments, name) for name in ("opponent", "video", "max_episode_steps")}
+    result = evaluate(arguments.policy, **own, **playing_arguments(arguments))
     if arguments.json:
         print(json.dumps(result.to_dict()))
         return

@@ -7,6 +7,7 @@ from drillyard.cli.arguments import add_flags, flag_values
 from drillyard.config.flags import FLAGS
 
 POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
+LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
 _FLAGS = [name for name, (block, _) in FLAGS.items() if block in ("env_settings", "engine_settings")]
 _FLAGS = [name for name in _FLAGS if name not in ("seed", "runtime")]
 

@@ -41,7 +41,8 @@ class Rosters:
     That column is what lets a finished row stay in the table, without its link, for the open decisions that saw it.
     """
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, held: np.ndarray | None = None) -> None:
+        """An open decision that is not `held` will get no outcome, so its agent is gone after that instant."""
         links = columns["next"]
         transitions = np.flatnonzero(links >= 0)
         self._is_context = (columns["until"] > 0) & (links < 0)
@@ -50,7 +51,8 @@ class Rosters:
         is_final[links[self._ends]] = True
         since = 2 * columns["time"] + ~is_final
         columns["until"][transitions] = since[links[transitions]]
-        until = np.where(is_final, since + 1, np.where(columns["until"] > 0, columns["until"], _OPEN))
+        until = np.where(columns["until"] > 0, columns["until"], since + 1)
+        until[np.flatnonzero((columns["until"] == 0) & ~is_final) if held is None else held] = _OPEN
 
         _, self._episodes = np.unique(columns["episode"], return_inverse=True)
         self._episode_ends = np.zeros(len(links), np.int64)

@@ -1,5 +1,6 @@
 """Acts for the agents of one team, and links each decision to the record that tells what came of it."""
 
+import math
 from itertools import repeat
 from typing import NamedTuple
 
@@ -8,20 +9,21 @@ import numpy as np
 from drillyard.envs.pool import LIFE_SHIFT
 from drillyard.errors import RunError
 from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate, observation_column, record_layout
+from drillyard.rollout.episodes import Episode, EpisodeTracker, Game
 from drillyard.rollout.pursuit import RESTLESSNESS, pursue, pursuit_layout
-from drillyard.specs import TERMINATED, Actions, Steps
+from drillyard.specs import Actions, Steps
 from drillyard.trainers.policy import Policy
 
-_PRIVATE = ("score", "group_score", "began", "memory_after", RESTLESSNESS)
+_PRIVATE = ("memory_after", RESTLESSNESS)
 
 
 class Episodes(NamedTuple):
-    """Those that have just ended."""
+    """Those that have just ended. A group's counts once, with the mean of its members' own scores."""
 
     scores: list[float]
     group_scores: list[float]
     lengths: list[int]
-    successes: list[float]  # Empty, or NaN, where the environment does not judge them.
+    successes: list[float]  # Of those that the environment judges.
     have_groups: bool
 
 
@@ -29,7 +31,7 @@ class Collector:
     """Call `observe` and `act` in turn, and `flush` at any time.
 
     Records are appended to columns. Between flushes it keeps nothing of an agent but its latest row, and nothing at
-    all once the agent's episode has ended. The last row of each column is a blank that -1 points to, which stands in
+    all once it has ended or vanished. The last row of each column is a blank that -1 points to, which stands in
     for the previous record of an agent that has none.
     """
 
@@ -39,46 +41,36 @@ class Collector:
         self._source = source
         spec = policy.actor.spec
         self._layout = record_layout(spec, policy.actor.body.memory_size)
-        self._layout |= dict.fromkeys(("score", "group_score"), ((), "float64"))
-        self._layout["began"] = (), "int64"  # The time of the episode's first record.
         if "memory" in self._layout:
             self._layout["memory_after"] = self._layout["memory"]
         self._layout |= pursuit_layout(spec, policy.exploration.goals)
         self._sensors = [observation_column(index) for index in range(len(spec.observations))]
         self._columns = allocate(self._layout, 1)
         self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
-        self._size = self._carried = self._deciding = self.time = 0
+        self._size = self._carried = self._deciding = 0
         self._next_episode = source << SOURCE_SHIFT
         self._is_masked = False
-        self._last_actions = np.zeros(0, np.int64)  # The rows whose episodes the last `observe` ended.
+        self._tracker = EpisodeTracker()
+        self._ended: list[tuple[Game, Episode]] = []  # By the last `observe`.
+
+    @property
+    def time(self) -> int:
+        return self._tracker.time
 
     def observe(self, steps: Steps) -> Episodes | None:
-        previous = np.fromiter(map(self._latest.pop, steps.agents.tolist(), repeat(-1)), np.int64, len(steps))
-        ended = steps.ended
-        if ended and previous[:ended].min() < 0:  # Unity also reports the end of an episode that had no decision.
-            known = (previous >= 0) | (steps.endings == 0)
-            steps, previous = steps.take(known), previous[known]
-            ended = steps.ended
-        self._make_room(len(steps))
-        start, self._size = self._size, self._size + len(steps)
-        self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
-        self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
-        self._append(steps, previous, slice(start, self._size))
-        if goals := self.policy.exploration.goals:
-            pursue(goals, self._columns, previous, slice(start, self._size))
-        self._last_actions = previous[:ended]
-        if not ended:
+        _, self._ended, vanished = self._tracker.observe(steps)
+        for agent in vanished:
+            self._latest.pop(agent, None)
+        self._store(steps)
+        if not (ended := [episode for _, episode in self._ended]):
             return None
-        ends = slice(start, start + ended)
-        scores, group_scores, lengths = (
-            self._columns[name][ends].tolist() for name in ("score", "group_score", "step")
+        return Episodes(
+            [episode.own_return for episode in ended],
+            [episode.group_return for episode in ended],
+            [episode.length for episode in ended],
+            [episode.success for episode in ended if not math.isnan(episode.success)],
+            steps.groups is not None,
         )
-        successes = [] if steps.successes is None else steps.successes[:ended].tolist()
-        is_paid = self._columns["reward"][self._last_actions] + self._columns["group_reward"][self._last_actions] > 0
-        self._columns["is_win"][self._last_actions] = (
-            np.where(np.isnan(successes), is_paid, successes) if successes else is_paid
-        )
-        return Episodes(scores, group_scores, lengths, successes, steps.groups is not None)
 
     def act(self) -> Actions | None:
         """For the agents that the last `observe` left waiting, if any. They are always the newest rows."""
@@ -108,18 +100,11 @@ class Collector:
 
         A group plays one game, which goes on while any member does. A game cut off by a time limit has no result.
         """
-        columns, games = self._columns, dict[int, tuple[int, float]]()
-        living = np.fromiter(self._latest.values(), np.int64, len(self._latest))
-        playing_on = set(columns["group"][living[columns["began"][living] < self.time]].tolist()) - {0}
-        for row in self._last_actions.tolist():
-            group, reward = int(columns["group"][row]), columns["reward"][row] + columns["group_reward"][row]
-            if columns["ending"][row] == TERMINATED and group not in playing_on:
-                began, total = games.get(group or -1 - row, (self.time, 0.0))
-                games[group or -1 - row] = min(began, int(columns["began"][row])), total + reward
-        return [(began, float(np.sign(total) + 1) / 2) for began, total in games.values()]
+        return [(g.began, float(np.sign(e.last_reward) + 1) / 2) for g, e in self._ended if e.is_terminated]
 
     def forget(self, life: int | None = None) -> None:
         """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
+        self._tracker.forget(life)
         kept = () if life is None else self._latest.items()
         self._latest = {agent: row for agent, row in kept if agent >> LIFE_SHIFT != life}
 
@@ -139,6 +124,26 @@ class Collector:
         self._size = self._carried = len(held)
         self.transitions = 0
 
+    def _store(self, steps: Steps) -> None:
+        previous = np.fromiter(map(self._latest.pop, steps.agents.tolist(), repeat(-1)), np.int64, len(steps))
+        ended = steps.ended
+        if ended and previous[:ended].min() < 0:  # An end without a decision is no experience.
+            known = (previous >= 0) | (steps.endings == 0)
+            steps, previous = steps.take(known), previous[known]
+            ended = steps.ended
+        self._make_room(len(steps))
+        start, self._size = self._size, self._size + len(steps)
+        self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
+        self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
+        self._append(steps, previous, slice(start, self._size))
+        if goals := self.policy.exploration.goals:
+            pursue(goals, self._columns, previous, slice(start, self._size))
+        if ended:
+            last, columns = previous[:ended], self._columns
+            is_paid = columns["reward"][last] + columns["group_reward"][last] > 0
+            judged = np.full(ended, np.nan) if steps.successes is None else steps.successes[:ended]
+            columns["is_win"][last] = np.where(np.isnan(judged), is_paid, judged)
+
     def _append(self, steps: Steps, previous: np.ndarray, rows: slice) -> None:
         columns, continues = self._columns, previous >= 0
         for name, values in zip(self._sensors, steps.observations, strict=True):
@@ -148,7 +153,6 @@ class Collector:
         if "memory" in columns:
             columns["memory"][rows] = columns["memory_after"][previous]
         columns["group"][rows] = 0 if steps.groups is None else steps.groups
-        self.time += 1
         columns["time"][rows] = self.time
 
         # What a record reports belongs to the action before it. An episode's first record has none.
@@ -158,16 +162,12 @@ class Collector:
         columns["reward"][previous] = steps.rewards
         columns["group_reward"][previous] = group_rewards
         columns["ending"][previous] = steps.endings
-        columns["score"][rows] = (columns["score"][previous] + steps.rewards) * continues
-        columns["group_score"][rows] = (columns["group_score"][previous] + group_rewards) * continues
         columns["step"][rows] = columns["step"][previous] + continues
         columns["episode"][rows] = columns["episode"][previous]
-        columns["began"][rows] = columns["began"][previous]
         finished = int(np.count_nonzero(continues))
         self.transitions += finished
         if begun := len(steps) - finished:
             columns["episode"][rows][~continues] = np.arange(self._next_episode, self._next_episode + begun)
-            columns["began"][rows][~continues] = self.time
             self._next_episode += begun
 
     def _make_room(self, rows: int) -> None:

@@ -13,7 +13,7 @@ from drillyard.specs import Aggregation, Team
 log = logging.getLogger(__name__)
 
 _STEPS_TO_APPEAR = 1000  # After a resume the learning team may report last, as the second player of a board game does.
-_ENDS_TO_WARN = 200
+_ENDS_TO_WARN = 100
 
 
 class League:
@@ -104,8 +104,11 @@ class League:
 
     def _rate(self, learner: Learner, progress: Progress, venue: int, line_up: Mapping[str, Contender]) -> None:
         assert learner.opponents is not None
+        others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
+        facing = [line_up[name] for name in others if name in line_up]
         if (scorecard := self._scorecards.get((venue, learner.name))) is None:
             scorecard = self._scorecards[venue, learner.name] = Scorecard(learner.opponents.learner)
+            scorecard.face(progress.time - 1, facing)  # For a game that is over before the learner's first move.
         for began, result in progress.games:
             scorecard.rate(began, progress.time, result)
             self._has_rated = True
@@ -117,5 +120,4 @@ class League:
                     "not rated. Terminate the games, or choose the best model with `evaluation`."
                 )
             learner.statistics.add(ELO, [learner.opponents.learner.rating], Aggregation.MOST_RECENT)
-        others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
-        scorecard.face(progress.time, [line_up[name] for name in others if name in line_up])
+        scorecard.face(progress.time, facing)

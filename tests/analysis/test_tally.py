@@ -42,9 +42,21 @@ def test_a_group_plays_one_episode_with_its_members_mean_and_its_whole_group_rew
     assert (episode.own_return, episode.group_return, episode.length, episode.last_reward) == (3, 11, 2, 14)
 
 
-def test_a_group_whose_members_respawn_still_ends_episodes():
-    tally = tally_of(1, [(0, 0, 0, 1, 0), (1, 0, 0, 1, 0)], [(0, 2, 1, 1, 0), (0, 0, 0, 1, 0), (1, 0, 0, 1, 0)])
-    assert (tally.is_complete, totals(tally)) == (True, [2])
+def test_a_walkover_counts_and_gets_no_better_seat_than_a_game_that_is_played():
+    tally, first = Tally(2), steps_of((2, 0, 5, 1), (3, 0, 5, 1), (0, 0, 0, 0), (1, 0, 0, 0))
+    first.walkovers = first.endings != 0
+    tally.observe(first)
+    observe(tally, [(0, -1, 1), (1, -1, 1)])
+    assert (tally.is_complete, totals(tally)) == (True, [-1, -1])
+    (tally := Tally(1)).observe(first.take(slice(1)))
+    assert (tally.is_complete, totals(tally)) == (True, [5])
+
+
+def test_agents_that_vanish_are_not_waited_for():
+    tally = tally_of(3, [(0, 0, 0)])
+    for agent in range(1, 400):  # Every second one is never heard of again.
+        observe(tally, [(agent - 1, 1, 1), (agent, 0, 0)] if agent % 2 else [(agent, 0, 0)])
+    assert (tally.is_complete, totals(tally)) == (True, [1] * 3)
 
 
 def test_a_crash_drops_open_episodes_and_the_next_life_plays_the_rest():

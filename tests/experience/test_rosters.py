@@ -15,9 +15,9 @@ def rollout_of(*reports):
     return poca.table.filled()
 
 
-def seen_by(rollout):
+def seen_by(rollout, held=None):
     """For each observation, those in its roster."""
-    rosters, seen = Rosters(rollout), rollout["obs_0"][:, 0]
+    rosters, seen = Rosters(rollout, held), rollout["obs_0"][:, 0]
     return {seen[row]: {*seen[members[members >= 0]]} for row, members in enumerate(rosters.members(rosters.of_row))}
 
 
@@ -25,6 +25,11 @@ def test_an_old_episodes_ends_and_a_new_ones_decisions_in_one_report_stay_apart(
     first = [(0, 1, 0, GOES_ON, 1, 0), (1, 2, 0, GOES_ON, 1, 0), (2, 3, 0, GOES_ON, 2, 0), (3, 4, 0, GOES_ON, 0, 0)]
     second = [(0, 5, 0, TERMINATED, 1, 0), (1, 6, 0, TERMINATED, 1, 0), (0, 7, 0, GOES_ON, 1, 0)]
     assert seen_by(rollout_of(first, second)) == {1: {1, 2}, 2: {1, 2}, 3: {3}, 4: {4}, 5: {5, 6}, 6: {5, 6}, 7: {7}}
+
+
+def test_a_decision_that_was_dropped_is_in_no_later_roster():
+    rollout = rollout_of([(0, 1, 0, GOES_ON, 1, 0), (1, 2, 0, GOES_ON, 1, 0)], [(0, 3, 0, GOES_ON, 1, 0)])
+    assert seen_by(rollout, held=np.array([2])) == {1: {1, 2}, 2: {1, 2}, 3: {3}}
 
 
 @pytest.mark.parametrize("seed", range(6))

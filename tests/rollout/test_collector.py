@@ -14,10 +14,10 @@ def collector():
     return make_collector(make_optimizer(ONE_NUMBER))
 
 
-def test_a_reward_belongs_to_the_action_before_it_and_a_first_reward_to_none(collector):
+def test_a_reward_belongs_to_the_action_before_it_and_a_first_reward_only_to_the_score(collector):
     feed(collector, [(7, 1, 99, GOES_ON)], [(7, 2, 0.5, GOES_ON)])
     episodes = collector.observe(steps_of((7, 3, 0.25, TRUNCATED), (7, 4, 99, GOES_ON)))
-    assert episodes == ([0.75], [0], [2], [], False)
+    assert episodes == ([99.75], [0], [2], [], False)
     assert transitions_in(collector.flush().columns) == [(1, 0.5, GOES_ON, 2), (2, 0.25, TRUNCATED, 3)]
 
 

@@ -219,3 +219,15 @@ def test_a_game_that_ends_before_a_players_first_move_is_its_walkover(tmp_path):
         ([1, 1], [True, True]),
     ]
     assert following[Team("player", 0)].endings.tolist() == [0]
+
+
+def test_walkovers_count_in_an_evaluation_and_a_match():
+    assert drillyard.evaluate("random", Resign, episodes=8).teams == {"player?team=0": -1, "player?team=1": 1}
+    assert drillyard.evaluate("random", Resign, opponent="random", episodes=8).outcomes["wins"] == 0.5
+
+
+def test_a_game_that_the_learner_never_moved_in_is_rated(tmp_path, monkeypatch):
+    results = []
+    monkeypatch.setattr("drillyard.run.opponents.elo_change", lambda own, other, result: results.append(result) or 0)
+    drillyard.train({"default_settings": {"max_steps": 4, "self_play": {}}}, env=Resign, results_dir=tmp_path)
+    assert results == [0] * 6  # Three that it resigned and three that the deal lost, once it knew its opponent.
