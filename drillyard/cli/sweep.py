@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="SWEEP", help="A YAML file that names a config and the settings to search.")
     parser.add_argument("--out", metavar="FOLDER", help="For the results. Default: results/NAME, for NAME.yaml.")
     parser.add_argument("--retry-failed", action="store_true", help="Run the trials that failed earlier again.")
+    parser.add_argument("--mix-versions", action="store_true", help="Continue a sweep of another Drillyard version.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     from drillyard.sweep.ranking import table
 
     with redirect_stdout(sys.stderr):  # Ray prints there.
-        result = run_sweep(arguments.file, arguments.out, arguments.retry_failed)
+        result = run_sweep(arguments.file, arguments.out, arguments.retry_failed, arguments.mix_versions)
     if arguments.json:
         lines = [json.dumps(result.to_dict())]
     else:

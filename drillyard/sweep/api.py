@@ -14,6 +14,7 @@ from drillyard.machine import usable_cores
 from drillyard.sweep.checking import check_plan
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import Launcher
+from drillyard.sweep.likeness import check_defaults
 from drillyard.sweep.on_ray import ray_launcher
 from drillyard.sweep.optuna_sampling import import_optuna
 from drillyard.sweep.plan import Plan
@@ -25,7 +26,9 @@ from drillyard.sweep.settings import SweepSettings, read_sweep
 log = logging.getLogger(__name__)
 
 
-def run_sweep(file: str | Path, out: str | Path | None = None, retry_failed: bool = False) -> SweepResult:
+def run_sweep(
+    file: str | Path, out: str | Path | None = None, retry_failed: bool = False, mix_versions: bool = False
+) -> SweepResult:
     """Starts the sweep, or continues it if `out` has its earlier results."""
     path = user_path(file)
     plan = Plan(read_sweep(path))
@@ -36,11 +39,14 @@ def run_sweep(file: str | Path, out: str | Path | None = None, retry_failed: boo
     check_plan(plan)
     folder = SweepFolder(user_path(out) if out else Path("results", path.stem))
     try:
-        with folder.claimed(plan.definition()):
+        with folder.claimed(plan):
             scheduler = Scheduler(plan, folder, retry_failed)
             log.info(f"{scheduler.trials_left} of {plan.settings.trial_count} trials are left to run in {folder.path}.")
             try:
                 if scheduler.trials_left:
+                    if not mix_versions:
+                        check_defaults(plan, folder, scheduler.trials.values())
+                    folder.hold_to_version(plan, mix_versions)
                     with _launcher(plan.settings) as launch, _sigterm_as_ctrl_c():
                         scheduler.run(launch)
             except KeyboardInterrupt:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from drillyard.analysis.report.topics import ELO, GROUP_REWARD, REWARD
 from drillyard.config.advice import missing_files
 from drillyard.config.run import RunSettings
 from drillyard.envs.unity.builds import find_executable
@@ -27,7 +28,6 @@ _SET_BY_THE_SWEEP = {
         for key in ("resume", "resume_or_start", "load_model", "force")
     },
 }
-_INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole numbers refuses it.
 
 
 def check_plan(plan: Plan) -> None:
@@ -35,9 +35,7 @@ def check_plan(plan: Plan) -> None:
     for path in (*settings.overrides, *settings.search):
         if fix := _SET_BY_THE_SWEEP.get(path):
             raise InputError(f"The sweep sets {path} itself, so remove it from the sweep file. {fix}")
-    first = {
-        path: values.choice[0] if values.choice else values.at(_INSIDE) for path, values in settings.search.items()
-    }
+    first = plan.first_values
     checked = [_checked(plan, first)]
     for path, values in settings.search.items():
         variants = [_checked(plan, first | {path: value}) for value in values.choice or values.ends]
@@ -45,7 +43,14 @@ def check_plan(plan: Plan) -> None:
         checked += variants
     checked += [_checked(plan, values) for values in planned_values(settings)]
     if len({tuple(plan.metric_tags(resolved)) for resolved in checked}) > 1:
-        raise InputError("Some trials would be scored by Elo and others by reward. Name one statistic as metric.")
+        raise InputError(
+            "Some trials would be scored by evaluation and others by reward. Name one statistic as metric."
+        )
+    if settings.metric in (ELO, REWARD, GROUP_REWARD) and any(plan.scored_behavior(each).self_play for each in checked):
+        log.warning(
+            f"metric: in self-play each run earns its '{settings.metric}' against its own past, so it does not tell "
+            "which plays better. Without metric, all are scored against the same opponent."
+        )
     _mention_replaced(plan.resolve_aloud(first))
     if settings.ray and settings.ray.address:
         log.info(
@@ -60,6 +65,7 @@ def _checked(plan: Plan, values: Values) -> RunSettings:
         _check_behaviors(plan, resolved)
         _check_steps(plan, resolved)
         _check_environment(plan, resolved)
+        plan.added_evaluation(resolved)
     except InputError as error:
         fix = " Search a whole number with int or choice." if "fractional part" in str(error) else ""
         raise InputError(f"A trial with {describe_values(values)} cannot run. {error}{fix}") from error

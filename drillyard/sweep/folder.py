@@ -1,7 +1,6 @@
 """A sweep's folder: its definition and its trials' records, each replaced whole so that a kill cannot damage it."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +9,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from drillyard import __version__
 from drillyard.errors import InputError
 from drillyard.files import PARTIAL_SUFFIX, write_atomically
+from drillyard.sweep.plan import Plan
 from drillyard.sweep.trial import Trial, seed_name
 
 FORMAT_VERSION = 1
 _DEFINITION, _LOCK, _RECORD = "sweep.json", "sweep.lock", "trial.json"
+_VERSION_KEY = "drillyard_version"  # The first release did not write it.
 
 
 class SweepFolder:
@@ -23,7 +25,7 @@ class SweepFolder:
         self.path = path
 
     @contextmanager
-    def claimed(self, definition: dict[str, Any]) -> Iterator[None]:
+    def claimed(self, plan: Plan) -> Iterator[None]:
         """Keeps a second sweep out. The system lifts the lock when its holder dies."""
         lock = FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -35,10 +37,21 @@ class SweepFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
         try:
-            self._hold_to(definition)
+            self._hold_to(plan)
             yield
         finally:
             lock.release()
+
+    def hold_to_version(self, plan: Plan, mix_versions: bool) -> None:
+        """Before more runs. Another version may learn differently, or choose differently under `auto`."""
+        path = self.path / _DEFINITION
+        if (earlier := _read(path).get(_VERSION_KEY)) not in (None, __version__) and not mix_versions:
+            raise InputError(
+                f"Drillyard {earlier} ran the trials in {self.path}, and this is {__version__}, whose runs may learn "
+                "differently. Choose another --out, or give --mix-versions to rank them together."
+            )
+        if earlier != __version__:
+            self._define(plan)
 
     def read_trials(self) -> list[Trial]:
         trials = []
@@ -52,8 +65,11 @@ class SweepFolder:
         return sorted(trials, key=lambda trial: trial.number)
 
     def add(self, trial: Trial) -> None:
-        if (self.path / trial.name).exists():  # Runs without a record may have had other values.
-            shutil.rmtree(self.path / trial.name)
+        if any(path.name != _RECORD + PARTIAL_SUFFIX for path in (self.path / trial.name).glob("[!.]*")):
+            raise InputError(
+                f"{self.path / trial.name} has no {_RECORD}, so its files may be of other settings. Restore that "
+                "file, or move the folder away to have the trial run again."
+            )
         self.save(trial)
 
     def save(self, trial: Trial) -> None:
@@ -70,17 +86,23 @@ class SweepFolder:
         if _DEFINITION not in names and names - {_LOCK, _DEFINITION + PARTIAL_SUFFIX}:
             raise InputError(f"{self.path} holds files that are not a sweep's. Choose another folder with --out.")
 
-    def _hold_to(self, definition: dict[str, Any]) -> None:
-        path = self.path / _DEFINITION
+    def _define(self, plan: Plan) -> None:
+        _write(self.path / _DEFINITION, {_VERSION_KEY: __version__, "definition": plan.definition()})
+
+    def _hold_to(self, plan: Plan) -> None:
+        path, definition = self.path / _DEFINITION, plan.definition()
         if not path.exists():
-            _write(path, {"definition": definition})
-        if not isinstance(earlier := _read(path).get("definition"), dict):
+            self._define(plan)
+        if not isinstance(earlier := (content := _read(path)).get("definition"), dict):
             raise _damaged(path)
+        if _VERSION_KEY not in content:
+            earlier = plan.complete(earlier)
         # As text, because the order of the search decides which values each trial gets.
         if changed := [key for key in earlier | definition if _json(earlier.get(key)) != _json(definition.get(key))]:
+            scored = f" They were scored by {' plus '.join(earlier['metric'])}." if "metric" in changed else ""
             raise InputError(
                 f"{self.path} holds the results of a sweep that differs in: {', '.join(changed)}. Undo the change, "
-                f"choose another --out, or delete the folder. {_DEFINITION} there has the earlier settings."
+                f"choose another --out, or delete the folder. {_DEFINITION} there has the earlier settings.{scored}"
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from drillyard.sweep.trial import Curve
+from drillyard.sweep.trial import SeedRecord
 
 CONSOLE_LOG = Path("run_logs", "console.log")
 
@@ -22,7 +22,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Progress:
-    curve: Curve
+    record: SeedRecord
     has_ended: bool = False
     error: str | None = None  # Why it ended before its training did.
     warnings: list[str] = field(default_factory=list)

@@ -2,12 +2,11 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from statistics import fmean
 from typing import Any
 
 from drillyard.errors import InputError
 from drillyard.sweep import metrics
-from drillyard.sweep.ranking import counted_curves
+from drillyard.sweep.ranking import counted_records
 from drillyard.sweep.settings import Range
 from drillyard.sweep.trial import Trial, Values
 
@@ -28,13 +27,18 @@ def ask_optuna(search: Mapping[str, Range], trials: Collection[Trial], seed: int
     optuna = import_optuna()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions = {path: _distribution(values) for path, values in search.items()}
+    ended = (trial for trial in trials if trial.status in ("finished", "pruned"))
+    standings = {trial.number: metrics.standing(trial, counted_records(trial).values()) for trial in ended}
+    # TPE reads only the order of the values, so a trial's place stands for its lesson and its score.
+    places = {number: sum(other < own for other in standings.values()) for number, own in standings.items()}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         # The liar counts running trials as poor, so that parallel trials do not crowd one spot.
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in sorted(trials, key=lambda trial: trial.number):
             params = {path: _encode(search[path], value) for path, value in trial.values.items()}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, **_outcome(trial)))
+            outcome = _outcome(trial, places.get(trial.number))
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, **outcome))
         asked = study.ask(distributions).params
     return {path: values.choice[asked[path]] if values.choice else asked[path] for path, values in search.items()}
 
@@ -52,13 +56,12 @@ def _encode(values: Range, value: Any) -> Any:
     return values.choice.index(value) if values.choice else value
 
 
-def _outcome(trial: Trial) -> dict[str, Any]:
+def _outcome(trial: Trial, place: int | None) -> dict[str, Any]:
     states = import_optuna().trial.TrialState
     if trial.status == "unfinished":
         return {"state": states.RUNNING}
     if trial.status == "failed":  # Optuna ignores a failed trial, and would go back there. This ranks it last.
         return {"state": states.PRUNED}
-    score = fmean(map(metrics.score, counted_curves(trial).values()))
     if trial.pruned_at:
-        return {"state": states.PRUNED, "intermediate_values": {trial.pruned_at: score}}
-    return {"state": states.COMPLETE, "value": score}
+        return {"state": states.PRUNED, "intermediate_values": {trial.pruned_at: place}}
+    return {"state": states.COMPLETE, "value": place}

@@ -1,11 +1,9 @@
 """From a sweep file and a trial's values to the settings of its runs."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from drillyard.analysis.report.topics import ELO, GROUP_REWARD, REWARD
+from drillyard.analysis.report.topics import ELO, EVALUATION, GROUP_REWARD, REWARD
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import load_settings, read_config
 from drillyard.config.run import RunSettings
@@ -16,6 +14,8 @@ from drillyard.sweep.settings import SweepSettings
 from drillyard.sweep.trial import Values
 
 _MAY_CHANGE = {"trials", "parallel", "ray"}  # They say how much is run and where, and not what a trial is.
+_INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole numbers refuses it.
+_EVALUATIONS, _EVALUATION_EPISODES = 20, 100  # In a self-play run whose config has no `evaluation`.
 
 
 class Plan:
@@ -24,14 +24,27 @@ class Plan:
         self._config = read_config(settings.config)[1]  # Read once, so that an edit cannot reach later trials.
 
     def definition(self) -> dict[str, Any]:
-        """All that must be the same for earlier results to count."""
-        written = self.settings.model_dump(mode="json", exclude=_MAY_CHANGE, exclude_defaults=True)
-        return written | {"config": self._config}
+        """All that must be the same for earlier results to count, defaults included."""
+        own = self.settings.model_dump(mode="json", exclude=_MAY_CHANGE, exclude_none=True)
+        return own | {"config": self._config, "metric": self.metric_tags(self.resolve(self.first_values))}
+
+    def complete(self, written: dict[str, Any]) -> dict[str, Any]:
+        """The first release left its defaults out of a definition. These are those."""
+        default_tags = (
+            [ELO] if self.scored_behavior(self.resolve(self.first_values)).self_play else [REWARD, GROUP_REWARD]
+        )
+        whole: dict[str, Any] = {"overrides": {}, "method": "grid", "sampling_seed": 0, "seeds": 3} | written
+        if "pruning" in written:
+            whole["pruning"] = {"at_steps": [], "keep": 0.5, "min_trials": 3} | written["pruning"]
+        return whole | {"metric": [written["metric"]] if "metric" in written else default_tags}
+
+    @property
+    def first_values(self) -> Values:
+        search = self.settings.search.items()
+        return {path: values.choice[0] if values.choice else values.at(_INSIDE) for path, values in search}
 
     def resolve(self, values: Values) -> RunSettings:
-        """Quietly, since most warnings would be the same for every trial."""
-        with _unheard("drillyard.config"):
-            return self.resolve_aloud(values)
+        return load_quietly(self._config, self.settings.overrides | values)
 
     def resolve_aloud(self, values: Values) -> RunSettings:
         return load_settings(self._config, self.settings.overrides | values)
@@ -63,7 +76,25 @@ class Plan:
     def metric_tags(self, resolved: RunSettings) -> list[str]:
         if self.settings.metric:
             return [self.settings.metric]
-        return [ELO] if self.scored_behavior(resolved).self_play else [REWARD, GROUP_REWARD]
+        # Elo and reward are earned against a run's own past, so they do not rank one run against another.
+        return [EVALUATION] if self.scored_behavior(resolved).self_play else [REWARD, GROUP_REWARD]
+
+    def lesson_count(self, values: Values) -> int:
+        return sum(len(parameter.curriculum) - 1 for parameter in self.resolve(values).environment_parameters.values())
+
+    def added_evaluation(self, resolved: RunSettings) -> dict[str, int] | None:
+        """The `evaluation` block that the metric needs, if the config has none."""
+        behavior, pruning = self.scored_behavior(resolved), self.settings.pruning
+        if behavior.evaluation or self.metric_tags(resolved) != [EVALUATION]:
+            return None
+        if behavior.early_stopping.changed_keys():
+            raise InputError(
+                f"Trials are scored by '{EVALUATION}', which would then also decide early_stopping. Give the "
+                "behavior an evaluation block and set early_stopping for that score, or name another metric."
+            )
+        steps = min([behavior.max_steps // _EVALUATIONS, *(pruning.at_steps if pruning else ())])
+        interval = max(steps - steps % behavior.summary_freq, behavior.summary_freq)
+        return {"interval": interval, "episodes": _EVALUATION_EPISODES}
 
     def job(self, values: Values, seed: int) -> Job:
         resolved = self.resolve(values)
@@ -74,20 +105,25 @@ class Plan:
             own["torch_settings.threads"] = 1  # Each run would take every core for its own.
         searched = [name for name in resolved.behaviors if any(is_within(path, f"behaviors.{name}") for path in values)]
         only = next(iter(resolved.behaviors)) if len(resolved.behaviors) == 1 else None
+        name = self.settings.behavior or only
+        if evaluation := self.added_evaluation(resolved):
+            own[f"behaviors.{name}.evaluation" if name in resolved.behaviors else "default_settings.evaluation"] = (
+                evaluation
+            )
         overrides = self.settings.overrides | values | own
-        return Job(self._config, overrides, seed, self.settings.behavior or only, self.metric_tags(resolved), searched)
+        return Job(self._config, overrides, seed, name, self.metric_tags(resolved), searched)
 
 
 def is_within(path: str, block: str) -> bool:
     return f"{path}.".startswith(f"{block}.")
 
 
-@contextmanager
-def _unheard(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
+def load_quietly(config: dict[str, Any], overrides: dict[str, Any]) -> RunSettings:
+    """Most warnings would be the same for every trial."""
+    logger = logging.getLogger("drillyard.config")
     before = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        yield
+        return load_settings(config, overrides)
     finally:
         logger.setLevel(before)

@@ -13,6 +13,7 @@ from drillyard.envs.processes import Child
 from drillyard.errors import RunError
 from drillyard.sweep import worker
 from drillyard.sweep.job import CONSOLE_LOG, Job, Progress
+from drillyard.sweep.trial import SeedRecord
 from drillyard.sweep.watching import CurveWatcher
 
 STOP_PATIENCE_SECONDS = 30  # To save, and to send its players away.
@@ -46,18 +47,18 @@ class ProcessRun:
             self._child.end(patience=0)
         how_it_exited = self._child.exit_description()  # Asked first, so that the last curve is whole.
         try:
-            curve = self._watcher.read()
+            record = self._watcher.read()
         except RunError as error:
-            curve, self._refusal = [], str(error)
+            record, self._refusal = SeedRecord(), str(error)
             self.stop()
         if how_it_exited is None:
-            return Progress(curve)
+            return Progress(record)
         try:
             outcome = json.loads((self._folder / worker.OUTCOME).read_bytes())
         except (OSError, ValueError):
             outcome = {"error": f"Its process {how_it_exited}.", "warnings": []}
-        failure = self._refusal or outcome["error"] or (None if curve else self._watcher.explain_absence())
-        return Progress(curve, True, failure, outcome["warnings"])
+        failure = self._refusal or outcome["error"] or (None if record.curve else self._watcher.explain_absence())
+        return Progress(record, True, failure, outcome["warnings"])
 
     def stop(self) -> None:
         if self._stopped_at is None:

@@ -11,11 +11,13 @@ from drillyard.files import write_atomically
 from drillyard.sweep import metrics
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import CONSOLE_LOG, Launcher, Progress, Run
+from drillyard.sweep.likeness import check_run
 from drillyard.sweep.plan import Plan
 from drillyard.sweep.pruning import is_poor
 from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import create_sampler
 from drillyard.sweep.trial import SeedRecord, Trial, seed_name
+from drillyard.sweep.watching import CurveWatcher
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ class Scheduler:
         if (started := max(self.trials, default=-1) + 1) > self._settings.trial_count:
             raise InputError(f"{folder.path} has {started} trials already. Set trials to at least that.")
         for trial in self.trials.values():
+            if "lessons" not in trial.model_fields_set and trial.seeds:
+                self._read_lessons(trial)
             if retry_failed and trial.status == "failed":
                 trial.status, trial.error = "unfinished", None
                 folder.save(trial)
@@ -60,6 +64,13 @@ class Scheduler:
                     stack.callback(run.close)
                     run.stop()
 
+    def _read_lessons(self, trial: Trial) -> None:
+        """The first release left them out of its records, and the runs' statistics have them."""
+        trial.lessons = self._plan.lesson_count(trial.values)
+        for seed, record in trial.seeds.items() if trial.lessons else ():
+            watcher = CurveWatcher(self._plan.job(trial.values, seed), self._folder.run_folder(trial.name, seed))
+            record.lesson_steps = watcher.read().lesson_steps
+
     def _waiting_runs(self) -> Iterator[tuple[Trial, int]]:
         """Lazily, so that a trial is chosen, and a seed is started, in the light of all results so far."""
         for number in range(self._settings.trial_count):
@@ -84,6 +95,7 @@ class Scheduler:
             log.warning(f"{trial.name} failed: {error}")
             return
         write_atomically(self._folder.config_path(trial.name), self._plan.config_yaml(trial.values))
+        trial.lessons = self._plan.lesson_count(trial.values)
         trial.seeds.setdefault(seed, SeedRecord())
         self._running[trial.number, seed] = launch(job, self._folder.run_folder(trial.name, seed))
 
@@ -96,7 +108,9 @@ class Scheduler:
             self._running[trial.number, seed].stop()
 
     def _record(self, trial: Trial, seed: int, progress: Progress) -> None:
-        record = SeedRecord(curve=progress.curve, is_finished=progress.has_ended and progress.error is None)
+        record = progress.record.model_copy(update={"is_finished": progress.has_ended and progress.error is None})
+        if record.is_finished:
+            check_run(self._folder, trial, seed, self.trials.values())
         # A trial is judged only as one of its seeds passes a step, so that a later rival cannot waste its work.
         pruning, steps_before = self._settings.pruning, trial.seeds[seed].steps
         passed = [step for step in pruning.at_steps if steps_before < step <= record.steps] if pruning else []
@@ -125,7 +139,9 @@ class Scheduler:
         elif trial.status == "pruned":
             log.info(f"{trial.name} is pruned at step {trial.pruned_at:,}. {left}")
         else:
-            log.info(f"{name} finished, with a score of {measure(metrics.score(progress.curve))}. {left}")
+            score = metrics.score(metrics.in_last_lesson(progress.record))
+            lesson = f" in lesson {len(progress.record.lesson_steps)}/{trial.lessons}" if trial.lessons else ""
+            log.info(f"{name} finished, with a score of {measure(score)}{lesson}. {left}")
 
     @staticmethod
     def _has_finished(trial: Trial, seed: int) -> bool:

@@ -96,7 +96,7 @@ class SweepSettings(Settings):
     sampling_seed: Int = setting(0, "Seeds those choices.", ge=0)
     seeds: Int = setting(3, "Runs in each trial, with the seeds 1, 2 and so on.", gt=0, le=1000)
     behavior: str | None = setting(None, "The behavior that is scored, where there are several.")
-    metric: str | None = setting(None, "The statistic to maximize. Null: Elo in self-play, and otherwise reward.")
+    metric: str | None = setting(None, "The statistic to maximize. Null: reward, or evaluation in self-play.")
     pruning: PruningSettings | None = setting(None, "Stop poor trials early.")
     parallel: Int = setting(1, "Runs at a time.", gt=0)
     ray: RaySettings | None = setting(None, "Run on Ray.")

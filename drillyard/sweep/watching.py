@@ -5,24 +5,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from drillyard.analysis.report.topics import LESSON_PREFIX
 from drillyard.errors import RunError, suggest
 from drillyard.files import name_of_file
 from drillyard.sweep.job import Job
-from drillyard.sweep.trial import Curve
+from drillyard.sweep.trial import SeedRecord
 
 
 class CurveWatcher:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
-        self._curve: Curve = []
+        self._record = SeedRecord()
         self._seen: tuple[int, int] | None = None
 
-    def read(self) -> Curve:
+    def read(self) -> SeedRecord:
         """The whole file is read at each change, because a resumed run takes back what it had not saved."""
         with suppress(FileNotFoundError, PermissionError):  # A run that starts again replaces it.
             if (path := self._path()) and (state := (path.stat().st_size, path.stat().st_mtime_ns)) != self._seen:
-                self._curve, self._seen = list(self._points(path)), state
-        return self._curve
+                self._record, self._seen = self._parse(path), state
+        return self._record
 
     def explain_absence(self) -> str:
         """Why a run that has ended has no curve."""
@@ -34,10 +35,14 @@ class CurveWatcher:
         logged = {name: None for _, values in _summaries(path) for name in values}
         return f"It never logged '{tag}', so it has no score. Did any episode end? {suggest(tag, logged)}"
 
-    def _points(self, path: Path) -> Iterator[tuple[int, float]]:
+    def _parse(self, path: Path) -> SeedRecord:
+        record = SeedRecord()
         for step, values in _summaries(path):
             if parts := [values[tag] for tag in self._job.tags if tag in values]:
-                yield step, sum(parts)
+                record.curve.append((step, sum(parts)))
+            passed = round(sum(value for tag, value in values.items() if tag.startswith(LESSON_PREFIX)))
+            record.lesson_steps += [step] * (passed - len(record.lesson_steps))
+        return record
 
     def _files(self) -> dict[str, Path]:
         return {name_of_file(path.parent.name): path for path in sorted(self._folder.glob("*/statistics.jsonl"))}

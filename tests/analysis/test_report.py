@@ -4,9 +4,11 @@ import argparse
 import json
 import math
 import re
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -169,6 +171,26 @@ def test_runs_that_differ_only_in_seed_and_bookkeeping_form_a_group():
     assert groups == {"a-*": ["a-1", "a-12"], "b": ["b"], "c": ["c"], "d": ["d"]}
 
 
+@pytest.mark.parametrize("change", [None, "spec", "choices", "version", "flag"])
+def test_runs_with_one_config_are_parted_by_their_spec_choices_and_version(tmp_path, change):
+    stored = Path(__file__).parents[1] / "stored/v1/runs"
+    folders = [shutil.copytree(stored / "auto", tmp_path / name) for name in "ab"]
+    edits = {
+        "choices": ("Scales/chosen_settings.yaml", b"num_epoch: 8", b"num_epoch: 3"),
+        "version": ("run_logs/run_record.json", b'"0.1.0"', b'"0.2.0"'),
+    }
+    if change in edits:
+        path, *texts = edits[change]
+        (folders[1] / path).write_bytes((folders[1] / path).read_bytes().replace(*texts))
+    if change == "spec":
+        model = folders[1] / "Scales.onnx"
+        model.write_bytes(model.read_bytes().replace(b"readings", b"bearings"))
+    groups = group_runs([read_run(folder.name, folder) for folder in folders], join_repeats=change != "flag")
+    assert len(groups) == (2 if change else 1)
+    shown = {"spec": ["sensors"], "choices": ["hyperparameters.num_epoch"], "version": ["trained with"]}
+    assert [one.setting for one in differences([group.runs for group in groups], "Scales")] == shown.get(change, [])
+
+
 def test_a_label_is_a_pattern_only_if_it_fits_no_other_run():
     runs = [run_with("a-1"), run_with("a-2"), run_with("a-3", max_steps=5)]
     assert [group.label for group in group_runs(runs)] == ["a-1 and 1 more", "a-3"]
@@ -242,7 +264,7 @@ def test_the_command_sums_up_each_group_and_behavior_on_a_page_that_needs_nothin
     write_run(tmp_path / "short", max_steps=2222)
     write_events(tmp_path / "short" / "Keeper", {100: 1200}, tags=["Game/Saves"])
     out = tmp_path / "pages" / "report.html"
-    command.run(argparse.Namespace(runs=[str(tmp_path)], out=str(out), json=True))
+    command.run(argparse.Namespace(runs=[str(tmp_path)], out=str(out), json=True, no_groups=False))
 
     result = json.loads(capsys.readouterr().out)
     assert (result["path"], result["notes"]) == (str(out), [])

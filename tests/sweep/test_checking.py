@@ -36,7 +36,7 @@ def choices(path, *values):
         (choices(f"{MATCH}.hyperparameters.learning_rat", 1, 2), "Did you mean 'learning_rate'?"),
         (choices("behaviors.Mach.time_horizon", 1, 2), "Did you mean 'Match'?"),
         (choices(f"{MATCH}.self_play.windw", 1, 2), "changes nothing"),
-        (choices(f"{MATCH}.self_play", None, {}), "by Elo and others by reward"),
+        (choices(f"{MATCH}.self_play", None, {}), "by evaluation and others by reward"),
         (choices("env_settings.seed", 1, 2), "Set seeds"),
         ({"overrides": {"env_settings.env_path": None}}, "cannot use the Editor"),
         ({"overrides": {"env_settings.env_path": "NoBuild"}}, "No Unity build"),

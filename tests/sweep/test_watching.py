@@ -19,17 +19,17 @@ def write(folder, *summaries, rest=""):
 
 def test_the_curve_sums_its_tags_and_follows_a_file_that_is_taken_back(tmp_path):
     watching = watcher(tmp_path)
-    assert watching.read() == []
+    assert watching.read().curve == []
     write(tmp_path / "A", {"own": 1, "group": 2}, {"loss": 5}, {"own": 4}, rest='{"step": 4')
-    assert watching.read() == [(10, 3), (30, 4)]
+    assert watching.read().curve == [(10, 3), (30, 4)]
     write(tmp_path / "A", {"own": 7})
-    assert watching.read() == [(10, 7)]
+    assert watching.read().curve == [(10, 7)]
 
 
 def test_one_of_several_behaviors_must_be_named(tmp_path):
     write(tmp_path / "Hider", {"own": 1})
     write(tmp_path / "Seeker%3F", {"own": 2})
-    assert watcher(tmp_path, "Seeker?").read() == [(10, 2)]
+    assert watcher(tmp_path, "Seeker?").read().curve == [(10, 2)]
     with pytest.raises(RunError, match="Hider, Seeker"):
         watcher(tmp_path).read()
 

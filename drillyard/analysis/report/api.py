@@ -28,7 +28,9 @@ class Report:
         return {"path": str(self.path), "summary": [row.to_dict() for row in self.summary], "notes": self.notes}
 
 
-def write_report(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] = "report.html") -> Report:
+def write_report(
+    sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] = "report.html", join_repeats: bool = True
+) -> Report:
     """Each source is a run folder, a folder of runs or a glob pattern."""
     path = user_path(out)
     # The suffix also keeps a slip of the hand from replacing a config or a model.
@@ -38,7 +40,7 @@ def write_report(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLi
     notes = [f"{run.name}: {note}" for run in runs for note in run.notes]
     for note in notes:
         log.warning(note)
-    groups = group_runs(runs)
+    groups = group_runs(runs, join_repeats)
     summary = summarize(groups)
     page = render_page(groups, summary, notes).encode(errors="replace")  # A folder's name need not be valid Unicode.
     try:

@@ -23,10 +23,11 @@ class Group:
         return [series[tag] for series in logged if tag in series]
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[Run], join_repeats: bool = True) -> list[Group]:
     groups: list[list[Run]] = []
     for run in runs:
-        if repeated := next((group for group in groups if are_repeats(group[0], run)), None):
+        fitting = (group for group in groups if all(are_repeats(member, run) for member in group))
+        if join_repeats and (repeated := next(fitting, None)):
             repeated.append(run)
         else:
             groups.append([run])

@@ -1,30 +1,68 @@
 """Reads what a run folder holds, and notes what is missing from it."""
 
-from dataclasses import dataclass
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from drillyard.analysis.networks import OnnxNetwork
 from drillyard.analysis.report.events import History, read_history
 from drillyard.analysis.report.timers import read_timers
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
 from drillyard.files import name_of_file
+from drillyard.specs import BehaviorSpec
 
 
 @dataclass(frozen=True)
 class Run:
     name: str
     histories: dict[str, History]  # By behavior. Each has at least one statistic.
-    configuration: dict[str, Any] | None
+    configuration: dict[str, Any] | None  # With what `auto` chose.
     seconds_by_activity: dict[str, float] | None
     notes: list[str]
+    specs: dict[str, BehaviorSpec] = field(default_factory=dict)  # Of the behaviors that have a model by now.
+    versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
 
 
 def read_run(name: str, folder: Path) -> Run:
     """Takes what can be read, since a run that is still going, or was killed, is the one that people ask about."""
     notes: list[str] = []
     histories = _histories(folder, notes)
-    return Run(name, histories, _configuration(folder, notes), _timers(folder, notes), notes)
+    configuration, seconds = _configuration(folder, notes), _timers(folder, notes)
+    return Run(name, histories, configuration, seconds, notes, read_specs(folder), _versions(folder))
+
+
+def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
+    specs = {}
+    for behavior in sorted(folder.glob("*/")):
+        for model in (folder / f"{behavior.name}.onnx", behavior / "best.onnx"):
+            if model.is_file():
+                with suppress(InputError):
+                    network = OnnxNetwork(model)
+                    specs[network.behavior] = network.spec
+                    break
+    return specs
+
+
+def read_choices(folder: Path) -> dict[str, dict[str, Any]]:
+    """The whole settings of each behavior that is under `auto`."""
+    choices = {}
+    for path in sorted(folder.glob("*/chosen_settings.yaml")):
+        name = name_of_file(path.parent.name)
+        with suppress(InputError, LookupError, TypeError):
+            choices[name] = read_yaml(path)["behaviors"][name]
+    return choices
+
+
+def _versions(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        starts = json.loads((folder / "run_logs" / "run_record.json").read_bytes())["starts"]
+        return list(dict.fromkeys(start["versions"]["drillyard"] for start in starts))
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return [json.loads((folder / "run_logs" / "training_status.json").read_bytes())["metadata"]["mlagents_version"]]
+    return []
 
 
 def _histories(folder: Path, notes: list[str]) -> dict[str, History]:
@@ -51,6 +89,8 @@ def _configuration(folder: Path, notes: list[str]) -> dict[str, Any] | None:
     path = folder / "configuration.yaml"
     try:
         if isinstance(configuration := read_yaml(path), dict):
+            if choices := read_choices(folder):
+                configuration["behaviors"] = (configuration.get("behaviors") or {}) | choices
             return configuration
     except InputError:
         pass

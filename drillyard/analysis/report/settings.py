@@ -33,10 +33,20 @@ def are_repeats(first: Run, second: Run) -> bool:
     """Whether two runs are one experiment, run twice."""
     if first.configuration is None or second.configuration is None:
         return False
-    ours, theirs = _flatten(first.configuration), _flatten(second.configuration)
-    return _same_arguments(ours, theirs) and all(
-        ours.get(key) == theirs.get(key) for key in ours.keys() | theirs.keys() if key != _ENV_ARGS and _matters(key)
-    )
+    is_same_game = first.specs == second.specs or not (first.specs and second.specs)  # A new run has no model yet.
+    is_same_trainer = first.versions == second.versions
+    return is_same_game and is_same_trainer and not differing_settings(first.configuration, second.configuration)
+
+
+def differing_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The dotted paths at which two resolved configs differ in what a run learns."""
+    ours, theirs = _flatten(first), _flatten(second)
+    return [
+        ".".join(key)
+        for key in ours | theirs
+        if _matters(key)
+        and not (_same_arguments(ours, theirs) if key == _ENV_ARGS else ours.get(key) == theirs.get(key))
+    ]
 
 
 def differences(groups: Sequence[Sequence[Run]], behavior: str) -> list[Difference]:
@@ -62,7 +72,11 @@ def _settings_for(behavior: str, run: Run) -> dict[Key, Any]:
     own = {key[2:]: value for key, value in whole.items() if key[:2] == ("behaviors", behavior) and _matters(key)}
     defaults = {key[1:]: value for key, value in whole.items() if key[0] == "default_settings" and _matters(key)}
     shared = {key: value for key, value in whole.items() if key[0] not in ("behaviors", "default_settings")}
-    trainer = {("trained with",): "Drillyard" if ("config_version",) in whole else "mlagents-learn"}
+    name = "Drillyard" if ("config_version",) in whole else "mlagents-learn"
+    trainer: dict[Key, Any] = {("trained with",): " ".join([name, *run.versions])}
+    if spec := run.specs.get(behavior):
+        trainer["sensors",] = ", ".join(sensor.name for sensor in spec.observations)
+        trainer["sizes",] = str(spec)
     return trainer | (own or defaults) | {key: value for key, value in shared.items() if _matters(key)}
 
 

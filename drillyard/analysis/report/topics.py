@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 ELO = "Self-play/ELO"
-_LESSON_PREFIX = "Environment/Lesson Number/"
+EVALUATION = "Evaluation/Mean Reward"
+LESSON_PREFIX = "Environment/Lesson Number/"
 _LOSS_PREFIX = "Losses/"
 _TRAINER_PREFIX = "Policy/"
 
@@ -35,7 +36,7 @@ class Shelf:
 _SCORES = [
     Topic(REWARD, "Reward", "What an agent earns in an episode. It should rise, then level off."),
     Topic(GROUP_REWARD, "Group reward", "What an agent's team earns in an episode."),
-    Topic(ELO, "Elo", "Strength against its earlier selves. In self-play, trust this over the reward."),
+    Topic(ELO, "Elo", "Strength against its own earlier selves, so it does not rank one run against another."),
 ]
 _PLAY = [
     Topic("Environment/Episode Length", "Episode length", "Decisions until an episode ends."),
@@ -58,9 +59,9 @@ def arrange(tags: Collection[str]) -> list[Shelf]:
         scores.append(replace(scores[-1], title=f"{scores[-1].title} by training time", hint=hint, by_time=True))
     rest = sorted(set(tags) - {topic.tag for topic in _SCORES + _PLAY})
     lessons = [
-        Topic(tag, f"Lesson: {tag.removeprefix(_LESSON_PREFIX)}", "Counted from 0.", is_stepwise=True)
+        Topic(tag, f"Lesson: {tag.removeprefix(LESSON_PREFIX)}", "Counted from 0.", is_stepwise=True)
         for tag in rest
-        if tag.startswith(_LESSON_PREFIX)
+        if tag.startswith(LESSON_PREFIX)
     ]
     losses = [
         Topic(tag, tag.removeprefix(_LOSS_PREFIX), _LOSS_HINTS.get(tag, ""))
@@ -68,7 +69,7 @@ def arrange(tags: Collection[str]) -> list[Shelf]:
         if tag.startswith(_LOSS_PREFIX)
     ]
     internals = [Topic(tag, tag.removeprefix(_TRAINER_PREFIX)) for tag in rest if tag.startswith(_TRAINER_PREFIX)]
-    own = [Topic(tag, tag) for tag in rest if not tag.startswith((_LESSON_PREFIX, _LOSS_PREFIX, _TRAINER_PREFIX))]
+    own = [Topic(tag, tag) for tag in rest if not tag.startswith((LESSON_PREFIX, _LOSS_PREFIX, _TRAINER_PREFIX))]
     shelves = [
         Shelf("Learning curves", scores, is_large=len(scores) % 2 == 0),  # Large ones come two to a row.
         Shelf("How it plays", [topic for topic in _PLAY if topic.tag in tags] + lessons + own),
