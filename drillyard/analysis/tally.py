@@ -14,7 +14,7 @@ import numpy as np
 from drillyard.rollout.episodes import Episode, EpisodeTracker, Game
 from drillyard.specs import Steps
 
-LONGEST_EPISODE = 100_000  # Decisions. Without a limit from the user, a longer episode is taken to be endless.
+LONGEST_EPISODE = 50_000  # Decisions. Without a limit from the user, a longer episode is taken to be endless.
 _ROUNDS_PER_DECISION = 10  # An agent that decides more rarely is given up on by the rounds that have passed.
 # A seat counts as gone once it has stood empty while every seat could have played this many episodes.
 _PATIENCE = 50
