@@ -144,6 +144,11 @@ def _sensor_order(own: Sequence[ObservationSpec], wanted: Sequence[ObservationSp
 
 
 def _converted(values: np.ndarray, own: ObservationSpec, wanted: ObservationSpec) -> np.ndarray:
+    if own.layout and wanted.layout:
+        if (own.source_shape, own.choices, own.starts) != (wanted.source_shape, wanted.choices, wanted.starts):
+            raise _MismatchError(f"Its sensor '{own.name}' comes from another space. ")
+        if (own.layout, own.pixel_range) != (wanted.layout, wanted.pixel_range) and own.layout != "one_hot":
+            return wanted.read(_as_given(values, own))
     if own.shape != wanted.shape:
         raise _MismatchError
     if values.dtype == wanted.dtype:
@@ -151,13 +156,28 @@ def _converted(values: np.ndarray, own: ObservationSpec, wanted: ObservationSpec
     return (values.clip(0, 1) * 255 + 0.5 if wanted.dtype == "uint8" else values / 255).astype(wanted.dtype)
 
 
+def _as_given(values: np.ndarray, sensor: ObservationSpec) -> np.ndarray:
+    """The reverse of `sensor.read`."""
+    if not sensor.is_image:
+        return values.reshape(len(values), *sensor.source_shape)
+    channels = [size for size, axis in zip(sensor.source_shape, sensor.layout, strict=True) if axis == "c"]
+    values = values.reshape(len(values), *channels, *sensor.shape[1:])
+    low, high = sensor.pixel_range or (0, 1)
+    return np.moveaxis(values, (-2, -1), [1 + sensor.layout.index(axis) for axis in "hw"]) * (high - low) + low
+
+
 def _action_order(own: ActionSpec, wanted: ActionSpec) -> tuple[list[int], list[int]]:
     """For each wanted continuous action and each wanted branch, its position among `own`."""
-    size, order = own.continuous_size, list(range(own.continuous_size + len(own.branches)))
-    if min(len(own.names), len(wanted.names)) > 1 and own.names != wanted.names:
-        # A spec does not hold the sizes of its parts, so only those of one value each can be moved.
-        kinds = [(set(each.names[:size]), set(each.names[size:])) for each in (own, wanted)]
-        if len(own.names) != len(order) or kinds[0] != kinds[1]:
-            raise _MismatchError(f"Its actions are named {list(own.names)}, not {list(wanted.names)}. ")
-        order = [own.names.index(name) for name in wanted.names]
-    return order[:size], [position - size for position in order[size:]]
+    if min(len(own.names), len(wanted.names)) < 2 or own.names == wanted.names:
+        return list(range(own.continuous_size)), list(range(len(own.branches)))
+    have, want = _entries(own), _entries(wanted)
+    if not have or sorted(have) != sorted(want):
+        raise _MismatchError(f"Its actions are named {list(own.names)}, not {list(wanted.names)}. ")
+    order = [have.index(entry) for entry in want]
+    return order[: own.continuous_size], [position - own.continuous_size for position in order[own.continuous_size :]]
+
+
+def _entries(spec: ActionSpec) -> list[tuple[str, int, bool]]:
+    """Each continuous action, then each branch: its part, its place there, and whether it is a branch."""
+    places = [(name, place) for name, size in zip(spec.names, spec.sizes, strict=False) for place in range(size)]
+    return [(*entry, index >= spec.continuous_size) for index, entry in enumerate(places)]

@@ -1,9 +1,13 @@
 """A recording holds its spec, and is brought to the behavior's."""
 
 from dataclasses import replace
+from itertools import permutations
 
+import gymnasium
+import numpy as np
 import pytest
 
+from drillyard.envs.spaces import ObservationCodec
 from drillyard.errors import InputError
 from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -59,11 +63,11 @@ def test_choices_keep_their_value_from_another_start(recorded):
 
 
 def test_the_parts_of_an_action_are_matched_by_name(recorded):
-    own = ActionSpec(2, (2, 3), (-1, 0), (1, 4), (0, 0), ("x", "y", "fire", "gear"))
-    wanted = ActionSpec(2, (3, 2), (0, -1), (4, 1), (0, 0), ("y", "x", "gear", "fire"))
-    demo = recorded(spec_of(actions=own), (0.5, -0.25), (1, 2))
+    own = ActionSpec(2, (2, 3, 4), (-1, 0), (1, 4), (0, 0, 0), ("x", "y", "fire", "gear"), (1, 1, 1, 2))
+    wanted = ActionSpec(2, (3, 4, 2), (0, -1), (4, 1), (0, 0, 0), ("y", "x", "gear", "fire"), (1, 1, 2, 1))
+    demo = recorded(spec_of(actions=own), (0.5, -0.25), (1, 2, 3))
     columns = demo.fitted_to(spec_of(actions=wanted), "it").columns
-    assert (columns["continuous"][0].tolist(), columns["discrete"][0].tolist()) == ([-0.25, 0.5], [2, 1])
+    assert (columns["continuous"][0].tolist(), columns["discrete"][0].tolist()) == ([-0.25, 0.5], [2, 3, 1])
     with pytest.raises(InputError, match="Its actions are named"):
         demo.fitted_to(spec_of(actions=replace(own, names=("x", "z", "fire", "gear"))), "it")
 
@@ -73,3 +77,14 @@ def test_a_folder_takes_a_range_that_holds_all_its_recordings(recorded, tmp_path
     recorded(spec_of(actions=replace(STEER, high=(20.0,))), name="b.demo")
     joined = load_demonstrations(str(tmp_path))
     assert joined.spec.actions.to_own_range(joined.columns["continuous"])[joined.transitions, 0].tolist() == [7.5, 15]
+
+
+@pytest.mark.parametrize(("own", "wanted"), list(permutations(["chwc", "hwcc", "flat"], 2)))
+def test_an_observation_is_read_again_in_the_behaviors_layout(tmp_path, own, wanted):
+    space = gymnasium.spaces.Box(-1, 1, (6, 6, 6, 3), seed=0)
+    frames = [space.sample()]
+    first, second = (ObservationCodec(space, layouts={"observation": layout}) for layout in (own, wanted))
+    step = ([first.encode(frames)[0][0]], (0.5,), (2,))
+    demo = load_demonstrations(write_episodes(tmp_path / "a.demo", "Toy", BehaviorSpec(first.specs, STEER), [[step]]))
+    fitted = demo.fitted_to(BehaviorSpec(second.specs, STEER), "it")
+    np.testing.assert_allclose(fitted.columns["obs_0"][:1], second.encode(frames)[0], atol=1e-6)
