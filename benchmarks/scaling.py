@@ -16,12 +16,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 import psutil
 
 import drillyard
 from drillyard.envs.scenes.benchmarks import Balance
 from drillyard.envs.scenes.player import write_launcher
+from drillyard.export.format import open_session
 from drillyard.specs import Actions
 
 BALL = Path(__file__).parent / "configs" / "ball_ppo.yaml"
@@ -65,7 +65,7 @@ def steady_rate(folder: Path, buffers: int, players: int, *player_args: str) -> 
 
 def play_balance(model: Path, agents: int = 200) -> float:
     """The mean score of each agent's first episode, so that short episodes count no more than long ones."""
-    session, scene = onnxruntime.InferenceSession(model), Balance(seed=12345, agents=agents)
+    session, scene = open_session(Path(model).read_bytes()), Balance(seed=12345, agents=agents)
     scores, is_playing = np.zeros(agents), np.ones(agents, bool)
     steps = scene.reset()[scene.team]
     while is_playing.any():

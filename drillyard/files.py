@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,9 @@ from urllib.parse import unquote
 log = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
-_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+# Windows' devices, and what a run folder holds already.
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|configuration\.yaml", re.IGNORECASE)
+_LONGEST_NAME_BYTES = 255 - len(f"-{10**9}.onnx{PARTIAL_SUFFIX}")
 
 
 @contextmanager
@@ -68,11 +71,11 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 def file_name(name: str) -> str:
     """`name` as one path component on any system. Unsafe characters become %XX, so names stay distinct."""
     escaped = re.sub(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$', lambda found: f"%{ord(found[0]):02X}", name)
-    if not escaped or _RESERVED_ON_WINDOWS.fullmatch(escaped) or escaped == "run_logs":
-        return "%" + escaped
-    return escaped
+    if len(encoded := escaped.encode()) > _LONGEST_NAME_BYTES:
+        return f"{encoded[:60].decode(errors='ignore')}~{zlib.crc32(encoded):08x}"
+    return "%" + escaped if not escaped or _RESERVED.fullmatch(escaped) else escaped
 
 
 def name_of_file(component: str) -> str:
-    """Undoes `file_name`."""
+    """Undoes `file_name`, but for a name that was too long."""
     return unquote(re.sub(r"^%(?![0-9A-F]{2})", "", component))

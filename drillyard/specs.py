@@ -117,6 +117,12 @@ class BehaviorSpec:
         """Whether one network serves both."""
         return self._sizes() == other._sizes()
 
+    def refuse_other_keys(self, given: BehaviorSpec, owner: str) -> None:
+        """Sensors would otherwise be paired by their order. One renamed key is plain enough."""
+        own, other = ({sensor.name for sensor in each.observations if sensor.layout} for each in (self, given))
+        if len(own - other) > 1 and len(other - own) > 1:
+            raise InputError(f"{owner} observes the keys {sorted(own)}, and the environment has {sorted(other)}.")
+
     def without_range(self) -> BehaviorSpec:
         """For environments that share a behavior, and each scale its actions to their own bounds."""
         return replace(self, actions=replace(self.actions, low=(), high=()))

@@ -4,9 +4,11 @@ import json
 import logging
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 from drillyard.analysis.networks import RandomNetwork
 from drillyard.analysis.player import Player
 from drillyard.analysis.policies import Contestant
+from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import UNRECORDED, RunSettings
@@ -22,6 +25,7 @@ from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import LIFE_SHIFT, Pool, Report
 from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
 from drillyard.errors import InputError, RunError
+from drillyard.rollout.episodes import EpisodeTracker
 from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Steps, Team
 
 log = logging.getLogger(__name__)
@@ -64,7 +68,7 @@ class Arena:
                 f"The scores of several tasks do not add up. Choose with --behavior: {', '.join(sorted(wanted))}."
             )
         behavior = next(iter(wanted), None) if settings.envs else behavior
-        lessons = _lessons(run_folder) if run_folder else {}
+        lessons = Manifest(run_folder).lessons if run_folder else {}
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
         recorded = {name: own.spec for each in reversed(contestants) for name, own in (each.networks or {}).items()}
@@ -102,11 +106,14 @@ def is_unity(env: str | os.PathLike[str] | None) -> bool:
 
 def _rounds(pool: Pool, cast: Cast, seed: int, deterministic: bool) -> Iterator[tuple[Report, dict[Team, Actions]]]:
     players: dict[Team, Player] = {}
+    trackers: dict[Team, EpisodeTracker] = defaultdict(EpisodeTracker)
     while pool.running:
         if (report := pool.receive()) is None:
             continue
         for player in players.values() if report.ended_lives else ():
             player.forget(a for a in player.memories if isinstance(a, int) and a >> LIFE_SHIFT in report.ended_lives)
+        for tracker, life in product(trackers.values(), report.ended_lives):
+            tracker.forget(life)
         actions = {}
         for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
             if team not in players:
@@ -115,6 +122,8 @@ def _rounds(pool: Pool, cast: Cast, seed: int, deterministic: bool) -> Iterator[
                 )
             player, deciding = players[team], steps.take(slice(steps.ended, None))
             player.forget(steps.agents[: steps.ended].tolist())
+            if player.network.memory_size:
+                player.forget(trackers[team].observe(steps).vanished)
             if len(deciding):
                 continuous, discrete = player.decide(deciding.observations, deciding.masks, deciding.agents.tolist())
                 if not np.isfinite(continuous).all():
@@ -142,9 +151,7 @@ def _player(
             "Give a run's folder that has them all, or score one with --behavior."
         )
     network = networks.get(behavior) or contestant.only_network(None)
-    own, given = ({sensor.name for sensor in each.observations if sensor.layout} for each in (network.spec, spec))
-    if len(own - given) > 1 and len(given - own) > 1:  # One renamed key is plain enough.
-        raise InputError(f"{contestant.name} observes the keys {sorted(own)}, and '{behavior}' has {sorted(given)}.")
+    network.spec.refuse_other_keys(spec, contestant.name)
     # The other team of this behavior may be read in another way.
     spec = replace(spec, observations=tuple(ObservationSpec("", values.shape[1:]) for values in steps.observations))
     if not network.spec.fits(spec):
@@ -198,10 +205,3 @@ def _build_path(path: str, run_folder: Path) -> str:
         if any(build.name in (each.name, each.stem) for each in build.parent.iterdir()):
             return str(build)
     return path
-
-
-def _lessons(run_folder: Path) -> dict[str, int]:
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        status = json.loads((run_folder / "run_logs" / "training_status.json").read_bytes())
-        return {name: int(entry["lesson_num"]) for name, entry in status.items() if "lesson_num" in entry}
-    return {}

@@ -1,7 +1,6 @@
 """`drillyard.evaluate`."""
 
 import logging
-import math
 import os
 import time
 from collections import defaultdict
@@ -247,7 +246,8 @@ def summarize(name: str, played: Played, wanted: int, has_opponent: bool = False
     scored = [episode for share in shares for episode in share]
     returns = np.array([episode.total for episode in scored])
     games = returns if has_opponent else mean_of_teams(shares)
-    successes = [episode.success for episode in scored if not math.isnan(episode.success)] or played.success_stats
+    verdicts = [episode.success for episode in scored]
+    successes = played.success_stats if np.isnan(verdicts).all() else np.nan_to_num(verdicts).tolist()
     last = np.array([episode.last_reward for episode in scored])
     signs = {"wins": last > 0, "draws": last == 0, "losses": last < 0}
     return Evaluation(

@@ -11,6 +11,7 @@ import numpy as np
 from drillyard.analysis.inputs import read_masks, read_observation
 from drillyard.analysis.networks import Network, OnnxNetwork
 from drillyard.analysis.player import Player
+from drillyard.checkpoints.manifest import Manifest
 from drillyard.envs.masks import find_mask
 from drillyard.errors import InputError, suggest
 from drillyard.files import user_path
@@ -126,8 +127,8 @@ def _load_networks(path: Path) -> dict[str, Network]:
     if path.is_file() and path.suffix.lower() == ".onnx":
         models = [path]
     else:
-        models = [model for model in sorted(path.glob("*.onnx")) if model.with_suffix("").is_dir()]
-    if models:
+        models = [Path(f"{folder}.onnx") for folder in Manifest(path).folders.values()]
+    if models and all(map(Path.is_file, models)):
         return {network.behavior: network for network in map(OnnxNetwork, models)}
     from drillyard.analysis.torch_network import TorchNetwork
     from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint

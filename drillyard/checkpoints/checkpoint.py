@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from drillyard.checkpoints.migrations import VERSION, migrate
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.errors import InputError
 from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec, Runtime
 
-FORMAT, VERSION = "drillyard-checkpoint", 1
+FORMAT = "drillyard-checkpoint"
 
 
 class DamagedCheckpointError(InputError):
@@ -33,6 +35,8 @@ class Checkpoint:
     state: dict[str, Any] = field(default_factory=dict)  # The behavior's counters and random state.
     run_state: dict[str, Any] = field(default_factory=dict)  # What spans behaviors, such as lessons.
     save: int = 0  # Counts the run's saves. The checkpoints of one save share it.
+    # Self-play's past weights, by name. Many checkpoints share each, so the store keeps them in files of their own.
+    snapshots: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     is_from_mlagents: bool = False
 
     @property
@@ -53,6 +57,7 @@ class Checkpoint:
         content = {
             "format": FORMAT,
             "version": VERSION,
+            "config_version": CONFIG_VERSION,
             "behavior": self.behavior,
             "spec": self.spec.to_dict(),
             "settings": self.settings.model_dump(mode="json"),
@@ -62,28 +67,33 @@ class Checkpoint:
             "state": self.state,
             "run_state": self.run_state,
             "save": self.save,
+            "snapshots": {name: {} for name in self.snapshots},
         }
-        buffer = io.BytesIO()
-        torch.save(content, buffer)
-        return buffer.getvalue()
+        return serialize(content)
 
     @staticmethod
-    def from_content(content: Mapping[str, Any], path: Path) -> "Checkpoint":
+    def from_content(content: dict[str, Any], path: Path) -> "Checkpoint":
         if content.get("format") != FORMAT:
             raise DamagedCheckpointError(f"{path} is a torch file, but not a checkpoint of Drillyard or ML-Agents.")
         try:
-            if content["version"] > VERSION:
+            if content["version"] > VERSION or content.get("config_version", 1) > CONFIG_VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {content['version']}). Upgrade to read it.")
-            plain = {
-                key: content[key] for key in ("behavior", "runtime", "step", "tensors", "state", "run_state", "save")
-            }
+            migrate(content)
+            keys = ("behavior", "runtime", "step", "tensors", "state", "run_state", "save", "snapshots")
+            plain = {key: content[key] for key in keys}
             settings = BehaviorSettings.model_validate(content["settings"])
             return Checkpoint(spec=BehaviorSpec.from_dict(content["spec"]), settings=settings, **plain)
         except (KeyError, TypeError, ValueError) as error:
             raise _damaged(path) from error
 
 
-def read_content(path: Path) -> Mapping[str, Any]:
+def serialize(content: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    return buffer.getvalue()
+
+
+def read_content(path: Path) -> dict[str, Any]:
     """Tensors and plain values only, so that a file from a stranger cannot run code."""
     try:
         if zipfile.is_zipfile(path):
@@ -93,7 +103,7 @@ def read_content(path: Path) -> Mapping[str, Any]:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise _damaged(path) from error
-    if not isinstance(content, Mapping):
+    if not isinstance(content, dict):
         raise _damaged(path)
     return content
 

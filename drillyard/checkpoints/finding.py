@@ -1,11 +1,11 @@
 """From what a user points at to checkpoints."""
 
 import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
+from drillyard.checkpoints.manifest import BEST, LATEST, NUMBERED, Manifest
 from drillyard.checkpoints.mlagents import convert, is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.files import name_of_file
@@ -13,20 +13,18 @@ from drillyard.specs import BehaviorSpec, ObservationSpec
 
 log = logging.getLogger(__name__)
 
-LATEST, BEST = "checkpoint.pt", "best.pt"
+
+def latest_first(folder: Path, files: Iterable[Path]) -> list[Path]:
+    """A behavior's checkpoints: the latest, the numbered ones among `files`, newest first, and then the best."""
+    steps = {path: int(found[2]) for path in files if (found := NUMBERED.fullmatch(path.name))}
+    numbered = sorted(steps, key=steps.__getitem__, reverse=True)
+    return [path for path in (folder / LATEST, *numbered, folder / BEST) if path.is_file()]
 
 
-def checkpoints_in(folder: Path) -> list[Path]:
-    """Those of a behavior's folder: the latest, and then the numbered ones, newest first."""
-    steps = {path: re.search(r"-(\d+)$", path.stem) for path in folder.glob("*.pt")}
-    numbered = sorted(((int(step[1]), path) for path, step in steps.items() if step), reverse=True)
-    return [folder / LATEST] * (folder / LATEST).is_file() + [path for _, path in numbered]
-
-
-def behavior_folders(run_folder: Path) -> dict[str, Path]:
-    """Those that hold a checkpoint, by behavior name."""
-    folders = sorted(run_folder.iterdir()) if run_folder.is_dir() else []
-    return {name_of_file(folder.name): folder for folder in folders if folder.is_dir() and checkpoints_in(folder)}
+def checkpoints_of(manifest: Manifest) -> dict[str, list[Path]]:
+    """For each behavior of a run that has any."""
+    found = {name: latest_first(folder, manifest.files(name, "*.pt")) for name, folder in manifest.folders.items()}
+    return {name: files for name, files in found.items() if files}
 
 
 def continuation_of(run_folder: Path) -> Path:
@@ -40,19 +38,19 @@ def find_checkpoints(path: Path) -> dict[str, Path]:
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path} is already a model, not a checkpoint. Give a run's folder or a .pt file.")
         return {name_of_file(path.parent.resolve().name): path}
-    folders = {name_of_file(path.resolve().name): path} if checkpoints_in(path) else behavior_folders(path)
-    if not folders:
+    if not (found := checkpoints_of(Manifest(path))) and (own := latest_first(path, path.glob("*.pt"))):
+        found = {name_of_file(path.resolve().name): own}
+    if not found:
         problem = "holds no checkpoint" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Give a run's folder, such as results/ppo, or a .pt file.")
-    continuation = continuation_of(next(iter(folders.values())).resolve().parent)
-    if behavior_folders(continuation):
+    continuation = continuation_of(next(iter(found.values()))[0].resolve().parents[1])
+    if checkpoints_of(Manifest(continuation)):
         log.warning(f"Using {path}, whose training went on in {continuation}. Name that run for the later weights.")
-    return {name: _latest_sound(folder) for name, folder in folders.items()}
+    return {name: _latest_sound(files) for name, files in found.items()}
 
 
-def _latest_sound(folder: Path) -> Path:
+def _latest_sound(files: Sequence[Path]) -> Path:
     """If none is sound, the latest, so that opening it says what is wrong."""
-    files = checkpoints_in(folder)
     for index, file in enumerate(files):
         try:
             if not is_mlagents_content(content := read_content(file)):

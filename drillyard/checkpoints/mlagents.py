@@ -40,6 +40,8 @@ def convert(
         if trainer == "ppo":
             critic = policy if is_shared else content.get("Optimizer:critic", {})
             tensors |= _value_heads(critic) | ({} if is_shared else _body(critic, "critic.", encoder))
+        elif trainer == "sac":
+            tensors |= _twin_critic(content["Optimizer:q_network"])
         settings = BehaviorSettings.model_validate(
             {
                 "trainer_type": trainer,
@@ -99,14 +101,14 @@ def _body(source: Tensors, prefix: str, encoder: str) -> Tensors:
 
 
 def _normalizers(policy: Tensors) -> Tensors:
-    """Upstream's count and sum include the imagined first sample, which ours add when they are used."""
+    """Upstream's count and sum include an imagined first sample, which stays in ours, so that the outputs do."""
     tensors = {}
     for name, mean in policy.items():
         if found := re.fullmatch(_SENSOR + r"normalizer\.running_mean", name):
             theirs, ours = name.removesuffix("running_mean"), f"actor.preprocessor.normalizers.{found[1]}."
             tensors[ours + "mean"] = mean.double()
-            tensors[ours + "count"] = torch.full(mean.shape, int(policy[theirs + "normalization_steps"]) - 1)
-            tensors[ours + "squares"] = policy[theirs + "running_variance"].double() - 1
+            tensors[ours + "count"] = torch.full(mean.shape, int(policy[theirs + "normalization_steps"]))
+            tensors[ours + "squares"] = policy[theirs + "running_variance"].double()
     return tensors
 
 
@@ -138,6 +140,20 @@ def _action_heads(policy: Tensors) -> Tensors:
 def _value_heads(critic: Tensors) -> Tensors:
     theirs = "value_heads.value_heads."
     return {"values." + name.removeprefix(theirs): tensor for name, tensor in critic.items() if name.startswith(theirs)}
+
+
+def _twin_critic(networks: Tensors) -> Tensors:
+    """Only for vectors. Upstream's twins each have their own encoders and memory, which ours share."""
+    twins = []
+    for prefix in ("q1_network.", "q2_network."):
+        own = {name.removeprefix(prefix): tensor for name, tensor in networks.items() if name.startswith(prefix)}
+        heads = {name.replace("values.", "heads.", 1): tensor for name, tensor in _value_heads(own).items()}
+        twins.append(_body(own, "", "simple") | heads)
+    if not all(name.startswith(("trunk.", "heads.")) for name in twins[0]):
+        return {}
+    pairs = {name: torch.stack([twin[name] for twin in twins]) for name in twins[0]}
+    joined = {name: pair.flatten(0, 1) if pair.dim() == 3 else pair.unsqueeze(1) for name, pair in pairs.items()}
+    return {f"{copy}.{name}": tensor for copy in ("critic", "target") for name, tensor in joined.items()}
 
 
 def _network_settings(tensors: Tensors, encoder: str) -> dict[str, Any]:

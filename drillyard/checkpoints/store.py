@@ -1,73 +1,61 @@
 """A run's checkpoints on disk.
 
-A save writes a file for each behavior and then commits them all by renaming one manifest, `training_status.json`.
-Files of a save that a kill kept from being committed are passed over, so a resume never mixes two saves.
+A save writes a file for each behavior and then commits them all by renaming the manifest. Files of a save that a kill
+kept from being committed are passed over, so a resume never mixes two saves.
 """
 
-import json
 import logging
-import shutil
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
-from drillyard import __version__
-from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
-from drillyard.checkpoints.finding import BEST, LATEST, behavior_folders, checkpoints_in
+from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content, serialize
+from drillyard.checkpoints.finding import checkpoints_of
+from drillyard.checkpoints.manifest import BEST, LATEST, Manifest
 from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
 
 log = logging.getLogger(__name__)
 
-MANIFEST_VERSION = 1
-CHOSEN_SETTINGS = "chosen_settings.yaml"
-_UNNUMBERED_FILES = (
-    LATEST,
-    BEST,
-    "best.onnx",
-    "events.out.tfevents.*",
-    "statistics.jsonl",
-    CHOSEN_SETTINGS,
-    "replay_buffer.npz",
-    "dataset-*.npz",
-    "novelty-*.png",
-    f"*{PARTIAL_SUFFIX}",
-)
+CONFIG, RECORD, TIMERS = "configuration.yaml", "run_logs/run_record.json", "run_logs/timers.json"
 
 
 class Store:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder
-        self.manifest_path = run_folder / "run_logs" / "training_status.json"
         self.replaced_folder = run_folder / "run_logs" / "replaced"
-        self._manifest = self._read_manifest()
+        self.manifest = Manifest(run_folder)
 
     @property
     def has_checkpoints(self) -> bool:
-        return bool(behavior_folders(self.folder))
+        return bool(checkpoints_of(self.manifest))
+
+    @property
+    def has_models(self) -> bool:
+        """Also one that somebody put at the top, which a new run might write over."""
+        listed = (self.manifest.files(behavior, "*.onnx") for behavior in self.manifest.folders)
+        return self.has_checkpoints or any(listed) or any(self.folder.glob("*.onnx"))
+
+    @property
+    def has_results(self) -> bool:
+        return self.has_models or any(map(Path.exists, self.manifest.all_files()))
 
     @property
     def has_replaced_models(self) -> bool:
-        return any(self.replaced_folder.glob("*.onnx"))
+        return Store(self.replaced_folder).has_models
 
     @property
     def is_from_mlagents(self) -> bool:
-        if metadata := self._manifest.get("metadata"):
-            return "drillyard_version" not in metadata
-        try:
-            folders = behavior_folders(self.folder).values()
-            return any(is_mlagents_content(read_content(folder / LATEST)) for folder in folders)
-        except DamagedCheckpointError:
-            return False
-
-    @property
-    def lessons(self) -> dict[str, int]:
-        entries = self._manifest.items()
-        return {name: entry["lesson_num"] for name, entry in entries if isinstance(entry.get("lesson_num"), int)}
+        if not self.manifest.is_lost:
+            return "drillyard_version" not in self.manifest.metadata
+        with suppress(DamagedCheckpointError):
+            return any(is_mlagents_content(read_content(files[0])) for files in checkpoints_of(self.manifest).values())
+        return False
 
     def behavior_folder(self, behavior: str) -> Path:
         return self.folder / file_name(behavior)
@@ -78,85 +66,135 @@ class Store:
     def numbered_path(self, behavior: str, step: int, suffix: str) -> Path:
         return self.behavior_folder(behavior) / f"{file_name(behavior)}-{step}{suffix}"
 
+    def claim(self, behavior: str, name: str) -> Path:
+        """Where to write this file of the behavior, which from now on belongs to the run."""
+        self.manifest.add({behavior: [name]})
+        return self.behavior_folder(behavior) / name
+
+    def remove(self, behavior: str, path: Path) -> None:
+        with tidying(path):
+            path.unlink()
+            self.manifest.drop(behavior, path)
+
+    @contextmanager
+    def locked(self) -> Iterator[Path]:
+        """Keeps a second trainer out of the folder, and gives its run_logs. Leaves no empty folders behind."""
+        logs = self.manifest.path.parent
+        created = [folder for folder in (logs, *logs.parents) if not folder.exists()]
+        lock = FileLock(logs / "trainer.lock", timeout=0)
+        try:
+            logs.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another trainer is using {self.folder}. Stop it, or choose another --run-id.") from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder}: {error.strerror}. Check --results-dir and --run-id."
+            ) from error
+        try:
+            yield logs
+        finally:
+            lock.release()
+            with suppress(OSError):
+                Path(lock.lock_file).unlink(missing_ok=True)
+                for folder in created:
+                    folder.rmdir()
+
     def load(self) -> dict[str, Checkpoint]:
         """The last committed save."""
-        checkpoints = [self._load_behavior(folder) for folder in behavior_folders(self.folder).values()]
-        if not self._manifest and checkpoints:  # Later saves must still count as later.
-            self._manifest["metadata"] = {"save": max(checkpoint.save for checkpoint in checkpoints)}
+        checkpoints = list(map(self._load_behavior, checkpoints_of(self.manifest).values()))
+        if self.manifest.is_lost:  # Later saves must still count as later.
+            self.manifest.metadata["save"] = max((checkpoint.save for checkpoint in checkpoints), default=0)
+        for checkpoint in checkpoints:
+            for name in [name for name, weights in checkpoint.snapshots.items() if not weights]:
+                try:
+                    path = self.behavior_folder(checkpoint.behavior) / _snapshot_file(name)
+                    checkpoint.snapshots[name] = read_content(path)
+                except DamagedCheckpointError:
+                    del checkpoint.snapshots[name]
         return {checkpoint.behavior: checkpoint for checkpoint in checkpoints}
 
     def commit(
         self,
         checkpoints: Sequence[Checkpoint],
-        due: Collection[str],
+        kept: Collection[str],
         rewards: Mapping[str, float | None],
         lessons: Mapping[str, int],
     ) -> None:
-        """Behaviors that are not `due` are saved only to keep the state whole, and the next save replaces that file."""
-        save = self._committed_save + 1
-        outdated: list[Path] = []
-        for checkpoint in checkpoints:
-            checkpoint.save, name = save, checkpoint.behavior
-            content = checkpoint.to_bytes()
-            write_atomically(self.numbered_path(name, checkpoint.step, ".pt"), content)
-            write_atomically(self.behavior_folder(name) / LATEST, content)
-            outdated += self._enter(checkpoint, rewards[name], interim=name not in due)
-        for parameter, lesson in lessons.items():
-            self._manifest.setdefault(parameter, {})["lesson_num"] = lesson
-        self._manifest.setdefault("metadata", {}).update(
-            stats_format_version="0.3.0",
-            drillyard_version=__version__,
-            manifest_version=MANIFEST_VERSION,
-            torch_version=str(torch.__version__),
-            save=save,
+        """Only the behaviors in `kept` gain a lasting checkpoint. Those of the others give way to the next save."""
+        save, manifest = self._committed_save + 1, self.manifest
+        manifest.add(
+            {each.behavior: [LATEST, *self._files_of(each.behavior, each.step, each.snapshots)] for each in checkpoints}
         )
-        write_atomically(self.manifest_path, json.dumps(self._manifest, indent=4))
-        for path in outdated:
-            with tidying(path):
-                path.unlink()
+        for checkpoint in checkpoints:
+            checkpoint.save, folder = save, self.behavior_folder(checkpoint.behavior)
+            for name, weights in checkpoint.snapshots.items():
+                if not (path := folder / _snapshot_file(name)).exists():
+                    write_atomically(path, serialize(weights))
+            content = checkpoint.to_bytes()
+            write_atomically(self.numbered_path(checkpoint.behavior, checkpoint.step, ".pt"), content)
+            write_atomically(folder / LATEST, content)
+        outdated = {
+            each.behavior: self._enter(each, rewards[each.behavior], each.behavior not in kept) for each in checkpoints
+        }
+        for parameter, lesson in lessons.items():
+            manifest.entries.setdefault(parameter, {})["lesson_num"] = lesson
+        manifest.metadata.update(torch_version=str(torch.__version__), save=save)
+        manifest.write()
+        for behavior, names in outdated.items():
+            for path in names.intersection(manifest.files(behavior)):
+                self.remove(behavior, path)
+
+    def refuse_to_replace(self, inputs: Iterable[Path]) -> None:
+        """Refuses if replacing the run would remove a file that the new one reads."""
+        doomed = {
+            path.resolve() for store in (self, Store(self.replaced_folder)) for path in store.manifest.all_files()
+        }
+        if path := next((path for path in inputs if path.resolve() in doomed), None):
+            raise InputError(
+                f"The new run reads {path}, which belongs to the run that it would replace. Choose a new --run-id, or "
+                "copy that file elsewhere first."
+            )
 
     def erase(self) -> None:
         self._clear(Path.unlink)
 
-    def set_aside(self, records: Sequence[Path]) -> None:
-        """Empties the folder for a new run. The old one, with its `records`, stays whole until `forget_replaced`."""
+    def set_aside(self) -> None:
+        """Empties the folder for a new run. The old one stays whole until `forget_replaced`."""
 
         def move(path: Path) -> None:
             target = self.replaced_folder / path.relative_to(self.folder)
             target.parent.mkdir(parents=True, exist_ok=True)
             path.replace(target)
 
-        # If models are still waiting there, the run that replaced them learned nothing, and they are the ones to keep.
-        self._clear(Path.unlink if self.has_replaced_models else move, records)
+        if self.has_replaced_models:  # The run that replaced them never saved a trained model, so they matter more.
+            self.erase()
+        else:
+            self.forget_replaced()
+            self._clear(move)
 
     def forget_replaced(self) -> None:
-        shutil.rmtree(self.replaced_folder, ignore_errors=True)  # All that is not locked.
-        with tidying(self.replaced_folder):
-            shutil.rmtree(self.replaced_folder)
+        Store(self.replaced_folder).erase()
 
-    def _clear(self, dispose: Callable[[Path], None], records: Sequence[Path] = ()) -> None:
-        """Disposes of what a trainer wrote, and of nothing that a user may have put in the folder."""
-        files, folders = [], []
-        for folder in [path for path in self.folder.iterdir() if path.is_dir()]:
-            numbered = [path for path in folder.iterdir() if path.stem.rpartition("-")[0] == folder.name]
-            owned = [path for path in numbered if path.stem.rpartition("-")[2].isdigit()]
-            if owned := owned + [path for pattern in _UNNUMBERED_FILES for path in folder.glob(pattern)]:
-                files += [*owned, self.folder / f"{folder.name}.onnx"]
-                folders.append(folder)
-        for path in [*files, self.manifest_path, *records]:
+    def _clear(self, dispose: Callable[[Path], None]) -> None:
+        paths = [*self.manifest.all_files(), *map(self.folder.joinpath, (CONFIG, RECORD, TIMERS)), self.manifest.path]
+        for path in filter(Path.exists, [*(Path(f"{path}{PARTIAL_SUFFIX}") for path in paths), *paths]):
             with tidying(path):
                 dispose(path)
-        for folder in folders:
-            if not any(folder.iterdir()):
-                with tidying(folder):
-                    folder.rmdir()
-        self._manifest = {}
+        for folder in sorted({path.parent for path in paths}, reverse=True):
+            with suppress(OSError):  # It holds something else.
+                folder.rmdir()
+        self.manifest = Manifest(self.folder, is_new=True)
 
     @property
     def _committed_save(self) -> int:
-        return int(self._manifest.get("metadata", {}).get("save", 0))
+        return int(self.manifest.metadata.get("save", 0))
 
-    def _enter(self, checkpoint: Checkpoint, reward: float | None, interim: bool) -> list[Path]:
+    def _files_of(self, behavior: str, step: int, snapshots: Iterable[str]) -> list[str]:
+        numbered = (self.numbered_path(behavior, step, suffix).name for suffix in (".pt", ".onnx"))
+        return [*numbered, *map(_snapshot_file, snapshots)]
+
+    def _enter(self, checkpoint: Checkpoint, reward: float | None, interim: bool) -> set[Path]:
         """Lists the checkpoint in the manifest, and returns the files that it makes needless."""
         name, step = checkpoint.behavior, checkpoint.step
         entry = {
@@ -166,53 +204,51 @@ class Store:
             "creation_time": time.time(),
             "auxillary_file_paths": [str(self.numbered_path(name, step, ".pt"))],  # As ML-Agents spells it.
         }
-        record = self._manifest.setdefault(name, {})
-        earlier = [old for old in record.get("checkpoints", []) if old["steps"] != step]
-        interim &= all(old.get("interim") for old in record.get("checkpoints", []) if old["steps"] == step)
-        # In the order of pruning. After a rollback, those above this step belong to the abandoned attempt.
-        kept = sorted((old for old in earlier if not old.get("interim")), key=lambda old: old["steps"] < step)
-        if (most := checkpoint.settings.keep_checkpoints) > 0 and not interim:
-            kept = kept[max(len(kept) + 1 - most, 0) :]
-        record["checkpoints"] = [*kept, {**entry, "interim": True} if interim else entry]
-        if "self_play" in checkpoint.state:
-            record["elo"] = checkpoint.state["self_play"]["rating"]
+        record = self.manifest.entries.setdefault(name, {})
         record["final_checkpoint"] = {**entry, "file_path": str(self.model_path(name))}
-        dropped = [old["steps"] for old in earlier if old not in kept]
-        return [self.numbered_path(name, old, suffix) for old in dropped for suffix in (".pt", ".onnx")]
+        before = record.get("checkpoints", [])
+        if interim and all(old.get("interim") for old in before if old["steps"] == step):
+            entry["interim"] = True
+        if "self_play" in checkpoint.state:
+            record["elo"], entry["snapshots"] = checkpoint.state["self_play"]["rating"], list(checkpoint.snapshots)
+        # In the order of pruning. After a rollback, those above this step belong to the abandoned attempt.
+        lasting = [old for old in before if old["steps"] != step and not old.get("interim")]
+        lasting.sort(key=lambda old: old["steps"] < step)
+        if (most := checkpoint.settings.keep_checkpoints) > 0 and "interim" not in entry:
+            lasting = lasting[max(len(lasting) + 1 - most, 0) :]
+        record["checkpoints"] = [*lasting, entry]
+        used, needed = (
+            {file for each in entries for file in self._files_of(name, each["steps"], each.get("snapshots", ()))}
+            for entries in (before, record["checkpoints"])
+        )
+        return set(map(self.behavior_folder(name).joinpath, used - needed))
 
-    def _load_behavior(self, folder: Path) -> Checkpoint:
+    def _load_behavior(self, files: Sequence[Path]) -> Checkpoint:
         """`checkpoint.pt` if it can be trusted. Copying an earlier file over it is how people roll a run back."""
-        problems, uncommitted = [], None
-        for path in checkpoints_in(folder):
+        damaged, uncommitted = [], None
+        for path in files:
+            if uncommitted and path.name == BEST:
+                break
             try:
                 checkpoint = Checkpoint.from_content(read_content(path), path)
-            except DamagedCheckpointError as error:
-                problems.append((path, error))
+            except DamagedCheckpointError:
+                damaged.append(path)
                 continue
-            committed_step = self._manifest.get(checkpoint.behavior, {}).get("final_checkpoint", {}).get("steps")
-            if checkpoint.save > self._committed_save and checkpoint.step == committed_step:
+            entry = self.manifest.entries.get(checkpoint.behavior, {})
+            if checkpoint.save > self._committed_save and checkpoint.step == entry.get("final_checkpoint", {}).get(
+                "steps"
+            ):
                 checkpoint.save = 0  # The committed weights, written again by a later save whose lessons do not count.
-            if checkpoint.save <= self._committed_save or not self._manifest:
-                for damaged, _ in problems:
-                    log.warning(f"{damaged} is damaged. Using {path.name}, from step {checkpoint.step}, instead.")
+            if checkpoint.save <= self._committed_save or self.manifest.is_lost:
+                for each in damaged:
+                    log.warning(f"{each} is damaged. Using {path.name}, from step {checkpoint.step}, instead.")
                 return checkpoint
             uncommitted = uncommitted or checkpoint
         if uncommitted:  # The behavior's first save, which beats starting over.
             uncommitted.save = 0
             return uncommitted
-        raise InputError(
-            f"{problems[0][0]} is damaged, and so is every earlier checkpoint. Restore it, or use --force."
-        )
+        raise InputError(f"{damaged[0]} is damaged, and so is every earlier checkpoint. Restore it, or use --force.")
 
-    def _read_manifest(self) -> dict[str, dict[str, Any]]:
-        try:
-            manifest = json.loads(self.manifest_path.read_bytes())
-            version = manifest["metadata"].get("manifest_version", MANIFEST_VERSION)
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (ValueError, KeyError, TypeError, AttributeError):
-            log.warning(f"{self.manifest_path} is damaged. It will be written anew at the next save.")
-            return {}
-        if version > MANIFEST_VERSION:
-            raise InputError(f"A newer Drillyard wrote {self.folder}. Upgrade to continue that run.")
-        return {name: entry for name, entry in manifest.items() if isinstance(entry, dict)}
+
+def _snapshot_file(name: str) -> str:
+    return f"opponents/{name}.pt"

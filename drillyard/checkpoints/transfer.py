@@ -1,23 +1,24 @@
 """Loads a checkpoint into networks that may differ from those that it was saved from."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from drillyard.checkpoints.alignment import Alignment, Pairs
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.networks.actor import Actor
 from drillyard.networks.attention import ENTITY_WIDTH
-from drillyard.specs import ObservationSpec
+from drillyard.networks.distributions import CLIPPED_RANGE
 
-# For one axis of a tensor: positions in the new one, and the positions in the old one that they come from.
-Pairs = list[tuple[int, int]]
 _PER_SENSOR = re.compile(r"(\.(?:normalizers|encoders|embeddings)\.)(\d+)(?=\.)")
 _READS_FEATURES = re.compile(r".*(trunk\.layers\.0|entities\.own)\.weight")
 _PER_ACTION = re.compile(r"actor\.continuous\.(mean|log_std)(\.weight|\.bias)?")
+_LOG_STD_TO_START_FROM = (-2.0, 0.0)
 
 
 @dataclass
@@ -30,17 +31,18 @@ class Transfer:
     fresh: list[str] = field(default_factory=list)
 
 
-def transfer(checkpoint: Checkpoint, actor: Actor, fresh: dict[str, Tensor]) -> Transfer:
+def transfer(
+    checkpoint: Checkpoint, actor: Actor, fresh: dict[str, Tensor], alignment: Alignment | None = None
+) -> Transfer:
     """`fresh` is the state dict to fill, in which `actor` has the prefix "actor.".
 
     Weights follow their sensors and actions. New inputs get zero weights, so that the policy at first acts as before.
     """
-    axes = _Axes(checkpoint.build_actor(), actor)
+    source = checkpoint.build_actor()
+    axes, tensors = _Axes(source, actor, alignment or Alignment()), checkpoint.tensors | _converted_head(source, actor)
     result = Transfer()
     for name, blank in fresh.items():
-        old = checkpoint.tensors.get(
-            _PER_SENSOR.sub(lambda found: f"{found[1]}{axes.sensors.get(int(found[2]))}", name)
-        )
+        old = tensors.get(_PER_SENSOR.sub(lambda found: f"{found[1]}{axes.sensors.get(int(found[2]))}", name))
         plan = None if old is None else axes.plan(name, blank, old)
         if old is None or plan is None:
             result.tensors[name] = blank
@@ -51,6 +53,26 @@ def transfer(checkpoint: Checkpoint, actor: Actor, fresh: dict[str, Tensor]) -> 
         is_whole = old.shape == blank.shape and all(len(pairs) == old.shape[axis] for axis, pairs in plan.items())
         (result.kept if is_whole else result.resized).append(name)
     return result
+
+
+@torch.no_grad()
+def _converted_head(old: Actor, new: Actor) -> dict[str, Tensor]:
+    """The old continuous head for an actor that bounds its actions the other way.
+
+    A clipped actor acts draw / 3 and the others tanh(draw), so near 0 the same action needs draws 3 times as far apart.
+    """
+    if old.continuous is None or (old.kind == "clipped") == (new.kind == "clipped"):
+        return {}
+    head: Any = old.continuous
+    scale = 1 / CLIPPED_RANGE if old.kind == "clipped" else CLIPPED_RANGE
+    tensors = {f"mean.{name}": scale * tensor for name, tensor in head.mean.state_dict().items()}
+    if old.kind == "clipped":
+        tensors |= {"log_std.weight": 0 * head.mean.weight, "log_std.bias": head.log_std + math.log(scale)}
+    elif old.kind == "squashed":  # Its deviation depends on the state, so that at the mean observation stands for all.
+        typical = [torch.zeros(1, *sensor.shape) for sensor in old.spec.observations]
+        log_std = head(old.body(typical, old.blank_memory(1))[0]).log_std[0]
+        tensors["log_std"] = (log_std + math.log(scale)).clamp(*_LOG_STD_TO_START_FROM)
+    return {f"actor.continuous.{name}": tensor for name, tensor in tensors.items()}
 
 
 def _copy(old: Tensor, blank: Tensor, plan: dict[int, Pairs]) -> Tensor:
@@ -69,9 +91,9 @@ def _in_order(new: int, old: int, new_start: int = 0, old_start: int = 0) -> Pai
 
 
 class _Axes:
-    def __init__(self, old: Actor, new: Actor) -> None:
-        self._old, self._new = old, new
-        self.sensors = _match_sensors(old.spec.observations, new.spec.observations)
+    def __init__(self, old: Actor, new: Actor, alignment: Alignment) -> None:
+        self._old, self._new, self._alignment = old, new, alignment
+        self.sensors = alignment.sensors(old.spec.observations, new.spec.observations)
 
     def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:
         """None if the old tensor is of no use."""
@@ -107,17 +129,11 @@ class _Axes:
         return new if new == old else None
 
     def _entries(self, index: int, new_size: int, old_size: int) -> Pairs:
-        """Within one sensor. Stacked frames run from oldest to newest, and each may have grown."""
-        old_index = self.sensors[index]
-        new_frames = _frames(self._new.spec.observations[index])
-        old_frames = _frames(self._old.spec.observations[old_index]) or (
-            new_frames if old_size % (new_frames or 1) == 0 else 1
-        )
-        new_frames, old_frames = new_frames or 1, old_frames or 1
-        new_frame, old_frame = new_size // new_frames, old_size // old_frames
-        ages = range(1, min(new_frames, old_frames) + 1)
-        starts = [(new_size - age * new_frame, old_size - age * old_frame) for age in ages]
-        return [pair for start in starts for pair in _in_order(new_frame, old_frame, *start)]
+        """Within one sensor's values, or its encoder's features."""
+        old, new = self._old.spec.observations[self.sensors[index]], self._new.spec.observations[index]
+        if (old.shape, new.shape) == ((old_size,), (new_size,)):
+            return self._alignment.entries(index, old, new)
+        return _in_order(new_size, old_size)
 
     def _features(self, new_total: int, old_total: int) -> Pairs:
         """The sensors' features side by side, and after them whatever else a layer reads."""
@@ -143,29 +159,3 @@ class _Axes:
         new, old = self._new.spec.actions.branches, self._old.spec.actions.branches
         branches = range(min(len(new), len(old)))
         return [pair for b in branches for pair in _in_order(new[b], old[b], sum(new[:b]), sum(old[:b]))]
-
-
-def _frames(sensor: ObservationSpec) -> int | None:
-    """How many frames a vector stacks. None for a sensor of a checkpoint that did not record names."""
-    if sensor.is_vector and re.fullmatch(r"obs_\d+", sensor.name):
-        return None
-    stacked = re.match(r"StackingSensor_size([1-9]\d*)_", sensor.name)
-    return int(stacked[1]) if stacked and sensor.is_vector else 1
-
-
-def _match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]) -> dict[int, int]:
-    """New position to old: by name, less the sizes that Unity puts in names, then by shape, then by order."""
-    tests = [
-        lambda sensor: sensor.name,
-        lambda sensor: re.sub(r"^StackingSensor_size\d+_|_size\d+$", "", sensor.name),
-        lambda sensor: sensor.shape,
-        lambda sensor: None,
-    ]
-    matches: dict[int, int] = {}
-    for test in tests:
-        for index, sensor in enumerate(new):
-            for old_index, candidate in enumerate(old):
-                is_free = index not in matches and old_index not in matches.values()
-                if is_free and len(candidate.shape) == len(sensor.shape) and test(candidate) == test(sensor):
-                    matches[index] = old_index
-    return matches

@@ -86,6 +86,11 @@ class BehaviorSettings(Settings):
     keep_checkpoints: Int = setting(5, "Numbered checkpoints to keep. 0 or less keeps all.")
     even_checkpoints: bool = setting(False, "Set `checkpoint_interval` to `max_steps` / `keep_checkpoints`.")
     init_path: PathText | None = setting(None, "A checkpoint to start from. A resumed run does not read it again.")
+    changed_entries: dict[str, list[Int]] = setting(
+        dict,
+        "By sensor, the entries that were added or removed since the checkpoint that a new run starts from, counted "
+        "from 0 in the longer vector. Otherwise they are found by playing.",
+    )
     threaded: bool = setting(False, "Learn in a background thread while the game steps.")
     shared_body: str | None = setting(None, "Behaviors with the same name here share all hidden layers but the first.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")

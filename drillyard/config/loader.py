@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from drillyard.config.advice import advise
 from drillyard.config.flags import FLAGS
+from drillyard.config.migrations import migrate_config
 from drillyard.config.run import RunSettings
 from drillyard.config.signals import SHIPPED
 from drillyard.config.yaml_file import parse_yaml, read_yaml
@@ -98,7 +99,7 @@ def read_config(config: Config) -> tuple[str, dict[str, Any]]:
             "at the top level.\nMove them under 'behaviors:', rename 'trainer' to 'trainer_type', and group the other "
             "keys under 'hyperparameters' and 'network_settings'. `drillyard check cartpole` prints an example."
         )
-    return str(path), _plain(data)
+    return str(path), migrate_config(_plain(data))
 
 
 def _is_old_block(name: str, block: Any) -> bool:

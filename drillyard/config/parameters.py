@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
+from drillyard.seeds import child_seed
 
 
 class SamplerParameters(Settings):
@@ -71,9 +72,9 @@ class SamplerSettings(Settings):
             sampler.sampler_parameters.seed = (run_seed + zlib.crc32(name.encode())) % 2**31
         return sampler
 
-    def reseeded(self, shift: int) -> Self:
+    def reseeded(self, worker: int) -> Self:
         sampler = self.model_copy(deep=True)
-        sampler.sampler_parameters.seed = (sampler.sampler_parameters.seed + shift) % 2**31
+        sampler.sampler_parameters.seed = child_seed(sampler.sampler_parameters.seed, worker)
         return sampler
 
 

@@ -8,13 +8,13 @@ from pydantic import field_serializer, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
+from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.config.parameters import ParameterSettings
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.files import user_path
 
-CONFIG_VERSION = 1
 UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
 
 

@@ -21,16 +21,15 @@ from drillyard.envs.subprocess_worker import SubprocessWorker
 from drillyard.envs.worker import Worker
 from drillyard.errors import InputError, suggest
 from drillyard.plugins import import_object
+from drillyard.seeds import child_seed
 from drillyard.specs import BehaviorSpec, GoalReward
 
 log = logging.getLogger(__name__)
 
 _KINDS = ("gym", "pettingzoo", "python", "builtin")
 _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
-_FOR_UNITY |= {"float_image_order", "float_images_as_bytes"}
+_FOR_UNITY |= {"float_images_as_bytes"}
 _FOR_PYTHON = {"env_kwargs", "subprocesses", "observation_layouts"}
-_TASK_SEED_STRIDE = 500_009
-_SEED_STRIDE = 1000  # A vector environment seeds its copies consecutively, so workers stay this far apart.
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def create_pool(
     records = {key: spec.without_range() if shares_behavior else spec for key, spec in (recorded or {}).items()}
     workers: list[Worker] = []
     for index, (task, behavior, kind) in enumerate(tasks):
-        env, own_seed = task.env_settings, (seed + index * _TASK_SEED_STRIDE) % 2**31
+        env, own_seed = task.env_settings, child_seed(seed, index)
         _warn_of_unused(task, kind, has_both_kinds=any(builds) and not all(builds))
         if kind in (None, "builtin") and settings.envs and settings.envs[index].behavior:
             raise InputError(f"'{env.env_path}' names its behaviors itself. Remove `behavior` from its entry in envs.")
@@ -235,7 +234,7 @@ class _Recipe:
         behavior = self.behavior or (env.spec.name if env.spec else type(env.unwrapped).__name__)
         if isinstance(env, gymnasium.Env):
             return GymCopies(behavior, envs, seed + first_copy, reading)
-        return GymVector(behavior, env, seed + first_copy * _SEED_STRIDE, reading)
+        return GymVector(behavior, env, child_seed(seed, first_copy), reading)
 
     def make_copy(self, seed: int, copy: int) -> Simulation:
         return self.adapt([self.make_one(seed + copy)], seed, copy)

@@ -74,7 +74,7 @@ def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrat
 
 
 def _has_jpeg_shape(space: Any) -> bool:
-    from minari.dataset.minari_storage import is_image_space  # type: ignore[import-untyped]
+    from minari.dataset.minari_storage import is_image_space
 
     parts = getattr(space, "spaces", ())
     return is_image_space(space) or any(map(_has_jpeg_shape, parts.values() if isinstance(parts, dict) else parts))

@@ -1,6 +1,5 @@
 """A table as a NumPy `.npz` archive: its columns in slot order, `written`, and `format_version`. Nothing is pickled."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from drillyard.experience.table import Table
 from drillyard.files import atomic_writer
 
 VERSION = 1
+_BLOCK_BYTES = 1_000_000
 
 
 class UnusableTableError(InputError):
@@ -36,7 +36,7 @@ def load_table(table: Table, path: Path) -> None:
         raise UnusableTableError(f"{path} is damaged, or was saved with other settings ({error}).") from error
 
 
-def _fill(table: Table, archive: Mapping[str, np.ndarray]) -> None:
+def _fill(table: Table, archive: Any) -> None:
     links = archive["next"]
     size, kept = len(links), min(len(links), table.capacity)
     if size and not -1 <= links.min() <= links.max() < size:
@@ -45,8 +45,15 @@ def _fill(table: Table, archive: Mapping[str, np.ndarray]) -> None:
     new_slots = np.full(size + 1, -1)  # The last entry is for the link -1.
     new_slots[slots] = np.arange(kept)
     for name, column in table.columns.items():
-        saved = new_slots[links] if name == "next" else archive[name]
-        if saved.shape != (size, *column.shape[1:]) or saved.dtype != column.dtype:
-            raise ValueError(f"column {name} is {saved.dtype} {saved.shape}")
-        np.take(saved, slots, 0, out=column[:kept], mode="clip")
+        with archive.zip.open(f"{name}.npy") as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            if shape != (size, *column.shape[1:]) or dtype != column.dtype:
+                raise ValueError(f"column {name} is {dtype} {shape}")
+            rows = max(_BLOCK_BYTES // column[:1].nbytes, 1)  # In blocks, since a column may fill the memory.
+            for start in range(0, size, rows):
+                targets = new_slots[start : min(start + rows, size)]
+                block = np.frombuffer(file.read(len(targets) * column[:1].nbytes), dtype).reshape(-1, *shape[1:])
+                column[targets[targets >= 0]] = block[targets >= 0]
+    table.columns["next"][:kept] = new_slots[links[slots]]
     table.written = kept

@@ -64,7 +64,7 @@ def export_onnx(
         elif checkpoint.is_from_mlagents:
             file = Path(name).with_suffix(_BESIDE_ORIGINAL) if Path(name).exists() else Path(name)
         else:
-            file = path.with_suffix(".onnx") if origin.is_file() else path.parent.resolve().parent / name
+            file = path.with_suffix(".onnx") if origin.is_file() else Path(f"{path.parent.resolve()}.onnx")
         model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
         try:
             write_atomically(file, model.SerializeToString())

@@ -12,6 +12,8 @@ from drillyard.errors import InputError
 from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
+_ROUNDING = 1e-6  # Of a float32 that has been through some arithmetic, as a share of itself.
+_OUTLIER_DEVIATIONS = 10
 
 
 class Moments:
@@ -24,6 +26,9 @@ class Moments:
         self.is_provisional = False  # Then the next values replace these, and do not join them.
         self.journal: Moments | None = None  # Gets all that these get, for another process to merge.
 
+    def forget(self) -> None:
+        self.count, self.squares, self.is_provisional = 0 * self.count, 0 * self.squares, False
+
     def update(self, values: np.ndarray) -> None:
         if len(values):
             mean = values.mean(0, np.float64)
@@ -33,7 +38,7 @@ class Moments:
         if self.journal is not None:
             self.journal.merge(count, mean, squares)
         if self.is_provisional:
-            self.count, self.squares, self.is_provisional = 0 * self.count, 0 * self.squares, False
+            self.forget()
         total = self.count + count
         shift, share = mean - self.mean, count / np.maximum(total, 1)
         self.squares = self.squares + squares + np.square(shift) * self.count * share
@@ -42,13 +47,25 @@ class Moments:
 
     @property
     def deviation(self) -> np.ndarray:
-        """One imagined sample of variance 1 keeps it above zero, as in ML-Agents."""
-        return np.sqrt((self.squares + 1) / (self.count + 1))
+        """1 while the values have all been the same, and never so small that it would magnify their rounding."""
+        measured = np.sqrt(self.squares / np.maximum(self.count, 1))
+        return np.where(self.squares == 0, 1, np.maximum(measured, _ROUNDING * np.abs(self.mean) + 1e-30))
 
-    @property
-    def sample_deviation(self) -> np.ndarray:
-        """For values of any scale, however small. 1 while they have all been the same."""
-        return np.where(self.squares > 0, np.sqrt(self.squares / np.maximum(self.count, 1)), 1)
+    def winsorized(self, values: np.ndarray) -> np.ndarray:
+        """Pulls outliers in, since a single one could raise the deviation until all other values look alike.
+
+        An outlier lies far from the values so far, and from all of these but the most extreme hundredth of both. So a
+        range that has really grown is followed at once if many values show it, and else step by step.
+        """
+        reach = np.where(self.count > 0, _OUTLIER_DEVIATIONS * self.deviation, -np.inf)
+        low, high = self.mean - reach, self.mean + reach
+        if ((values >= low) & (values <= high)).all():
+            return values
+        if 2 * (rare := (int(self.count.max()) + len(values)) // 100 + 1) < len(values):
+            least, most = np.partition(values, [rare, -1 - rare], 0)[[rare, -1 - rare]].astype(np.float64)
+            reach = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_DEVIATIONS))
+            low, high = np.minimum(low, least - reach), np.maximum(high, most + reach)
+        return np.where(low <= high, np.clip(values, low, high), values)
 
 
 class RunningMoments(nn.Module):
@@ -87,9 +104,11 @@ class Normalizer(RunningMoments):
 
     def update(self, values: np.ndarray) -> None:
         size = max(1_000_000 // max(self.shift.numel(), 1), 1)  # Bounds the float64 copy.
+        if self.moments.is_provisional and len(values):
+            self.moments.forget()
         for start in range(0, len(values), size):
             block = values[start : start + size]
-            self.moments.update(block / 255 if block.dtype == np.uint8 else block)
+            self.moments.update(block / 255 if block.dtype == np.uint8 else self.moments.winsorized(block))
         self.refresh()
 
     def refresh(self) -> None:
@@ -156,4 +175,6 @@ class Preprocessor(nn.Module):
         for index, normalizer in self._by_sensor.items():
             if not normalizer.moments.count.any():
                 normalizer.update(observations[index])
+                normalizer.moments.squares += 1  # Episodes start alike, so their first steps understate the range.
                 normalizer.moments.is_provisional = True
+                normalizer.refresh()

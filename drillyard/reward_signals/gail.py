@@ -45,7 +45,7 @@ class GAIL(RewardSignal):
     def __init__(self, spec: BehaviorSpec, settings: GAILSettings) -> None:
         super().__init__(spec, settings)
         self._settings, self._branches = settings, spec.actions.branches
-        self._expert = load_demonstrations(settings.demo_path).fitted_to(spec, "the behavior")
+        self._expert = load_demonstrations(settings.demo_path, lossless=True).fitted_to(spec, "the behavior")
         self._expert_rows = self._expert.transitions
         # By the expert's data alone, so that the reward does not drift with the policy's statistics.
         self.preprocessor = Preprocessor(spec.observations, settings.network_settings)

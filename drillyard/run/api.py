@@ -2,8 +2,8 @@
 
 import random
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +18,11 @@ from drillyard.plugins import import_subclass
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
 from drillyard.run.statistics import StatsWriter
+from drillyard.seeds import child_seed
 from drillyard.specs import BehaviorSpec, GoalReward
 
 if TYPE_CHECKING:
     from drillyard.run.feed import Feed
-
-_SEED_STRIDE = 100_003  # Between the environments' seeds at each resume, which should not replay the same episodes.
 
 
 def train(
@@ -69,6 +68,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
     # Imported here, so that a mistake in the settings is reported before torch has loaded.
     import torch
 
+    from drillyard.experience.demo_file import float_image_order
     from drillyard.run.examiner import Examiner
     from drillyard.run.hardware import choose_device, explaining_allocations, torch_threads
     from drillyard.run.origin import Origin
@@ -86,17 +86,18 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         if settings.checkpoint_settings.inference:
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         else:
-            logs = stack.enter_context(_claim(origin.store.folder))
+            logs = stack.enter_context(origin.store.locked())
         writers = [UserWriter(_as_writer(writer)) for writer in (*given, *settings.stats_writers)]
         for writer in writers:
             stack.callback(writer.close)
-        env_seed = (seed + _SEED_STRIDE * origin.run_state.get("starts", 0)) % 2**31
+        env_seed = child_seed(seed, origin.run_state.get("starts", 0))  # A resume should not replay the same episodes.
         feed = _create_feed(settings, env_seed, logs, factory, origin.recorded_specs)
         stack.callback(feed.close)
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch_threads(1))
         stack.enter_context(explaining_allocations())
+        stack.enter_context(float_image_order(settings.env_settings.float_image_order))
         stack.callback(interrupts.stand_down)
 
         def goal_reward(behavior: str) -> GoalReward | None:
@@ -127,30 +128,3 @@ def _as_writer(given: Any) -> StatsWriter:
     if not isinstance(given, StatsWriter):
         raise InputError(f"stats_writers takes instances of drillyard.StatsWriter, or MODULE:CLASS, not {given!r}.")
     return given
-
-
-@contextmanager
-def _claim(run_folder: Path) -> Iterator[Path]:
-    """Keeps a second trainer out of the folder, and gives its run_logs. Leaves no empty folders behind."""
-    from filelock import FileLock, Timeout
-
-    logs = run_folder / "run_logs"
-    created = [folder for folder in (logs, *logs.parents) if not folder.exists()]
-    lock = FileLock(logs / "trainer.lock", timeout=0)
-    try:
-        logs.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another trainer is using {run_folder}. Stop it, or choose another --run-id.") from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {run_folder}: {error.strerror}. Check --results-dir and --run-id."
-        ) from error
-    try:
-        yield logs
-    finally:
-        lock.release()
-        with suppress(OSError):
-            Path(lock.lock_file).unlink(missing_ok=True)
-            for folder in created:
-                folder.rmdir()

@@ -2,14 +2,14 @@
 
 import io
 import logging
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from drillyard.checkpoints.store import Store
 from drillyard.experience.chunk import observation_column
 from drillyard.experience.dataset_file import write_dataset
-from drillyard.files import tidying, write_atomically
+from drillyard.files import write_atomically
 from drillyard.run.learner import Learner
 from drillyard.run.writers import TensorBoardWriter
 from drillyard.trainers.off_policy import OffPolicyOptimizer
@@ -19,22 +19,22 @@ log = logging.getLogger(__name__)
 GRID_SIDE = 10
 
 
-def save_dataset(learner: Learner, folder: Path) -> None:
+def save_dataset(learner: Learner, store: Store) -> None:
     learner.updater.settle()
     learner.dataset_step, optimizer = learner.step, learner.optimizer
     assert isinstance(optimizer, OffPolicyOptimizer)
     if not len(table := optimizer.replay.table):
         return
-    write_dataset(table, learner.name, learner.spec, path := folder / f"dataset-{learner.step}.npz")
+    write_dataset(table, learner.name, learner.spec, path := store.claim(learner.name, f"dataset-{learner.step}.npz"))
     log.info(f"Saved {len(table):,} records as {path}")
     if table.written >= min(learner.step // 2, table.capacity):  # Not while a resumed run refills an emptied buffer.
-        _prune(folder, learner.step, learner.settings.keep_checkpoints)
+        _prune(store, learner.name, learner.step, learner.settings.keep_checkpoints)
     camera = next((index for index, sensor in enumerate(learner.spec.observations) if sensor.is_image), None)
     if camera is not None and "rnd" in optimizer.signals.names:
         novelty = optimizer.signals.novelty(table.columns, np.arange(len(table)), optimizer.setup.device)
         picture, png = Image.fromarray(novelty_grid(table.columns[observation_column(camera)], novelty)), io.BytesIO()
         picture.save(png, "PNG")
-        write_atomically(folder / f"novelty-{learner.step}.png", png.getvalue())
+        write_atomically(store.claim(learner.name, f"novelty-{learner.step}.png"), png.getvalue())
         for writer in learner.statistics.writers:
             if isinstance(writer, TensorBoardWriter):
                 writer.write_image("Exploration/Least to Most Novel", png.getvalue(), picture.size, learner.step)
@@ -52,10 +52,10 @@ def novelty_grid(frames: np.ndarray, novelty: np.ndarray) -> np.ndarray:
     return tiles.reshape(GRID_SIDE * height, GRID_SIDE * width, 3)
 
 
-def _prune(folder: Path, latest: int, keep: int) -> None:
+def _prune(store: Store, behavior: str, latest: int, keep: int) -> None:
     """Each holds the whole buffer, so a night of them could fill the disk."""
-    numbers = (path.stem.removeprefix("dataset-") for path in folder.glob("dataset-*.npz"))
-    steps = sorted(int(number) for number in numbers if number.isdecimal() and int(number) <= latest)
-    for step in steps[:-keep] if keep > 0 else ():
-        with tidying(path := folder / f"dataset-{step}.npz"):
-            path.unlink()
+    by_step = {
+        int(path.stem.removeprefix("dataset-")): path for path in store.manifest.files(behavior, "dataset-*.npz")
+    }
+    for step in sorted(step for step in by_step if step <= latest)[:-keep] if keep > 0 else ():
+        store.remove(behavior, by_step[step])

@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 
 from pydantic import ValidationError
 
-from drillyard.checkpoints.store import CHOSEN_SETTINGS
 from drillyard.config.advice import advise_sizes
 from drillyard.config.auto import choices_for, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
@@ -71,7 +71,9 @@ class Enrolment:
         statistics = Statistics(name, partial(self._curriculum.observe, name))
         goal_reward = self._open_goal_reward(name) if needs_goal_reward(settings) else None
         learner = Learner(name, spec, settings, runtime, statistics, hardware, self._seed, self._inference, goal_reward)
-        is_loaded = self._origin.restore(learner)
+        with ExitStack() as stack:
+            trials = cache(lambda: stack.enter_context(self._feed.lent()))
+            is_loaded = self._origin.restore(learner, lambda actor: trials().play(name, actor))
         self._learners[name] = learner
         if not self._inference:
             if settings.shared_body and not learner.is_done:
@@ -85,7 +87,7 @@ class Enrolment:
     def record_choices(self, learner: Learner) -> None:
         if learner.name in self._automatic and not self._inference:
             chosen = dump_yaml({"behaviors": {learner.name: learner.settings.as_written()}})
-            write_atomically(self._origin.store.behavior_folder(learner.name) / CHOSEN_SETTINGS, chosen)
+            write_atomically(self._origin.store.claim(learner.name, "chosen_settings.yaml"), chosen)
 
     def warn_of_absent(self) -> None:
         for name in self._settings.behaviors:

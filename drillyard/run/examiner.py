@@ -8,9 +8,8 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.sources import OneObject
 from drillyard.errors import InputError
 from drillyard.run.learner import Learner
+from drillyard.seeds import child_seed
 from drillyard.specs import Team
-
-_SEED_OFFSET = 7_000_003  # Other episodes than the training's, and the same ones each time.
 
 
 class Examiner:
@@ -22,11 +21,8 @@ class Examiner:
                 "`evaluation` starts a second copy of the environment, so it needs --env with a build, an id or a "
                 "function that makes one. Remove it to keep the best model by training reward."
             )
-        self._settings, self._factory, self._seed = (
-            settings.model_copy(deep=True),
-            factory,
-            (seed + _SEED_OFFSET) % 2**31,
-        )
+        self._settings, self._factory = settings.model_copy(deep=True), factory
+        self._seed = child_seed(seed)  # Other episodes than the training's, and the same ones each time.
         self._settings.env_settings.model_fields_set.discard("base_port")  # So that it looks for free ports.
 
     def score(

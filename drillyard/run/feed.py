@@ -1,7 +1,8 @@
 """Where a session's experience comes from, and the one kind that a single machine needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 from drillyard.envs.pool import Pool, Report
@@ -10,6 +11,7 @@ from drillyard.rollout.troupe import Arrival, Company, Troupe
 from drillyard.run.league import League
 from drillyard.run.learner import Learner
 from drillyard.run.stopwatch import ACTING, GAME, LEARNING, Stopwatch
+from drillyard.run.trials import Trials
 from drillyard.specs import Stat
 
 
@@ -60,13 +62,17 @@ class Feed(ABC):
         """Another team learns now, so every episode starts again."""
 
     @abstractmethod
+    def lent(self) -> AbstractContextManager[Trials]:
+        """The game, to try policies in while a behavior is being met."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
 class LocalFeed(Feed):
     """Acts in the learner's process, with the learner's own policies."""
 
-    _report: Report
+    _report: Report | None = None  # Received and not yet answered.
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -91,6 +97,8 @@ class LocalFeed(Feed):
         self._report = report
         if strangers := self._company.strangers_in(report):
             self._welcome([Arrival.of(team, report, self._pool) for team in strangers])
+            if self._report is None:  # The game was lent, and starts anew.
+                return False
         stage.log_stats(report.stats)
         for progress in self._company.observe(report):
             stage.league.count(stage.learners[progress.team.behavior], progress)
@@ -107,6 +115,7 @@ class LocalFeed(Feed):
         return True
 
     def answer(self) -> None:
+        assert self._report is not None
         self._pool.send(self._company.act(self._report))
         self.stage.stopwatch.lap(ACTING)
 
@@ -114,6 +123,14 @@ class LocalFeed(Feed):
         for name, troupe in self._company.items():
             self.stage.learners[name].take(troupe.assign(self.stage.league.learning_team))
         self._pool.reset()
+
+    @contextmanager
+    def lent(self) -> Iterator[Trials]:
+        trials, self._report = Trials(self._pool, self._report), None
+        yield trials
+        trials.restart()
+        for troupe in self._company.values():
+            troupe.forget(None)
 
     def close(self) -> None:
         self._pool.close()

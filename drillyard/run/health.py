@@ -7,12 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.errors import InputError
 from drillyard.experience.chunk import Chunk, observation_column
+from drillyard.experience.rosters import team_rewards
 from drillyard.specs import GOES_ON, BehaviorSpec
 
 log = logging.getLogger(__name__)
 
 _FEWEST_STEPS = 2000  # Before this, nothing is surprising yet.
+_FEWEST_REWARDS = 20
 _LARGE, _TINY = 50.0, 1e-3
 _COLLAPSED_DEVIATION, _COLLAPSED_SHARE = 0.05, 0.02
 
@@ -25,16 +28,26 @@ class Health:
         self._lowest = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self._highest = [np.full(sensor.shape, -np.inf, np.float32) for sensor in spec.observations]
         self._steps = 0
+        self._cancelled = np.zeros(2, np.int64)  # Of the agents' own rewards: those that their group keeps, and not.
         self._has_reward = self._has_ending = self._is_reviewed = False
         self._said: set[str] = set()
 
     def observe(self, chunk: Chunk) -> None:
         if "group" not in self._said and self._settings.trainer_type != "poca":
             self._check_group_rewards(chunk)
+        if self._settings.trainer_type == "poca" and self._steps < _FEWEST_STEPS and len(chunk):
+            is_paid = (chunk.columns["reward"] != 0) & (chunk.columns["next"] >= 0)
+            self._cancelled += np.bincount(team_rewards(chunk)[is_paid] == 0, minlength=2)
         if self._is_reviewed or not len(transitions := chunk.transitions):
             return
         columns = chunk.columns
         self._steps += len(transitions)
+        if self._steps >= _FEWEST_STEPS and not self._cancelled[0] and self._cancelled[1] >= _FEWEST_REWARDS:
+            raise InputError(
+                f"The rewards within each group of '{self._behavior}' cancel out, so its members are rivals, and poca "
+                "would pay them nothing. Give each side a team of its own: under pettingzoo_settings.roles, or in "
+                "Unity with a Team Id and a group."
+            )
         self._has_reward |= bool(columns["reward"][transitions].any() or columns["group_reward"][transitions].any())
         self._has_ending |= bool((columns["ending"][transitions] != GOES_ON).any())
         for index, (lowest, highest) in enumerate(zip(self._lowest, self._highest, strict=True)):

@@ -1,9 +1,10 @@
 """Scores a behavior as it trains: which model is the best so far, and whether to stop."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, variance
 from typing import Any
 
 from drillyard.config.behavior import BehaviorSettings
@@ -11,6 +12,10 @@ from drillyard.config.behavior import BehaviorSettings
 log = logging.getLogger(__name__)
 
 _LOOKS_PER_SUMMARY = 5
+# Scores have changed if their mean falls by this many standard errors, and by this share of itself.
+_CLEAR_FALL, _LEAST_FALL = 4.0, 0.02
+_FEWEST_EPISODES = 3
+_EPISODES_PER_AGENT = 3  # The first episodes to end are the short ones.
 
 
 class Judge:
@@ -27,9 +32,28 @@ class Judge:
         self.best: float | None = None
         self._to_beat: float | None = None  # The score at the last improvement, so that small gains can add up.
         self.wants_stop = False
+        self.agents = 0
+        # After a resume, until the record is known to hold: the scores before it, and those since.
+        self._before: list[float] = []
+        self._since: list[float] = []
 
     def add_episodes(self, scores: Sequence[float]) -> None:
         self._scores.extend(scores)
+        self._since += scores if self._before else ()
+
+    def finds_game_changed(self, step: int, is_final: bool) -> bool:
+        """Whether the resumed policy no longer scores what it did. The record is then of another game, and is void."""
+        wanted = _FEWEST_EPISODES if is_final else max(len(self._before), _EPISODES_PER_AGENT * self.agents)
+        if not self._before or len(self._since) < wanted:
+            return False
+        before, since, self._before, self._since = self._before, self._since, [], []
+        error = math.sqrt(variance(before) / len(before) + variance(since) / len(since))
+        if fmean(before) - fmean(since) <= max(_CLEAR_FALL * error, _LEAST_FALL * abs(fmean(before))):
+            return False
+        self.start_over(step)
+        self._scores.extend(since)
+        self._looked_at = step - self._interval
+        return True
 
     def training_score(self, is_final: bool) -> float | None:
         """A few lucky episodes must not set a record, so it waits for a full window, or for the run's end."""
@@ -62,6 +86,7 @@ class Judge:
         """Scores from another lesson say nothing about this one."""
         self._scores.clear()
         self.best, self._to_beat, self._improved_at = None, None, step
+        self._before, self._since = [], []
 
     def respect(self, state: Mapping[str, Any]) -> None:
         """Takes on the record of another state, if that is higher."""
@@ -75,6 +100,7 @@ class Judge:
             "to_beat": self._to_beat,
             "improved_at": self._improved_at,
             "scores": list(self._scores),
+            "before": self._before,
         }
 
     def continue_from(self, step: int, state: Mapping[str, Any]) -> None:
@@ -83,3 +109,5 @@ class Judge:
             self.best, self._improved_at = state["best"], state["improved_at"]
             self._to_beat = state.get("to_beat", self.best)
             self._scores.extend(state["scores"])
+            if self.measure != "Elo" and len(before := state.get("before") or state["scores"]) >= _FEWEST_EPISODES:
+                self._before = list(before)

@@ -100,8 +100,9 @@ class Learner:
         """In inference every team plays the saved model."""
         return self.opponents.policy if self.opponents and not self.inference else None
 
-    def add_team(self, team: int, first_steps: Steps) -> None:
+    def add_team(self, team: int, first_steps: Steps, agents: int) -> None:
         self.teams.add(team)
+        self.judge.agents += agents
         self.updater.settle()
         if not self.inference:
             self.optimizer.actor.preprocessor.seed(first_steps.observations)
@@ -162,7 +163,9 @@ class Learner:
         if self.opponents:
             state["self_play"] = self.opponents.state_dict()
         tensors = dict(self.optimizer.state_dict())
-        return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state, run_state)
+        checkpoint = Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state, run_state)
+        checkpoint.snapshots = self.opponents.snapshots if self.opponents else {}
+        return checkpoint
 
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
@@ -178,7 +181,7 @@ class Learner:
                 rng.bit_generator.state = json.loads(saved)
             if self.opponents and "self_play" in state:
                 self.updater.publish()  # The opponent may be a copy of the policy.
-                self.opponents.load_state_dict(state["self_play"])
+                self.opponents.load_state_dict(state["self_play"], checkpoint.snapshots)
 
     def _generators(self) -> Iterator[np.random.Generator]:
         yield from (self.policy.rng, self._learning_rng)

@@ -11,6 +11,7 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.store import Store
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
+from drillyard.config.signals import demo_location
 from drillyard.errors import InputError, RunError, suggest
 from drillyard.experience.batch import Batch, observation_columns
 from drillyard.experience.chunk import Columns
@@ -43,8 +44,9 @@ def clone(demo_path: str, settings: RunSettings, schedule: Schedule, behavior: s
             "--epochs, --batch-size and --learning-rate must be above 0, and --held-out from 0 to below 1."
         )
     store = Store(settings.checkpoint_settings.run_folder)
-    if store.has_checkpoints and not settings.checkpoint_settings.force:
+    if store.has_results and not settings.checkpoint_settings.force:
         raise InputError(f"{store.folder} has results. Replace them with --force, or choose another --run-id.")
+    store.refuse_to_replace([demo_location(demo_path)])
     demonstrations = load_demonstrations(demo_path)
     name, own = _behavior_settings(settings, behavior, demonstrations.behavior)
     seed, device = max(settings.env_settings.seed, 0), choose_device(settings.torch_settings.device)
@@ -141,10 +143,12 @@ def _measure(
 
 def _save(store: Store, checkpoint: Checkpoint, model: bytes) -> Path:
     try:
-        if store.has_checkpoints:
-            store.erase()
-        store.commit([checkpoint], [checkpoint.behavior], {checkpoint.behavior: None}, {})
-        write_atomically(store.model_path(checkpoint.behavior), model)
+        with store.locked():
+            if store.has_results:
+                store.set_aside()
+            store.commit([checkpoint], [checkpoint.behavior], {checkpoint.behavior: None}, {})
+            write_atomically(store.model_path(checkpoint.behavior), model)
+            store.forget_replaced()
     except OSError as error:
         raise RunError(f"Cannot save in {store.folder}: {error.strerror}.") from error
     return store.model_path(checkpoint.behavior)

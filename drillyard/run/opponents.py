@@ -1,6 +1,7 @@
 """One behavior's side of self-play: its past selves, the one that its opponents play now, and the ratings."""
 
 import copy
+import logging
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,14 +10,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
 from drillyard.trainers.policy import Policy
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
 class Contender:
     rating: float
     weights: dict[str, Tensor] | None = None  # None for the learning policy itself.
+    name: str = ""  # Of the weights.
 
 
 def elo_change(own: float, opponent: float, result: float) -> float:
@@ -56,27 +61,38 @@ class Opponents:
         is_latest = self._rng.random() < self._settings.play_against_latest_model_ratio
         self._field(self.learner if is_latest else self.pool[self._rng.integers(len(self.pool))])
 
+    @property
+    def snapshots(self) -> dict[str, dict[str, Tensor]]:
+        return {each.name: each.weights for each in (*self.pool, self.playing) if each.weights}
+
     def state_dict(self) -> dict[str, Any]:
+        """Names the weights, which are in `snapshots`."""
         contenders = [self.learner, *self.pool]
+        # A snapshot that has left the pool may still be playing.
+        playing, *pool = ({"rating": each.rating, "name": each.name} for each in (self.playing, *self.pool))
         return {
             "rating": self.learner.rating,
-            "pool": [dict(vars(snapshot)) for snapshot in self.pool],
-            # A snapshot that has left the pool may still be playing.
-            "playing": contenders.index(self.playing) if self.playing in contenders else dict(vars(self.playing)),
+            "pool": pool,
+            "playing": contenders.index(self.playing) if self.playing in contenders else playing,
             "counters": [self._steps_since_snapshot, self._steps_since_draw],
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], snapshots: Mapping[str, dict[str, Tensor]]) -> None:
+        def restored(saved: Mapping[str, Any]) -> Contender:
+            return Contender(weights=snapshots[saved["name"]], **saved) if saved["name"] in snapshots else self.learner
+
         self.learner.rating = state["rating"]
         self._steps_since_snapshot, self._steps_since_draw = state["counters"]
-        contenders = [self.learner, *(Contender(**saved) for saved in state["pool"])]
-        self.pool.extend(contenders[1:])
+        contenders = [self.learner, *map(restored, state["pool"])]
+        self.pool.extend(each for each in contenders if each.weights)
+        if lost := contenders.count(self.learner) - 1:
+            log.warning(f"{lost} of the checkpoint's opponents have been pruned or damaged since. It plays the others.")
         playing = state["playing"]
-        self._field(contenders[playing] if isinstance(playing, int) else Contender(**playing))
+        self._field(contenders[playing] if isinstance(playing, int) else restored(playing))
 
     def _take_snapshot(self) -> None:
         weights = {name: tensor.detach().cpu().clone() for name, tensor in self._learning.actor.state_dict().items()}
-        self.pool.append(Contender(self.learner.rating, weights))
+        self.pool.append(Contender(self.learner.rating, weights, digest(weights)))
 
     def _field(self, contender: Contender) -> None:
         self.playing = contender

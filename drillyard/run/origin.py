@@ -8,21 +8,29 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
-from drillyard.checkpoints.finding import BEST, continuation_of, find_checkpoints, open_checkpoint
+from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
+from drillyard.checkpoints.manifest import BEST
 from drillyard.checkpoints.store import Store
 from drillyard.checkpoints.transfer import Transfer, transfer
+from drillyard.config.base import walk
 from drillyard.config.run import CheckpointSettings, RunSettings
+from drillyard.config.signals import demo_location
 from drillyard.errors import InputError, suggest
 from drillyard.files import user_path
+from drillyard.run.alignment_search import align
+from drillyard.run.head_fit import fit_head
 from drillyard.run.learner import Learner
+from drillyard.run.trials import Play
 from drillyard.specs import BehaviorSpec
 
 log = logging.getLogger(__name__)
 
 # Under `auto` too, taking one of these out of the config switches it off.
 _NOT_CARRIED_OVER: dict[str, Any] = {
-    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path"), True),
+    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
     "network_settings": {"deterministic"},
 }
 
@@ -39,6 +47,9 @@ class Origin:
         self._resumed: dict[str, Checkpoint] = {}
         self._foreign: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
         self._donors: dict[str, Path] = {}
+        self._sources: dict[str, Path] = {}  # The donors, and those that `init_path` names.
+        self._ratings: dict[str, float] = {}  # Of ML-Agents' self-play.
+        self.present = set(settings.behaviors)  # The behaviors that the game is known to have.
         asks_to_resume = start.resume or start.load_model
         has_init_path = any(b and b.init_path for b in [settings.default_settings, *settings.behaviors.values()])
         plays_own_model = start.inference and not (start.initialize_from or has_init_path)
@@ -64,9 +75,18 @@ class Origin:
         return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
 
     @property
-    def recorded_specs(self) -> dict[str, BehaviorSpec]:
-        """By behavior, how the run that goes on has read its environment's spaces."""
-        return {name: checkpoint.spec for name, checkpoint in self._resumed.items()}
+    def recorded_specs(self) -> dict[Any, BehaviorSpec]:
+        """By behavior, how the weights that it gets have read their environment's spaces."""
+        specs = {name: checkpoint.spec for name, checkpoint in self._resumed.items()}
+        for name, path in self._sources.items():
+            with suppress(InputError):  # `restore` explains.
+                if not (source := open_checkpoint(path)).is_from_mlagents:
+                    # A new run takes the environment's bounds, unless the source has read them by another rule.
+                    keeps_range = self._inference or not any(sensor.layout for sensor in source.spec.observations)
+                    specs[name] = source.spec if keeps_range else source.spec.without_range()
+        if len(specs) == len(self._sources) == 1 and self.present.isdisjoint(specs):  # It serves any name.
+            return {None: specs.popitem()[1]}
+        return specs
 
     def revise(
         self, behavior: str, spec: BehaviorSpec, init_path: str | None, choices: dict[str, Any]
@@ -81,7 +101,7 @@ class Origin:
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
         return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
 
-    def restore(self, learner: Learner) -> bool:
+    def restore(self, learner: Learner, play: Play) -> bool:
         """Whether there were weights to load."""
         name = learner.name
         if name in self._foreign:
@@ -89,13 +109,15 @@ class Origin:
         elif name in self._resumed:
             self._resume(learner, self._resumed.pop(name))
         elif donor := self._donor_of(name, learner.settings.init_path):
-            self._initialize(learner, donor)
-        elif self._donors or self._inference:
+            self._initialize(learner, donor, play)
+        elif self._inference or (self._donors and self.present.isdisjoint(self._donors)):
             known = suggest(name, [*self._donors, *self._resumed, *self._foreign])
             raise InputError(f"There is no checkpoint for behavior '{name}'. Give it an init_path. {known}")
         else:
-            if self.run_state:
-                log.warning(f"The run has no checkpoint for behavior '{name}', so that one starts from scratch.")
+            if self.run_state or self._donors:
+                log.warning(f"There is no checkpoint for behavior '{name}', so that one starts from scratch.")
+            if learner.settings.changed_entries:
+                log.warning(f"{name}: changed_entries has no effect, since no checkpoint is loaded.")
             return False
         return True
 
@@ -109,7 +131,8 @@ class Origin:
                 )
             if not self.store.has_checkpoints:
                 self._foreign = find_checkpoints(original.folder)
-                self.run_state = {"curriculum": {"lessons": original.lessons}}
+                self.run_state = {"curriculum": {"lessons": original.manifest.lessons}}
+                self._ratings = {name: each["elo"] for name, each in original.manifest.entries.items() if "elo" in each}
                 return
         self._resumed = self.store.load()
         self.run_state = max(self._resumed.values(), key=lambda checkpoint: checkpoint.save).run_state
@@ -118,9 +141,8 @@ class Origin:
 
     def _prepare_start(self, settings: RunSettings) -> None:
         start, folder = settings.checkpoint_settings, self.store.folder
-        has_results = self.store.has_checkpoints or any(folder.glob("*.onnx")) or any(folder.glob("*/events.out.*"))
-        if has_results and not start.inference:
-            if not (start.force or (start.resume_or_start and not any(folder.glob("*.onnx")))):
+        if self.store.has_results and not start.inference:
+            if not (start.force or (start.resume_or_start and not self.store.has_models)):
                 raise InputError(
                     f"The run id '{start.run_id}' is taken: {folder} has results. Continue that run with --resume, "
                     "replace it with --force, or choose another --run-id."
@@ -128,11 +150,15 @@ class Origin:
             self.replaces_earlier_run = True
         if donor := start.donor_path:
             self._donors = find_checkpoints(donor)
-            if donor.resolve() == folder.resolve() and not start.inference:
-                raise InputError("A run cannot replace the one that it is initialized from. Choose a new --run-id.")
+        self._sources = dict(self._donors)
+        if (defaults := settings.default_settings) and defaults.init_path and user_path(defaults.init_path).exists():
+            self._sources |= find_checkpoints(user_path(defaults.init_path))
         for name, behavior in settings.behaviors.items():
             if behavior.init_path:
-                self._init_file(behavior.init_path, name)
+                self._sources[name] = self._init_file(behavior.init_path, name)
+        if self.replaces_earlier_run:
+            demos = map(demo_location, filter(None, (getattr(block, "demo_path", None) for _, block in walk(settings))))
+            self.store.refuse_to_replace([*self._donors.values(), *self._sources.values(), *demos])
 
     def _adopt_saved_networks(self, settings: RunSettings) -> None:
         """Playing a model needs no config, since its checkpoint describes the network."""
@@ -154,7 +180,8 @@ class Origin:
     def _donor_of(self, behavior: str, init_path: str | None) -> Path | None:
         if init_path:
             return self._init_file(init_path, behavior)
-        return next(iter(self._donors.values())) if len(self._donors) == 1 else self._donors.get(behavior)
+        is_renamed = len(self._donors) == 1 and self.present.isdisjoint(self._donors)
+        return next(iter(self._donors.values())) if is_renamed else self._donors.get(behavior)
 
     def _init_file(self, init_path: str, behavior: str) -> Path:
         path = user_path(init_path)
@@ -172,6 +199,7 @@ class Origin:
                 f"'{name}' was saved with {checkpoint.spec}, and now has {learner.spec}. To keep what still fits, "
                 "start a new --run-id with --initialize-from."
             )
+        checkpoint.spec.refuse_other_keys(learner.spec, f"The saved '{name}'")
         moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
         _refuse_other_network(learner, checkpoint, moved)
         learner.optimizer.load_state_dict(moved.tensors)
@@ -181,6 +209,10 @@ class Origin:
             return
         if fresh := _parts(moved.fresh):
             log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
+        if checkpoint.is_from_mlagents or moved.fresh:
+            learner.optimizer.take_over(moved.fresh)
+        if learner.opponents and name in self._ratings:
+            learner.opponents.learner.rating = self._ratings[name]
         if not checkpoint.is_from_mlagents:
             for change in _changes(
                 checkpoint.settings.model_dump(mode="json"), learner.settings.model_dump(mode="json")
@@ -198,13 +230,12 @@ class Origin:
             if best.run_state["curriculum"]["lessons"] == self.run_state["curriculum"]["lessons"]:
                 learner.judge.respect(best.state["judge"])
 
-    def _initialize(self, learner: Learner, path: Path) -> None:
+    def _initialize(self, learner: Learner, path: Path, play: Play) -> None:
         checkpoint = open_checkpoint(path, fallback=learner.spec)
-        # Adam's moments and an adapted learning rate describe the old task's gradients.
-        checkpoint.tensors = {
-            name: tensor for name, tensor in checkpoint.tensors.items() if not _is_descent_state(name)
-        }
-        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
+        checkpoint.tensors = {name: each for name, each in checkpoint.tensors.items() if not _is_of_the_task(name)}
+        with torch.random.fork_rng(devices=[]):
+            alignment = align(checkpoint, learner.spec, learner.settings.changed_entries, play)
+        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict(), alignment)
         if checkpoint.spec.fits(learner.spec) and learner.inference:
             _refuse_other_network(learner, checkpoint, moved)
         differences = "; ".join(_network_changes(learner, checkpoint))
@@ -213,21 +244,26 @@ class Origin:
                 f"Nothing in {path} fits the network of '{learner.name}'. Undo these changes: {differences}."
             )
         learner.optimizer.load_state_dict(moved.tensors)
+        actor, was_clipped = learner.optimizer.actor, checkpoint.settings.hyperparameters.policy_kind == "clipped"
+        if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
+            fit_head(actor, play)
         learner.optimizer.reset_targets()
+        learner.optimizer.take_over(moved.fresh)
         whole = _parts(moved.kept, without=moved.resized)
         log.info(f"{learner.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
         if moved.resized:
             log.warning(
                 f"{learner.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
             )
-        if fresh := _parts([name for name in moved.fresh if not _is_descent_state(name)]):
+        if fresh := _parts([name for name in moved.fresh if not _is_of_the_task(name)]):
             log.warning(f"{learner.name}: starting afresh: {fresh}.")
         if differences:
             log.warning(f"{learner.name}: the network differs from the checkpoint's: {differences}.")
 
 
-def _is_descent_state(name: str) -> bool:
-    return bool(re.search(r"adam\.|^rate_factor$", name))
+def _is_of_the_task(name: str) -> bool:
+    """Adam's moments, an adapted learning rate and the scale of rewards say nothing about another task."""
+    return bool(re.search(r"adam\.|^rate_factor$|^signals\.scales\.", name))
 
 
 def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Transfer) -> None:

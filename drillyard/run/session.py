@@ -1,7 +1,9 @@
 """The training loop."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,6 +31,8 @@ from drillyard.specs import GoalReward
 
 log = logging.getLogger(__name__)
 
+SECONDS_BETWEEN_SAVES = 240  # With a minute to spare for an update that is under way, a kill costs five at most.
+
 
 class Session:
     def __init__(
@@ -47,7 +51,7 @@ class Session:
         self._inference = settings.checkpoint_settings.inference
         self._learners: dict[str, Learner] = {}
         self._results = ResultsFolder(origin.store)
-        self._stopwatch = Stopwatch()
+        self._stopwatch, self._saved_at = Stopwatch(), time.monotonic()
         self._view = LiveView(self._stopwatch)
         self._curriculum = Curriculum(settings.environment_parameters, seed)
         self._enrolment = Enrolment(settings, origin, feed, seed, self._curriculum, open_goal_reward)
@@ -129,11 +133,17 @@ class Session:
             if learner.is_dataset_due:
                 self._save_dataset(learner)
         due = [name for name, learner in self._learners.items() if learner.is_checkpoint_due]
-        if due and not self._is_done():
-            self._save(due)
+        is_late = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES and self._results.is_open
+        if (due or is_late) and not self._is_done():
+            self._save(due, list(self._learners) if is_late else due)
 
     def _judge(self, learner: Learner, is_final: bool) -> None:
         judge = learner.judge
+        if judge.finds_game_changed(learner.step, is_final):
+            log.warning(
+                f"{learner.name} scores clearly less than it did before the resume, so the game or its rewards have "
+                f"changed. The best model is chosen anew, and the old one is {self._results.retire_best(learner)}."
+            )
         if not judge.is_due(learner.step, is_final):
             return
         score: float | None
@@ -148,11 +158,14 @@ class Session:
 
     def _meet(self, arrivals: Sequence[Arrival]) -> None:
         names = dict.fromkeys(each.team.behavior for each in arrivals if each.team.behavior not in self._learners)
+        self._origin.present.update(names)
         # All are checked before anything is written.
         met = [self._enrolment.create([each for each in arrivals if each.team.behavior == name]) for name in names]
         if not (self._inference or self._results.is_open):
             self._results.open(self._settings, self._seed, erase=self._origin.replaces_earlier_run)
         for learner in met:
+            if not self._inference:
+                self._results.admit(learner.name)
             self._learners[learner.name] = learner
             learner.statistics.writers = [*self._own_writers(learner), *self._user_writers]
             self._enrolment.record_choices(learner)
@@ -164,7 +177,7 @@ class Session:
                     f"{arrival.spec}. Every worker must run the same game."
                 )
             if arrival.team.number not in learner.teams:
-                learner.add_team(arrival.team.number, arrival.steps)
+                learner.add_team(arrival.team.number, arrival.steps, arrival.agents)
                 self._league.admit(arrival.team, learner)
         self._stopwatch.lap(OTHER)
 
@@ -172,9 +185,9 @@ class Session:
         console = ConsoleWriter(self._stopwatch.started, is_training=not self._inference)
         if self._inference:
             return [console]
-        folder = self._origin.store.behavior_folder(learner.name)
+        path_of = partial(self._origin.store.claim, learner.name)
         described = dump_yaml(learner.settings.as_written())
-        return [console, TensorBoardWriter(folder, learner.step, described), JsonLinesWriter(folder, learner.step)]
+        return [console, TensorBoardWriter(path_of, learner.step, described), JsonLinesWriter(path_of, learner.step)]
 
     def _run_state(self) -> dict[str, Any]:
         return {
@@ -185,13 +198,15 @@ class Session:
             "torch_random": torch.get_rng_state(),
         }
 
-    def _save(self, due: Sequence[str]) -> None:
+    def _save(self, kept: Sequence[str], exported: Sequence[str]) -> None:
         with self._interrupts.shielded():
-            self._results.save(self._learners.values(), due, self._run_state())
+            self._results.save(self._learners.values(), kept, exported, self._run_state())
+        if len(exported) == len(self._learners):
+            self._saved_at = time.monotonic()
 
     def _save_dataset(self, learner: Learner) -> None:
         with self._interrupts.shielded():
-            save_dataset(learner, self._origin.store.behavior_folder(learner.name))
+            save_dataset(learner, self._origin.store)
 
     def _finish(self) -> None:
         with self._interrupts.shielded():
@@ -199,7 +214,7 @@ class Session:
             self._view.close()
             if not self._results.is_open:
                 return
-            self._save(list(self._learners))
+            self._save(list(self._learners), list(self._learners))
             for learner in self._learners.values():
                 if learner.dataset_interval and learner.step > learner.dataset_step:
                     self._save_dataset(learner)

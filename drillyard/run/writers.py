@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.envs.simulation import blaming
 from drillyard.files import tidying, write_atomically
 from drillyard.run.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
@@ -44,9 +45,9 @@ class ConsoleWriter(StatsWriter):
 
 
 class JsonLinesWriter(StatsWriter):
-    def __init__(self, folder: Path, first_step: int) -> None:
+    def __init__(self, path_of: Callable[[str], Path], first_step: int) -> None:
         """Drops what a killed run logged after `first_step`, so that the curves do not double back."""
-        self._path = folder / "statistics.jsonl"
+        self._path = path_of(STATISTICS)
         with tidying(self._path):
             lines, kept = self._path.read_bytes().splitlines(keepends=True), []
             for line in lines:
@@ -72,9 +73,8 @@ class JsonLinesWriter(StatsWriter):
 class TensorBoardWriter(StatsWriter):
     """Writes the events itself, because torch's SummaryWriter starts a thread and loads TensorFlow if it finds it."""
 
-    def __init__(self, folder: Path, first_step: int, settings_yaml: str) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+    def __init__(self, path_of: Callable[[str], Path], first_step: int, settings_yaml: str) -> None:
+        self._path = path_of(f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
         self._write(file_version="brain.Event:2")
         # Hides what a killed run logged after its last checkpoint, so that the curves do not double back.
         self._write(step=first_step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))

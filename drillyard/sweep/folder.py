@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from drillyard import __version__
+from drillyard.config.migrations import migrate_config
 from drillyard.errors import InputError
 from drillyard.files import PARTIAL_SUFFIX, write_atomically
 from drillyard.sweep.plan import Plan
@@ -97,6 +98,7 @@ class SweepFolder:
             raise _damaged(path)
         if _VERSION_KEY not in content:
             earlier = plan.complete(earlier)
+        earlier["config"] = migrate_config(earlier["config"])
         # As text, because the order of the search decides which values each trial gets.
         if changed := [key for key in earlier | definition if _json(earlier.get(key)) != _json(definition.get(key))]:
             scored = f" They were scored by {' plus '.join(earlier['metric'])}." if "metric" in changed else ""

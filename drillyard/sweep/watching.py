@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from drillyard.analysis.report.topics import LESSON_PREFIX
+from drillyard.checkpoints.manifest import STATISTICS, Manifest
 from drillyard.errors import RunError, suggest
-from drillyard.files import name_of_file
 from drillyard.sweep.job import Job
 from drillyard.sweep.trial import SeedRecord
 
@@ -45,7 +45,8 @@ class CurveWatcher:
         return record
 
     def _files(self) -> dict[str, Path]:
-        return {name_of_file(path.parent.name): path for path in sorted(self._folder.glob("*/statistics.jsonl"))}
+        paths = {name: folder / STATISTICS for name, folder in sorted(Manifest(self._folder).folders.items())}
+        return {name: path for name, path in paths.items() if path.exists()}
 
     def _path(self) -> Path | None:
         files = self._files()

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 BUFFER_FILE = "replay_buffer.npz"
 # Updates run several at a time, within a span of steps, because each hand-over of experience has a fixed cost.
 _BURST_UPDATES, _BURST_STEPS = 8, 256
-_REFILL_STEPS = 10_000
+_REFILL_STEPS, _CRITIC_WARM_UP_UPDATES = 10_000, 3000
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -66,7 +67,8 @@ class OffPolicyOptimizer(Optimizer):
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self._followed: tuple[list[Tensor], list[Tensor]] = [], []
         self._with_buffers: list[tuple[nn.Module, nn.Module]] = []  # Moving to a device replaces a module's buffers.
-        self._steps_since_target = 0
+        self._steps_since_target = self._warm_up_updates = 0
+        self.is_pretrained = False
         self.hindsight: Hindsight | None = None
         self.goal_chooser: GoalChooser | None = None
         if own.hindsight:
@@ -215,6 +217,8 @@ class OffPolicyOptimizer(Optimizer):
         rate = self.learning_rate(step)
         updates, self._updates_owed = divmod(self._updates_owed + 1e-9, 1)
         signal_updates, self._signal_updates_owed = divmod(self._signal_updates_owed + 1e-9, 1)
+        if self._warm_up_updates and updates:
+            self._warm_up_critics(rate, step)
         for _ in range(int(updates)):
             self._update(rate, step)
             self.imitate(step)
@@ -231,9 +235,9 @@ class OffPolicyOptimizer(Optimizer):
             measured |= zip(self.signals.tags("Policy/{} Value"), measured.pop("values"), strict=True)
         return super().describe(measured)
 
-    def save_experience(self, folder: Path) -> None:
+    def save_experience(self, path_of: Callable[[str], Path]) -> None:
         if self.hyperparameters.save_replay_buffer:
-            save_table(self.replay.table, folder / BUFFER_FILE)
+            save_table(self.replay.table, path_of(BUFFER_FILE))
 
     def resume_experience(self, folder: Path, step: int) -> None:
         own, path = self.hyperparameters, folder / BUFFER_FILE
@@ -256,6 +260,28 @@ class OffPolicyOptimizer(Optimizer):
         # A trained critic that learns from a handful of fresh steps forgets all else.
         self._steps_to_fill = max(self._steps_to_fill, min(step, own.buffer_size, _REFILL_STEPS))
         log.warning(f"{problem} The loaded policy refills it for {self._steps_to_fill:,} steps before updates go on.")
+
+    def take_over(self, fresh: Collection[str]) -> None:
+        """Untrained critics, or trained ones with a handful of steps to learn from, would ruin a good actor."""
+        own, most_steps = self.hyperparameters, self.setup.settings.max_steps
+        self.is_pretrained = True
+        self._steps_to_fill = max(self._steps_to_fill, min(own.buffer_size, _REFILL_STEPS, most_steps // 4))
+        if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
+            self._warm_up_updates = min(_CRITIC_WARM_UP_UPDATES, math.ceil(self.planned_batches()))
+
+    def fit_to_actor(self, sample: Sample) -> None:
+        """Called now and then while the critics warm up, to set what else the loaded actor must agree with."""
+
+    def _warm_up_critics(self, rate: float, step: int) -> None:
+        """Updates after each of which the actor is put back."""
+        weights = [parameter.data for parameter in self.actor.parameters()]
+        held, count, self._warm_up_updates = [each.clone() for each in weights], self._warm_up_updates, 0
+        log.info(f"Fitting the critics to the loaded policy for {count:,} updates, before they may change it.")
+        for update in range(count, 0, -1):
+            self._update(rate, step)
+            torch._foreach_copy_(weights, held)
+            if update % 100 == 1 and len(starts := self.replay.draw(4 * self._starts_per_batch, 1.0)[0]):
+                self.fit_to_actor(self.sampler.sample(self.replay.table.columns, starts))
 
     def _update(self, rate: float, step: int) -> None:
         count, columns = self._starts_per_batch, self.replay.table.columns

@@ -4,7 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -129,11 +129,14 @@ class Optimizer(nn.Module, ABC):
         self._steps.append(GradientStep(loss, adam, Plan(mode, self.planned_batches(), description)))
         return adam, self._steps[-1]
 
-    def save_experience(self, folder: Path) -> None:
-        """Writes what is too large for a checkpoint, if it keeps any, to the behavior's folder."""
+    def save_experience(self, path_of: Callable[[str], Path]) -> None:
+        """Writes what is too large for a checkpoint, if it keeps any. `path_of` places a file name in the run."""
 
     def resume_experience(self, folder: Path, step: int) -> None:
         """Called when a run continues from `step`."""
+
+    def take_over(self, fresh: Collection[str]) -> None:
+        """Called when the actor was trained elsewhere or otherwise. The tensors named in `fresh` are untrained."""
 
     def imitate(self, step: int) -> None:
         """Called after each update."""

@@ -46,7 +46,7 @@ class POCA(OnPolicyOptimizer):
         super().absorb(chunk)
 
     def estimate(self, rollout: Columns) -> Columns:
-        self._rosters = rosters = Rosters(rollout)
+        self._rosters = rosters = Rosters(rollout, self.table.held_slots)
         self.critic.most_agents.clamp_(min=int(rosters.sizes.max()))
         values, baselines = self._estimates(rollout)
         returns, links = self.returns(rollout, values, rosters.heirs()), rollout["next"]

@@ -17,6 +17,8 @@ from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.samples import Sample
 from drillyard.trainers.twins import TwinCriticOptimizer
 
+_LEAST_SHARE = 1e-3  # Of `init_entcoef`. A coefficient grows slowly, so it must not start too low.
+
 
 class SAC(TwinCriticOptimizer):
     Hyperparameters = SACHyperparameters
@@ -61,6 +63,30 @@ class SAC(TwinCriticOptimizer):
 
         loss = twin_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
         return loss, {"twin losses": twin_losses, "values": values, "entropies": mean_entropies, "errors": errors}
+
+    def fit_to_actor(self, sample: Sample) -> None:
+        """Sets each coefficient so that its entropy pulls on the actor's head as hard as the critics pull against it.
+
+        That is where the actor would have come to rest. A larger one would turn a trained policy back into noise.
+        """
+        tensors = self.states(sample.batch)
+        inputs = self.actor.preprocessor(tensors.observations)
+        action, discrete, entropies = self._act(inputs, tensors)
+        state = self.critic.state(inputs, tensors.get("critic_memory")).detach()
+        values = self._policy_values(self.critic, state, action, discrete).amin(0)
+        heads = [layer.weight for layer in self.actor.output_layers.values()]
+
+        def gradient(rows: Tensor) -> Tensor:
+            parts = torch.autograd.grad(
+                losses.mean(rows, sample.weights), heads, retain_graph=True, materialize_grads=True
+            )
+            return torch.cat([part.flatten() for part in parts])
+
+        of_entropies = torch.stack([gradient(part) for part in (entropies * self.shares).T])
+        balanced = -(of_entropies @ gradient(values)) / of_entropies.square().sum(1).clamp(min=1e-20)
+        self.log_coefficients.data.copy_(
+            balanced.clamp(_LEAST_SHARE * self._own.init_entcoef, self._own.init_entcoef).log()
+        )
 
     def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
         size, own, targets = self.setup.spec.actions.continuous_size, self._own, []

@@ -43,7 +43,7 @@ class TD3(TwinCriticOptimizer):
         self.actor_adam, self.actor_step = self.gradient_step(loss, self.actor.named_parameters("actor"))
 
     def exploration(self, step: int) -> Exploration:
-        is_untrained = self._own.buffer_init_steps and not self.updates
+        is_untrained = self._own.buffer_init_steps and not (self.updates or self.is_pretrained)
         share = 1.0 if is_untrained else self._own.random_actions
         return replace(super().exploration(step), random_share=share, noise=self._own.exploration_noise)
 

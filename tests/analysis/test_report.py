@@ -101,7 +101,7 @@ class Page(HTMLParser):
 
 def test_what_the_trainer_writes_is_read_back(tmp_path):
     for first_step, rewards in [(0, {100: 1, 200: 2, 300: 3}), (100, {200: 5})]:
-        writer = TensorBoardWriter(tmp_path, first_step, "trainer_type: ppo")
+        writer = TensorBoardWriter(tmp_path.joinpath, first_step, "trainer_type: ppo")
         for step, reward in rewards.items():
             writer.write_stats("Ball", {REWARD: Summary(Aggregation.HISTOGRAM, [reward - 1, reward + 1])}, step)
     assert list(read_history(tmp_path).series) == [REWARD]

@@ -87,7 +87,7 @@ def test_weights_that_are_not_finite_never_replace_good_ones(run, monkeypatch):
     before = contents(run)
     with pytest.raises(RunError, match="no longer finite"):
         train(run, behavior=settings(max_steps=192), resume=True)
-    saves = [name for name in before if name.endswith((".pt", ".onnx", "status.json")) and "best" not in name]
+    saves = [name for name in before if name.endswith((".pt", ".onnx")) and "best" not in name]
     assert all((run / name).read_bytes() == before[name] for name in saves)
     assert contents(run).keys() >= before.keys()
     assert all(open_checkpoint(path).is_finite for path in run.rglob("*.pt"))

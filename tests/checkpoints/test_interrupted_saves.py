@@ -29,7 +29,7 @@ def test_a_kill_at_any_point_of_a_save_resumes_from_the_last_whole_one(tmp_path,
     run, copies, replace = tmp_path / "run", [], os.replace
 
     def copy_then_replace(source, target):
-        if (run / "run_logs" / "training_status.json").exists():
+        if (run / "run_logs" / "training_status.json").exists() and "save" in status(run)["metadata"]:
             copies.append(shutil.copytree(run, tmp_path / str(len(copies)), ignore=shutil.ignore_patterns("*.lock")))
         replace(source, target)
 

@@ -57,6 +57,8 @@ def _check_tensors(model, spec, memory_size):
 
 def _check_nodes(graph):
     varying = {tensor.name for tensor in graph.input}
+    work = [(node.op_type, *node.input, str(node.attribute)) for node in graph.node]
+    assert len(set(work)) == len(work), "Sentis 2.1 merges equal nodes, and fails if two outputs come from one."
     for node in graph.node:
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
         assert node.op_type in PORTABLE

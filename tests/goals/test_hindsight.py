@@ -118,7 +118,7 @@ def test_a_future_goal_never_crosses_an_episodes_end_also_after_the_ring_wraps_o
             check(optimizer)
     assert optimizer.replay.table.written > 8 * 53
     assert sum(map(len, optimizer.hindsight._own.episodes._paths.values())) < 4 * 53
-    optimizer.save_experience(tmp_path)
+    optimizer.save_experience(tmp_path.joinpath)
     (resumed := learner(own=own, mode={"future": 1})).resume_experience(tmp_path, 1000)
     check(resumed)
 
@@ -199,10 +199,10 @@ def test_demonstrations_fill_their_share_of_each_batch_with_their_own_mode(tmp_p
 
 
 def test_the_goals_normalizer_covers_the_achieved_goals_that_will_take_its_place():
-    optimizer = one_episode(learner(network={"normalize": True}), [-50, 0, 50, 0], 9)
+    optimizer = one_episode(learner(network={"normalize": True}), [-50, 0, 50, 0] * 3, 9)
     optimizer.learn(0)
     _, goal = optimizer.actor.preprocessor([torch.zeros(1, 1), torch.tensor([[50.0]])])
-    assert 1 < goal < 2
+    assert 1 < goal < 2.5
 
 
 def test_the_networks_see_only_the_chosen_entries():

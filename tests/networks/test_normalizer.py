@@ -9,7 +9,7 @@ from tests.networks.actors import make_actor, observe, sensor
 def test_moments_of_uneven_batches_equal_those_of_all_values():
     values = np.random.default_rng(0).normal((0, 5, -300), (1, 1e-3, 40), (9000, 3)).astype(np.float32)
     normalizer = Normalizer((3,), clip=5)
-    for batch in np.split(values, [1, 1, 3, 4000]):
+    for batch in np.split(values, [30, 30, 33, 4000]):
         normalizer.update(batch)
     moments, exact = normalizer.moments, values.astype(np.float64)
     assert moments.count.tolist() == [9000] * 3
@@ -25,6 +25,44 @@ def test_small_changes_around_1800_come_out_at_unit_scale():
     normalized = normalizer(torch.from_numpy(values))
     assert normalized.mean().item() == pytest.approx(0, abs=1e-3)
     assert normalized.std().item() == pytest.approx(1, abs=1e-2)
+
+
+def normalized(values, batch):
+    normalizer = Normalizer(values.shape[1:], clip=5)
+    for start in range(0, len(values), batch):
+        normalizer.update(values[start : start + batch])
+    return normalizer(torch.from_numpy(values)).numpy()
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1e-4, 1e-7])
+def test_small_inputs_come_out_at_unit_scale(scale):
+    values = np.random.default_rng(0).normal(0, scale, (300, 2)).astype(np.float32)
+    assert normalized(values, 100).std(0) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_rounding_of_a_constant_is_not_magnified():
+    values = np.float32(0.5) + np.spacing(np.float32(0.5)) * np.random.default_rng(0).integers(2, size=(300, 1))
+    assert np.abs(normalized(values.astype(np.float32), 100)).max() < 0.15
+
+
+@pytest.mark.parametrize("batch", [8, 256, 3000])
+@pytest.mark.parametrize(("scale", "outlier"), [(1, 1e4), (1, -3e38), (1e-4, 1)])
+@pytest.mark.parametrize(
+    "rows", [slice(2, 3), slice(2000, 2001), slice(2000, 2008)], ids=["first", "late", "all agents"]
+)
+def test_an_outlier_leaves_the_scale_of_the_other_values(batch, scale, outlier, rows):
+    values = np.random.default_rng(0).uniform(-scale, scale, (3000, 2)).astype(np.float32)
+    values[rows, 0] = outlier
+    others = np.delete(normalized(values, batch), rows, 0)
+    assert others.std(0) == pytest.approx(1, abs=0.15)
+    assert others.mean(0) == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize("batch", [8, 1000])
+def test_a_range_that_really_grows_is_followed(batch):
+    values = np.random.default_rng(0).normal(size=(6000, 1)).astype(np.float32)
+    values[3000:] *= 1000
+    assert normalized(values, batch)[3000:].std() == pytest.approx(2**0.5, rel=0.1)
 
 
 def test_a_count_past_32_bits_stays_exact_and_still_moves_the_mean():

@@ -94,10 +94,10 @@ def test_the_bottlenecks_divergence_matches_a_worked_example():
 def test_beta_rises_above_the_information_limit_and_falls_below_it_down_to_zero(gail, mean, before, after):
     signal = gail(use_vail=True)
     make_constant(signal.latent, mean)
-    signal.beta.fill_(before)
+    shared = signal.beta.fill_(before)  # As Hogwild holds it.
     logged = signal.update(walk(0, 1, 2))
     assert logged["Losses/GAIL KL Loss"].item() == pytest.approx(128 * mean**2, abs=1e-3)
-    assert logged["Policy/GAIL Beta"].item() == signal.beta.item() == pytest.approx(after, abs=1e-6)
+    assert logged["Policy/GAIL Beta"].item() == shared.item() == pytest.approx(after, abs=1e-6)
 
 
 def test_beta_pulls_the_latent_towards_the_prior(gail):

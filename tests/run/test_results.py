@@ -110,5 +110,5 @@ def test_an_old_checkpoint_that_is_locked_costs_only_a_warning(tmp_path, monkeyp
 def test_statistics_past_the_resumed_step_are_dropped(tmp_path):
     path = tmp_path / "statistics.jsonl"
     path.write_bytes(b'{"step": 64}\n{"step": 128}\n{"step": 19')
-    JsonLinesWriter(tmp_path, 64).write_stats("Match", {}, 128)
+    JsonLinesWriter(tmp_path.joinpath, 64).write_stats("Match", {}, 128)
     assert [json.loads(line)["step"] for line in path.read_bytes().splitlines()] == [64, 128]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.run.tiny import Pair, saved, settings, train
+from tests.run.tiny import Pair, Probe, saved, settings, train
 
 
 def same(first, second):
@@ -18,6 +18,19 @@ def test_a_seed_decides_the_weights_whether_or_not_gymnasium_runs_in_subprocesse
     assert same(first, weights("again"))
     assert same(first, weights("apart", subprocesses=True))
     assert not same(first, weights("other", seed=2))
+
+
+def test_neighbouring_seeds_and_a_resume_share_no_environment_seed(tmp_path):
+    seeds = []
+
+    class Noting(Probe):
+        def reset(self, *, seed=None, options=None):
+            seeds.extend([] if seed is None else [seed])
+            return super().reset(seed=seed)
+
+    for seed, steps in ((1, 8), (2, 8), (2, 16)):
+        train(tmp_path / str(seed), Noting, settings(max_steps=steps), seed=seed, num_envs=8, resume_or_start=True)
+    assert len(set(seeds)) == len(seeds) == 24
 
 
 def test_a_seed_decides_the_weights_with_one_player_and_sampled_parameters(tmp_path, launcher, free_port):

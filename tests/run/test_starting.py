@@ -81,7 +81,7 @@ def test_force_goes_on_past_a_locked_events_file(run, monkeypatch, caplog):
 def test_arguments_that_yaml_cannot_hold_are_recorded_as_their_repr(run):
     train(run, lambda grid, sizes: Probe(), env_kwargs={"grid": np.zeros(3), "sizes": (1, np.float64(2))}, force=True)
     recorded = yaml.safe_load((run / "configuration.yaml").read_bytes())["env_settings"]["env_kwargs"]
-    assert recorded == {"grid": "array([0., 0., 0.])", "sizes": [1, 2]}
+    assert recorded == {"grid": "<object> array([0., 0., 0.])", "sizes": [1, 2]}
 
 
 class Listener(StatsWriter):

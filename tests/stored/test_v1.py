@@ -159,7 +159,6 @@ def test_the_best_model_of_a_killed_run_acts_as_it_did():
         assert_acts_as_stored(source, "killed")
 
 
-@pytest.mark.xfail(strict=True, reason="A run that has only best.pt cannot be exported or resumed yet.")
 def test_a_killed_run_with_only_its_best_model_exports_and_resumes():
     assert_acts_as_stored(drillyard.export_onnx("runs/killed", "exported")["Match"], "killed")
     best = stored_checkpoint("killed", "best.pt")

@@ -33,6 +33,7 @@ def trial(number, scores, lesson_steps=(), lessons=2):
 
 def write_statistics(run, scores, lessons):
     (run / "Match").mkdir(parents=True, exist_ok=True)
+    (run / "Match/events.out.tfevents.1").touch()
     tags = "Environment/Cumulative Reward", "Environment/Lesson Number/bonus"
     points = enumerate(zip(scores, lessons, strict=True), 1)
     lines = [json.dumps({"step": 1000 * at, "values": dict(zip(tags, both, strict=True))}) for at, both in points]

@@ -13,6 +13,7 @@ def watcher(folder, behavior=None, tags=("own", "group")):
 
 def write(folder, *summaries, rest=""):
     folder.mkdir(exist_ok=True)
+    (folder / "events.out.tfevents.1").touch()
     lines = [json.dumps({"step": 10 * at, "values": values}) + "\n" for at, values in enumerate(summaries, 1)]
     (folder / "statistics.jsonl").write_text("".join(lines) + rest, encoding="utf-8")
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import drillyard
+from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
 from drillyard.run.opponents import Contender, Opponents, Scorecard, elo_change
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
@@ -98,8 +99,9 @@ def test_the_pool_ratings_and_counters_survive_a_resume(tmp_path):
     before = saved()
     train(tmp_path, 1360)
     after = saved()
-    pools = [[snapshot["weights"] for snapshot in each["state"]["self_play"]["pool"]] for each in (before, after)]
-    torch.testing.assert_close(*pools)
+    pools = [[snapshot["name"] for snapshot in each["state"]["self_play"]["pool"]] for each in (before, after)]
+    assert pools[0] == pools[1]
+    assert all(digest(torch.load(tmp_path / f"ppo/Contest/opponents/{name}.pt")) == name for name in pools[1])
     assert len(pools[0]) == 3
     old, new = before["state"]["self_play"], after["state"]["self_play"]
     assert 1205 < old["rating"] == pytest.approx(new["rating"], abs=4)

@@ -8,7 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from drillyard.experience.batch import Batch, Mirrored
 from drillyard.trainers import compiling
 from drillyard.trainers.gradient_step import GradientStep, Plan
-from tests.helpers import CPU, play
+from tests.helpers import CPU, ONE_NUMBER, make_optimizer, play
 
 CASES = {
     "ppo": ("match", {"batch_size": 32, "max_grad_norm": 0.1, "num_epoch": 2}),
@@ -103,6 +103,12 @@ def test_it_falls_back_to_eager_and_says_so(fault, monkeypatch, caplog, tmp_path
     )
     assert [record.levelname for record in caplog.records if record.levelno > logging.INFO] == ["WARNING"]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("change", [{"tau": 0.5}, {"steps_per_update": 3}, {"learning_rate": 0.5}], ids=str)
+def test_any_setting_but_the_rate_needs_a_library_of_its_own(change):
+    plans = [make_optimizer(ONE_NUMBER, trainer_type="sac", hyperparameters=own).step._plan for own in ({}, change)]
+    assert (plans[0].description == plans[1].description) == ("learning_rate" in change)
 
 
 def test_batches_come_from_a_mirror_which_follows_its_columns_when_refreshed():

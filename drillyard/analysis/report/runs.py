@@ -9,9 +9,9 @@ from typing import Any
 from drillyard.analysis.networks import OnnxNetwork
 from drillyard.analysis.report.events import History, read_history
 from drillyard.analysis.report.timers import read_timers
+from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
-from drillyard.files import name_of_file
 from drillyard.specs import BehaviorSpec
 
 
@@ -36,7 +36,7 @@ def read_run(name: str, folder: Path) -> Run:
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
     specs = {}
-    for behavior in sorted(folder.glob("*/")):
+    for behavior in Manifest(folder).folders.values():
         for model in (folder / f"{behavior.name}.onnx", behavior / "best.onnx"):
             if model.is_file():
                 with suppress(InputError):
@@ -49,10 +49,9 @@ def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
 def read_choices(folder: Path) -> dict[str, dict[str, Any]]:
     """The whole settings of each behavior that is under `auto`."""
     choices = {}
-    for path in sorted(folder.glob("*/chosen_settings.yaml")):
-        name = name_of_file(path.parent.name)
+    for name, own in Manifest(folder).folders.items():
         with suppress(InputError, LookupError, TypeError):
-            choices[name] = read_yaml(path)["behaviors"][name]
+            choices[name] = read_yaml(own / "chosen_settings.yaml")["behaviors"][name]
     return choices
 
 
@@ -60,15 +59,12 @@ def _versions(folder: Path) -> list[str]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         starts = json.loads((folder / "run_logs" / "run_record.json").read_bytes())["starts"]
         return list(dict.fromkeys(start["versions"]["drillyard"] for start in starts))
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return [json.loads((folder / "run_logs" / "training_status.json").read_bytes())["metadata"]["mlagents_version"]]
-    return []
+    return list(filter(None, [Manifest(folder).metadata.get("mlagents_version")]))
 
 
 def _histories(folder: Path, notes: list[str]) -> dict[str, History]:
     histories = {}
-    for behavior_folder in sorted(folder.glob("*/")):
-        behavior = name_of_file(behavior_folder.name)
+    for behavior, behavior_folder in sorted(Manifest(folder).folders.items()):
         history = read_history(behavior_folder)
         if history.series:
             histories[behavior] = history

@@ -24,13 +24,13 @@ from drillyard.envs.pool import Report
 from drillyard.envs.simulation import blaming
 from drillyard.envs.sources import OneObject, create_pool
 from drillyard.errors import DrillyardError, InputError
+from drillyard.experience.demo_file import float_image_order
 from drillyard.networks.actor import Actor
 from drillyard.rollout.troupe import Arrival, Company, Troupe
 from drillyard.run.workers.messages import Brief, Delivery, Orders, Snapshot
+from drillyard.seeds import child_seed
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.policy import Policy
-
-_SEED_STRIDE = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,11 @@ class Crew:
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         self._recipe, self._stack = recipe, stack
-        self._seed = (recipe.seed + recipe.life * _SEED_STRIDE) % 2**31
+        self._seed = child_seed(recipe.seed, recipe.life)
         self._rng = np.random.default_rng(self._seed)
         torch.manual_seed(self._seed)
         torch.set_num_threads(1)
+        stack.enter_context(float_image_order(recipe.settings.env_settings.float_image_order))
         logs = recipe.logs / f"worker-{recipe.seat}"
         if not recipe.logs.is_dir():  # The run's folder is on another machine.
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -136,8 +137,8 @@ class Crew:
             if brief.opponent and (opponent := self._company[name].opponent):
                 _load(opponent, brief.opponent)
         if orders.parameters is not None:
-            shift = self._recipe.life * _SEED_STRIDE  # Workers should not all draw the same values.
-            self._pool.set_parameters({name: each.reseeded(shift) for name, each in orders.parameters.items()})
+            life = self._recipe.life  # Workers should not all draw the same values.
+            self._pool.set_parameters({name: each.reseeded(life) for name, each in orders.parameters.items()})
         if before is None:
             self._pool.start()
         elif orders.resets != before.resets:

@@ -4,19 +4,22 @@ import logging
 import math
 import pickle
 from abc import abstractmethod
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from drillyard.envs.processes import timeout_clock
+from drillyard.envs.sources import create_pool
 from drillyard.envs.worker import Parameters
 from drillyard.errors import DrillyardError, RunError
 from drillyard.run.feed import Feed, Stage
 from drillyard.run.learner import Learner
 from drillyard.run.opponents import Contender
 from drillyard.run.stopwatch import GAME, LEARNING, OTHER
+from drillyard.run.trials import Trials
 from drillyard.run.workers.crew import Crew, Recipe
 from drillyard.run.workers.hosts import Host
 from drillyard.run.workers.messages import Brief, Delivery, Orders, Snapshot
@@ -118,6 +121,16 @@ class Fleet(Feed):
             if all(quotas.values()):
                 self._dispatch(worker, quotas)
         self.stage.stopwatch.lap(OTHER)
+
+    @contextmanager
+    def lent(self) -> Iterator[Trials]:
+        """A pool of its own, on this machine."""
+        own = self.recipe
+        factory = pickle.loads(own.packed_factory)
+        with closing(create_pool(own.settings, own.seed, own.logs, factory, self.size, own.recorded)) as pool:
+            pool.set_parameters(self._parameters)
+            pool.start()
+            yield Trials(pool, None)
 
     def close(self) -> None:
         with self.stack as stack:  # Reaches every worker, whichever of them fails.

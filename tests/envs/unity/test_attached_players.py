@@ -7,6 +7,7 @@ import pytest
 
 from drillyard.envs.processes import timeout_clock
 from drillyard.errors import RunError
+from drillyard.seeds import child_seed
 from tests.envs.driving import answer, only_steps, patiently, play_on
 from tests.envs.unity.wire import KEY, brain, record, step_message
 
@@ -54,7 +55,7 @@ def test_players_attach_on_consecutive_ports_whenever_they_like(start_pool, dial
     an_hour_passes()
     assert [pool.receive(), pool.receive()] == [None, None]
     late = dial(pool, free_port).connect()
-    assert (late.greeting.seed, early.greeting.seed) == (10, 11)
+    assert (late.greeting.seed, early.greeting.seed) == (child_seed(10, 0), child_seed(10, 0) + 1)
     assert only_steps(late.step()).agents != only_steps(first).agents
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from drillyard.errors import InputError, RunError
+from drillyard.seeds import child_seed
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, Team
 from tests.envs.driving import answer, next_report, only_steps
 from tests.envs.unity.wire import CHANNELS_FIRST, KEY, floats, record, step_message
@@ -13,7 +14,7 @@ BALL = Team("Ball")
 
 def test_the_handshake_gives_the_seed_the_areas_and_what_we_can_read(editor):
     greeting = editor(seed=42, num_areas=3).connect().greeting
-    assert (greeting.seed, greeting.num_areas, greeting.communication_version) == (42, 3, "1.5.0")
+    assert (greeting.seed, greeting.num_areas, greeting.communication_version) == (child_seed(42, 0), 3, "1.5.0")
     lacking = [
         field.name
         for field in greeting.capabilities.DESCRIPTOR.fields

@@ -147,14 +147,19 @@ def test_a_crashed_player_is_restarted_within_the_limits_and_leaves_only_its_log
     assert [ends_soon(helper), ends_soon(second_helper)] == [True, True]
 
 
+def set_timeout(pool, seconds):
+    for player in pool._workers:
+        player._settings.env_settings.timeout_wait = seconds
+
+
 def test_a_hung_player_is_killed_and_replaced(start_pool, settings_for, caplog):
     settings = settings_for("--hang-after 2")
     pool = start_pool(settings=settings)
     play(pool, 2)
     (hung,) = players_of(pool)
-    settings.env_settings.timeout_wait = 0.1  # Short only while it hangs, since a start may be slow.
+    set_timeout(pool, 0.1)  # Short only while it hangs, since a start may be slow.
     play_until(pool, lambda _: "Restarting" in caplog.text)
-    settings.env_settings.timeout_wait = 60
+    set_timeout(pool, 60)
     assert "did not answer" in caplog.text
     assert not hung.is_running()
     assert len(play(pool, 1)[0].ended_lives) == 1
@@ -168,7 +173,7 @@ def test_a_stalled_player_holds_up_no_other_and_is_killed_if_it_will_not_quit(st
     for process in (stalled, *stalled.children(recursive=True)):
         process.suspend()
     assert max(lives_in(play(pool, 100)).values()) >= 90
-    settings.env_settings.timeout_wait = 0.5
+    set_timeout(pool, 0.5)
     pool.close()
     assert not any(player.is_running() for player in players)
 

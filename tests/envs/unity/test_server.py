@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from drillyard.errors import InputError
+from drillyard.seeds import child_seed
 
 
 def addresses_listening_on(port):
@@ -36,11 +37,11 @@ def test_two_trainers_never_share_a_port(editor):
     first = editor(seed=1)
     with pytest.raises(InputError, match="is in use"):
         editor(seed=2)
-    assert first.connect().greeting.seed == 1
+    assert first.connect().greeting.seed == child_seed(1, 0)
 
 
 def test_a_port_can_be_used_again_at_once(editor):
     first = editor(seed=1).connect()
     first.pool.close()
     first.channel.close()
-    assert editor(seed=2).connect().greeting.seed == 2
+    assert editor(seed=2).connect().greeting.seed == child_seed(2, 0)

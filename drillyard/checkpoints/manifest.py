@@ -1,0 +1,129 @@
+"""`training_status.json`, which says what belongs to a run. Nothing else in its folder is read or removed.
+
+It has the entries of ML-Agents' file of that name, and under `metadata.files` the files in each behavior's folder.
+A file is listed before it is written, so a kill leaves none unlisted. This module does not import torch.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from drillyard import __version__
+from drillyard.errors import InputError
+from drillyard.files import file_name, name_of_file, write_atomically
+
+log = logging.getLogger(__name__)
+
+VERSION = 2
+LATEST, BEST, STATISTICS = "checkpoint.pt", "best.pt", "statistics.jsonl"
+NUMBERED = re.compile(r"(.+)-(\d+)\.(?:pt|onnx)")
+
+_IN_FOLDER = re.compile(r"(opponents/)?(?!\.\.$)[^/\\:]+")  # A list from a stranger must not lead elsewhere.
+_UNNUMBERED_IN_VERSION_1 = re.compile(
+    r"checkpoint\.pt|best\.(pt|onnx)|statistics\.jsonl|chosen_settings\.yaml|replay_buffer\.npz"
+    r"|dataset-\d+\.npz|novelty-\d+\.png|events\.out\.tfevents\..*"
+)
+
+
+class Manifest:
+    def __init__(self, run_folder: Path, is_new: bool = False) -> None:
+        """With `is_new`, whatever is left in the folder belongs to no run."""
+        self.run_folder = run_folder
+        self.path = run_folder / "run_logs" / "training_status.json"
+        # By the name of a behavior or a parameter, and "metadata".
+        self.entries: dict[str, dict[str, Any]] = {"metadata": {"files": {}}} if is_new else self._read()
+        self.is_lost = not self.entries
+        self.metadata = self.entries.setdefault("metadata", {})
+        self.folders: dict[str, Path] = {}  # By behavior.
+        self._files: dict[str, list[str]] = {}
+        for behavior, names in self.metadata.get("files", {}).items():
+            self.folders[behavior] = run_folder / file_name(behavior)
+            self._files[behavior] = list(filter(_IN_FOLDER.fullmatch, names))
+        if "files" not in self.metadata:
+            self._list_from_disk()
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        entries = self.entries.items()
+        return {name: entry["lesson_num"] for name, entry in entries if isinstance(entry.get("lesson_num"), int)}
+
+    def files(self, behavior: str, pattern: str = "*") -> list[Path]:
+        """Those in the behavior's folder that exist."""
+        paths = (self.folders[behavior] / name for name in self._files.get(behavior, ()))
+        return [path for path in paths if path.match(pattern) and path.exists()]
+
+    def all_files(self) -> list[Path]:
+        """With the models at the top, and whether they exist or not."""
+        return [
+            path
+            for behavior, names in self._files.items()
+            if names
+            for path in (*map(self.folders[behavior].joinpath, names), Path(f"{self.folders[behavior]}.onnx"))
+        ]
+
+    def add(self, names: Mapping[str, Iterable[str]]) -> None:
+        """Lists files, by behavior, that are about to be written."""
+        before = sum(map(len, self._files.values()))
+        for behavior, own in names.items():
+            self.folders[behavior] = self.run_folder / file_name(behavior)
+            self._files[behavior] = list(dict.fromkeys([*self._files.get(behavior, ()), *own]))
+        if sum(map(len, self._files.values())) > before:
+            self.write()
+
+    def drop(self, behavior: str, path: Path) -> None:
+        """Takes effect at the next `write`."""
+        self._files[behavior].remove(path.relative_to(self.folders[behavior]).as_posix())
+
+    def write(self) -> None:
+        self.metadata.update(
+            stats_format_version="0.3.0", drillyard_version=__version__, manifest_version=VERSION, files=self._files
+        )
+        write_atomically(self.path, json.dumps(self.entries, indent=4))
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            manifest = json.loads(self.path.read_bytes())
+            is_newer = manifest["metadata"].get("manifest_version", VERSION) > VERSION
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (ValueError, KeyError, TypeError, AttributeError):
+            log.warning(f"{self.path} is damaged. It will be written anew at the next save.")
+            return {}
+        if is_newer:
+            raise InputError(f"A newer Drillyard wrote {self.run_folder}. Upgrade to read that run.")
+        return {name: entry for name, entry in manifest.items() if isinstance(entry, dict)}
+
+    def _list_from_disk(self) -> None:
+        """Version 1 and ML-Agents list only checkpoints, and a run of theirs that was killed early lists nothing."""
+        saved = {name: entry["checkpoints"] for name, entry in self.entries.items() if "checkpoints" in entry}
+        unproven = {}
+        for folder in sorted(self.run_folder.glob("*/")):
+            name, written_for = name_of_file(folder.name), _written_for(folder)
+            has_marks = any(folder.glob("events.out.tfevents.*")) or Path(f"{folder}.onnx").exists()
+            if name in saved or name in written_for or (has_marks and not written_for and not saved):
+                steps = {str(entry.get("steps")) for entry in saved.get(name, ())}
+                self.folders[name], self._files[name] = folder, []
+                for file in sorted(path.name for path in folder.iterdir()):
+                    numbered = NUMBERED.fullmatch(file)
+                    is_saved = numbered and numbered[1] == folder.name and (name not in saved or numbered[2] in steps)
+                    self._files[name] += [file] if is_saved or _UNNUMBERED_IN_VERSION_1.fullmatch(file) else []
+            elif not written_for and (folder / LATEST).is_file():
+                unproven[name] = folder
+        self.folders = self.folders or unproven  # These may be read, but have no files to remove.
+
+
+def _written_for(folder: Path) -> set[str]:
+    """The behaviors that a folder's files name. Those of a copy name the original."""
+    names = {name_of_file(found[1]) for path in folder.glob("*.pt") if (found := NUMBERED.fullmatch(path.name))}
+    with suppress(OSError, ValueError, KeyError, TypeError), (folder / STATISTICS).open("rb") as lines:
+        return {json.loads(lines.readline())["behavior"]}
+    if not names and (folder / BEST).is_file():
+        from drillyard.checkpoints.checkpoint import read_content
+
+        with suppress(InputError, KeyError):
+            return {read_content(folder / BEST)["behavior"]}
+    return names
