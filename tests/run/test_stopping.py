@@ -119,7 +119,7 @@ def endless_command(run, until):
     behavior = settings(max_steps=10**9, checkpoint_interval=16, keep_checkpoints=1)
     config.write_text(yaml.safe_dump({"default_settings": behavior}), encoding="utf-8")
     command = [sys.executable, "-m", "drillyard", "train", config, "--env", "builtin:match", "--torch-device", "cpu"]
-    command += ["--results-dir", run.parent, "--run-id", run.name]
+    command += ["--torch-compile", "never", "--results-dir", run.parent, "--run-id", run.name]
     with log.open("wb") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process:
         try:
             while until not in (text := log.read_text(encoding="utf-8")):
