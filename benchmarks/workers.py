@@ -20,8 +20,8 @@ from typing import Any
 import psutil
 
 import drillyard
-from drillyard.cluster import staying_local
 from drillyard.envs.scenes.player import write_launcher
+from drillyard.system.cluster import staying_local
 
 CONFIGS = Path(__file__).parent / "configs"
 SEEDS = (1, 2, 3)

@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from drillyard import protobuf_repair
+from drillyard.system import protobuf_repair
 
 __version__ = "0.2.0"
 
@@ -32,16 +32,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from drillyard.analysis.comparison import Comparison, compare
-    from drillyard.analysis.evaluation import Evaluation, evaluate
-    from drillyard.analysis.policies import Policy, load_policy
     from drillyard.errors import DrillyardError, InputError, RunError
+    from drillyard.evaluation.comparison import Comparison, compare
+    from drillyard.evaluation.policies import Policy, load_policy
+    from drillyard.evaluation.scoring import Evaluation, evaluate
     from drillyard.export.api import export_onnx
+    from drillyard.metrics.statistics import StatsWriter
     from drillyard.networks.encoders import Encoder
     from drillyard.reward_signals.signal import RewardSignal
     from drillyard.run.api import train
     from drillyard.run.result import TrainResult
-    from drillyard.run.statistics import StatsWriter
     from drillyard.trainers.off_policy import OffPolicyOptimizer
     from drillyard.trainers.on_policy import OnPolicyOptimizer
 
@@ -51,12 +51,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Imported on first use, so that `drillyard check` starts without torch.
 _HOMES = {
-    "Comparison": "analysis.comparison",
-    "Evaluation": "analysis.evaluation",
-    "Policy": "analysis.policies",
-    "compare": "analysis.comparison",
-    "evaluate": "analysis.evaluation",
-    "load_policy": "analysis.policies",
+    "Comparison": "evaluation.comparison",
+    "Evaluation": "evaluation.scoring",
+    "Policy": "evaluation.policies",
+    "compare": "evaluation.comparison",
+    "evaluate": "evaluation.scoring",
+    "load_policy": "evaluation.policies",
     "DrillyardError": "errors",
     "Encoder": "networks.encoders",
     "InputError": "errors",
@@ -64,7 +64,7 @@ _HOMES = {
     "OnPolicyOptimizer": "trainers.on_policy",
     "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
-    "StatsWriter": "run.statistics",
+    "StatsWriter": "metrics.statistics",
     "TrainResult": "run.result",
     "export_onnx": "export.api",
     "train": "run.api",

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.analysis.comparison import Comparison, compare
-from drillyard.analysis.evaluation import Evaluation, evaluate
-from drillyard.analysis.inputs import read_observation
-from drillyard.analysis.networks import Network, Outputs, as_floats
-from drillyard.analysis.policies import PolicySource, contestant_of
+from drillyard.acting.inputs import read_observation
+from drillyard.acting.onnx_backend import Network, Outputs, as_floats
+from drillyard.evaluation.comparison import Comparison, compare
+from drillyard.evaluation.policies import PolicySource, eval_policy_of
+from drillyard.evaluation.scoring import Evaluation, evaluate
 from drillyard.specs import ObservationSpec
 
 __all__ = ["assert_no_worse", "assert_reaches", "assert_same_policy"]
@@ -114,7 +114,7 @@ def assert_no_worse(
 
 
 def _network(policy: PolicySource, behavior: str | None) -> Network:
-    contestant = contestant_of(policy)
+    contestant = eval_policy_of(policy)
     return contestant.only_network(behavior if len(contestant.networks or ()) > 1 else None)
 
 

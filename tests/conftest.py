@@ -2,12 +2,15 @@
 
 import os
 import socket
+from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 
 import pytest
 
+from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.player import write_launcher
+from drillyard.envs.sources import create_pool
 
 _PORTS_IN_A_ROW = 8
 _PORTS_PER_PROCESS = 400
@@ -61,3 +64,23 @@ def own_compile_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DRILLYARD_CACHE", str(tmp_path_factory.mktemp("compiled")))
         yield
+
+
+@pytest.fixture
+def start_pool(tmp_path):
+    """Starts a pool from flags or from `settings`, and closes it after the test. `env` may be a factory."""
+    with ExitStack() as stack:
+
+        def start(env=None, *, settings=None, parameters=None, seed=7, **flags):
+            factory = env if callable(env) else None
+            settings = settings or load_settings(
+                {"default_settings": {}}, env="python:test:factory" if factory else env, **flags
+            )
+            pool = create_pool(settings, seed, tmp_path / "logs", factory)
+            stack.callback(pool.close)
+            if parameters:
+                pool.set_parameters(parameters)
+            pool.start()
+            return pool
+
+        yield start

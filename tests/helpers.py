@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 import drillyard
+from drillyard.acting.collector import Collector
+from drillyard.acting.policy import Policy
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.scenes import make_scene
-from drillyard.rollout.collector import Collector
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.policy import Policy
 from drillyard.trainers.registry import build_optimizer
 
 torch.set_num_threads(1)  # Tests run side by side, and their networks are tiny.
@@ -98,7 +98,7 @@ def play(scene_name, steps, seed=0, options=None, flush_every=7, **settings):
             for each in report.values():
                 collector.observe(each)
             if step % flush_every == 0 or step == count - 1:
-                optimizer.absorb(collector.flush())
+                optimizer.add(collector.flush())
             actions = collector.act()
             report = scene.step(dict.fromkeys(report, actions))
 

@@ -12,7 +12,7 @@ from drillyard.config.network import NetworkSettings
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec
 from drillyard.testing import assert_no_worse, assert_reaches, assert_same_policy
-from tests.analysis.toys import constant, write_checkpoint, write_model
+from tests.evaluation.toys import constant, write_checkpoint, write_model
 from tests.export.test_parity import CASES, NETWORKS
 from tests.networks.actors import make_actor, sensor
 from tests.run.tiny import Pair, settings, train
@@ -20,7 +20,7 @@ from tests.run.tiny import Pair, settings, train
 MLAGENTS_RUNS = Path(__file__).parent / "checkpoints" / "mlagents_runs"
 MEMORY = {"memory": {"memory_size": 4, "sequence_length": 4}}
 REPLAY = {"batch_size": 32, "buffer_size": 256, "steps_per_update": 16, "save_replay_buffer": True}
-NOISY = {"env": "python:tests.analysis.toys:Dial", "env_kwargs": {"noise": 0.1}, "episodes": 30}
+NOISY = {"env": "python:tests.evaluation.toys:Dial", "env_kwargs": {"noise": 0.1}, "episodes": 30}
 
 
 @pytest.mark.parametrize(("name", "runtime"), CASES)

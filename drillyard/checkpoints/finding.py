@@ -8,8 +8,8 @@ from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError,
 from drillyard.checkpoints.manifest import BEST, LATEST, NUMBERED, Manifest
 from drillyard.checkpoints.mlagents import convert, is_mlagents_content
 from drillyard.errors import InputError
-from drillyard.files import name_of_file
 from drillyard.specs import BehaviorSpec, ObservationSpec
+from drillyard.system.files import name_of_file
 
 log = logging.getLogger(__name__)
 

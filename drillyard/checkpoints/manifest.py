@@ -14,7 +14,7 @@ from typing import Any
 
 from drillyard import __version__
 from drillyard.errors import InputError
-from drillyard.files import file_name, name_of_file, write_atomically
+from drillyard.system.files import file_name, name_of_file, write_atomically
 
 log = logging.getLogger(__name__)
 

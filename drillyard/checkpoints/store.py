@@ -18,7 +18,7 @@ from drillyard.checkpoints.finding import checkpoints_of
 from drillyard.checkpoints.manifest import BEST, LATEST, Manifest
 from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
-from drillyard.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
+from drillyard.system.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from drillyard import __version__
 from drillyard.cli import check, compare, demo, evaluate, export, report, sweep, train
 from drillyard.cli.arguments import Parser, add_output_arguments
-from drillyard.console import console_logging
 from drillyard.errors import DrillyardError
+from drillyard.system.console import console_logging
 
 _COMMANDS = {
     "train": train,

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from drillyard.analysis.comparison import compare
+    from drillyard.evaluation.comparison import compare
 
     own = {name: getattr(arguments, name) for name in ("head_to_head", "max_episode_steps")}
     result = compare(*arguments.policies, **own, **playing_arguments(arguments))

@@ -9,7 +9,7 @@ from drillyard.cli.playing import POLICY_HELP, add_playing_arguments, playing_ar
 from drillyard.config.loader import load_settings, parse_override
 from drillyard.config.signals import DEMO_PATH
 from drillyard.errors import InputError
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 _CLONE_FLAGS = (
     "run_id",
@@ -62,15 +62,15 @@ def _shown(value: Any) -> str:
 
 
 def _info(arguments: argparse.Namespace) -> dict[str, Any]:
-    from drillyard.experience.demo_sources import load_demonstrations
+    from drillyard.demos.demo_sources import load_demonstrations
 
     return load_demonstrations(arguments.demo).describe()
 
 
 def _record(arguments: argparse.Namespace) -> dict[str, Any]:
-    from drillyard.analysis.recording import record
-    from drillyard.experience.demo_file import write_demo
-    from drillyard.files import file_name
+    from drillyard.demos.demo_file import write_demo
+    from drillyard.evaluation.recording import record
+    from drillyard.system.files import file_name
 
     def checked(name: str) -> Any:
         if (path := user_path(name)).exists() and not arguments.force:
@@ -90,7 +90,7 @@ def _record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _clone(arguments: argparse.Namespace) -> dict[str, Any]:
-    from drillyard.experience.demo_file import float_image_order
+    from drillyard.demos.demo_file import float_image_order
     from drillyard.run.offline_cloning import Schedule, clone
 
     flags = flag_values(arguments, _CLONE_FLAGS)

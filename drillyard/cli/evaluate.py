@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from drillyard.analysis.evaluation import evaluate
+    from drillyard.evaluation.scoring import evaluate
 
     own = {name: getattr(arguments, name) for name in ("opponent", "video", "max_episode_steps")}
     result = evaluate(arguments.policy, **own, **playing_arguments(arguments))

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from drillyard.analysis.report import write_report
+    from drillyard.report import write_report
 
     report = write_report(arguments.runs, arguments.out, join_repeats=not arguments.no_groups)
     print(json.dumps(report.to_dict()) if arguments.json else report.path)

@@ -5,8 +5,8 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-from drillyard.console import say
 from drillyard.errors import RunError
+from drillyard.system.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 
 from drillyard.cli.arguments import add_settings_arguments, settings_arguments
-from drillyard.console import say
+from drillyard.system.console import say
 
 add_arguments = add_settings_arguments
 

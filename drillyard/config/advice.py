@@ -9,7 +9,7 @@ from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.config.run import RunSettings
 from drillyard.config.signals import MINARI_PREFIX, demo_location
 from drillyard.errors import suggest
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
 

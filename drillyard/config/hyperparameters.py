@@ -7,7 +7,7 @@ from pydantic import model_validator
 from drillyard.config.base import Float, Int, Settings, setting
 from drillyard.config.hindsight import HindsightSettings
 from drillyard.errors import suggest
-from drillyard.plugins import import_object
+from drillyard.system.plugins import import_object
 
 Schedule = Literal["linear", "constant"]
 # How an actor's outputs become actions. `clipped` and `squashed` sample them, and bound the continuous ones by clipping

@@ -15,7 +15,7 @@ from drillyard.config.run import RunSettings
 from drillyard.config.signals import SHIPPED
 from drillyard.config.yaml_file import parse_yaml, read_yaml
 from drillyard.errors import InputError, suggest
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
-from drillyard.seeds import child_seed
+from drillyard.system.seeds import child_seed
 
 
 class SamplerParameters(Settings):

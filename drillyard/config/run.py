@@ -13,7 +13,7 @@ from drillyard.config.parameters import ParameterSettings
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
 

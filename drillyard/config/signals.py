@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.network import NetworkSettings
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 SHIPPED = Path(__file__).parent.parent / "configs"
 MINARI_PREFIX, _SHIPPED_PREFIX = "minari:", "builtin:"

@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium.spaces import Box
 from mlagents_envs.base_env import ActionTuple, BaseEnv, ObservationType
 
+from drillyard.envs.adapter import Parameters
 from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK
 from drillyard.envs.layouts import read_sensor
-from drillyard.envs.simulation import Simulation
+from drillyard.envs.python_env import PythonEnv
 from drillyard.envs.spaces import Reading
 from drillyard.envs.unity.decoding import parse_team
 from drillyard.envs.unity.sensors import is_channels_last
-from drillyard.envs.worker import Parameters
 from drillyard.errors import InputError
 from drillyard.specs import (
     GOES_ON,
@@ -29,7 +29,7 @@ from drillyard.specs import (
 )
 
 
-class BaseEnvSimulation(Simulation):
+class MLAgentsEnv(PythonEnv):
     def __init__(self, env: BaseEnv, seed: int, reading: Reading) -> None:
         super().__init__(seed)
         self._env, self._reading = env, reading

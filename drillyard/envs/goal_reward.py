@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.envs.simulation import blaming
 from drillyard.errors import InputError
+from drillyard.system.plugins import user_errors
 
 _METHOD = "compute_reward"
 
@@ -26,7 +26,7 @@ class EnvironmentReward:
         return compute and EnvironmentReward(compute)
 
     def __call__(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        with blaming(f"{_METHOD}, which is given a row for each step and an empty info"):
+        with user_errors(f"{_METHOD}, which is given a row for each step and an empty info"):
             rewards = np.asarray(self._compute(achieved, goals, {}), np.float32)
         if rewards.size != len(goals) or not np.isfinite(rewards).all():
             raise InputError(

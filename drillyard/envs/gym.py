@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from drillyard.envs.adapter import Parameters
 from drillyard.envs.infos import Verdicts, split_infos, stats_in, success_in
 from drillyard.envs.masks import find_mask, stack_masks
-from drillyard.envs.simulation import ParameterDraws, Simulation
+from drillyard.envs.python_env import ParameterDraws, PythonEnv
 from drillyard.envs.spaces import Reading
-from drillyard.envs.worker import Parameters
 from drillyard.envs.wrappers import action_space_of, bypass_normalizers, mask_method
 from drillyard.errors import InputError
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, BehaviorSpec, Steps, Team
@@ -32,7 +32,7 @@ def ending_of(terminated: bool, truncated: bool) -> int:
     return TERMINATED if terminated else TRUNCATED if truncated else GOES_ON
 
 
-class _GymSimulation(Simulation):
+class _GymEnv(PythonEnv):
     """A scene whose agents all decide together."""
 
     def __init__(
@@ -75,7 +75,7 @@ class _GymSimulation(Simulation):
         )
 
 
-class GymCopies(_GymSimulation):
+class GymCopies(_GymEnv):
     """Copies of one environment. Copy i is seeded with `seed + i`."""
 
     def __init__(self, behavior: str, envs: Sequence[gymnasium.Env[Any, Any]], seed: int, reading: Reading) -> None:
@@ -130,7 +130,7 @@ class GymCopies(_GymSimulation):
         return self._record(index, outcome[0], 0.0, GOES_ON, outcome[1], self._ask[index])
 
 
-class GymVector(_GymSimulation):
+class GymVector(_GymEnv):
     """A vector environment in any of its three autoreset modes."""
 
     def __init__(self, behavior: str, env: VectorEnv, seed: int, reading: Reading) -> None:

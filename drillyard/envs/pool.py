@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from drillyard.config.run import EnvSettings
-from drillyard.envs.worker import Message, Parameters, Worker, WorkerLostError, WorkerQuitError, WorkerRestartedError
+from drillyard.envs.adapter import EnvAdapter, EnvLostError, EnvQuitError, EnvRestartedError, EnvStep, Parameters
 from drillyard.errors import InputError, RunError
 from drillyard.specs import Actions, Aggregation, BehaviorSpec, Runtime, Stat, Steps, Team
 
@@ -22,30 +22,30 @@ log = logging.getLogger(__name__)
 
 # An agent's id in the pool is its worker's life, shifted by this, plus the worker's own id for it. A worker gets a
 # new life at each start and reset, so no id is ever mistaken for one of an abandoned episode.
-LIFE_SHIFT = 32
+GENERATION_SHIFT = 32
 _POLL_SECONDS = 0.2
 
 
 @dataclass(slots=True)
-class Report:
+class StepResult:
     """The news of every worker that was ready."""
 
     steps: dict[Team, Steps] = field(default_factory=dict)
     stats: list[Stat] = field(default_factory=list)
-    ended_lives: list[int] = field(default_factory=list)
+    ended_generations: list[int] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class _Seat:
-    worker: Worker
+    worker: EnvAdapter
     life: int = -1
     has_reported: bool = False
     needs_reset: bool = False
     restart_times: list[float] = field(default_factory=list)
-    message: Message | None = None  # Received and not yet answered.
+    message: EnvStep | None = None  # Received and not yet answered.
 
 
-class Pool:
+class EnvPool:
     """Call `receive` and `send` in turn.
 
     In lockstep every worker reports in each round, which makes runs reproducible. Otherwise a round holds the
@@ -53,7 +53,7 @@ class Pool:
     """
 
     def __init__(
-        self, workers: Sequence[Worker], settings: EnvSettings, lockstep: bool, starts_together: bool = False
+        self, workers: Sequence[EnvAdapter], settings: EnvSettings, lockstep: bool, starts_together: bool = False
     ) -> None:
         self._is_assembling = starts_together  # Different games wait for each other, or one could finish alone.
         self.specs: dict[str, BehaviorSpec] = {}
@@ -63,7 +63,7 @@ class Pool:
         self._settings = settings
         self._inbox: SimpleQueue[tuple[_Seat, Any]] = SimpleQueue()
         self._lives = count()
-        self._ended_lives: list[int] = []
+        self._ended_generations: list[int] = []
         self._reported: list[_Seat] = []
         self._next_check = 0.0
 
@@ -97,7 +97,7 @@ class Pool:
         for seat in self._seats:
             seat.needs_reset = True
 
-    def receive(self) -> Report | None:
+    def receive(self) -> StepResult | None:
         """None after a short wait without news, so that the caller stays responsive."""
         self._read_inbox(block=True)
         while self.lockstep and not all(seat.message for seat in self._seats) and self._read_inbox(block=True):
@@ -154,11 +154,11 @@ class Pool:
     def _read(self, seat: _Seat, posted: Any) -> None:
         try:
             message = seat.worker.read(posted)
-        except WorkerLostError as loss:
+        except EnvLostError as loss:
             self._restart(seat, loss)
-        except WorkerRestartedError:
+        except EnvRestartedError:
             self._end_life(seat)
-        except WorkerQuitError as farewell:
+        except EnvQuitError as farewell:
             log.info(farewell)
             self._end_life(seat)
             if seat in self._seats:
@@ -167,7 +167,7 @@ class Pool:
             if message is not None:
                 self._accept(seat, message)
 
-    def _accept(self, seat: _Seat, message: Message) -> None:
+    def _accept(self, seat: _Seat, message: EnvStep) -> None:
         if seat not in self._seats:  # A player that quit was started again by hand.
             self._seats.append(seat)
         if message.fresh:
@@ -181,15 +181,15 @@ class Pool:
                 )
         seat.message, seat.has_reported = message, True
 
-    def _merge(self, ready: list[_Seat]) -> Report:
-        report = Report(ended_lives=self._ended_lives)
-        self._ended_lives = []
+    def _merge(self, ready: list[_Seat]) -> StepResult:
+        report = StepResult(ended_generations=self._ended_generations)
+        self._ended_generations = []
         parts: dict[Team, list[Steps]] = defaultdict(list)
         for seat in ready:
             assert seat.message is not None
             for team, steps in seat.message.steps.items():
                 _refuse_non_finite(steps, team.behavior, self.specs[team.behavior], seat.worker.name)
-                if offset := seat.life << LIFE_SHIFT:
+                if offset := seat.life << GENERATION_SHIFT:
                     steps.agents = steps.agents + offset
                     if steps.groups is not None:
                         steps.groups = np.where(steps.groups != 0, steps.groups + offset, 0)
@@ -207,15 +207,15 @@ class Pool:
             if seat.message is None and seat in self._seats:
                 try:
                     seat.worker.check()
-                except WorkerLostError as loss:
+                except EnvLostError as loss:
                     self._restart(seat, loss)
 
     def _end_life(self, seat: _Seat) -> None:
         if seat.life >= 0:
-            self._ended_lives.append(seat.life)
+            self._ended_generations.append(seat.life)
         seat.life, seat.message = -1, None
 
-    def _restart(self, seat: _Seat, loss: WorkerLostError) -> None:
+    def _restart(self, seat: _Seat, loss: EnvLostError) -> None:
         if not (seat.has_reported and seat.worker.restartable):
             raise RunError(str(loss)) from loss
         limits, now = self._settings, time.monotonic()

@@ -17,7 +17,7 @@ class Role(NamedTuple):
     group: int  # 0 for none.
 
 
-class Casting:
+class AgentRoles:
     """By default agents with equal spaces, whose names differ only in a number, share a behavior, a team and a group.
 
     In a turn-based game with one kind of agent, each is a team of its own.

@@ -14,15 +14,15 @@ from typing import Any
 
 from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.run import UNRECORDED, EnvSettings, RunSettings
+from drillyard.envs.adapter import EnvAdapter
 from drillyard.envs.goal_reward import EnvironmentReward
-from drillyard.envs.pool import Pool
-from drillyard.envs.simulation import LocalWorker, Simulation, blaming
-from drillyard.envs.subprocess_worker import SubprocessWorker
-from drillyard.envs.worker import Worker
+from drillyard.envs.pool import EnvPool
+from drillyard.envs.python_env import InProcessAdapter, PythonEnv
+from drillyard.envs.subprocess_adapter import SubprocessAdapter
 from drillyard.errors import InputError, suggest
-from drillyard.plugins import import_object
-from drillyard.seeds import child_seed
 from drillyard.specs import BehaviorSpec, GoalReward
+from drillyard.system.plugins import import_object, user_errors
+from drillyard.system.seeds import child_seed
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def create_pool(
     factory: Callable[..., Any] | None = None,
     pools_before: int = 0,
     recorded: Mapping[Any, BehaviorSpec] | None = None,
-) -> Pool:
+) -> EnvPool:
     """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported.
 
     It leaves ports for `pools_before` others like it. Python environments are read as `recorded` says; see `Reading`.
@@ -75,7 +75,7 @@ def create_pool(
     builds = [task.env_settings.num_envs * (kind is None) for task, _, kind in tasks]
     shares_behavior = len({behavior for _, behavior, _ in tasks}) < len(tasks)
     records = {key: spec.without_range() if shares_behavior else spec for key, spec in (recorded or {}).items()}
-    workers: list[Worker] = []
+    workers: list[EnvAdapter] = []
     for index, (task, behavior, kind) in enumerate(tasks):
         env, own_seed = task.env_settings, child_seed(seed, index)
         _warn_of_unused(task, kind, has_both_kinds=any(builds) and not all(builds))
@@ -85,13 +85,13 @@ def create_pool(
             from drillyard.envs.unity.players import create_players
 
             placed = task.behind(pools_before * sum(builds) + sum(builds[:index]))
-            own: Sequence[Worker] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
+            own: Sequence[EnvAdapter] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
         else:
             own = _python_workers(replace(_Recipe.of(kind, task, behavior, factory), recorded=records), env, own_seed)
         for worker in own:
             worker.name += f" of {env.env_path}" if settings.envs else ""
         workers += own
-    return Pool(workers, settings.env_settings, lockstep=not any(builds), starts_together=bool(settings.envs))
+    return EnvPool(workers, settings.env_settings, lockstep=not any(builds), starts_together=bool(settings.envs))
 
 
 @contextmanager
@@ -105,7 +105,7 @@ def open_goal_reward(
     if (kind := _kind(tasks[0].env_settings.env_path)) is None:
         yield None
         return
-    with blaming("the environment"):
+    with user_errors("the environment"):
         env = _Recipe.of(kind, tasks[0], behavior, factory).make_one(0)
     try:
         yield EnvironmentReward.of(env)
@@ -204,7 +204,7 @@ class _Recipe:
                 "know one that your script registers: give them a function that makes it."
             ) from error
 
-    def adapt(self, envs: Sequence[Any], seed: int, first_copy: int) -> Simulation:
+    def adapt(self, envs: Sequence[Any], seed: int, first_copy: int) -> PythonEnv:
         """One simulation of several Gymnasium copies, or of one environment of any other kind."""
         import gymnasium
         from mlagents_envs.base_env import BaseEnv
@@ -214,18 +214,18 @@ class _Recipe:
 
         env, reading = envs[0], Reading(self.recorded, self.layouts)
         if (zoo := sys.modules.get("pettingzoo")) and isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
-            from drillyard.envs.zoo import ParallelSimulation, TurnBasedSimulation
+            from drillyard.envs.zoo import ParallelZooEnv, TurnBasedZooEnv
 
-            adapter = ParallelSimulation if isinstance(env, zoo.ParallelEnv) else TurnBasedSimulation
+            adapter = ParallelZooEnv if isinstance(env, zoo.ParallelEnv) else TurnBasedZooEnv
             return adapter(env, self.casting, self.behavior, seed + first_copy, reading)
         if self.casting.changed_keys() and first_copy == 0:
             log.warning("pettingzoo_settings has no effect, because this is not a PettingZoo environment.")
-        if isinstance(env, Simulation):
+        if isinstance(env, PythonEnv):
             return env
         if isinstance(env, BaseEnv):
-            from drillyard.envs.base_env import BaseEnvSimulation
+            from drillyard.envs.base_env import MLAgentsEnv
 
-            return BaseEnvSimulation(env, seed + first_copy, reading)
+            return MLAgentsEnv(env, seed + first_copy, reading)
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise InputError(
                 f"{self.target} returned a {type(env).__name__}. "
@@ -236,25 +236,25 @@ class _Recipe:
             return GymCopies(behavior, envs, seed + first_copy, reading)
         return GymVector(behavior, env, child_seed(seed, first_copy), reading)
 
-    def make_copy(self, seed: int, copy: int) -> Simulation:
+    def make_copy(self, seed: int, copy: int) -> PythonEnv:
         return self.adapt([self.make_one(seed + copy)], seed, copy)
 
 
-def _python_workers(recipe: _Recipe, settings: EnvSettings, seed: int) -> list[Worker]:
+def _python_workers(recipe: _Recipe, settings: EnvSettings, seed: int) -> list[EnvAdapter]:
     copies = range(settings.num_envs)
     if settings.subprocesses:
         return [
-            SubprocessWorker(f"environment {copy}", partial(recipe.make_copy, seed, copy), settings.timeout_wait)
+            SubprocessAdapter(f"environment {copy}", partial(recipe.make_copy, seed, copy), settings.timeout_wait)
             for copy in copies
         ]
     import gymnasium
 
-    with blaming("the environment"):
+    with user_errors("the environment"):
         envs = [recipe.make_one(seed + copy) for copy in copies]
     if len({id(env) for env in envs}) < len(envs):
         raise InputError(
             f"num_envs is {len(envs)}, but there is one environment object. Give a function that makes one."
         )
     if isinstance(envs[0], gymnasium.Env):  # Stepped in one loop, which is far cheaper than a worker for each.
-        return [LocalWorker("the environment", partial(recipe.adapt, envs, seed, 0))]
-    return [LocalWorker(f"environment {i}", partial(recipe.adapt, [env], seed, i)) for i, env in enumerate(envs)]
+        return [InProcessAdapter("the environment", partial(recipe.adapt, envs, seed, 0))]
+    return [InProcessAdapter(f"environment {i}", partial(recipe.adapt, [env], seed, i)) for i, env in enumerate(envs)]

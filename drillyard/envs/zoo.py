@@ -10,16 +10,16 @@ import numpy as np
 from gymnasium import spaces
 
 from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.envs.adapter import Parameters
 from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of
 from drillyard.envs.infos import Verdicts, stats_in, success_in
 from drillyard.envs.masks import MASK_KEYS, find_mask, stack_masks
-from drillyard.envs.roles import Casting, Role
-from drillyard.envs.simulation import Simulation
+from drillyard.envs.python_env import PythonEnv
+from drillyard.envs.roles import AgentRoles, Role
 from drillyard.envs.spaces import ActionCodec, ObservationCodec, Reading, describe
-from drillyard.envs.worker import Parameters
 from drillyard.errors import InputError, RunError
-from drillyard.plugins import import_user_module
 from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
+from drillyard.system.plugins import import_user_module
 
 _MOST_IDLE_STEPS = 100_000
 
@@ -51,7 +51,7 @@ class _Record(NamedTuple):
     info: Mapping[str, Any]
 
 
-class _ZooSimulation(Simulation):
+class _ZooEnv(PythonEnv):
     takes_turns: bool
 
     def __init__(
@@ -61,7 +61,7 @@ class _ZooSimulation(Simulation):
         self._env, self._rewards_are_shared = env, settings.rewards == "group"
         self._reading = reading
         self._listed = {agent: describe(*self._spaces(agent)) for agent in getattr(env, "possible_agents", ())}
-        self._casting = Casting(self._listed, settings.roles, self.takes_turns, only_behavior)
+        self._casting = AgentRoles(self._listed, settings.roles, self.takes_turns, only_behavior)
         self._cast: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
         self._codecs: dict[Team, tuple[ObservationCodec, ActionCodec]] = {}
         self._verdicts: dict[str, Verdicts] = defaultdict(Verdicts)
@@ -156,7 +156,7 @@ class _ZooSimulation(Simulation):
         return steps
 
 
-class ParallelSimulation(_ZooSimulation):
+class ParallelZooEnv(_ZooEnv):
     takes_turns = False
 
     def _begin(self, seed: int | None) -> list[_Record]:
@@ -181,7 +181,7 @@ class ParallelSimulation(_ZooSimulation):
         return records
 
 
-class TurnBasedSimulation(_ZooSimulation):
+class TurnBasedZooEnv(_ZooEnv):
     """One agent decides at a time. Its reward is all that it got since its last turn, as with Unity's agents."""
 
     takes_turns = True

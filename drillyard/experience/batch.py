@@ -29,7 +29,7 @@ class Tensors(dict[str, Tensor]):
         return Tensors({name[len(prefix) + 1 :]: each for name, each in self.items() if name.startswith(f"{prefix}/")})
 
 
-class Mirrored(dict[str, np.ndarray]):
+class DeviceCopy(dict[str, np.ndarray]):
     """Columns with copies on an accelerator, so that batches are gathered there. Only row numbers then travel."""
 
     def __init__(self, columns: Columns, device: torch.device) -> None:
@@ -66,7 +66,7 @@ class Batch:
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._gathered:
-            if isinstance(self.columns, Mirrored) and name in self.columns.copies:
+            if isinstance(self.columns, DeviceCopy) and name in self.columns.copies:
                 self._gathered[name] = self.columns.copies[name].index_select(0, self._row_numbers)
             else:
                 self._gathered[name] = self.tensor(self.columns[name].take(self.rows, 0))

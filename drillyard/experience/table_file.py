@@ -7,7 +7,7 @@ import numpy as np
 
 from drillyard.errors import InputError
 from drillyard.experience.table import Table
-from drillyard.files import atomic_writer
+from drillyard.system.files import atomic_writer
 
 VERSION = 1
 _BLOCK_BYTES = 1_000_000

@@ -9,8 +9,8 @@ from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
 from drillyard.checkpoints.mlagents_shapes import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
-from drillyard.files import file_name, user_path, write_atomically
 from drillyard.specs import Runtime
+from drillyard.system.files import file_name, user_path, write_atomically
 
 _BESIDE_ORIGINAL = ".drillyard.onnx"
 

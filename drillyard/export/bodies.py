@@ -15,7 +15,7 @@ from drillyard.networks.body import Body, Sensors
 from drillyard.networks.encoders import Encoder, Residual
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
-from drillyard.networks.normalizer import Blinder, Normalizer
+from drillyard.networks.normalizer import Normalizer, ObservationMask
 from drillyard.specs import ObservationSpec, Runtime
 
 
@@ -52,8 +52,8 @@ def _normalizer(graph: Graph, normalizer: Normalizer, value: str) -> str:
     return graph.op("Clip", scaled, min=-normalizer.clip, max=normalizer.clip)
 
 
-@writes(Blinder)
-def _blinder(graph: Graph, blinder: Blinder, value: str) -> str:
+@writes(ObservationMask)
+def _blinder(graph: Graph, blinder: ObservationMask, value: str) -> str:
     return graph.op("Mul", value, blinder.shown if blinder.shown.dim() else 0.0)
 
 

@@ -52,7 +52,7 @@ class SquashedGaussian(NamedTuple):
         return draws.tanh(), -draws.shape[1] * (HALF_LOG_TWO_PI + 2 * math.log(2)) - varying
 
 
-class Certain(NamedTuple):
+class Deterministic(NamedTuple):
     """The environment gets tanh(mean)."""
 
     mean: Tensor  # [batch, actions]

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from drillyard.config.network import EncoderSettings, NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.layers import linear
-from drillyard.plugins import import_subclass
 from drillyard.specs import ObservationSpec, find_sensor
+from drillyard.system.plugins import import_subclass
 
 _TRIAL_ROWS = 2
 

@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.networks.body import concatenate
-from drillyard.networks.distributions import LOG_STD_RANGE, Categorical, Certain, ClippedGaussian, SquashedGaussian
+from drillyard.networks.distributions import (
+    LOG_STD_RANGE,
+    Categorical,
+    ClippedGaussian,
+    Deterministic,
+    SquashedGaussian,
+)
 from drillyard.networks.layers import linear
 
 # Low enough for a probability of exactly 0, and finite, so that 0 x log 0 is 0. A branch with every choice forbidden
@@ -50,8 +56,8 @@ class TanhHead(nn.Module):
         super().__init__()
         self.mean = linear(inputs, size, init, gain=0.2)
 
-    def forward(self, features: Tensor) -> Certain:
-        return Certain(self.mean.forward(features))
+    def forward(self, features: Tensor) -> Deterministic:
+        return Deterministic(self.mean.forward(features))
 
 
 class Branches(nn.Module):

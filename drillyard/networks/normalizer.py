@@ -116,7 +116,7 @@ class Normalizer(RunningMoments):
         self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
 
 
-class Blinder(nn.Module):
+class ObservationMask(nn.Module):
     """Zeroes all but the chosen entries of a sensor. A model's inputs keep the sizes that the game sends."""
 
     shown: Tensor
@@ -149,7 +149,7 @@ class Preprocessor(nn.Module):
         }
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
         chosen = {find_sensor(sensors, name, "`entries`"): entries for name, entries in settings.entries.items()}
-        self._blinders = {index: Blinder(sensors[index], entries) for index, entries in chosen.items()}
+        self._blinders = {index: ObservationMask(sensors[index], entries) for index, entries in chosen.items()}
         self.blinders = nn.ModuleDict({str(index): module for index, module in self._blinders.items()})
         self.stages = [*self._by_sensor.items(), *self._blinders.items()]
 

@@ -44,7 +44,7 @@ class TwinMLP(nn.Module):
         return values
 
 
-class Recall(nn.Module):
+class CriticRNN(nn.Module):
     """A memory of observations alone, so that one pass over a sequence serves every action that is asked about."""
 
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
@@ -63,7 +63,7 @@ class TwinCritic(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: Iterable[str], layer_norm: bool) -> None:
         super().__init__()
         self.sensors = Sensors(spec.observations, settings)
-        self.recall = Recall(self.sensors.output_size, settings) if settings.memory else None
+        self.recall = CriticRNN(self.sensors.output_size, settings) if settings.memory else None
         state_size = self.sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
         self.trunk = TwinMLP(state_size + spec.actions.continuous_size, settings, layer_norm)
         outputs = sum(spec.actions.branches) or 1

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from drillyard.config.signals import LearnedSignalSettings
 from drillyard.experience.batch import Batch
-from drillyard.networks.adam import Adam
 from drillyard.networks.heads import encode_actions
 from drillyard.networks.normalizer import Preprocessor
+from drillyard.optim.adam import Adam
 from drillyard.reward_signals.parts import InverseModel, body_for, one_hidden_layer, update_normalizers
 from drillyard.reward_signals.signal import RewardSignal
 from drillyard.specs import BehaviorSpec

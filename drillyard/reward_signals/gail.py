@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from drillyard.config.signals import GAILSettings
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
-from drillyard.experience.demo_sources import load_demonstrations
-from drillyard.networks.adam import Adam
 from drillyard.networks.heads import encode_actions
 from drillyard.networks.layers import linear
 from drillyard.networks.normalizer import Preprocessor
+from drillyard.optim.adam import Adam
 from drillyard.reward_signals.parts import body_for, update_normalizers
 from drillyard.reward_signals.signal import RewardSignal
 from drillyard.specs import GOES_ON, BehaviorSpec

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from drillyard.config.signals import NGUSettings
 from drillyard.experience.batch import Batch
-from drillyard.networks.adam import Adam
 from drillyard.networks.layers import linear
 from drillyard.networks.normalizer import Preprocessor, RunningMoments
+from drillyard.optim.adam import Adam
 from drillyard.reward_signals.episodic_memory import EpisodicMemory, episodic_rewards
 from drillyard.reward_signals.parts import InverseModel, body_for, update_normalizers
 from drillyard.reward_signals.rnd import RND

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.signals import CustomSignalSettings, SignalSettings
-from drillyard.envs.simulation import blaming
 from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
 from drillyard.experience.chunk import Chunk, Columns, Layout
-from drillyard.plugins import import_subclass
 from drillyard.reward_signals.curiosity import Curiosity
 from drillyard.reward_signals.gail import GAIL
 from drillyard.reward_signals.ngu import NGU
@@ -19,6 +17,7 @@ from drillyard.reward_signals.rnd import RND
 from drillyard.reward_signals.scaling import RewardScale
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec
+from drillyard.system.plugins import import_subclass, user_errors
 
 SIGNALS: dict[str, type[RewardSignal]] = {
     "extrinsic": Extrinsic,
@@ -48,7 +47,7 @@ class RewardSignals(nn.Module):
         self.names = list(settings)
         if taken := next((name for name in settings if hasattr(nn.ModuleDict(), name)), None):
             raise InputError(f"PyTorch reserves the name '{taken}'. Give that reward signal another.")
-        with blaming("a reward signal"):
+        with user_errors("a reward signal"):
             self._signals = {name: _class_of(name, own)(spec, own) for name, own in settings.items()}
         self._scales = {name: RewardScale(own) for name, own in settings.items() if own.reward_normalization != "none"}
         self.by_name, self.scales = nn.ModuleDict(self._signals), nn.ModuleDict(self._scales)
@@ -68,7 +67,7 @@ class RewardSignals(nn.Module):
     @torch.no_grad()
     def rewards(self, batch: Batch) -> Tensor:
         """As the algorithms learn from them: normalized where that is asked for, and times `strength`."""
-        with blaming("a reward signal"):
+        with user_errors("a reward signal"):
             return torch.stack([self._finished(name, self._raw(name, batch)) for name in self.names], 1)
 
     @torch.no_grad()
@@ -79,7 +78,7 @@ class RewardSignals(nn.Module):
         for index, (name, signal) in enumerate(self._signals.items()):
             if signal.takes_notes:
                 chunk.columns[f"note_{name}"] = np.zeros(len(chunk), np.float32)
-            with blaming(f"the reward signal '{name}'"):
+            with user_errors(f"the reward signal '{name}'"):
                 for batch in batches:
                     if (noted := signal.observe(batch)) is not None:
                         chunk.columns[f"note_{name}"][batch.rows] = noted.numpy(force=True)
@@ -103,7 +102,7 @@ class RewardSignals(nn.Module):
         if not self.can_learn:
             return {}
         batch = batch.without_padding()
-        with blaming("a reward signal"):
+        with user_errors("a reward signal"):
             return {
                 tag: torch.as_tensor(value)
                 for each in self._signals.values()

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
-from drillyard.console import console_logging
-from drillyard.envs.simulation import blaming
 from drillyard.envs.sources import bound_kwargs, create_pool, name_environment, open_goal_reward
 from drillyard.errors import DrillyardError, InputError, RunError
-from drillyard.plugins import import_subclass
+from drillyard.metrics.statistics import StatsWriter
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.result import TrainResult
-from drillyard.run.statistics import StatsWriter
-from drillyard.seeds import child_seed
 from drillyard.specs import BehaviorSpec, GoalReward
+from drillyard.system.console import console_logging
+from drillyard.system.plugins import import_subclass, user_errors
+from drillyard.system.seeds import child_seed
 
 if TYPE_CHECKING:
-    from drillyard.run.feed import Feed
+    from drillyard.run.source import Feed
 
 
 def train(
@@ -68,12 +67,12 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
     # Imported here, so that a mistake in the settings is reported before torch has loaded.
     import torch
 
-    from drillyard.experience.demo_file import float_image_order
-    from drillyard.run.examiner import Examiner
+    from drillyard.demos.demo_file import float_image_order
+    from drillyard.metrics.writers import UserWriter
     from drillyard.run.hardware import choose_device, explaining_allocations, torch_threads
-    from drillyard.run.origin import Origin
+    from drillyard.run.hooks.evaluation import Examiner
     from drillyard.run.session import Session
-    from drillyard.run.writers import UserWriter
+    from drillyard.run.start.starting_checkpoints import Origin
 
     choose_device(settings.torch_settings.device)
     origin = Origin(settings)
@@ -109,13 +108,13 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
 def _create_feed(
     settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None, recorded: dict[str, BehaviorSpec]
 ) -> "Feed":
-    from drillyard.run.feed import LocalFeed
+    from drillyard.run.source import LocalFeed
 
     if settings.checkpoint_settings.inference or not (settings.ray or settings.hogwild):
         return LocalFeed(create_pool(settings, seed, logs, factory, recorded=recorded))
-    from drillyard.run.workers.crew import Recipe
     from drillyard.run.workers.hogwild import HogwildFleet
-    from drillyard.run.workers.rollouts import RolloutFleet
+    from drillyard.run.workers.on_ray import RolloutFleet
+    from drillyard.run.workers.worker import Recipe
 
     return (RolloutFleet if settings.ray else HogwildFleet)(Recipe.of(settings, factory, seed, logs, recorded))
 
@@ -123,7 +122,7 @@ def _create_feed(
 def _as_writer(given: Any) -> StatsWriter:
     if isinstance(given, str):
         writer_class = import_subclass(given, StatsWriter, "a statistics writer")
-        with blaming("a statistics writer"):
+        with user_errors("a statistics writer"):
             given = writer_class()
     if not isinstance(given, StatsWriter):
         raise InputError(f"stats_writers takes instances of drillyard.StatsWriter, or MODULE:CLASS, not {given!r}.")

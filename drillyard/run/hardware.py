@@ -11,9 +11,9 @@ import torch
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import InputError, RunError
-from drillyard.machine import describe_bytes, usable_cores, usable_memory
 from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec
+from drillyard.system.machine import describe_bytes, usable_cores, usable_memory
 from drillyard.trainers.optimizer import multiplications
 
 log = logging.getLogger(__name__)

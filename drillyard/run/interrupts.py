@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from drillyard.envs.processes import longest_wait
+from drillyard.system.processes import longest_wait
 
 log = logging.getLogger(__name__)
 

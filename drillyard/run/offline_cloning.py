@@ -12,15 +12,15 @@ from drillyard.checkpoints.store import Store
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
 from drillyard.config.signals import demo_location
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.errors import InputError, RunError, suggest
 from drillyard.experience.batch import Batch, observation_columns
 from drillyard.experience.chunk import Columns
-from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.export.model import build_model
-from drillyard.files import write_atomically
 from drillyard.networks.actor import Actor
-from drillyard.networks.adam import Adam
+from drillyard.optim.adam import Adam
 from drillyard.run.hardware import choose_device, threads_for_update, torch_threads
+from drillyard.system.files import write_atomically
 from drillyard.trainers.cloning import cloning_loss, imitate, shuffled_batches, units_of
 
 log = logging.getLogger(__name__)

@@ -8,25 +8,25 @@ from typing import Any
 
 import torch
 
+from drillyard.acting.rollout import Arrival
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import DrillyardError, InputError
-from drillyard.rollout.troupe import Arrival
-from drillyard.run.curriculum import Curriculum
-from drillyard.run.datasets import save_dataset
-from drillyard.run.enrolment import Enrolment
-from drillyard.run.examiner import Examiner
-from drillyard.run.feed import Feed, Stage
+from drillyard.metrics.statistics import StatsWriter
+from drillyard.metrics.stopwatch import OTHER, Stopwatch
+from drillyard.metrics.writers import ConsoleWriter, JsonLinesWriter, TensorBoardWriter
+from drillyard.run.hooks.curriculum import Curriculum
+from drillyard.run.hooks.datasets import save_dataset
+from drillyard.run.hooks.evaluation import Examiner
+from drillyard.run.hooks.league import League
+from drillyard.run.hooks.live_view import LiveView
+from drillyard.run.hooks.saving import ResultsFolder
 from drillyard.run.interrupts import Interrupts
-from drillyard.run.league import League
-from drillyard.run.learner import Learner
-from drillyard.run.live_view import LiveView
-from drillyard.run.origin import Origin
 from drillyard.run.result import TrainResult
-from drillyard.run.results_folder import ResultsFolder
-from drillyard.run.statistics import StatsWriter
-from drillyard.run.stopwatch import OTHER, Stopwatch
-from drillyard.run.writers import ConsoleWriter, JsonLinesWriter, TensorBoardWriter
+from drillyard.run.source import Feed, Stage
+from drillyard.run.start.building import Enrolment
+from drillyard.run.start.starting_checkpoints import Origin
+from drillyard.run.trainer import Learner
 from drillyard.specs import GoalReward
 
 log = logging.getLogger(__name__)

@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from drillyard.envs.simulation import blaming
+from drillyard.acting.policy import Policy
 from drillyard.errors import RunError
 from drillyard.experience.chunk import Chunk
-from drillyard.machine import usable_cores
-from drillyard.networks.adam import Adam
+from drillyard.optim.adam import Adam
 from drillyard.run.background import Background
 from drillyard.run.hardware import threads_for_update, torch_threads
+from drillyard.system.machine import usable_cores
+from drillyard.system.plugins import user_errors
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.policy import Policy
 from drillyard.trainers.registry import build_optimizer
 
 log = logging.getLogger(__name__)
@@ -62,12 +62,12 @@ class Updater:
         self._waiting.append(chunk)
         self._waiting_steps += len(chunk.transitions)
 
-    def absorb(self) -> None:
+    def add_waiting(self) -> None:
         """The first half of `advance`. No update may be running."""
         for chunk in self._waiting:
             if self.logs_lag and len(versions := chunk.columns["version"][chunk.transitions]):
                 self._report("Policy/Lag", [self.policy.version - float(versions.mean())])
-            self.optimizer.absorb(chunk)
+            self.optimizer.add(chunk)
         self._waiting, self._waiting_steps = [], 0
         self._pass_on_statistics()
         self._is_due = self.optimizer.steps_until_update() <= 0
@@ -78,7 +78,7 @@ class Updater:
             if self._background.is_busy:
                 return
         if self._waiting:
-            self.absorb()
+            self.add_waiting()
         if not self._is_due:
             return
         self.step, self._is_due = step, False
@@ -113,7 +113,7 @@ class Updater:
             self._background.close()
 
     def _learn(self, step: int) -> None:
-        with blaming(f"the update of '{self._name}'"):
+        with user_errors(f"the update of '{self._name}'"):
             self.optimizer.learn(step)
 
     def _conclude(self) -> None:

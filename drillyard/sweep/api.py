@@ -7,10 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from drillyard.cluster import import_ray
 from drillyard.errors import RunError
-from drillyard.files import user_path
-from drillyard.machine import usable_cores
 from drillyard.sweep.checking import check_plan
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import Launcher
@@ -22,6 +19,9 @@ from drillyard.sweep.process import ProcessRun
 from drillyard.sweep.results import SweepResult, write_results
 from drillyard.sweep.scheduler import Scheduler
 from drillyard.sweep.settings import SweepSettings, read_sweep
+from drillyard.system.cluster import import_ray
+from drillyard.system.files import user_path
+from drillyard.system.machine import usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from drillyard.analysis.report.topics import ELO, GROUP_REWARD, REWARD
 from drillyard.config.advice import missing_files
 from drillyard.config.run import RunSettings
 from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError, suggest
+from drillyard.report.topics import ELO, GROUP_REWARD, REWARD
 from drillyard.sweep.plan import Plan, is_within
 from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import planned_values

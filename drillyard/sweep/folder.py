@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from drillyard import __version__
 from drillyard.config.migrations import migrate_config
 from drillyard.errors import InputError
-from drillyard.files import PARTIAL_SUFFIX, write_atomically
 from drillyard.sweep.plan import Plan
 from drillyard.sweep.trial import Trial, seed_name
+from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
 
 FORMAT_VERSION = 1
 _DEFINITION, _LOCK, _RECORD = "sweep.json", "sweep.lock", "trial.json"

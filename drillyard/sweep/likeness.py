@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from drillyard.analysis.report.runs import read_choices, read_specs
-from drillyard.analysis.report.settings import differing_settings
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
+from drillyard.report.runs import read_choices, read_specs
+from drillyard.report.settings import differing_settings
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.plan import Plan, load_quietly
 from drillyard.sweep.trial import Trial, Values

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from drillyard.cluster import connected, import_ray
-from drillyard.files import atomic_writer, write_atomically
 from drillyard.sweep.job import Job, Launcher, Progress
 from drillyard.sweep.process import STOP_PATIENCE_SECONDS, ProcessRun
 from drillyard.sweep.settings import RaySettings
 from drillyard.sweep.trial import SeedRecord
 from drillyard.sweep.worker import OUTCOME
+from drillyard.system.cluster import connected, import_ray
+from drillyard.system.files import atomic_writer, write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 import logging
 from typing import Any
 
-from drillyard.analysis.report.topics import ELO, EVALUATION, GROUP_REWARD, REWARD
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import load_settings, read_config
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import InputError, suggest
+from drillyard.report.topics import ELO, EVALUATION, GROUP_REWARD, REWARD
 from drillyard.sweep.job import Job
 from drillyard.sweep.settings import SweepSettings
 from drillyard.sweep.trial import Values

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from drillyard.envs.processes import Child
 from drillyard.errors import RunError
 from drillyard.sweep import worker
 from drillyard.sweep.job import CONSOLE_LOG, Job, Progress
 from drillyard.sweep.trial import SeedRecord
 from drillyard.sweep.watching import CurveWatcher
+from drillyard.system.processes import Child
 
 STOP_PATIENCE_SECONDS = 30  # To save, and to send its players away.
 

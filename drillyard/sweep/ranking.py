@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
-from drillyard.analysis.report.numbers import count, measure
+from drillyard.report.numbers import count, measure
 from drillyard.sweep import metrics
 from drillyard.sweep.pruning import records_until
 from drillyard.sweep.trial import SeedRecord, Trial, Values

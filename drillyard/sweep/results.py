@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from drillyard.analysis.report.groups import Group
-from drillyard.analysis.report.page import render_page
-from drillyard.analysis.report.runs import read_run
-from drillyard.files import write_atomically
+from drillyard.report.groups import Group
+from drillyard.report.page import render_page
+from drillyard.report.runs import read_run
 from drillyard.sweep.folder import FORMAT_VERSION, SweepFolder
 from drillyard.sweep.plan import Plan
 from drillyard.sweep.ranking import Row, rank, table
 from drillyard.sweep.trial import Trial, seed_name
+from drillyard.system.files import write_atomically
 
 _TRIALS_DRAWN = 8  # The charts have that many colours.
 

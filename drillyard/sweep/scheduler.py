@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from drillyard.analysis.report.numbers import measure
 from drillyard.errors import InputError
-from drillyard.files import write_atomically
+from drillyard.report.numbers import measure
 from drillyard.sweep import metrics
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import CONSOLE_LOG, Launcher, Progress, Run
@@ -18,6 +17,7 @@ from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import create_sampler
 from drillyard.sweep.trial import SeedRecord, Trial, seed_name
 from drillyard.sweep.watching import CurveWatcher
+from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
 

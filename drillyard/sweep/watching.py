@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from drillyard.analysis.report.topics import LESSON_PREFIX
 from drillyard.checkpoints.manifest import STATISTICS, Manifest
 from drillyard.errors import RunError, suggest
+from drillyard.report.topics import LESSON_PREFIX
 from drillyard.sweep.job import Job
 from drillyard.sweep.trial import SeedRecord
 

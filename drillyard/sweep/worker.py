@@ -16,10 +16,10 @@ from typing import IO, Any
 
 from filelock import FileLock
 
-from drillyard.console import console_logging
 from drillyard.errors import DrillyardError, suggest
-from drillyard.files import write_atomically
 from drillyard.sweep.job import Job
+from drillyard.system.console import console_logging
+from drillyard.system.files import write_atomically
 
 OUTCOME = Path("run_logs", "outcome.json")
 _LOCK = Path("run_logs", "worker.lock")

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
 from drillyard.experience.chunk import Columns
-from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.experience.links import cut_sequences
 from drillyard.networks.actor import Actor
-from drillyard.networks.adam import Adam
 from drillyard.networks.distributions import CLIPPED_RANGE, ActionDistribution, ClippedGaussian
+from drillyard.optim.adam import Adam
 from drillyard.trainers import losses
 
 DEFAULT_EPOCHS = 3

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from drillyard.acting.exploration import Exploration
 from drillyard.config.hyperparameters import DQNHyperparameters
 from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
 from drillyard.networks.body import Body
 from drillyard.networks.layers import linear
 from drillyard.trainers import losses
-from drillyard.trainers.exploration import Exploration
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Setup
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drillyard.acting.exploration import GoalProposal
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.replay import Replay
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.specs import GOES_ON
-from drillyard.trainers.exploration import GoalProposal
 from drillyard.trainers.goals import Goals
 from drillyard.trainers.optimizer import Setup
 

@@ -7,8 +7,8 @@ n-step returns, sequences and every reward signal read them as they read any oth
 import numpy as np
 
 from drillyard.config.hindsight import GoalMix
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.chunk import Chunk, Columns
-from drillyard.experience.demo_sources import load_demonstrations
 from drillyard.experience.episode_index import EpisodeIndex
 from drillyard.experience.links import follow
 from drillyard.experience.replay import Replay

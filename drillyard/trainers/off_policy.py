@@ -11,22 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drillyard.acting.exploration import Exploration
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OffPolicyHyperparameters
 from drillyard.errors import InputError
-from drillyard.experience.batch import Batch, Mirrored, Tensors, observation_columns
+from drillyard.experience.batch import Batch, DeviceCopy, Tensors, observation_columns
 from drillyard.experience.chunk import Chunk, Layout, record_layout, row_bytes
 from drillyard.experience.replay import PrioritizedReplay, Replay
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
 from drillyard.networks.memory import Memory
 from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
-from drillyard.trainers.exploration import Exploration
 from drillyard.trainers.goal_choice import GoalChooser
 from drillyard.trainers.goals import Goals, goal_layout
 from drillyard.trainers.hindsight import Hindsight
 from drillyard.trainers.optimizer import Optimizer, Setup
-from drillyard.trainers.samples import Sample, Sampler
+from drillyard.trainers.replay_batch import Sample, Sampler
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +186,7 @@ class OffPolicyOptimizer(Optimizer):
     def most_steps_ahead(self) -> int:
         return max(min(_BURST_STEPS, self.hyperparameters.buffer_size // 4), 1)
 
-    def absorb(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         self.signals.score(chunk, self.setup.device, self.setup.report)
         slots, transitions = self.replay.add(chunk), chunk.transitions
         self.stored(chunk, slots)
@@ -194,7 +194,7 @@ class OffPolicyOptimizer(Optimizer):
             self.hindsight.stored(slots, chunk.carried)
         if self.goal_chooser:
             self.goal_chooser.observe(chunk)
-        if isinstance(columns := self.replay.table.columns, Mirrored):
+        if isinstance(columns := self.replay.table.columns, DeviceCopy):
             columns.refresh(slots)
         self._unnormalized.append(slots[transitions])
         earning = max(len(transitions) - self._steps_to_fill, 0)
@@ -205,8 +205,8 @@ class OffPolicyOptimizer(Optimizer):
     def learn(self, step: int) -> None:
         table = self.replay.table
         # Hindsight relabels on the host, and would never read a mirror.
-        if self.setup.device.type != "cpu" and not (self.hindsight or isinstance(table.columns, Mirrored)):
-            table.columns = Mirrored(table.columns, self.setup.device)
+        if self.setup.device.type != "cpu" and not (self.hindsight or isinstance(table.columns, DeviceCopy)):
+            table.columns = DeviceCopy(table.columns, self.setup.device)
         columns = table.columns
         observations = [columns[name] for name in observation_columns(columns)]
         while self._unnormalized:

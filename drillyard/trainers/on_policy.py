@@ -11,7 +11,7 @@ from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OnPolicyHyperparameters
-from drillyard.experience.batch import Batch, Mirrored, Tensors, observation_columns
+from drillyard.experience.batch import Batch, DeviceCopy, Tensors, observation_columns
 from drillyard.experience.chunk import Chunk, Columns, Layout, record_layout, row_bytes
 from drillyard.experience.links import cut_sequences
 from drillyard.experience.table import Table
@@ -132,7 +132,7 @@ class OnPolicyOptimizer(Optimizer):
     def resume_experience(self, folder: Path, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
 
-    def absorb(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         self.signals.score(chunk, self.setup.device, self.setup.report)
         self.table.make_room(len(chunk))
         self.table.add(chunk)
@@ -156,7 +156,7 @@ class OnPolicyOptimizer(Optimizer):
         schedules = {
             name: torch.tensor(value, dtype=torch.float32, device=self.setup.device) for name, value in values.items()
         }
-        rollout = rollout if self.setup.device.type == "cpu" else Mirrored(rollout, self.setup.device)
+        rollout = rollout if self.setup.device.type == "cpu" else DeviceCopy(rollout, self.setup.device)
         epochs, kl = 0, 0.0
         # A rollout that is a single batch needs no shuffling, and is gathered once for all epochs.
         whole = [Batch(rollout, units, self.setup.device)] if self._units_per_batch(units) == len(units) else None

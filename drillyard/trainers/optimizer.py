@@ -13,16 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drillyard.acting.exploration import Exploration
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
-from drillyard.networks.adam import Adam
+from drillyard.optim.adam import Adam
+from drillyard.optim.gradient_step import CompilePlan, GradientStep
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.specs import BehaviorSpec, GoalReward
 from drillyard.trainers.cloning import Cloning
-from drillyard.trainers.exploration import Exploration
-from drillyard.trainers.gradient_step import GradientStep, Plan
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Optimizer(nn.Module, ABC):
         """How many transitions may be collected while an update runs in the background."""
 
     @abstractmethod
-    def absorb(self, chunk: Chunk) -> None: ...
+    def add(self, chunk: Chunk) -> None: ...
 
     @abstractmethod
     def learn(self, step: int) -> None:
@@ -126,7 +126,7 @@ class Optimizer(nn.Module, ABC):
         # A loss may hold any setting as a constant. Only the rate is known to reach the step as a tensor.
         traced = settings.hyperparameters.model_dump(exclude={"learning_rate"})
         description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
-        self._steps.append(GradientStep(loss, adam, Plan(mode, self.planned_batches(), description)))
+        self._steps.append(GradientStep(loss, adam, CompilePlan(mode, self.planned_batches(), description)))
         return adam, self._steps[-1]
 
     def save_experience(self, path_of: Callable[[str], Path]) -> None:

@@ -8,7 +8,7 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import POCAHyperparameters
 from drillyard.experience.batch import Batch, Tensors, block_size
 from drillyard.experience.chunk import Chunk, Columns, Layout
-from drillyard.experience.rosters import Rosters, team_rewards
+from drillyard.experience.group_index import GroupIndex, team_rewards
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.group_critic import GroupCritic
 from drillyard.specs import BehaviorSpec
@@ -24,7 +24,7 @@ _TOKENS_PER_BLOCK = 16384
 
 class POCA(OnPolicyOptimizer):
     Hyperparameters = POCAHyperparameters
-    _rosters: Rosters
+    _rosters: GroupIndex
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -36,17 +36,17 @@ class POCA(OnPolicyOptimizer):
         layout = super().layout(spec, settings) | {"until": ((), "int64")}
         return layout | (dict.fromkeys(_STATES, layout["memory"]) if "memory" in layout else {})
 
-    def absorb(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         """A group shares one objective, so each member is paid its groupmates' own rewards too."""
         if len(chunk):
             rewards = team_rewards(chunk)
             rewards[: chunk.carried] += self._open_rewards.get(chunk.source, 0) if chunk.carried else 0
             self._open_rewards[chunk.source] = rewards[chunk.held]
             chunk.columns["reward"] = rewards.astype(np.float32)
-        super().absorb(chunk)
+        super().add(chunk)
 
     def estimate(self, rollout: Columns) -> Columns:
-        self._rosters = rosters = Rosters(rollout, self.table.held_slots)
+        self._rosters = rosters = GroupIndex(rollout, self.table.held_slots)
         self.critic.most_agents.clamp_(min=int(rosters.sizes.max()))
         values, baselines = self._estimates(rollout)
         returns, links = self.returns(rollout, values, rosters.heirs()), rollout["next"]
@@ -58,7 +58,7 @@ class POCA(OnPolicyOptimizer):
 
     def tensors(self, batch: Batch) -> Tensors:
         tensors = super().tensors(batch)
-        tensors.nest("group", self._groups(batch.columns, batch.rows, padded=self.step.is_tuned))
+        tensors.nest("group", self._groups(batch.columns, batch.rows, padded=self.step.is_compiled))
         return tensors
 
     def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:

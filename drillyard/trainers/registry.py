@@ -1,7 +1,6 @@
 """From a `trainer_type` to its algorithm. A built-in name only abbreviates an import path."""
 
-from drillyard.envs.simulation import blaming
-from drillyard.plugins import import_subclass
+from drillyard.system.plugins import import_subclass, user_errors
 from drillyard.trainers.optimizer import Optimizer, Setup
 
 BUILT_IN = {
@@ -19,7 +18,7 @@ def optimizer_class(trainer_type: str) -> type[Optimizer]:
 
 
 def build_optimizer(setup: Setup) -> Optimizer:
-    with blaming(f"the trainer '{setup.settings.trainer_type}'"):
+    with user_errors(f"the trainer '{setup.settings.trainer_type}'"):
         optimizer = optimizer_class(setup.settings.trainer_type)(setup)
         optimizer.prepare()
     return optimizer.to(setup.device)

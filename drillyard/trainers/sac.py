@@ -14,7 +14,7 @@ from drillyard.networks.distributions import Categorical
 from drillyard.networks.twin_critic import TwinCritic
 from drillyard.trainers import losses, sac_losses
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.samples import Sample
+from drillyard.trainers.replay_batch import Sample
 from drillyard.trainers.twins import TwinCriticOptimizer
 
 _LEAST_SHARE = 1e-3  # Of `init_entcoef`. A coefficient grows slowly, so it must not start too low.

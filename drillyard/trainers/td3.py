@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from drillyard.acting.exploration import Exploration
 from drillyard.config.hyperparameters import TD3Hyperparameters
 from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
 from drillyard.networks.actor import Actor
 from drillyard.networks.twin_critic import TwinCritic
 from drillyard.trainers import losses
-from drillyard.trainers.exploration import Exploration
 from drillyard.trainers.optimizer import Setup
 from drillyard.trainers.twins import TwinCriticOptimizer
 

@@ -11,7 +11,8 @@ import drillyard.testing
 from drillyard import InputError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.cli import main
-from drillyard.run import results_folder, session
+from drillyard.run import session
+from drillyard.run.hooks import saving as results_folder
 from tests.run.tiny import Pair, Probe, contents, saved, settings, status, train
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from drillyard.config.run import EnvSettings
-from drillyard.envs.pool import LIFE_SHIFT, Pool
-from drillyard.envs.worker import Message, Worker, WorkerLostError, WorkerQuitError
+from drillyard.envs.adapter import EnvAdapter, EnvLostError, EnvQuitError, EnvStep
+from drillyard.envs.pool import GENERATION_SHIFT, EnvPool
 from drillyard.errors import InputError, RunError
 from drillyard.specs import Actions, ActionSpec, Aggregation, BehaviorSpec, ObservationSpec, Stat, Steps, Team
 from tests.envs.driving import answer, only_steps
@@ -25,12 +25,12 @@ def steps_of(agents, endings=0):
     return Steps(np.int64(agents), observations, rewards, endings, None, np.int64(agents), rewards.copy())
 
 
-class Puppet(Worker):
+class Puppet(EnvAdapter):
     def __init__(self, name):
         self.name, self.calls = name, []
 
     def report(self, steps=None, stats=(), spec=SPEC):
-        self.post(Message({TEAM: steps or steps_of([1])}, list(stats), {TEAM: spec}, self.fresh))
+        self.post(EnvStep({TEAM: steps or steps_of([1])}, list(stats), {TEAM: spec}, self.fresh))
         self.fresh = False
 
     def start(self, post):
@@ -61,7 +61,7 @@ class Puppet(Worker):
 
 def started(lockstep=False, **limits):
     workers = [Puppet("player 0"), Puppet("player 1")]
-    pool = Pool(workers, EnvSettings(**limits), lockstep)
+    pool = EnvPool(workers, EnvSettings(**limits), lockstep)
     pool.start()
     return pool, *workers
 
@@ -76,7 +76,7 @@ def round_with(pool, *workers):
 
 def crash(pool, worker):
     round_with(pool, worker)
-    worker.post(WorkerLostError("It fell over."))
+    worker.post(EnvLostError("It fell over."))
     pool.receive()
 
 
@@ -84,7 +84,7 @@ def test_ready_workers_form_one_batch_with_ends_first_and_get_their_own_actions_
     pool, first, second = started()
     first.report(steps_of([0, 0, 1], endings=[1, 0, 0]))
     second.report(steps_of([1, 0], endings=[2, 0]))
-    steps, other = only_steps(pool.receive()), 1 << LIFE_SHIFT
+    steps, other = only_steps(pool.receive()), 1 << GENERATION_SHIFT
     assert steps.agents.tolist() == [0, other + 1, 0, 1, other]
     assert steps.groups.tolist() == [0, other + 1, 0, 1, 0]
     pool.send({TEAM: Actions(np.zeros((3, 0)), np.int64([[5], [6], [7]]))})
@@ -115,7 +115,7 @@ def test_a_reset_replaces_the_next_step_and_gives_agents_new_ids():
     round_with(pool, first)
     after = round_with(pool, first)
     assert first.calls == ["start", [0], {"mass": 1}, "reset", [0]]
-    assert after.ended_lives == [only_steps(before).agents[0] >> LIFE_SHIFT]
+    assert after.ended_generations == [only_steps(before).agents[0] >> GENERATION_SHIFT]
     assert only_steps(after).agents[0] != only_steps(before).agents[0]
 
 
@@ -125,7 +125,7 @@ def test_a_crash_costs_only_that_workers_episodes(caplog):
     crash(pool, second)
     report = round_with(pool, first, second)
     assert (only_steps(report).agents == before).tolist() == [True, False]
-    assert report.ended_lives == [before[1] >> LIFE_SHIFT]
+    assert report.ended_generations == [before[1] >> GENERATION_SHIFT]
     assert (first.calls.count("start"), second.calls.count("start"), "reset" in first.calls) == (1, 2, False)
     assert "It fell over.\nRestarting it" in caplog.text
 
@@ -155,7 +155,7 @@ def test_the_rate_limit_forgets_restarts_that_are_older_than_its_period(monkeypa
 
 def test_a_worker_that_never_reported_is_not_restarted():
     pool, first, _ = started()
-    first.post(WorkerLostError("It fell over."))
+    first.post(EnvLostError("It fell over."))
     with pytest.raises(RunError, match=r"^It fell over\.$"):
         pool.receive()
 
@@ -164,7 +164,7 @@ def test_the_pool_runs_until_its_last_worker_has_quit():
     pool, *workers = started()
     for worker in workers:
         assert pool.running
-        worker.post(WorkerQuitError("Stopped."))
+        worker.post(EnvQuitError("Stopped."))
         assert pool.receive() is None
     assert not pool.running
 

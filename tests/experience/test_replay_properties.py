@@ -40,7 +40,7 @@ def test_a_ring_that_wraps_hands_the_loss_only_n_step_returns_that_were_played(s
     collector, played, whole = make_collector(optimizer), {}, 0
     for rows, finished in random_reports(rng, 60):
         feed(collector, rows)
-        optimizer.absorb(collector.flush())
+        optimizer.add(collector.flush())
         played |= {seen: outcome for seen, *outcome in finished}
         for taken in record_gradient_steps(optimizer, 0):
             tensors = taken.tensors

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from drillyard.reward_signals.gail import bottleneck_kl, gradient_penalty
-from tests.demonstrations.recordings import match_expert, write_episodes
+from tests.demos.recordings import match_expert, write_episodes
 from tests.helpers import ONE_NUMBER, final_score
 from tests.reward_signals.building import make_constant, signal_of, walk
 

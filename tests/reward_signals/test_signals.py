@@ -8,7 +8,7 @@ import torch
 
 import drillyard
 from drillyard.experience.batch import Batch
-from tests.demonstrations.recordings import random_demo
+from tests.demos.recordings import random_demo
 from tests.helpers import CPU, ONE_NUMBER, feed, make_collector, make_optimizer, play
 from tests.reward_signals.building import SMALL, ignore, random_chunks, signals_of
 
@@ -89,7 +89,7 @@ def test_every_signal_takes_a_chunk_without_transitions():
     collector = make_collector(ppo)
     for reports in ([], [[(1, 0, 0, 0)]], [], [[(1, 1, 0, 1)]], []):
         feed(collector, *reports)
-        ppo.absorb(collector.flush())
+        ppo.add(collector.flush())
     assert [len(ppo.reported[f"Policy/{name.capitalize()} Reward"]) for name in LEARNED[1:]] == [1, 1, 1]
 
 

@@ -7,7 +7,7 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.run.writers import JsonLinesWriter
+from drillyard.metrics.writers import JsonLinesWriter
 from tests.run.tiny import Probe, contents, lock, saved, settings, status, train
 
 

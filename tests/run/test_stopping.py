@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from drillyard import RunError, export_onnx
-from drillyard.envs.processes import Child
 from drillyard.run.interrupts import Interrupts
+from drillyard.system.processes import Child
 from tests.run.tiny import Probe, saved, settings, train
 
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send another process SIGTERM")
@@ -57,7 +57,7 @@ def test_one_signal_is_enough_for_a_stuck_step(tmp_path, main_thread, monkeypatc
 
 def test_an_interrupt_shortens_the_wait_for_a_child(main_thread, monkeypatch, caplog):
     monkeypatch.setattr("drillyard.run.interrupts._CHILD_PATIENCE_SECONDS", 0.5)
-    monkeypatch.setattr("drillyard.envs.processes._QUIET_WAIT_SECONDS", 0)
+    monkeypatch.setattr("drillyard.system.processes._QUIET_WAIT_SECONDS", 0)
     child = Child("player 0", [sys.executable, "-c", "import time; time.sleep(60)"])
     with Interrupts() as interrupts:
         interrupts.stand_down()

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drillyard.cluster import connected
 from drillyard.config.yaml_file import read_yaml
+from drillyard.system.cluster import connected
 from tests.envs.driving import ends_soon
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 

@@ -15,7 +15,7 @@ def test_a_rollout_holds_a_whole_sequence_of_each_of_many_agents(trainer):
     collector, steps_each = make_collector(optimizer), -1
     while optimizer.steps_until_update() > 0:
         feed(collector, [(agent, 0, 0, 0) for agent in range(40)])
-        optimizer.absorb(collector.flush())
+        optimizer.add(collector.flush())
         steps_each += 1
     assert steps_each == 4
 
@@ -27,7 +27,7 @@ def test_exactly_the_starts_with_a_step_after_their_burn_in_are_drawn(is_priorit
     collector, lengths = make_collector(optimizer), (2, 7, 8, 13)
     for step in range(14):  # A chunk for each step, so that a burn-in is never whole when its start arrives.
         feed(collector, [(length, 100 * length + step, 0, step == length) for length in lengths if step <= length])
-        optimizer.absorb(collector.flush())
+        optimizer.add(collector.flush())
     rows, columns = optimizer.replay.draw(500, 0)[0], optimizer.replay.table.columns
     assert set(columns["obs_0"][rows, 0]) == {200, 700, 800, 804, 1300, 1304, 1308}
     assert np.all(optimizer.sampler.sample(columns, rows).weights.view(500, -1).sum(1).numpy() > 0)

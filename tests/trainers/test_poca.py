@@ -16,7 +16,7 @@ def absorbed(*reports, **settings):
         np.sin(chunk.columns["obs_0"]),
         (chunk.columns["obs_0"] > 1) * 1,
     )
-    poca.absorb(chunk)
+    poca.add(chunk)
     return poca
 
 
@@ -57,7 +57,7 @@ def test_a_group_larger_than_any_before_trains_and_storage_grows_linearly():
     feed(collector := make_collector(large := make_optimizer(ONE_NUMBER, trainer_type="poca")), *group([1, 2]))
     for size in (2, 40):
         feed(collector, *group(range(size)))
-        large.absorb(collector.flush())
+        large.add(collector.flush())
         rows = len(large.table)
         large.learn(0)
     assert (rows, large.critic.most_agents, poca.critic.most_agents) == (80, 40, 4)

@@ -18,7 +18,7 @@ def returns_with_constant_value(value, ending, **settings):
     torch.nn.init.constant_(ppo.values["extrinsic"].bias, value)
     collector = make_collector(ppo)
     feed(collector, [(0, 0, 0, GOES_ON)], [(0, 0, 1, GOES_ON)], [(0, 0, 2, GOES_ON)], [(0, 0, 4, ending)])
-    ppo.absorb(collector.flush())
+    ppo.add(collector.flush())
     assert ppo.reported["Policy/Extrinsic Reward"] == ([14] if ending else [])
     with torch.no_grad():
         return ppo.estimate(ppo.table.filled())["returns"][:3, 0].tolist()
@@ -60,7 +60,7 @@ def test_a_recurrent_critics_values_do_not_depend_on_where_a_rollout_was_cut(sha
         collector = make_collector(ppo)
         for step in range(6):
             feed(collector, [(0, step, 0, GOES_ON), (1, -step, 0, GOES_ON)])
-            ppo.absorb(collector.flush())
+            ppo.add(collector.flush())
             if step == cut:
                 ppo.learn(0)
         with torch.no_grad():
@@ -74,7 +74,7 @@ def test_every_remainder_of_a_batch_gives_finite_weights(transitions):
     ppo = make_optimizer(ONE_NUMBER, hyperparameters={"batch_size": 4, "buffer_size": transitions})
     collector = make_collector(ppo)
     feed(collector, *([(0, step, 1, GOES_ON)] for step in range(transitions + 1)))
-    ppo.absorb(collector.flush())
+    ppo.add(collector.flush())
     ppo.learn(0)
     assert ppo.adam.steps == 3
     assert all(parameter.isfinite().all() for parameter in ppo.parameters())
@@ -93,7 +93,7 @@ def test_entropy_is_the_mean_over_continuous_actions_plus_the_sum_over_branches(
     assert ppo.reported["Policy/Entropy"] == pytest.approx([1.419], abs=1e-3)
     ppo = make_optimizer(ONE_NUMBER, hyperparameters={"learning_rate": 0})
     feed(collector := make_collector(ppo), [(0, 0, 0, GOES_ON)], [(0, 0, 0, GOES_ON)])
-    ppo.absorb(collector.flush())
+    ppo.add(collector.flush())
     ppo.learn(0)
     assert ppo.reported["Policy/Entropy"] == pytest.approx([1.419 + math.log(2)], abs=1e-3)
 
@@ -104,7 +104,7 @@ def test_the_joint_ratio_is_clipped_where_its_parts_are_not(ratio, expected):
     feed(collector := make_collector(ppo), [(0, 0, 0, 0), (1, 0, 0, 0)], [(0, 0, 1, 1), (1, 0, -1, 1)])
     chunk = collector.flush()
     chunk.columns["log_probs"] -= math.log(1.15)
-    ppo.absorb(chunk)
+    ppo.add(chunk)
     ppo.learn(0)
     assert ppo.reported["Losses/Policy Loss"] == pytest.approx([expected], abs=1e-5)
 

@@ -32,7 +32,7 @@ def worked_example(monkeypatch, actions, q_values, target_q_values, ending=TRUNC
     feed(collector := make_collector(sac), [(0, 0, 0, GOES_ON)], [(0, 0, 1, ending)])
     chunk = collector.flush()
     chunk.columns.get("discrete", np.zeros(1))[:] = 0
-    sac.absorb(chunk)
+    sac.add(chunk)
     sac.descend(sac.sampler.sample(sac.replay.table.columns, np.array([0])), None, 1e-3)
     sac.report_measured()
     return sac, [sac.reported[f"Losses/{name} Loss"][0] for name in ("Q1", "Q2", "Policy")]
@@ -99,7 +99,7 @@ def test_two_branches_settle_at_their_own_coefficients_and_entropies():
     )
     chunk = collector.flush()
     chunk.columns["reward"] = (chunk.columns["discrete"] == 0).mean(1, np.float32)
-    sac.absorb(chunk)
+    sac.add(chunk)
     for step in range(600):
         sac.descend(
             sac.sampler.sample(sac.replay.table.columns, sac.replay.draw_transitions(128)),

@@ -102,7 +102,7 @@ def random_game(optimizer, actions, scripts, reports, has_groups):
             chunk, stored = collector.flush(), by_observation(episodes)
             for seen, draws in zip(chunk.columns["obs_0"], chunk.columns.get("draws", ()), strict=False):
                 stored[tuple(seen.tolist())].draws = torch.tensor(draws).double()
-            optimizer.absorb(chunk)
+            optimizer.add(chunk)
     return episodes
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from drillyard.envs.simulation import Simulation
+from drillyard.envs.python_env import PythonEnv
 from drillyard.errors import InputError
 from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
 
 
-class Scene(Simulation):
+class Scene(PythonEnv):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.rng = np.random.default_rng(seed)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from drillyard.errors import InputError
-from drillyard.files import user_path
+from drillyard.system.files import user_path
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 

@@ -11,11 +11,11 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 
 from drillyard.config.parameters import Constant, Gaussian, MultiRange, Uniform
 from drillyard.config.run import EngineSettings
-from drillyard.envs.simulation import blaming
+from drillyard.envs.adapter import Parameters
 from drillyard.envs.unity.sensors import MalformedError
-from drillyard.envs.worker import Parameters
 from drillyard.errors import InputError
 from drillyard.specs import Aggregation, Stat
+from drillyard.system.plugins import user_errors
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Channels:
         stats = []
         for channel_id, payload in frames(data):
             if channel := self._all.get(channel_id):
-                with blaming(f"the side channel {type(channel).__name__}"):
+                with user_errors(f"the side channel {type(channel).__name__}"):
                     channel.on_message_received(IncomingMessage(payload))
             if channel_id == STATS_CHANNEL:
                 stats.append(_read_stat(payload))

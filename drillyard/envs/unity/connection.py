@@ -9,18 +9,17 @@ from mlagents_envs.side_channel import SideChannel
 
 from drillyard import __version__
 from drillyard.config.run import RunSettings
-from drillyard.envs.processes import timeout_clock
-from drillyard.envs.simulation import blaming
+from drillyard.envs.adapter import EnvAdapter, EnvQuitError, EnvRestartedError, EnvStep, Parameters
 from drillyard.envs.unity import encoding
 from drillyard.envs.unity.channels import Channels
 from drillyard.envs.unity.decoding import BehaviorDecoder, action_spec_of, parse_message, parse_team
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError, parse_version
 from drillyard.envs.unity.server import Call, Server
-from drillyard.envs.worker import Message, Parameters, Worker, WorkerQuitError, WorkerRestartedError
 from drillyard.errors import InputError, RunError
-from drillyard.plugins import import_subclass
 from drillyard.specs import Actions, ActionSpec, Stat, Team
+from drillyard.system.plugins import import_subclass, user_errors
+from drillyard.system.processes import timeout_clock
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ _CAPABILITIES = (
 )
 
 
-class Connection(Worker):
+class Connection(EnvAdapter):
     """Subclasses decide who starts the player, and what its silence means."""
 
     def __init__(self, name: str, index: int, settings: RunSettings, seed: int) -> None:
@@ -53,7 +52,7 @@ class Connection(Worker):
         self._channel_classes = [import_subclass(path, SideChannel, "a side channel") for path in paths]
         self._open_channels()
 
-    def read(self, posted: Call) -> Message | None:
+    def read(self, posted: Call) -> EnvStep | None:
         try:
             return self._read(posted)
         except (MalformedError, DecodeError) as error:
@@ -82,7 +81,7 @@ class Connection(Worker):
             self._server.stop()
 
     def _open_channels(self) -> None:
-        with blaming("a side channel"):
+        with user_errors("a side channel"):
             self._channels = Channels([channel() for channel in self._channel_classes], self._index)
 
     def _listen(self, port: int, post: Callable[[Any], None]) -> None:
@@ -96,18 +95,18 @@ class Connection(Worker):
     def _silent_seconds(self) -> float:
         return timeout_clock.now() - self._answered_at
 
-    def _read(self, call: Call) -> Message | None:
+    def _read(self, call: Call) -> EnvStep | None:
         message = parse_message(call.request)
         output = message.unity_output
         if message.header.status != encoding.CONTINUE:
             call.answer(encoding.CLOSE_REPLY)
             self.connected = False
-            raise WorkerQuitError(f"Training ends for {self.name}, which was stopped.")
+            raise EnvQuitError(f"Training ends for {self.name}, which was stopped.")
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
             self._greet(call, output.rl_initialization_output)
             if self._call:
                 self._call.answer(encoding.CLOSE_REPLY)  # If it is still open, it holds one of the server's threads.
-                raise WorkerRestartedError
+                raise EnvRestartedError
             return None
         if not self.connected:  # The last words of a player that has been replaced.
             call.answer(encoding.CLOSE_REPLY)
@@ -154,7 +153,7 @@ class Connection(Worker):
         call.answer(encoding.greeting_reply(reply.SerializeToString()))
         log.info(f"Connected to {self.name}: package {hello.package_version}, protocol {hello.communication_version}.")
 
-    def _decode(self, output: Any) -> Message:
+    def _decode(self, output: Any) -> EnvStep:
         for brain in output.rl_initialization_output.brain_parameters:
             self._action_specs[brain.brain_name] = spec = action_spec_of(brain)
             if spec.continuous_size < 0 or min(spec.branches, default=1) < 1:
@@ -165,7 +164,7 @@ class Connection(Worker):
                 )
         side_channels = output.rl_output.side_channel
         stats: list[Stat] = self._channels.deliver(side_channels) if side_channels else []
-        message = Message({}, stats, fresh=self._fresh)
+        message = EnvStep({}, stats, fresh=self._fresh)
         self._fresh = False
         agent_infos = output.rl_output.agentInfos
         for key in sorted(agent_infos):  # A map's own order differs from run to run.

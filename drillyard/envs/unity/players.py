@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.config.run import RunSettings
-from drillyard.envs.processes import Child, timeout_clock
+from drillyard.envs.adapter import EnvLostError
 from drillyard.envs.unity.builds import find_executable
 from drillyard.envs.unity.connection import Connection
 from drillyard.envs.unity.server import Call, PortInUseError
-from drillyard.envs.worker import WorkerLostError
 from drillyard.errors import InputError
-from drillyard.files import tidying
+from drillyard.system.files import tidying
+from drillyard.system.processes import Child, timeout_clock
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class AttachedPlayer(Connection):
     def check(self) -> None:
         timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
         if silent > timeout and not any(peer.connections for peer in self._peers):
-            raise WorkerLostError(
+            raise EnvLostError(
                 f"No player connected to port {self._port} in {timeout} s. {self._how_to_start} The scene needs an "
                 "Agent whose Behavior Type is Default. --timeout-wait gives you longer, and --env launches a build."
             )
@@ -112,7 +112,7 @@ class LaunchedPlayer(Connection):
     def check(self) -> None:
         try:
             self._check_process()
-        except WorkerLostError:
+        except EnvLostError:
             # Unity dials only once, and a suspended trainer cannot accept. That is no fault of the player's.
             was_away = timeout_clock.skipped - self._skipped_at_launch > _DIAL_SECONDS
             if self.connected or not (was_away and self._may_relaunch):
@@ -126,7 +126,7 @@ class LaunchedPlayer(Connection):
         timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
         where = f"See {self._log_file}, or run with --debug to see its output."
         if how := self._child.exit_description():
-            raise WorkerLostError(
+            raise EnvLostError(
                 f"{self.name.capitalize()} {how}{'' if self.connected else ' before it connected'}. {where}"
             )
         if silent > timeout:
@@ -138,9 +138,7 @@ class LaunchedPlayer(Connection):
                     f"did not connect in {timeout} s. Its first scene needs an Agent whose Behavior Type is Default, "
                     "and without a screen it needs --no-graphics"
                 )
-            raise WorkerLostError(
-                f"{self.name.capitalize()} {advice}. If it is only slow, raise --timeout-wait. {where}"
-            )
+            raise EnvLostError(f"{self.name.capitalize()} {advice}. If it is only slow, raise --timeout-wait. {where}")
 
     def ask_to_quit(self) -> None:
         if self._child:

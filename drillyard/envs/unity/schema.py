@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from drillyard.protobuf_repair import PACKAGE
+from drillyard.system.protobuf_repair import PACKAGE
 
 
 def message_class(module: str, name: str) -> Any:

@@ -12,19 +12,19 @@ from pathlib import Path
 
 import torch
 
+from drillyard.acting.policy import Policy
+from drillyard.acting.rollout import chunk_steps
 from drillyard.envs.sources import open_goal_reward
 from drillyard.networks.normalizer import Moments
-from drillyard.rollout.troupe import chunk_steps
-from drillyard.run.learner import Learner
+from drillyard.run.trainer import Learner
 from drillyard.run.updater import Updater
-from drillyard.run.workers.common_memory import CommonMemory, adopt_moments, journals_of, merge_journals, moments_of
-from drillyard.run.workers.crew import Crew, Recipe
-from drillyard.run.workers.fleet import Fleet, Worker
+from drillyard.run.workers.group import Fleet, Worker
 from drillyard.run.workers.hosts import Host, ProcessHost
 from drillyard.run.workers.messages import Brief, Delivery
+from drillyard.run.workers.shared_memory import CommonMemory, adopt_moments, journals_of, merge_journals, moments_of
+from drillyard.run.workers.worker import Crew, Recipe
 from drillyard.trainers.goals import needs_goal_reward
 from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.policy import Policy
 
 
 @dataclass

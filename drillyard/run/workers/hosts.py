@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from drillyard.envs.processes import Child, longest_wait
-from drillyard.run.workers.crew import Outpost
+from drillyard.run.workers.worker import Outpost
+from drillyard.system.processes import Child, longest_wait
 
 
 class Host(ABC):

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from drillyard.acting.exploration import Exploration
+from drillyard.acting.policy import Policy
+from drillyard.acting.rollout import Arrival, Progress
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.envs.worker import Parameters
+from drillyard.envs.adapter import Parameters
 from drillyard.experience.chunk import Chunk
-from drillyard.rollout.troupe import Arrival, Progress
 from drillyard.specs import Stat, Team
-from drillyard.trainers.exploration import Exploration
-from drillyard.trainers.policy import Policy
 
 
 @dataclass

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from drillyard.envs.processes import timeout_clock
 from drillyard.errors import RunError
-from drillyard.seeds import child_seed
+from drillyard.system.processes import timeout_clock
+from drillyard.system.seeds import child_seed
 from tests.envs.driving import answer, only_steps, patiently, play_on
 from tests.envs.unity.wire import KEY, brain, record, step_message
 
@@ -68,7 +68,7 @@ def test_an_attached_player_may_leave_and_come_back_with_new_ids_and_a_new_seed(
     assert pool.running
     after = game.connect().step()
     assert game.greeting.seed not in seeds
-    assert len(after.ended_lives) == 1
+    assert len(after.ended_generations) == 1
     assert only_steps(after).agents != only_steps(before).agents
 
 
@@ -83,6 +83,6 @@ def test_a_player_may_connect_again_and_again_while_its_step_is_unanswered(start
     assert game.reply().header.status == 400
     pool.lockstep = False
     answer(pool, other := dial(pool, free_port + 1).connect().step())
-    assert (len(only_steps(other)), len(other.ended_lives)) == (1, 6)
+    assert (len(only_steps(other)), len(other.ended_generations)) == (1, 6)
     answer(pool, again.step())
     assert len(again.orders().agent_actions[KEY].value) == 1

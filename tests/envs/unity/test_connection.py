@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from drillyard.errors import InputError, RunError
-from drillyard.seeds import child_seed
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, Team
+from drillyard.system.seeds import child_seed
 from tests.envs.driving import answer, next_report, only_steps
 from tests.envs.unity.wire import CHANNELS_FIRST, KEY, floats, record, step_message
 
@@ -82,7 +82,7 @@ def test_after_a_reset_the_same_agent_has_a_new_id(editor):
     answer(game.pool, before)
     assert (game.orders().command, len(game.orders().agent_actions)) == (1, 0)
     after = game.step()
-    assert len(after.ended_lives) == 1
+    assert len(after.ended_generations) == 1
     assert only_steps(after).agents[0] != only_steps(before).agents[0]
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from drillyard.config.loader import load_settings
-from drillyard.envs.pool import LIFE_SHIFT
+from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import InputError, RunError
 from tests.envs.driving import ends_soon, only_steps, patiently, play, play_on, play_until
 
@@ -53,7 +53,7 @@ def players_of(pool):
 
 
 def lives_in(reports):
-    return Counter(life for report in reports for life in (only_steps(report).agents >> LIFE_SHIFT).tolist())
+    return Counter(life for report in reports for life in (only_steps(report).agents >> GENERATION_SHIFT).tolist())
 
 
 RECORD_ARGUMENTS = 'printf "%s\\n" "$@" > "part$$"; mv "part$$" "$(printf "%s\\n" "$@" | grep -x "[0-9]\\{4,5\\}")"'
@@ -162,7 +162,7 @@ def test_a_hung_player_is_killed_and_replaced(start_pool, settings_for, caplog):
     set_timeout(pool, 60)
     assert "did not answer" in caplog.text
     assert not hung.is_running()
-    assert len(play(pool, 1)[0].ended_lives) == 1
+    assert len(play(pool, 1)[0].ended_generations) == 1
 
 
 def test_a_stalled_player_holds_up_no_other_and_is_killed_if_it_will_not_quit(start_pool, settings_for):

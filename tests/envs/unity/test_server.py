@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from drillyard.errors import InputError
-from drillyard.seeds import child_seed
+from drillyard.system.seeds import child_seed
 
 
 def addresses_listening_on(port):

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 from PIL import Image
 
-from drillyard.protobuf_repair import PACKAGE
+from drillyard.system.protobuf_repair import PACKAGE
 
 UnityMessage = import_module(f"{PACKAGE}.unity_message_pb2").UnityMessageProto
 Observation = import_module(f"{PACKAGE}.observation_pb2").ObservationProto

@@ -1,0 +1,177 @@
+"""Acts for the agents of one team, and links each decision to the record that tells what came of it."""
+
+import math
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from drillyard.acting.episodes import Episode, EpisodeTracker, Game
+from drillyard.acting.policy import Policy
+from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
+from drillyard.envs.pool import GENERATION_SHIFT
+from drillyard.errors import RunError
+from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate, observation_column, record_layout
+from drillyard.specs import Actions, Steps
+
+_PRIVATE = ("memory_after", RESTLESSNESS)
+
+
+class Episodes(NamedTuple):
+    """Those that have just ended. A group's counts once, with the mean of its members' own scores."""
+
+    scores: list[float]
+    group_scores: list[float]
+    lengths: list[int]
+    successes: list[float]  # Of those that the environment judges.
+    have_groups: bool
+
+
+class Collector:
+    """Call `observe` and `act` in turn, and `flush` at any time.
+
+    Records are appended to columns. Between flushes it keeps nothing of an agent but its latest row, and nothing at
+    all once it has ended or vanished. The last row of each column is a blank that -1 points to, which stands in
+    for the previous record of an agent that has none.
+    """
+
+    def __init__(self, policy: Policy, source: int) -> None:
+        self.policy = policy
+        self.transitions = 0  # Finished since the last flush.
+        self._source = source
+        spec = policy.actor.spec
+        self._layout = record_layout(spec, policy.actor.body.memory_size)
+        if "memory" in self._layout:
+            self._layout["memory_after"] = self._layout["memory"]
+        self._layout |= pursuit_layout(spec, policy.exploration.goals)
+        self._sensors = [observation_column(index) for index in range(len(spec.observations))]
+        self._columns = allocate(self._layout, 1)
+        self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
+        self._size = self._carried = self._deciding = 0
+        self._next_episode = source << SOURCE_SHIFT
+        self._is_masked = False
+        self._tracker = EpisodeTracker()
+        self._ended: list[tuple[Game, Episode]] = []  # By the last `observe`.
+
+    @property
+    def time(self) -> int:
+        return self._tracker.time
+
+    def observe(self, steps: Steps) -> Episodes | None:
+        _, self._ended, vanished = self._tracker.observe(steps)
+        for agent in vanished:
+            self._latest.pop(agent, None)
+        self._store(steps)
+        if not (ended := [episode for _, episode in self._ended]):
+            return None
+        return Episodes(
+            [episode.own_return for episode in ended],
+            [episode.group_return for episode in ended],
+            [episode.length for episode in ended],
+            [episode.success for episode in ended if not math.isnan(episode.success)],
+            steps.groups is not None,
+        )
+
+    def act(self) -> Actions | None:
+        """For the agents that the last `observe` left waiting, if any. They are always the newest rows."""
+        if not self._deciding:
+            return None
+        columns, count = self._columns, self._deciding
+        rows, self._deciding = slice(self._size - count, self._size), 0
+        decided = self.policy.act(
+            [columns[name][rows] for name in self._sensors],
+            columns["masks"][rows] if self._is_masked and "masks" in columns else None,
+            columns["memory"][rows] if "memory" in columns else None,
+            columns[RESTLESSNESS][rows] if self.policy.exploration.goals else None,
+        )
+        if not all(np.isfinite(decided[name]).all() for name in ("continuous", "log_probs") if name in decided):
+            raise RunError(
+                "The policy's output is not finite, so no action was sent. Observations may be huge: set normalize: "
+                "true, or lower learning_rate, and then --resume."
+            )
+        for name, values in decided.items():
+            columns[name][rows] = values
+        columns["version"][rows] = self.policy.version
+        nothing = np.empty((count, 0), np.int64)
+        return Actions(decided.get("continuous", nothing), decided.get("discrete", nothing))
+
+    def decided_games(self) -> list[tuple[int, float]]:
+        """When each game that the last `observe` ended began, and its result: 1, 0.5 or 0 by its last reward's sign.
+
+        A group plays one game, which goes on while any member does. A game cut off by a time limit has no result.
+        """
+        return [(g.began, float(np.sign(e.last_reward) + 1) / 2) for g, e in self._ended if e.is_terminated]
+
+    def forget(self, life: int | None = None) -> None:
+        """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
+        self._tracker.forget(life)
+        kept = () if life is None else self._latest.items()
+        self._latest = {agent: row for agent, row in kept if agent >> GENERATION_SHIFT != life}
+
+    def flush(self) -> Chunk:
+        held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
+        columns = {name: column[: self._size].copy() for name, column in self._columns.items() if name not in _PRIVATE}
+        chunk = Chunk(self._source, columns, self._carried, held)
+        self.discard()
+        return chunk
+
+    def discard(self) -> None:
+        """A flush whose chunk nobody wants."""
+        held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
+        for column in self._columns.values():
+            column[: len(held)] = column[held]
+        self._latest = dict(zip(self._latest, range(len(held)), strict=True))
+        self._size = self._carried = len(held)
+        self.transitions = 0
+
+    def _store(self, steps: Steps) -> None:
+        previous = np.fromiter(map(self._latest.pop, steps.agents.tolist(), repeat(-1)), np.int64, len(steps))
+        ended = steps.ended
+        if ended and previous[:ended].min() < 0:  # An end without a decision is no experience.
+            known = (previous >= 0) | (steps.endings == 0)
+            steps, previous = steps.take(known), previous[known]
+            ended = steps.ended
+        self._make_room(len(steps))
+        start, self._size = self._size, self._size + len(steps)
+        self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
+        self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
+        self._append(steps, previous, slice(start, self._size))
+        if goals := self.policy.exploration.goals:
+            pursue(goals, self._columns, previous, slice(start, self._size))
+        if ended:
+            last, columns = previous[:ended], self._columns
+            is_paid = columns["reward"][last] + columns["group_reward"][last] > 0
+            judged = np.full(ended, np.nan) if steps.successes is None else steps.successes[:ended]
+            columns["is_win"][last] = np.where(np.isnan(judged), is_paid, judged)
+
+    def _append(self, steps: Steps, previous: np.ndarray, rows: slice) -> None:
+        columns, continues = self._columns, previous >= 0
+        for name, values in zip(self._sensors, steps.observations, strict=True):
+            columns[name][rows] = values
+        if "masks" in columns:
+            columns["masks"][rows] = True if steps.masks is None else steps.masks
+        if "memory" in columns:
+            columns["memory"][rows] = columns["memory_after"][previous]
+        columns["group"][rows] = 0 if steps.groups is None else steps.groups
+        columns["time"][rows] = self.time
+
+        # What a record reports belongs to the action before it. An episode's first record has none.
+        group_rewards = 0 if steps.group_rewards is None else steps.group_rewards
+        columns["next"][rows] = -1
+        columns["next"][previous] = np.arange(rows.start, rows.stop)
+        columns["reward"][previous] = steps.rewards
+        columns["group_reward"][previous] = group_rewards
+        columns["ending"][previous] = steps.endings
+        columns["step"][rows] = columns["step"][previous] + continues
+        columns["episode"][rows] = columns["episode"][previous]
+        finished = int(np.count_nonzero(continues))
+        self.transitions += finished
+        if begun := len(steps) - finished:
+            columns["episode"][rows][~continues] = np.arange(self._next_episode, self._next_episode + begun)
+            self._next_episode += begun
+
+    def _make_room(self, rows: int) -> None:
+        if self._size + rows >= len(self._columns["next"]):
+            old, self._columns = self._columns, allocate(self._layout, 2 * (self._size + rows) + 1)
+            for name, column in old.items():
+                self._columns[name][: self._size] = column[: self._size]

@@ -1,1 +1,0 @@
-"""Plays, scores and compares trained policies, and reports on runs."""

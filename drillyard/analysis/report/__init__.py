@@ -1,5 +1,0 @@
-"""One self-contained HTML page about runs of Drillyard and of `mlagents-learn`."""
-
-from drillyard.analysis.report.api import Report, write_report
-
-__all__ = ["Report", "write_report"]

@@ -1,0 +1,1 @@
+"""Demonstrations: their files, and fitting them to a behavior."""

@@ -1,0 +1,1 @@
+"""Playing finished policies: scores, comparisons and recordings."""

@@ -1,0 +1,189 @@
+"""`drillyard.compare`."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drillyard.errors import InputError
+from drillyard.evaluation import intervals
+from drillyard.evaluation.eval_env import EvalEnv
+from drillyard.evaluation.intervals import Interval
+from drillyard.evaluation.policies import RANDOM, EvalPolicy, PolicySource, eval_policy_of
+from drillyard.evaluation.rivalry import are_rivals, cancels_out
+from drillyard.evaluation.scoring import Played, check_counts, mean_of_teams, play, play_match, summarize, teams_of
+from drillyard.system.console import console_logging
+from drillyard.system.files import user_path
+
+_TRIAL_EPISODES = 30  # To see whether two teams are rivals.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One argument of a comparison. Its figures are over `scores`: episodes' returns, or for groups runs' means."""
+
+    name: str
+    runs: int
+    mean: float
+    mean_interval: Interval | None
+    iqm: float
+    iqm_interval: Interval | None
+    probability_of_improvement: float  # That one of its scores is above one of the baseline's.
+    p_value: float  # For its mean being the baseline's.
+    is_worse: bool  # Than the baseline, beyond reasonable doubt.
+    scores: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The first policy is the baseline."""
+
+    better: str | None  # The argument that beats each other one, or None if the evidence does not separate them.
+    verdict: str
+    over: str  # "episodes" or "runs".
+    head_to_head: bool
+    policies: list[Standing]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def compare(
+    *policies: PolicySource | Sequence[PolicySource],
+    env: Any = None,
+    episodes: int = 100,
+    deterministic: bool = False,
+    seed: int = 0,
+    behavior: str | None = None,
+    head_to_head: bool | None = None,
+    max_episode_steps: int | None = None,
+    **flags: Any,
+) -> Comparison:
+    """Plays each policy from the same seed, or where two teams are rivals against each other, and says which is better.
+
+    A list, a glob pattern or paths joined by commas is a group of runs of one config. Then each run counts as one
+    score, since runs differ far more than their episodes let on. `head_to_head` says whether the teams are rivals; by
+    default their rewards do. The other arguments are those of `evaluate`.
+    """
+    with console_logging():
+        check_counts(episodes, seed, max_episode_steps)
+        if len(policies) < 2:
+            raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
+        groups = [_members(policy) for policy in policies]
+        rosters = [[eval_policy_of(member) for member in group] for group in groups]
+        names = [
+            os.fspath(p) if isinstance(p, str | os.PathLike) else ",".join(c.name for c in r)
+            for p, r in zip(policies, rosters, strict=True)
+        ]
+        arena = EvalEnv.for_policies([each for roster in rosters for each in roster], env, flags, behavior)
+        behavior, over_runs = arena.behavior, any(len(group) > 1 for group in groups)
+        if head_to_head and behavior:
+            raise InputError(f"--head-to-head scores both teams, so it cannot score only '{behavior}'.")
+
+        def alone(contestant: EvalPolicy, count: int, is_deterministic: bool) -> Played:
+            return play(arena, lambda _: contestant, count, seed, is_deterministic, behavior, limit=max_episode_steps)
+
+        def judged(is_match: bool) -> Comparison:
+            if is_match:
+                returns = _round_robin(arena, rosters, episodes, seed, deterministic, max_episode_steps)
+                if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
+                    raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
+            else:
+                plays = [[alone(each, episodes, deterministic).whole() for each in roster] for roster in rosters]
+                if not behavior and all(cancels_out(played) for own in plays for played in own):
+                    raise InputError(
+                        "The agents' rewards cancel out, so any policy scores 0 against itself. Put the rivals on two "
+                        "teams (Team Id in Unity, pettingzoo_settings.roles in PettingZoo) and compare head to head, "
+                        "or score one side with --behavior."
+                    )
+                returns = [[mean_of_teams(played.episodes.values()).tolist() for played in own] for own in plays]
+            scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
+            return judge(names, scores, over_runs, is_match, seed)
+
+        if head_to_head is not None:
+            return judged(head_to_head)
+        if behavior or len({team.number for team in teams_of(arena, seed, max_episode_steps)}) != 2:
+            return judged(False)
+        trials = [alone(each, _TRIAL_EPISODES, False) for each in (rosters[0][0], EvalPolicy(RANDOM, None))]
+        if (is_match := are_rivals(trials)) is not None:
+            return judged(is_match)
+        apart, match = judged(False), judged(True)
+        if len({(each.better, *(one.is_worse for one in each.policies)) for each in (apart, match)}) > 1:
+            raise InputError(
+                "The rewards do not show whether the two teams are rivals or partners, and the verdict depends on it. "
+                "Give --head-to-head for rivals, or --no-head-to-head for partners (head_to_head in Python)."
+            )
+        return apart
+
+
+def judge(
+    names: Sequence[str], scores: Sequence[np.ndarray], over_runs: bool, is_match: bool = False, seed: int = 0
+) -> Comparison:
+    doubt = 1 - intervals.LEVEL
+    best = int(np.argmax([each.mean() for each in scores]))
+    is_clear = all(
+        intervals.p_value(scores[best], each, is_match) < doubt for i, each in enumerate(scores) if i != best
+    )
+    standings = []
+    for name, own in zip(names, scores, strict=True):
+        p_value = intervals.p_value(own, scores[0], is_match)
+        standings.append(
+            Standing(
+                name=name,
+                runs=len(own) if over_runs else 1,
+                mean=float(own.mean()),
+                mean_interval=intervals.bootstrap_interval(own, lambda sample: sample.mean(-1), seed),
+                iqm=float(intervals.interquartile_mean(own)),
+                iqm_interval=intervals.bootstrap_interval(own, intervals.interquartile_mean, seed),
+                probability_of_improvement=intervals.probability_of_improvement(own, scores[0]),
+                p_value=p_value,
+                # The doubt is shared among the candidates, or with enough of them one would always look worse.
+                is_worse=bool(own.mean() < scores[0].mean() and p_value < doubt / (len(scores) - 1)),
+                scores=own.tolist(),
+            )
+        )
+    unit = "runs" if over_runs else "episodes"
+    if is_clear:
+        verdict = f"{names[best]} is better." + ("" if over_runs else " Another seed of its config may not be.")
+    else:
+        verdict = f"The evidence does not single one out. More {unit} could show a smaller difference."
+    return Comparison(names[best] if is_clear else None, verdict, unit, is_match, standings)
+
+
+def _members(policy: PolicySource | Sequence[PolicySource]) -> list[PolicySource]:
+    if isinstance(policy, list | tuple):
+        members = list(policy)
+    elif not isinstance(policy, str) or user_path(policy).exists():
+        members = [policy]
+    else:  # Windows' shells do not expand patterns.
+        members = [path for part in policy.split(",") if part for path in _matches(part) or [part]]
+    if not members:
+        raise InputError("A group of runs is empty.")
+    return members
+
+
+def _matches(pattern: str) -> list[str]:
+    """Without the logs and notes that tend to lie beside runs."""
+    paths = map(Path, sorted(glob.glob(str(user_path(pattern)))) if glob.has_magic(pattern) else ())  # noqa: PTH207
+    return [str(path) for path in paths if path.is_dir() or path.suffix.lower() in (".onnx", ".pt")]
+
+
+def _round_robin(
+    arena: EvalEnv, rosters: list[list[EvalPolicy]], episodes: int, seed: int, deterministic: bool, limit: int | None
+) -> list[list[list[float]]]:
+    """Each argument meets each other one. Of two groups, run i meets run i, and the smaller group wraps around."""
+    returns: list[list[list[float]]] = [[[] for _ in roster] for roster in rosters]
+    for pair in combinations(range(len(rosters)), 2):
+        for match in range(max(len(rosters[side]) for side in pair)):
+            runs = [(side, match % len(rosters[side])) for side in pair]
+            first, second = (rosters[side][run] for side, run in runs)
+            for (side, run), played in zip(
+                runs, play_match(arena, first, second, episodes, seed, deterministic, limit=limit), strict=True
+            ):
+                returns[side][run] += summarize("", played, episodes, has_opponent=True).returns
+    return returns

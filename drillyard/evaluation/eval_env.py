@@ -1,0 +1,211 @@
+"""Plays networks in an environment, without learning and without writing to any run."""
+
+import json
+import logging
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drillyard.acting.episodes import EpisodeTracker
+from drillyard.acting.onnx_backend import RandomNetwork
+from drillyard.checkpoints.manifest import Manifest
+from drillyard.config.loader import load_settings
+from drillyard.config.parameters import SamplerSettings
+from drillyard.config.run import UNRECORDED, RunSettings
+from drillyard.config.yaml_file import read_yaml
+from drillyard.envs.pool import GENERATION_SHIFT, EnvPool, StepResult
+from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
+from drillyard.errors import InputError, RunError
+from drillyard.evaluation.player import Player
+from drillyard.evaluation.policies import EvalPolicy
+from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Steps, Team
+
+log = logging.getLogger(__name__)
+
+Cast = Callable[[Team], EvalPolicy]
+_CONFIG = "configuration.yaml"
+_UNITY_BLOCKS = ("engine_settings", "environment_parameters")
+_ENVIRONMENT_BLOCKS = ("env_settings", "envs", "pettingzoo_settings", *_UNITY_BLOCKS)
+
+
+@dataclass
+class EvalEnv:
+    """An environment that can be started any number of times."""
+
+    settings: RunSettings
+    factory: Callable[..., Any] | None
+    parameters: Mapping[str, SamplerSettings]
+    behavior: str | None = None  # The one to score, if the user or a model of one of several tasks has named it.
+    teams: list[Team] | None = None  # Known once it has been played.
+    recorded: Mapping[str, BehaviorSpec] = field(default_factory=dict)  # By behavior, of a model that plays it.
+
+    @staticmethod
+    def for_policies(
+        contestants: list[EvalPolicy], env: Any, flags: Mapping[str, Any], behavior: str | None = None
+    ) -> "EvalEnv":
+        """The environment and lessons of the first that belongs to a run, unless `env` names another environment."""
+        env, factory = name_environment(env)
+        run_folder = next(filter(None, (_run_folder(each.path) for each in contestants)), None)
+        if env is None and run_folder is None:
+            log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
+        config = _inherited_config(run_folder, env)
+        wanted = {behavior} if behavior else {name for each in contestants for name in each.networks or ()}
+        _keep_tasks_of(config, wanted)
+        if own := config.get("env_settings"):  # What the caller has made or bound beats the run's arguments.
+            inherited = {} if isinstance(factory, OneObject) else own.get("env_kwargs") or {}
+            own["env_kwargs"] = inherited | bound_kwargs(factory)
+        settings = load_settings(config, env=env, **flags)
+        if settings.envs and len(wanted) > 1:
+            raise InputError(
+                f"The scores of several tasks do not add up. Choose with --behavior: {', '.join(sorted(wanted))}."
+            )
+        behavior = next(iter(wanted), None) if settings.envs else behavior
+        lessons = Manifest(run_folder).lessons if run_folder else {}
+        curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
+        parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
+        recorded = {name: own.spec for each in reversed(contestants) for name, own in (each.networks or {}).items()}
+        return EvalEnv(settings, factory, parameters, behavior, recorded=recorded)
+
+    @contextmanager
+    def playing(
+        self, cast: Cast, seed: int, deterministic: bool
+    ) -> Iterator[tuple[EnvPool, Iterator[tuple[StepResult, dict[Team, Actions]]]]]:
+        """Gives the pool, and each report with the actions that will answer it."""
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs,
+            closing(create_pool(self.settings, seed, Path(logs), self.factory, recorded=self._records(cast))) as pool,
+        ):
+            pool.set_parameters({name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()})
+            pool.start()
+            yield pool, _rounds(pool, cast, seed, deterministic)
+
+    def _records(self, cast: Cast) -> dict[Team | str | None, BehaviorSpec]:
+        """Each model sees the environment as it did in training, also where two of one behavior meet."""
+        records: dict[Any, BehaviorSpec] = dict(self.recorded)
+        for team in self.teams or map(Team, self.recorded):
+            specs = {name: network.spec for name, network in (cast(team).networks or {}).items()}
+            if team.behavior in specs:
+                records[team if self.teams else team.behavior] = specs[team.behavior]
+            own_name = team.behavior if self.teams else self.behavior
+            if len(specs) == 1 and own_name not in specs:  # A lone model plays under any name.
+                records[team if self.teams else None] = next(iter(specs.values()))
+        return records
+
+
+def is_unity(env: str | os.PathLike[str] | None) -> bool:
+    return not os.fspath(env or "").startswith(("gym:", "pettingzoo:", "python:", "builtin:"))
+
+
+def _rounds(
+    pool: EnvPool, cast: Cast, seed: int, deterministic: bool
+) -> Iterator[tuple[StepResult, dict[Team, Actions]]]:
+    players: dict[Team, Player] = {}
+    trackers: dict[Team, EpisodeTracker] = defaultdict(EpisodeTracker)
+    while pool.running:
+        if (report := pool.receive()) is None:
+            continue
+        for player in players.values() if report.ended_generations else ():
+            player.forget(
+                a for a in player.memories if isinstance(a, int) and a >> GENERATION_SHIFT in report.ended_generations
+            )
+        for tracker, life in product(trackers.values(), report.ended_generations):
+            tracker.forget(life)
+        actions = {}
+        for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
+            if team not in players:
+                players[team] = _player(
+                    cast(team), team.behavior, pool.specs, steps, deterministic, seed * 1000 + len(players)
+                )
+            player, deciding = players[team], steps.take(slice(steps.ended, None))
+            player.forget(steps.agents[: steps.ended].tolist())
+            if player.network.memory_size:
+                player.forget(trackers[team].observe(steps).vanished)
+            if len(deciding):
+                continuous, discrete = player.decide(deciding.observations, deciding.masks, deciding.agents.tolist())
+                if not np.isfinite(continuous).all():
+                    raise RunError(f"{cast(team).name} gives actions that are not finite.")
+                actions[team] = Actions(player.network.spec.actions.from_own_range(continuous), discrete)
+        yield report, actions
+        pool.send(actions)
+    raise RunError("The game was stopped before enough episodes had been played.")
+
+
+def _player(
+    contestant: EvalPolicy,
+    behavior: str,
+    specs: Mapping[str, BehaviorSpec],
+    steps: Steps,
+    deterministic: bool,
+    seed: int,
+) -> Player:
+    spec, networks = specs[behavior], contestant.networks
+    if networks is None:
+        return Player(RandomNetwork(behavior, spec), False, seed)
+    if not contestant.can_play(behavior, specs):
+        raise InputError(
+            f"{contestant.name} has no model for behavior '{behavior}', only for {', '.join(map(repr, networks))}. "
+            "Give a run's folder that has them all, or score one with --behavior."
+        )
+    network = networks.get(behavior) or contestant.only_network(None)
+    network.spec.refuse_other_keys(spec, contestant.name)
+    # The other team of this behavior may be read in another way.
+    spec = replace(spec, observations=tuple(ObservationSpec("", values.shape[1:]) for values in steps.observations))
+    if not network.spec.fits(spec):
+        raise InputError(
+            f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {spec}."
+        )
+    return Player(network, deterministic or contestant.deterministic, seed)
+
+
+def _run_folder(path: Path | None) -> Path | None:
+    """A model or checkpoint lies at most two folders below its run's."""
+    folders = [] if path is None else [path.resolve(), *path.resolve().parents[:2]]
+    return next((folder for folder in folders if (folder / _CONFIG).is_file()), None)
+
+
+def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | None) -> dict[str, Any]:
+    saved = read_yaml(run_folder / _CONFIG) if run_folder else None
+    if run_folder is None or not isinstance(saved, dict):
+        return {"default_settings": {}}
+    own = saved["env_settings"] = dict(saved.get("env_settings") or {})
+    own.pop("base_port", None)  # So that it finds free ports beside a training.
+    path = own.get("env_path")
+    blocks: tuple[str, ...] = ()
+    if env is None or os.fspath(env).removesuffix(f".{UNRECORDED}") == str(path).removesuffix(f".{UNRECORDED}"):
+        blocks = _ENVIRONMENT_BLOCKS
+        for entry in (own, *(saved.get("envs") or ())):
+            if entry.get("env_path") and is_unity(entry["env_path"]):
+                entry["env_path"] = _build_path(entry["env_path"], run_folder)
+    elif is_unity(env) and is_unity(path):  # A build of what was trained in the Editor, or a newer build.
+        blocks = _UNITY_BLOCKS
+    config = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
+    return config | {block: saved.get(block) for block in blocks}
+
+
+def _keep_tasks_of(config: dict[str, Any], behaviors: set[str]) -> None:
+    """Of a run's several environments, a model is played in its own. If one is left, flags and video apply to it."""
+    tasks = [task for task in config.get("envs") or () if task.get("behavior") in {None, *behaviors}]
+    if len(tasks) == 1:
+        (task,), config["envs"] = tasks, []
+        config["behaviors"] = {behavior: None} if (behavior := task.pop("behavior", None)) else config["behaviors"]
+        config["env_settings"] |= {key: value for key, value in task.items() if value is not None}
+    elif tasks:
+        config["envs"] = tasks
+
+
+def _build_path(path: str, run_folder: Path) -> str:
+    """A relative path was meant from where the training was started. Its extension may have been left out."""
+    with suppress(OSError, ValueError, TypeError, LookupError):
+        record = json.loads((run_folder / "run_logs" / "run_record.json").read_bytes())
+        build = Path(record["starts"][-1]["working_directory"], path)
+        if any(build.name in (each.name, each.stem) for each in build.parent.iterdir()):
+            return str(build)
+    return path

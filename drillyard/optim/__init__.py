@@ -1,0 +1,1 @@
+"""Adam, and the ways to run a gradient step."""

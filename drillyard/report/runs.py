@@ -1,0 +1,105 @@
+"""Reads what a run folder holds, and notes what is missing from it."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from drillyard.acting.onnx_backend import OnnxNetwork
+from drillyard.checkpoints.manifest import Manifest
+from drillyard.config.yaml_file import read_yaml
+from drillyard.errors import InputError
+from drillyard.report.events import History, read_history
+from drillyard.report.timers import read_timers
+from drillyard.specs import BehaviorSpec
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    histories: dict[str, History]  # By behavior. Each has at least one statistic.
+    configuration: dict[str, Any] | None  # With what `auto` chose.
+    seconds_by_activity: dict[str, float] | None
+    notes: list[str]
+    specs: dict[str, BehaviorSpec] = field(default_factory=dict)  # Of the behaviors that have a model by now.
+    versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
+
+
+def read_run(name: str, folder: Path) -> Run:
+    """Takes what can be read, since a run that is still going, or was killed, is the one that people ask about."""
+    notes: list[str] = []
+    histories = _histories(folder, notes)
+    configuration, seconds = _configuration(folder, notes), _timers(folder, notes)
+    return Run(name, histories, configuration, seconds, notes, read_specs(folder), _versions(folder))
+
+
+def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
+    specs = {}
+    for behavior in Manifest(folder).folders.values():
+        for model in (folder / f"{behavior.name}.onnx", behavior / "best.onnx"):
+            if model.is_file():
+                with suppress(InputError):
+                    network = OnnxNetwork(model)
+                    specs[network.behavior] = network.spec
+                    break
+    return specs
+
+
+def read_choices(folder: Path) -> dict[str, dict[str, Any]]:
+    """The whole settings of each behavior that is under `auto`."""
+    choices = {}
+    for name, own in Manifest(folder).folders.items():
+        with suppress(InputError, LookupError, TypeError):
+            choices[name] = read_yaml(own / "chosen_settings.yaml")["behaviors"][name]
+    return choices
+
+
+def _versions(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        starts = json.loads((folder / "run_logs" / "run_record.json").read_bytes())["starts"]
+        return list(dict.fromkeys(start["versions"]["drillyard"] for start in starts))
+    return list(filter(None, [Manifest(folder).metadata.get("mlagents_version")]))
+
+
+def _histories(folder: Path, notes: list[str]) -> dict[str, History]:
+    histories = {}
+    for behavior, behavior_folder in sorted(Manifest(folder).folders.items()):
+        history = read_history(behavior_folder)
+        if history.series:
+            histories[behavior] = history
+        if history.cut_files:
+            notes.append(f"An event file of {behavior} is cut short or damaged. It is shown as far as it can be read.")
+        if history.non_finite_tags:
+            tags = ", ".join(history.non_finite_tags)
+            notes.append(f"{behavior} logged values that are not finite, which are left out, for: {tags}.")
+    if not histories:
+        notes.append(
+            "It has no statistics to draw. Its TensorBoard event files are missing, "
+            "or it has not reached summary_freq steps."
+        )
+    return histories
+
+
+def _configuration(folder: Path, notes: list[str]) -> dict[str, Any] | None:
+    path = folder / "configuration.yaml"
+    try:
+        if isinstance(configuration := read_yaml(path), dict):
+            if choices := read_choices(folder):
+                configuration["behaviors"] = (configuration.get("behaviors") or {}) | choices
+            return configuration
+    except InputError:
+        pass
+    problem = "cannot be read" if path.exists() else "is missing (mlagents-learn writes it when it exits)"
+    notes.append(f"Its configuration.yaml {problem}, so it is not grouped or compared by settings.")
+    return None
+
+
+def _timers(folder: Path, notes: list[str]) -> dict[str, float] | None:
+    try:
+        return read_timers(folder / "run_logs" / "timers.json")
+    except FileNotFoundError:
+        notes.append("It has no timers.json to say where the time went. It may still be going, or have been killed.")
+    except (OSError, ValueError):
+        notes.append("Its timers.json cannot be read, so where the time went is not shown.")
+    return None

@@ -1,1 +1,0 @@
-"""Acts in environments, and turns what happens into chunks."""

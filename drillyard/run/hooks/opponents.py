@@ -1,0 +1,122 @@
+"""One behavior's side of self-play: its past selves, the one that its opponents play now, and the ratings."""
+
+import copy
+import logging
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from drillyard.acting.policy import Policy
+from drillyard.checkpoints.migrations import digest
+from drillyard.config.behavior import SelfPlaySettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Contender:
+    rating: float
+    weights: dict[str, Tensor] | None = None  # None for the learning policy itself.
+    name: str = ""  # Of the weights.
+
+
+def elo_change(own: float, opponent: float, result: float) -> float:
+    """`result` is 1, 0.5 or 0. K is 1, as in ML-Agents, since a run plays very many games."""
+    return float(result - 1 / (1 + 10 ** ((opponent - own) / 400)))
+
+
+class Opponents:
+    def __init__(self, settings: SelfPlaySettings, learning: Policy, deterministic: bool) -> None:
+        self._settings, self._learning, self._rng = settings, learning, learning.rng
+        self.learner = Contender(settings.initial_elo)
+        self.pool: deque[Contender] = deque(maxlen=settings.window)
+        self.playing = self.learner
+        # What this behavior's agents act with while their team is not learning.
+        self.policy = Policy(copy.deepcopy(learning.actor), learning.rng, deterministic)
+        self._steps_since_snapshot = self._steps_since_draw = 0
+
+    def count_learning(self, steps: int) -> None:
+        self._steps_since_snapshot += steps
+        if self._steps_since_snapshot >= self._settings.save_steps:
+            self._steps_since_snapshot %= self._settings.save_steps
+            self._take_snapshot()
+
+    def count_playing(self, steps: int) -> None:
+        self._steps_since_draw += steps
+        if self._steps_since_draw >= self._settings.swap_steps:
+            self._steps_since_draw %= self._settings.swap_steps
+            self.draw()
+
+    def begin(self) -> None:
+        """Called once the learning policy has its starting weights."""
+        if not self.pool:
+            self._take_snapshot()
+            self.draw()
+
+    def draw(self) -> None:
+        is_latest = self._rng.random() < self._settings.play_against_latest_model_ratio
+        self._field(self.learner if is_latest else self.pool[self._rng.integers(len(self.pool))])
+
+    @property
+    def snapshots(self) -> dict[str, dict[str, Tensor]]:
+        return {each.name: each.weights for each in (*self.pool, self.playing) if each.weights}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Names the weights, which are in `snapshots`."""
+        contenders = [self.learner, *self.pool]
+        # A snapshot that has left the pool may still be playing.
+        playing, *pool = ({"rating": each.rating, "name": each.name} for each in (self.playing, *self.pool))
+        return {
+            "rating": self.learner.rating,
+            "pool": pool,
+            "playing": contenders.index(self.playing) if self.playing in contenders else playing,
+            "counters": [self._steps_since_snapshot, self._steps_since_draw],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], snapshots: Mapping[str, dict[str, Tensor]]) -> None:
+        def restored(saved: Mapping[str, Any]) -> Contender:
+            return Contender(weights=snapshots[saved["name"]], **saved) if saved["name"] in snapshots else self.learner
+
+        self.learner.rating = state["rating"]
+        self._steps_since_snapshot, self._steps_since_draw = state["counters"]
+        contenders = [self.learner, *map(restored, state["pool"])]
+        self.pool.extend(each for each in contenders if each.weights)
+        if lost := contenders.count(self.learner) - 1:
+            log.warning(f"{lost} of the checkpoint's opponents have been pruned or damaged since. It plays the others.")
+        playing = state["playing"]
+        self._field(contenders[playing] if isinstance(playing, int) else restored(playing))
+
+    def _take_snapshot(self) -> None:
+        weights = {name: tensor.detach().cpu().clone() for name, tensor in self._learning.actor.state_dict().items()}
+        self.pool.append(Contender(self.learner.rating, weights, digest(weights)))
+
+    def _field(self, contender: Contender) -> None:
+        self.playing = contender
+        self.policy.actor.load_state_dict(contender.weights or self._learning.actor.state_dict())
+        self.policy.refresh()
+        self.policy.version += 1
+
+
+class Scorecard:
+    """Rates one learner's games. Opponents change mid-game, so each counts for the share of the game that it played."""
+
+    def __init__(self, learner: Contender) -> None:
+        self._learner = learner
+        self._faced: deque[tuple[int, list[Contender]]] = deque(maxlen=256)  # From which time, and whom.
+
+    def face(self, time: int, opponents: list[Contender]) -> None:
+        if not self._faced or self._faced[-1][1] != opponents:
+            self._faced.append((time, opponents))
+
+    def rate(self, began: int, ended: int, result: float) -> None:
+        changes = np.clip([time for time, _ in self._faced] + [ended], began, ended)
+        for (_, opponents), duration in zip(self._faced, np.diff(changes).tolist(), strict=True):
+            for opponent in opponents if duration else ():
+                share = duration / (changes[-1] - changes[0]).item() / len(opponents)
+                change = share * elo_change(self._learner.rating, opponent.rating, result)
+                self._learner.rating += change
+                opponent.rating -= change

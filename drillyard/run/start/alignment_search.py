@@ -1,0 +1,95 @@
+"""Finds where a scene's observations were added or removed, by playing the old policy under each possibility.
+
+The game does not say, and weights that are shifted by one entry are worse than none.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean, variance
+
+import numpy as np
+
+from drillyard.checkpoints.alignment import Alignment, frames
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.checkpoints.transfer import transfer
+from drillyard.errors import InputError
+from drillyard.networks.actor import Actor
+from drillyard.run.start.trials import Play
+from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
+
+log = logging.getLogger(__name__)
+
+_MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the best of so many.
+_FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # A winner must beat the default by so many standard errors, in fresh trials.
+
+Score = Callable[[Alignment], float]
+
+
+def align(checkpoint: Checkpoint, spec: BehaviorSpec, given: Mapping[str, Sequence[int]], play: Play) -> Alignment:
+    """`given` is `changed_entries`. The game is played only if that, with the names and shapes, leaves a doubt."""
+    old, new = checkpoint.spec.observations, spec.observations
+
+    def score(alignment: Alignment) -> float:
+        actor = Actor(spec, checkpoint.settings.network_settings, checkpoint.settings.hyperparameters.policy_kind)
+        tensors = transfer(checkpoint, actor, actor.state_dict(prefix="actor."), alignment).tensors
+        actor.load_state_dict({name.removeprefix("actor."): tensor for name, tensor in tensors.items()})
+        chunk = play(actor)
+        rewards, shared, endings = (
+            chunk.columns[name][chunk.transitions] for name in ("reward", "group_reward", "ending")
+        )
+        return float(
+            (rewards + shared).sum() / (1 + (endings == TERMINATED).sum())
+        )  # For each life, with no time limit.
+
+    best = Alignment(gaps={find_sensor(new, name, "changed_entries"): gap for name, gap in given.items()})
+    if (other := replace(best, from_end=True)).sensors(old, new) != best.sensors(old, new):
+        best = _search([other, best], score)
+    for index, longer, count in _resized(best, checkpoint.spec, spec):
+        if index in best.gaps:
+            if not len(set(best.gaps[index]) & set(range(longer))) == len(best.gaps[index]) == count:
+                raise InputError(
+                    f"Sensor '{new[index].name}' has gained or lost {count} entries, so changed_entries must list "
+                    f"{count} positions below {longer} for it, not {list(best.gaps[index])}."
+                )
+        elif count:
+            log.info(f"Sensor '{new[index].name}' has another size. Playing the old policy to find what changed.")
+            gaps = (range(start, start + count) for start in range(longer - count + 1))
+            best = _search([replace(best, gaps={**best.gaps, index: list(gap)}) for gap in gaps], score)
+            log.info(
+                f"Taking its entries {best.gaps[index]}, counted from 0, as those that were added or removed. "
+                "If they are others, list them under changed_entries."
+            )
+    return best
+
+
+def _resized(alignment: Alignment, old: BehaviorSpec, new: BehaviorSpec) -> Iterator[tuple[int, int, int]]:
+    """For each vector that both have: its position, the longer of its two frames, and their difference."""
+    for index, old_index in sorted(alignment.sensors(old.observations, new.observations).items()):
+        if new.observations[index].is_vector:
+            (_, before), (_, after) = frames(old.observations[old_index], new.observations[index])
+            yield index, max(before, after), abs(after - before)
+
+
+def _search(candidates: Sequence[Alignment], score: Score) -> Alignment:
+    """Neighbours in `candidates` are alike, and the last is the default."""
+    low, high = 0, len(candidates) - 1
+    while True:
+        spaced = np.unique(np.linspace(low, high, _MOST_CANDIDATES).round().astype(int)).tolist()
+        scores: dict[int, list[float]] = {position: [] for position in spaced}
+        for trials in (1, 1, 2, 4):  # Successive halving.
+            for position in scores if len(scores) > 1 else ():
+                scores[position] += [score(candidates[position]) for _ in range(trials)]
+            ranked = sorted(scores, key=lambda position: (fmean(scores[position]), position), reverse=True)
+            scores = {position: scores[position] for position in ranked[: math.ceil(len(ranked) / 2)]}
+        if len(spaced) > high - low:
+            break
+        place = spaced.index(ranked[0])
+        low, high = spaced[max(place - 1, 0)], spaced[min(place + 1, len(spaced) - 1)]
+    winner, default = candidates[ranked[0]], candidates[-1]
+    if winner is default:
+        return default
+    own, other = ([score(each) for _ in range(_FINAL_TRIALS)] for each in (winner, default))
+    error = math.sqrt((variance(own) + variance(other)) / _FINAL_TRIALS)
+    return winner if fmean(own) - fmean(other) > _CLEAR_LEAD * error else default

@@ -1,0 +1,126 @@
+import logging
+
+import pytest
+import torch
+import yaml
+
+import drillyard
+from drillyard.config.auto import choices_for, resolve
+from drillyard.config.loader import load_settings
+from drillyard.envs.scenes.basics import Match
+from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
+from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, play, record_gradient_steps
+
+
+def resolved(spec=ONE_NUMBER, agents=8, has_groups=False, **written):
+    settings = load_settings({"default_settings": {"trainer_type": "auto", **written}})
+    saved = load_settings(settings.to_dict()).default_settings
+    return resolve(saved, choices_for(spec, agents, has_groups))
+
+
+def test_it_goes_by_groups_agents_and_image_size():
+    assert (resolved().trainer_type, resolved(has_groups=True).trainer_type) == ("ppo", "poca")
+    assert [resolved(agents=count).hyperparameters.buffer_size for count in (1, 500)] == [256, 8192]
+    grids = [BehaviorSpec((ObservationSpec("grid", (3, side, side)),), ActionSpec(1)) for side in (3, 9, 84)]
+    assert [resolved(spec).network_settings.vis_encode_type for spec in grids] == [
+        "fully_connected",
+        "match3",
+        "simple",
+    ]
+
+
+def test_a_written_key_wins_even_at_its_default_and_after_saving():
+    own = {"buffer_size": 100, "learning_rate": 3e-4, "learning_rate_schedule": "constant"}
+    chosen = resolved(
+        hyperparameters=own, network_settings={"normalize": False}, reward_signals={"extrinsic": {"gamma": 0.5}}
+    )
+    assert chosen.hyperparameters.model_dump(include={*own, "max_buffer_size"}) == own | {"max_buffer_size": None}
+    assert (chosen.network_settings.normalize, chosen.hyperparameters.batch_size) == (False, 25)
+    assert (chosen.reward_signals["extrinsic"].gamma, chosen.reward_signals["extrinsic"].reward_normalization) == (
+        0.5,
+        "return",
+    )
+
+
+def test_written_signals_and_memory_are_kept_as_they_are():
+    chosen = resolved(reward_signals={"rnd": {}}, network_settings={"memory": {"sequence_length": 128}})
+    assert list(chosen.reward_signals) == ["rnd"]
+    assert chosen.hyperparameters.buffer_size > chosen.hyperparameters.batch_size >= 128
+
+
+def test_with_no_config_it_trains_a_team_prints_and_saves_its_choices_and_resumes(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    for steps in (2000, 4000):
+        where = {"results_dir": tmp_path, "seed": 1, "resume_or_start": True}
+        overrides = {"default_settings.trainer_type": "auto", "default_settings.max_steps": steps}
+        result = drillyard.train(env="builtin:sacrifice", overrides=overrides, **where)
+    assert load_settings(None).default_settings.trainer_type == "auto"
+    assert "auto chose trainer_type: poca" in caplog.text
+    saved = yaml.safe_load((tmp_path / "ppo/Sacrifice/chosen_settings.yaml").read_bytes())
+    assert load_settings(saved).behaviors["Sacrifice"].trainer_type == "poca"
+    assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.95
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_it_learns_from_rewards_of_any_scale(tmp_path, scale):
+    class Scaled(Match):
+        def advance(self, actions):
+            rewards, endings = super().advance(actions)
+            return rewards * scale, endings
+
+    config = {"default_settings": {"trainer_type": "auto", "max_steps": 5000}}
+    assert (
+        drillyard.train(config, env=lambda: Scaled(0), results_dir=tmp_path, seed=1).mean_rewards["Scaled"] / scale
+        > 0.85
+    )
+
+
+def test_it_solves_in_a_few_thousand_steps_what_the_defaults_have_not_begun_on(tmp_path):
+    assert final_score(tmp_path, "scales", 3000, trainer_type="auto") > 0.9
+    assert final_score(tmp_path, "scales", 3000, trainer_type="ppo") < 0.7
+
+
+@pytest.mark.parametrize(("rate", "epochs", "factor"), [(1e-6, 8, 1.25), (0.3, 1, 0.8)])
+def test_kl_decides_the_epochs_and_the_next_step_size(rate, epochs, factor):
+    own = {
+        "learning_rate": rate,
+        "learning_rate_schedule": "adaptive",
+        "target_kl": 0.02,
+        "num_epoch": 8,
+        "batch_size": 16,
+    }
+    ppo = play("match", 5, hyperparameters=own)
+    ppo.learn(0)
+    assert ppo.reported["Policy/Epochs"] == [epochs]
+    torch.testing.assert_close(ppo.state_dict()["rate_factor"], torch.tensor(factor))
+
+
+@pytest.mark.parametrize(
+    ("max_buffer_size", "step", "lambd"),
+    [(64, 100, 0.6), (64, 1024, 0.8), (64, 10**6, 0.9), (16, 0, 0.6), (16, 256, 0.8), (16, 10**6, 0.9)],
+)
+def test_traces_lengthen_as_the_buffer_grows_or_else_with_the_run(max_buffer_size, step, lambd):
+    """All values are 0, so a reward of 1 after the second step returns gamma x lambd to the first."""
+    own = {"buffer_size": 16, "batch_size": 8, "max_buffer_size": max_buffer_size, "lambd": 0.6, "final_lambd": 0.9}
+    ppo = make_optimizer(ONE_NUMBER, hyperparameters=own | {"learning_rate": 0})
+    for parameter in ppo.parameters():
+        torch.nn.init.zeros_(parameter)
+    collector = make_collector(ppo)
+    for _ in range(2):  # The buffer grows after an update.
+        feed(collector, [(0, 0, 0, GOES_ON)], [(0, 0, 0, GOES_ON)], [(0, 0, 1, TERMINATED)])
+        ppo.add(collector.flush())
+        returns = record_gradient_steps(ppo, step)[0].tensors["returns"]
+    assert sorted(returns[:, 0].tolist()) == pytest.approx([0.99 * lambd, 1])
+
+
+def test_a_written_lambd_holds_for_the_whole_run():
+    assert resolved(hyperparameters={"lambd": 0.5}).hyperparameters.final_lambd is None
+
+
+def test_the_buffer_doubles_as_the_run_gets_longer_up_to_its_limit():
+    ppo, sizes = play("match", 2, hyperparameters={"buffer_size": 16, "batch_size": 8, "max_buffer_size": 100}), []
+    for step in (100, 1024, 10**6):
+        ppo.play_on(2)
+        ppo.learn(step)
+        sizes.append(ppo.steps_until_update())
+    assert sizes == [16, 32, 64]
