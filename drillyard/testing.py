@@ -67,8 +67,8 @@ def assert_same_policy(
             inputs = [list(map(as_floats, each)) for each in given]
         else:
             drawn = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
-            for index, (mean, deviation) in moments.items():  # Values far from the mean would all be clipped alike.
-                drawn[index] = (mean + deviation * drawn[index]).astype(np.float32)
+            for index, (mean, std) in moments.items():  # Values far from the mean would all be clipped alike.
+                drawn[index] = (mean + std * drawn[index]).astype(np.float32)
             inputs = [drawn, [drawn[index] for index in order]]
         allowed = (rng.random((count, sum(actions.branches))) < 0.6) | (step == 0)
         for branch in actions.by_branch(allowed):

@@ -17,7 +17,7 @@ class TorchNetwork(Network):
 
     def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         normalizers = self._actor.preprocessor.normalizers.items()
-        return {int(i): (n.moments.mean, n.moments.deviation) for i, n in normalizers if isinstance(n, Normalizer)}
+        return {int(i): (n.moments.mean, n.moments.std) for i, n in normalizers if isinstance(n, Normalizer)}
 
     @torch.no_grad()
     def run(

@@ -13,7 +13,7 @@ from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
 _ROUNDING = 1e-6  # Of a float32 that has been through some arithmetic, as a share of itself.
-_OUTLIER_DEVIATIONS = 10
+_OUTLIER_STDS = 10
 
 
 class Moments:
@@ -46,7 +46,7 @@ class Moments:
         self.count = total
 
     @property
-    def deviation(self) -> np.ndarray:
+    def std(self) -> np.ndarray:
         """1 while the values have all been the same, and never so small that it would magnify their rounding."""
         measured = np.sqrt(self.squares / np.maximum(self.count, 1))
         return np.where(self.squares == 0, 1, np.maximum(measured, _ROUNDING * np.abs(self.mean) + 1e-30))
@@ -57,13 +57,13 @@ class Moments:
         An outlier lies far from the values so far, and from all of these but the most extreme hundredth of both. So a
         range that has really grown is followed at once if many values show it, and else step by step.
         """
-        reach = np.where(self.count > 0, _OUTLIER_DEVIATIONS * self.deviation, -np.inf)
+        reach = np.where(self.count > 0, _OUTLIER_STDS * self.std, -np.inf)
         low, high = self.mean - reach, self.mean + reach
         if ((values >= low) & (values <= high)).all():
             return values
         if 2 * (rare := (int(self.count.max()) + len(values)) // 100 + 1) < len(values):
             least, most = np.partition(values, [rare, -1 - rare], 0)[[rare, -1 - rare]].astype(np.float64)
-            reach = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_DEVIATIONS))
+            reach = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
             low, high = np.minimum(low, least - reach), np.maximum(high, most + reach)
         return np.where(low <= high, np.clip(values, low, high), values)
 
@@ -88,7 +88,7 @@ class RunningMoments(nn.Module):
 
 
 class Normalizer(RunningMoments):
-    """clip((x - mean) / deviation)"""
+    """clip((x - mean) / std)"""
 
     shift: Tensor
     scale: Tensor
@@ -113,7 +113,7 @@ class Normalizer(RunningMoments):
 
     def refresh(self) -> None:
         self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
-        self.scale.copy_(torch.as_tensor(1 / self.moments.deviation, dtype=torch.float32))
+        self.scale.copy_(torch.as_tensor(1 / self.moments.std, dtype=torch.float32))
 
 
 class ObservationMask(nn.Module):

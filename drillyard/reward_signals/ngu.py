@@ -67,7 +67,7 @@ class NGU(RewardSignal):
     def rewards(self, batch: Batch, noted: Tensor | None = None) -> Tensor:
         assert noted is not None
         moments = self.errors.moments
-        novelty = 1 + (self.lifelong.rewards(batch.next) - float(moments.mean)) / float(moments.deviation)
+        novelty = 1 + (self.lifelong.rewards(batch.next) - float(moments.mean)) / float(moments.std)
         return noted * torch.clamp(novelty, 1, self._settings.max_multiplier)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:

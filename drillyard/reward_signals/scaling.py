@@ -20,7 +20,7 @@ class RewardScale(RunningMoments):
 
     def forward(self, rewards: Tensor) -> Tensor:
         shift = 0.0 if self._is_by_return else float(self.moments.mean)
-        return ((rewards - shift) / float(self.moments.deviation)).clamp(-self._clip, self._clip)
+        return ((rewards - shift) / float(self.moments.std)).clamp(-self._clip, self._clip)
 
     def update(self, chunk: Chunk, rewards: np.ndarray) -> None:
         """`rewards` has an entry for each of the chunk's rows."""

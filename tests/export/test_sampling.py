@@ -21,14 +21,14 @@ def shares(choices, size):
     return np.bincount(choices, minlength=size) / len(choices)
 
 
-def with_deviations(actor, *deviations):
+def with_stds(actor, *stds):
     with torch.no_grad():
-        actor.continuous.log_std.copy_(torch.tensor(deviations).log())
+        actor.continuous.log_std.copy_(torch.tensor(stds).log())
     return actor
 
 
 def test_continuous_draws_are_independent_and_have_the_learned_deviations():
-    outputs = sample(with_deviations(make_actor([sensor(3)], ActionSpec(2)), 0.15, 0.45))
+    outputs = sample(with_stds(make_actor([sensor(3)], ActionSpec(2)), 0.15, 0.45))
     noise = outputs["continuous_actions"] - outputs["deterministic_continuous_actions"]
     np.testing.assert_allclose(noise.mean(0), 0, atol=0.006)
     np.testing.assert_allclose(noise.std(0), [0.05, 0.15], rtol=0.03)
@@ -36,7 +36,7 @@ def test_continuous_draws_are_independent_and_have_the_learned_deviations():
 
 
 def test_wide_draws_are_clipped_to_the_unit_range():
-    actions = sample(with_deviations(make_actor([sensor(3)], ActionSpec(1)), 5.0))["continuous_actions"]
+    actions = sample(with_stds(make_actor([sensor(3)], ActionSpec(1)), 5.0))["continuous_actions"]
     assert (actions.min(), actions.max()) == (-1, 1)
 
 

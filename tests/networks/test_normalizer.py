@@ -71,7 +71,7 @@ def test_a_count_past_32_bits_stays_exact_and_still_moves_the_mean():
     moments.update(np.ones((3, 1), np.float32))
     assert moments.count.tolist() == [2**31 + 2]
     assert moments.mean[0] == pytest.approx(3 / 2**31)
-    assert moments.deviation[0] == pytest.approx(2)
+    assert moments.std[0] == pytest.approx(2)
 
 
 def test_an_entry_that_never_changed_becomes_zero_and_an_outlier_is_clipped():

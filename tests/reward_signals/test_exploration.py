@@ -71,12 +71,12 @@ def test_the_episodic_reward_matches_worked_examples(distances, settings, expect
     assert episodic_rewards(np.array([distances]), 2, NGUSettings(**settings)).item() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("deviations", "multiplier"), [(-3, 1), (1.5, 2.5), (9, 5)])
-def test_ngus_multiplier_is_the_standardized_rnd_error_clipped(deviations, multiplier):
+@pytest.mark.parametrize(("stds", "multiplier"), [(-3, 1), (1.5, 2.5), (9, 5)])
+def test_ngus_multiplier_is_the_standardized_rnd_error_clipped(stds, multiplier):
     signal = signal_of("ngu")
     make_constant(signal.lifelong.target, 1)
     make_constant(signal.lifelong.predictor, 0)
-    signal.errors.moments.update(8 * SWISH_OF_ONE**2 - 2 * deviations + np.array([-2.0, 2.0]))
+    signal.errors.moments.update(8 * SWISH_OF_ONE**2 - 2 * stds + np.array([-2.0, 2.0]))
     assert signal.rewards(walk(0, 1), torch.tensor([3.0])).item() == pytest.approx(3 * multiplier)
 
 

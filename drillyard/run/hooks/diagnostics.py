@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _FEWEST_STEPS = 2000  # Before this, nothing is surprising yet.
 _FEWEST_REWARDS = 20
 _LARGE, _TINY = 50.0, 1e-3
-_COLLAPSED_DEVIATION, _COLLAPSED_SHARE = 0.05, 0.02
+_COLLAPSED_STD, _COLLAPSED_SHARE = 0.05, 0.02
 
 
 class Health:
@@ -103,7 +103,7 @@ class Health:
 
     def _collapsed_entropy(self) -> float:
         actions = self._spec.actions
-        continuous = 0.5 * math.log(2 * math.pi * math.e * _COLLAPSED_DEVIATION**2) if actions.continuous_size else 0
+        continuous = 0.5 * math.log(2 * math.pi * math.e * _COLLAPSED_STD**2) if actions.continuous_size else 0
         return continuous + _COLLAPSED_SHARE * sum(map(math.log, actions.branches))
 
     def _say_once(self, topic: str, message: str) -> None:
