@@ -1,0 +1,238 @@
+"""An object that lives in a child process or in a Ray actor. Run as a module, this file is that process.
+
+It is not `multiprocessing`, whose spawn would import the user's script again and whose fork Windows lacks. The two
+sides trade pickles over the child's standard pipes, so the child exits when its parent does, however that died.
+One that is too busy to notice is ended by the watchdog that every `Child` has.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+from drillyard import __version__
+from drillyard.errors import DrillyardError, InputError
+from drillyard.system.cluster import import_ray
+from drillyard.system.plugins import user_errors
+from drillyard.system.processes import Child, longest_wait
+
+_PIPE_BYTES = 16_384  # What an empty pipe takes without a reader.
+
+
+class RemoteLostError(Exception):
+    """The process or the node is gone. The text says how, as in "its process exited with status 1"."""
+
+
+class Remote(ABC):
+    """The object is what `make()` returns there. It has a `close()`. If `make` fails, every call fails as it did."""
+
+    @abstractmethod
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        """Does not wait. Calls run in order, and their arguments and results are pickled.
+
+        The future fails with `RemoteLostError`, or with the `DrillyardError` that was raised there. Any other
+        exception comes back as a `RunError`.
+        """
+
+    @abstractmethod
+    def ask_to_quit(self) -> None:
+        """Has the object closed after its calls. It does not wait, so that many can shut down together."""
+
+    @abstractmethod
+    def end(self, patience: float) -> None:
+        """Asks it to quit, and kills what is left after `patience` seconds."""
+
+
+class ProcessRemote(Remote):
+    def __init__(self, name: str, make: Callable[[], Any]) -> None:
+        set_up = _pack(name, make)
+        command = [sys.executable, "-P", "-m", __name__]  # -P: a user's random.py hides nothing.
+        self.child = Child(name, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self.child.process.stdin is not None
+        self._requests = self.child.process.stdin
+        self._unanswered: deque[Future[Any]] = deque()
+        self._lock = threading.Lock()  # So that no call is added between a loss and its announcement.
+        self._loss: str | None = None
+        self._is_quitting = False
+        self._writer = ThreadPoolExecutor(1, "drillyard-remote")
+        self._send(set_up)
+        threading.Thread(target=self._read_replies, args=[self.child.process.stdout], daemon=True).start()
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return self._send(_dumps((method, arguments)))
+
+    def ask_to_quit(self) -> None:
+        if not self._is_quitting:
+            self._is_quitting = True
+            self.child.expect_exit()
+            self._writer.submit(self._requests.close)
+
+    def end(self, patience: float) -> None:
+        self.ask_to_quit()
+        self.child.end(patience)
+        self._writer.shutdown(wait=False)
+
+    def _send(self, request: bytes) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock:
+            if self._loss or self._is_quitting:
+                future.set_exception(RemoteLostError(self._loss or "its process was asked to quit"))
+                return future
+            is_idle = not self._unanswered
+            self._unanswered.append(future)
+        if is_idle and len(request) < _PIPE_BYTES:  # It cannot block, and a thread would first wait for the GIL.
+            _write(self._requests, request)
+        else:
+            self._writer.submit(_write, self._requests, request)
+        return future
+
+    def _read_replies(self, replies: IO[bytes]) -> None:
+        with replies:
+            while reply := _read(replies):
+                _resolve(self._unanswered.popleft(), reply)
+        with suppress(subprocess.TimeoutExpired):
+            self.child.process.wait(1)
+        with self._lock:
+            self._loss = f"its process {self.child.exit_description() or 'closed its pipe'}"
+        while self._unanswered:
+            self._unanswered.popleft().set_exception(RemoteLostError(self._loss))
+
+
+class RayRemote(Remote):
+    """Needs a connection, which `cluster.connected` makes. Its calls wait until a node has room for the actor."""
+
+    def __init__(self, make: Callable[[], Any], **actor_options: Any) -> None:
+        set_up = _pack("a Ray actor", make)
+        self._ray = import_ray()
+        self._actor = self._ray.remote(_ObjectServer).options(**actor_options).remote()
+        self._actor.set_up.remote(set_up)
+        self._closing: Any = None
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def relay(reply: Future[bytes]) -> None:
+            if error := reply.exception():
+                future.set_exception(RemoteLostError(str(error).strip()))
+            else:
+                _resolve(future, reply.result())
+
+        self._actor.answer.remote(_dumps((method, arguments))).future().add_done_callback(relay)
+        return future
+
+    def ask_to_quit(self) -> None:
+        if self._closing is None:
+            self._closing = self._actor.close.remote()
+
+    def end(self, patience: float) -> None:
+        self.ask_to_quit()
+        self._ray.wait([self._closing], timeout=min(patience, longest_wait.get()))
+        self._ray.kill(self._actor)
+
+
+class _ObjectServer:
+    """The other side: it holds the object, and turns pickled calls into pickled results or errors."""
+
+    def __init__(self) -> None:
+        self._name = ""
+        self._object: Any = None
+        self._refusal: bytes | None = None
+
+    def set_up(self, request: bytes) -> bytes:
+        self._name, *arguments = pickle.loads(request)
+        reply = self._reply(lambda: self._make(*arguments))
+        if self._object is None:
+            self._refusal = reply
+        return reply
+
+    def answer(self, request: bytes) -> bytes:
+        return self._refusal or self._reply(lambda: self._call(*pickle.loads(request)))
+
+    def close(self) -> None:
+        if self._object is not None:
+            self._object.close()
+
+    def _make(self, version: str, folder: str, import_path: list[str], make: bytes) -> None:
+        if version != __version__:
+            raise InputError(f"A node has Drillyard {__version__}, and this machine {version}. Install the same one.")
+        with suppress(OSError):  # Relative paths mean the same wherever this folder exists.
+            os.chdir(folder)
+        sys.path[:] = dict.fromkeys(import_path + sys.path)
+        self._object = pickle.loads(make)()
+
+    def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        return getattr(self._object, method)(*arguments)
+
+    def _reply(self, work: Callable[[], Any]) -> bytes:
+        try:
+            with user_errors(self._name):
+                return _dumps(work())
+        except DrillyardError as error:
+            error.add_note(traceback.format_exc())  # A traceback does not survive pickling.
+            return _dumps(error)
+
+
+def _pack(name: str, make: Callable[[], Any]) -> bytes:
+    """`make` is a pickle within a pickle, because the other side can load it only once it has this import path."""
+    return _dumps((name, __version__, str(Path.cwd()), sys.path, cloudpickle.dumps(make)))
+
+
+def _dumps(value: Any) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def _resolve(future: Future[Any], reply: bytes) -> None:
+    try:
+        result = pickle.loads(reply)
+    except Exception as error:
+        result = error
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)
+
+
+def _write(pipe: IO[bytes], message: bytes) -> None:
+    with suppress(OSError):  # The reader finds out that the other side is gone.
+        pickle.dump(message, pipe)
+        pipe.flush()
+
+
+def _read(pipe: IO[bytes]) -> bytes:
+    """The next message, or none once the other side is gone."""
+    try:
+        message: bytes = pickle.load(pipe)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        return b""
+    return message
+
+
+def _serve() -> None:
+    # The pipes move off the standard streams, so that what the object prints or reads stays out of them.
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    server = _ObjectServer()
+    handle = server.set_up
+    try:
+        while request := _read(requests):
+            _write(replies, handle(request))
+            handle = server.answer
+    finally:
+        server.close()
+
+
+if __name__ == "__main__":
+    _serve()
