@@ -1,111 +1,151 @@
-"""Trains on several seeds, and scores the exported models.
-
-    python benchmarks/learning.py [CASE ...] [--results-dir FOLDER]
-
-A run that the folder already holds is only scored. Exits with 1 if a case misses its target.
-"""
+"""Trains each case on several seeds, and scores the exported model. It needs no idle machine."""
 
 import argparse
-import logging
-import sys
-import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+from common import PLAYER, Figures, add_arguments, load_config, record, train
+
 import drillyard
+
+RETURN, SUCCESS, NOT_LOST, CELLS = "Return", "Success rate", "Share not lost", "Maze/Cells Visited"
 
 
 @dataclass(frozen=True)
 class Case:
     config: str
-    seeds: int
-    target: float | None = None  # What a seed must score. None for a control, which has no target.
-    needed: int | None = None  # How many seeds must reach it. None: all.
     overrides: dict[str, Any] = field(default_factory=dict)
-    playing: dict[str, Any] = field(default_factory=dict)
-    by_success: bool = False  # Score the share of successful episodes, and not the return.
+    training: dict[str, Any] = field(default_factory=dict)  # Other arguments of `train`.
+    playing: dict[str, Any] = field(default_factory=dict)  # Arguments of `evaluate`.
+    measure: str = RETURN
+    steps: int | None = None  # In place of the config's.
+    is_resumed: bool = False  # Whether the run stops half way, and is resumed.
 
 
-def corridor(signal: str | None, **own: Any) -> Case:
+class LastStatistics(drillyard.StatsWriter):
+    def __init__(self) -> None:
+        self.values: dict[str, float] = {}
+
+    def write_stats(self, category: str, values: Mapping[str, Any], step: int) -> None:
+        self.values |= {tag: value.aggregated_value for tag, value in values.items()}
+
+
+def auto(env: str, score: float) -> Case:
+    """No settings, until the mean of 20 training episodes reaches the score."""
+    return Case("auto", {"default_settings.early_stopping": {"target_score": score}}, {"env": env})
+
+
+def corridor(signal: str | None) -> Case:
     """The shipped config with another bonus, or with none."""
-    bonus = {"gamma": 0.9, "strength": 0.05, "learning_rate": 1e-3, "reward_normalization": "return"}
-    signals = {"extrinsic": {"gamma": 0.95}}
-    signals |= {signal: bonus | {"network_settings": {"hidden_units": 32}} | own} if signal else {}
-    overrides = {"behaviors.Corridor.reward_signals": signals}
-    return Case("corridor_ngu", 5, 0.9 if signal else None, 4, overrides)
+    signals: dict[str, Any] = {"extrinsic": {"gamma": 0.95}}
+    if signal:
+        signals[signal] = load_config("corridor_ngu")["behaviors"]["Corridor"]["reward_signals"]["ngu"]
+    return Case("corridor_ngu", {"behaviors.Corridor.reward_signals": signals})
 
 
-CONFIGS = Path(__file__).parent / "configs"
-SACRIFICE, ITS_SCENE = str(CONFIGS / "sacrifice_poca.yaml"), {"env_settings.env_path": "builtin:sacrifice"}
-BITS = str(CONFIGS / "bits_hindsight.yaml")
-IMITATION = -1200 + 0.9 * (1200 - 152)  # Nine tenths of the way from a random policy to the recorded one.
+def many_agents(count: int) -> Case:
+    return Case("ball_ppo", training={"env": "builtin:balance", "env_kwargs": {"agents": count}}, playing=BALANCE)
+
+
+def workers(count: int) -> Case:
+    slow_player = {"env": PLAYER, "env_args": ["--scene", "balance", "--step-ms", "20"]}
+    return Case("balance_workers", {"ray.workers": count}, slow_player, BALANCE)
+
+
+def hogwild(mode: str) -> Case:
+    return Case("cartpole", {"hogwild": {"learners": 2, "mode": mode}, "env_settings.num_envs": 4})
+
+
+def resumed(saves_buffer: bool) -> Case:
+    overrides = {"behaviors.Balance.hyperparameters.save_replay_buffer": saves_buffer}
+    return Case("ball_sac", overrides, BALANCE, steps=100_000, is_resumed=True)
+
+
+BALANCE, SACRIFICE = {"env": "builtin:balance"}, {"env": "builtin:sacrifice"}
+CRASHING = {
+    "env": PLAYER,
+    "env_args": ["--scene", "balance", "--crash-after", "4000"],
+    "num_envs": 2,
+    "max_lifetime_restarts": -1,
+    "restarts_rate_limit_n": -1,
+}
+GOALS, MAZE_SIGNALS = "behaviors.Maze.hyperparameters.hindsight.self_chosen_goals", "behaviors.Maze.reward_signals"
+UNPAID_RND = {"strength": 0, "learning_rate": 1e-3, "network_settings": {"hidden_units": 64}}
 CASES = {
-    "pendulum": Case("pendulum_sac", 3, -170),
-    "hopper": Case("hopper_sac", 1, overrides={"behaviors.Hopper.max_steps": 30_000}, playing={"episodes": 20}),
-    "sacrifice_poca": Case(SACRIFICE, 5, 0.95, overrides=ITS_SCENE),
-    "sacrifice_ppo": Case(SACRIFICE, 5, overrides=ITS_SCENE | {"behaviors.Sacrifice.trainer_type": "ppo"}),
-    "spread_poca": Case("simple_spread_poca", 3, -21, playing={"episodes": 300}),
-    "spread_ppo": Case(
-        "simple_spread_poca", 3, overrides={"behaviors.Spread.trainer_type": "ppo"}, playing={"episodes": 300}
-    ),
-    "tictactoe": Case("tictactoe_self_play", 1, 0.95, playing={"episodes": 1000, "opponent": "random"}),
-    "gail": Case("pendulum_gail", 3, IMITATION),
-    "vail": Case(
-        "pendulum_gail",
-        3,
-        IMITATION,
-        overrides={"behaviors.Pendulum.reward_signals.gail.use_vail": True, "behaviors.Pendulum.max_steps": 160_000},
-    ),
-    "gail_sac": Case(str(CONFIGS / "pendulum_gail_sac.yaml"), 3, IMITATION),
+    "cartpole": Case("cartpole"),
+    "auto_balance": auto("builtin:balance", 45),
+    "auto_cartpole": auto("gym:CartPole-v1", 475),
+    "auto_acrobot": auto("gym:Acrobot-v1", -100),
+    "auto_pendulum": auto("gym:Pendulum-v1", -200),
+    "agents_12": many_agents(12),
+    "agents_200": many_agents(200),
+    "agents_600": many_agents(600),
+    "pendulum_sac": Case("pendulum_sac"),
+    "pendulum_td3": Case("pendulum_td3"),
+    "hopper_sac": Case("hopper_sac", playing={"episodes": 20}),
+    "cartpole_dqn": Case("cartpole_dqn"),
+    "acrobot_dqn": Case("acrobot_zoo"),
+    "sacrifice_poca": Case("sacrifice_poca", training=SACRIFICE),
+    "sacrifice_ppo": Case("sacrifice_poca", {"behaviors.Sacrifice.trainer_type": "ppo"}, SACRIFICE),
+    "spread_poca": Case("simple_spread_poca", playing={"episodes": 300}),
+    "spread_ppo": Case("simple_spread_poca", {"behaviors.Spread.trainer_type": "ppo"}, playing={"episodes": 300}),
+    "tictactoe": Case("tictactoe_self_play", playing={"episodes": 1000, "opponent": "random"}, measure=NOT_LOST),
+    "gail": Case("pendulum_gail"),
+    "vail": Case("pendulum_gail", {"behaviors.Pendulum.reward_signals.gail.use_vail": True}, steps=160_000),
+    "gail_sac": Case("pendulum_gail_sac"),
     "corridor_plain": corridor(None),
     "corridor_rnd": corridor("rnd"),
     "corridor_curiosity": corridor("curiosity"),
     "corridor_ngu": corridor("ngu"),
-    "mountaincar_rnd": Case("mountaincar_rnd", 3, -150),
-    "mountaincar_plain": Case("mountaincar_rnd", 3, overrides={"behaviors.MountainCar.reward_signals.rnd": False}),
-    "cartpole_dqn": Case("cartpole_dqn", 3, 475),
-    "acrobot_dqn": Case(str(CONFIGS / "acrobot_zoo.yaml"), 3, -90),
-    "pendulum_td3": Case(str(CONFIGS / "pendulum_td3.yaml"), 3, -170),
-    "fetch_reach": Case("fetch_reach_her", 3, 0.95, by_success=True),
-    "bits_hindsight": Case(BITS, 3, 0.9, by_success=True),
-    "bits_plain": Case(BITS, 3, overrides={"behaviors.Bits.hyperparameters.hindsight": False}, by_success=True),
+    "mountaincar_rnd": Case("mountaincar_rnd"),
+    "mountaincar_plain": Case("mountaincar_rnd", {"behaviors.MountainCar.reward_signals.rnd": False}),
+    "fetch_reach": Case("fetch_reach_her", measure=SUCCESS),
+    "bits_hindsight": Case("bits_hindsight", measure=SUCCESS),
+    "bits_plain": Case("bits_hindsight", {"behaviors.Bits.hyperparameters.hindsight": False}, measure=SUCCESS),
+    "goals_density": Case("maze_goals", measure=CELLS),
+    "goals_novelty": Case("maze_goals", {GOALS: {"by": "novelty"}, f"{MAZE_SIGNALS}.rnd": UNPAID_RND}, measure=CELLS),
+    "goals_plain": Case("maze_goals", {GOALS: False}, measure=CELLS),
+    "explorer": Case("maze_explorer", measure=CELLS),
+    "explorer_plain": Case("maze_explorer", {MAZE_SIGNALS: {"extrinsic": {"gamma": 0.95}}}, measure=CELLS),
+    "two_tasks_cartpole": Case("two_tasks", playing={"behavior": "CartPole"}),
+    "two_tasks_acrobot": Case("two_tasks", playing={"behavior": "Acrobot"}),
+    "workers_1": workers(1),
+    "workers_4": workers(4),
+    "hogwild_shared": hogwild("shared"),
+    "hogwild_synced": hogwild("synced"),
+    "crashing_players": Case("ball_ppo", training=CRASHING, playing=BALANCE),
+    "resumed_with_buffer": resumed(saves_buffer=True),
+    "resumed_without_buffer": resumed(saves_buffer=False),
 }
 
 
-def score(name: str, case: Case, seed: int, results: Path) -> float:
-    """The mean return of deterministic play, or against an opponent the share of games that were not lost."""
-    run = results / f"{name}-{seed}"
-    if not (run / "run_logs" / "timers.json").exists():
-        options = {"run_id": run.name, "results_dir": results, "seed": seed, "force": True, "torch_threads": 1}
-        if drillyard.train(case.config, overrides=case.overrides, **options).interrupted:
-            sys.exit(f"Interrupted. Delete {run} before running this again.")
-    played = drillyard.evaluate(run, deterministic=True, **case.playing)
-    if case.by_success:
-        return played.success_rate
-    return played.mean if played.outcomes is None else 1 - played.outcomes["losses"]
+def score(case: Case, run_folder: Path) -> float:
+    played = drillyard.evaluate(run_folder, deterministic=True, **case.playing)
+    if case.measure == NOT_LOST:
+        return 1 - played.to_dict()["outcomes"]["losses"]
+    return played.to_dict()["success_rate"] if case.measure == SUCCESS else played.mean
+
+
+def train_and_score(case: Case, steps: int | None, seed: int, folder: Path) -> Figures:
+    statistics = LastStatistics()
+    flags = {"overrides": case.overrides, "stats_writers": [statistics], "resume_or_start": True, **case.training}
+    if case.is_resumed:
+        train(load_config(case.config, steps // 2), seed, folder, **flags)
+    result = train(load_config(case.config, steps), seed, folder, **flags)
+    value = statistics.values[CELLS] if case.measure == CELLS else score(case, result.run_folder)
+    return {"Steps": max(result.steps.values()), "Measure": case.measure, "Value": value}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
-    parser.add_argument("--results-dir", type=Path)
-    parser.add_argument("--seeds", type=int, help="in place of each case's number")
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser, CASES, seeds=3)
     options = parser.parse_args()
-    logging.basicConfig(level=logging.ERROR)
-    logging.getLogger("drillyard").setLevel(logging.ERROR)
-    missed = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.cases or CASES:
-            case, results = CASES[name], options.results_dir or Path(scratch)
-            scores = [score(name, case, seed + 1, results) for seed in range(options.seeds or case.seeds)]
-            print(
-                f"{name:<20}mean {fmean(scores):9.3f}  seeds {' '.join(f'{each:.3f}' for each in scores)}", flush=True
-            )
-            if case.target is not None and sum(each >= case.target for each in scores) < (case.needed or len(scores)):
-                missed.append(f"{name} missed {case.target:g}")
-    sys.exit("\n".join(missed) or None)
+    for name in options.cases:
+        case = CASES[name]
+        record("learning", name, vars(case), partial(train_and_score, case, options.steps or case.steps), options)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,6 @@ default_settings:
   network_settings: {hidden_units: 64, activation: tanh, weight_init: orthogonal}
   reward_signals:
     extrinsic: {gamma: 0.98}
-  max_steps: 300000
+  max_steps: 100000
   time_horizon: 1000
 env_settings: {env_path: "gym:CartPole-v1", num_envs: 8, seed: 1}

@@ -1,0 +1,68 @@
+"""Fills in the figures of docs/performance.md and the README from benchmarks/results. Run it after a benchmark."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+PAGES = [ROOT / "README.md", ROOT / "docs" / "performance.md"]
+# What lies between the two comments is written here: `table` or `claim`, from the result file of that name.
+BLOCK = re.compile(r"(<!-- (table|claim): (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+Entries = dict[str, dict[str, Any]]  # A result file, by case.
+
+
+def show(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def cell(runs: list[dict[str, Any]], column: str) -> str:
+    """Each seed's value, or the one that they share."""
+    values = [show(run[column]) for run in runs if column in run]
+    return values[0] if len(set(values)) == 1 else " / ".join(values)
+
+
+def table(entries: Entries) -> str:
+    columns = list(dict.fromkeys(column for entry in entries.values() for column in entry["runs"][0]))
+    rows = [["Case", *columns], ["---"] * (1 + len(columns))]
+    cases_by_origin = defaultdict(list)
+    for case, entry in entries.items():
+        rows.append([f"`{case}`", *(cell(entry["runs"], column) for column in columns)])
+        origin = f"Commit {entry['commit']}; seeds: {' / '.join(map(str, entry['seeds']))}; {entry['machine']}"
+        if entry["steps"]:
+            origin += f"; `--steps {entry['steps']}`"
+        cases_by_origin[origin].append(f"`{case}`")
+    lines = ["", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    for origin, cases in cases_by_origin.items():
+        lines += [f"{', '.join(cases)}: {origin}." if len(cases_by_origin) > 1 else f"{origin}.", ""]
+    return "\n".join(lines) + "\n"
+
+
+def claim(entries: Entries) -> str:
+    speedups = [fmean(run["Times as fast"] for run in entry["runs"]) for entry in entries.values()]
+    return (
+        f"With default flags and an empty cache, Drillyard does {min(speedups):.1f} to {max(speedups):.1f} times as"
+        " many agent steps a second as\n`mlagents-learn` 1.1.0 on the same YAML and a stand-in player, start-up"
+        " included.\n"
+    )
+
+
+def render(text: str, results: Path = RESULTS) -> str:
+    def fill(block: re.Match[str]) -> str:
+        start, kind, name, end = block.groups()
+        path = results / f"{name}.json"
+        write = table if kind == "table" else claim
+        return start + (write(json.loads(path.read_bytes())) if path.exists() else "") + end
+
+    return BLOCK.sub(fill, text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(render(page.read_text(encoding="utf-8")), encoding="utf-8", newline="\n")
