@@ -1,5 +1,7 @@
 """The manual agrees with the code: its reference is current, its links lead somewhere and its examples are valid."""
 
+import argparse
+import json
 import logging
 import re
 import runpy
@@ -40,6 +42,29 @@ def anchors(page):
 def test_the_settings_reference_is_current():
     generator = runpy.run_path(str(ROOT / "docs" / "generate_settings.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "Run docs/generate_settings.py."
+
+
+def test_the_figures_are_those_of_the_result_files():
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_performance.py"))
+    texts = [page.read_text(encoding="utf-8") for page in generator["PAGES"]]
+    assert texts == [generator["render"](text) for text in texts], "Run docs/generate_performance.py."
+    assert [path.name for path in generator["RESULTS"].glob("*") if f"table: {path.stem} " not in texts[1]] == []
+
+
+def test_a_benchmark_records_each_seed_and_the_pages_show_it(tmp_path):
+    record = runpy.run_path(str(ROOT / "benchmarks" / "common.py"))["record"]
+    record.__globals__["commit"] = lambda: "abc1234"  # The tests also run outside a clone.
+    render = runpy.run_path(str(ROOT / "docs" / "generate_performance.py"))["render"]
+    options = argparse.Namespace(seeds=2, steps=None, out=tmp_path)
+    record("speed", "slow", {}, lambda seed, folder: {"Times as fast": 99}, options)
+    record("speed", "fast", {"batch": 64}, lambda seed, folder: {"Times as fast": 4 + seed}, options)
+    record("speed", "slow", {}, lambda seed, folder: {"Times as fast": 2}, options)
+
+    assert json.loads((tmp_path / "speed.json").read_bytes())["fast"]["flags"] == {"batch": 64}
+    table = render("<!-- table: speed -->\n<!-- end -->", tmp_path)
+    assert "| `slow` | 2 |\n| `fast` | 5 / 6 |\n\nCommit abc1234; seeds: 1 / 2; " in table
+    assert "2.0 to 5.5 times" in render("<!-- claim: speed -->\n<!-- end -->", tmp_path)
+    assert render("<!-- table: other -->\n9\n<!-- end -->", tmp_path) == "<!-- table: other -->\n<!-- end -->"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

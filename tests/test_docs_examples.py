@@ -4,10 +4,8 @@ import re
 import shlex
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
-import gymnasium
 import pytest
 import yaml
 from mlagents_envs.side_channel import IncomingMessage, SideChannel
@@ -109,34 +107,6 @@ def test_playing_with_onnx_runtime_alone(code, results):
 def test_scoring(code, results, capsys):
     run(code)
     assert "better" in capsys.readouterr().out
-
-
-@runs("policy.reset()")
-def test_using_a_policy(code, results):
-    (results / "script").rename(results / "ppo")
-    leaning = [run(code, observation=[0, 0, side * 0.1, side])["action"] for side in (-1, 1)]
-    assert leaning == [0, 1]
-
-
-@runs("def test_the_model_in_the_game")
-def test_testing_a_model(code, monkeypatch):
-    """Ball is a game that pays for any action."""
-
-    def ball():
-        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1", 2), lambda reward: 50)
-
-    def in_ball(assertion, *arguments, env, **options):
-        return assertion(*arguments, env=ball, **options)
-
-    drillyard.train({"default_settings": TINY | {"max_steps": 300}}, env=ball, seed=1)
-    (folder,) = (path.parent for path in Path("results/ppo").glob("*/best.pt"))
-    folder = folder.rename(folder.with_name("Ball"))
-    for place in map(Path, ("Assets", "released")):
-        place.mkdir()
-        shutil.copy(folder / "best.onnx", place / "Ball.onnx")
-    for name in ("assert_reaches", "assert_no_worse"):
-        monkeypatch.setattr(drillyard.testing, name, partial(in_ball, getattr(drillyard.testing, name)))
-    run(code)
 
 
 @runs("class DDPG")

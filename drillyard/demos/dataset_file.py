@@ -1,4 +1,4 @@
-"""A replay buffer as a data set: a NumPy archive of episodes in order. docs/exploration.md describes the format."""
+"""A replay buffer as a data set: a NumPy archive of episodes in order. docs/goals.md describes the format."""
 
 import json
 from pathlib import Path

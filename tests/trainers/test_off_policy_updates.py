@@ -1,4 +1,4 @@
-"""The loss and the gradients of `learn`, against docs/sac.md and docs/dqn.md worked out one step at a time."""
+"""The loss and the gradients of `learn`, against docs/trainers.md worked out one step at a time."""
 
 import math
 from types import SimpleNamespace

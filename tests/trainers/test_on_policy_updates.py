@@ -1,4 +1,4 @@
-"""The loss and the gradients of `learn`, against docs/ppo.md and docs/teams.md worked out one step at a time."""
+"""The loss and the gradients of `learn`, against docs/trainers.md and docs/teams.md worked out step by step."""
 
 from functools import cache
 
