@@ -14,15 +14,15 @@ _POSITIONAL_NAME = re.compile(r"(obs_)?\d+")  # As a Tuple space and ML-Agents' 
 
 @dataclass(frozen=True)
 class Alignment:
-    """What names and shapes leave open. By default, whatever was added or removed is at the end."""
+    """The choices that names and shapes leave open. By default, whatever was added or removed is at the end."""
 
-    from_end: bool = False  # Whether sensors without a telling name are matched from the last to the first.
+    from_end: bool = False  # Whether sensors with only a positional name are matched from the last to the first.
     # By a new sensor's position: the entries of the longer vector, or frame, that the shorter one lacks.
     gaps: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     def sensors(self, old: Sensors, new: Sensors) -> dict[int, int]:
-        """New position to old: by name, less the sizes that Unity puts in names, then by shape, then by order."""
-        tests: list[Callable[[ObservationSpec], object]] = [
+        """New position to old. Matches by name, by name without Unity's size in it, by shape, and last by order."""
+        keys: list[Callable[[ObservationSpec], object]] = [
             lambda sensor: object() if _POSITIONAL_NAME.fullmatch(sensor.name) else sensor.name,
             lambda sensor: object() if _POSITIONAL_NAME.fullmatch(sensor.name) else _stem(sensor.name),
             lambda sensor: sensor.shape,
@@ -30,24 +30,24 @@ class Alignment:
         ]
         matches: dict[int, int] = {}
         order = -1 if self.from_end else 1
-        for test in tests:
+        for key in keys:
             for index, sensor in list(enumerate(new))[::order]:
                 for old_index, candidate in list(enumerate(old))[::order]:
                     is_free = index not in matches and old_index not in matches.values()
-                    if is_free and len(candidate.shape) == len(sensor.shape) and test(candidate) == test(sensor):
+                    if is_free and len(candidate.shape) == len(sensor.shape) and key(candidate) == key(sensor):
                         matches[index] = old_index
         return matches
 
     def entries(self, index: int, old: ObservationSpec, new: ObservationSpec) -> Pairs:
-        """Within the new vector at `index`. Stacked frames run from oldest to newest, and each may have changed."""
-        (old_frames, old_frame), (new_frames, new_frame) = frames(old, new)
-        shared = [entry for entry in range(max(old_frame, new_frame)) if entry not in self.gaps.get(index, ())]
-        shared = shared[: min(old_frame, new_frame)]
-        pairs = [(entry, rank) if new_frame > old_frame else (rank, entry) for rank, entry in enumerate(shared)]
+        """The matching entries of the new vector at `index`. Stacked frames are matched from the newest backwards."""
+        (old_frames, old_size), (new_frames, new_size) = frames(old, new)
+        shared = [entry for entry in range(max(old_size, new_size)) if entry not in self.gaps.get(index, ())]
+        shared = shared[: min(old_size, new_size)]
+        pairs = [(entry, rank) if new_size > old_size else (rank, entry) for rank, entry in enumerate(shared)]
         return [
-            ((new_frames - age) * new_frame + to, (old_frames - age) * old_frame + origin)
+            ((new_frames - age) * new_size + target, (old_frames - age) * old_size + source)
             for age in range(1, min(new_frames, old_frames) + 1)
-            for to, origin in pairs
+            for target, source in pairs
         ]
 
 

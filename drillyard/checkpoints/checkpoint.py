@@ -18,10 +18,11 @@ from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec, Runtime
 
 FORMAT = "drillyard-checkpoint"
+_STORED_AS_THEY_ARE = ("behavior", "runtime", "step", "state", "run_state", "save")
 
 
 class DamagedCheckpointError(InputError):
-    pass
+    """The file cannot be read, so an earlier checkpoint may stand in for it."""
 
 
 @dataclass
@@ -47,9 +48,9 @@ class Checkpoint:
         with torch.random.fork_rng(devices=[]):  # Its starting weights must not use up the caller's random numbers.
             actor = Actor(self.spec, self.settings.network_settings, self.settings.hyperparameters.policy_kind)
         own = {name.removeprefix("actor."): value for name, value in self.tensors.items() if name.startswith("actor.")}
-        expected = {name: value.shape for name, value in actor.state_dict().items()}
-        if wrong := [name for name, shape in expected.items() if name not in own or own[name].shape != shape]:
-            raise InputError(f"The checkpoint of '{self.behavior}' does not fit {self.spec}: see {wrong[0]}.")
+        for name, tensor in actor.state_dict().items():
+            if name not in own or own[name].shape != tensor.shape:
+                raise InputError(f"The checkpoint of '{self.behavior}' does not fit {self.spec}: see {name}.")
         actor.load_state_dict(own)
         return actor.eval()
 
@@ -58,18 +59,12 @@ class Checkpoint:
             "format": FORMAT,
             "version": VERSION,
             "config_version": CONFIG_VERSION,
-            "behavior": self.behavior,
             "spec": self.spec.to_dict(),
             "settings": self.settings.model_dump(mode="json"),
-            "runtime": self.runtime,
-            "step": self.step,
             "tensors": {name: tensor.detach().cpu() for name, tensor in self.tensors.items()},
-            "state": self.state,
-            "run_state": self.run_state,
-            "save": self.save,
             "snapshots": {name: {} for name in self.snapshots},
         }
-        return serialize(content)
+        return serialize(content | {key: getattr(self, key) for key in _STORED_AS_THEY_ARE})
 
     @staticmethod
     def from_content(content: dict[str, Any], path: Path) -> "Checkpoint":
@@ -79,8 +74,7 @@ class Checkpoint:
             if content["version"] > VERSION or content.get("config_version", 1) > CONFIG_VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {content['version']}). Upgrade to read it.")
             migrate(content)
-            keys = ("behavior", "runtime", "step", "tensors", "state", "run_state", "save", "snapshots")
-            plain = {key: content[key] for key in keys}
+            plain = {key: content[key] for key in (*_STORED_AS_THEY_ARE, "tensors", "snapshots")}
             settings = BehaviorSettings.model_validate(content["settings"])
             return Checkpoint(spec=BehaviorSpec.from_dict(content["spec"]), settings=settings, **plain)
         except (KeyError, TypeError, ValueError) as error:
@@ -94,7 +88,7 @@ def serialize(content: Mapping[str, Any]) -> bytes:
 
 
 def read_content(path: Path) -> dict[str, Any]:
-    """Tensors and plain values only, so that a file from a stranger cannot run code."""
+    """Tensors and plain values only, so that an untrusted file cannot run code."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:

@@ -1,30 +1,17 @@
-"""From what a user points at to checkpoints."""
+"""Finds and opens the checkpoints at a path that a user gives."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
-from drillyard.checkpoints.manifest import BEST, LATEST, NUMBERED, Manifest
+from drillyard.checkpoints.manifest import Manifest, latest_first
 from drillyard.checkpoints.mlagents import convert, is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, ObservationSpec
 from drillyard.system.files import name_of_file
 
 log = logging.getLogger(__name__)
-
-
-def latest_first(folder: Path, files: Iterable[Path]) -> list[Path]:
-    """A behavior's checkpoints: the latest, the numbered ones among `files`, newest first, and then the best."""
-    steps = {path: int(found[2]) for path in files if (found := NUMBERED.fullmatch(path.name))}
-    numbered = sorted(steps, key=steps.__getitem__, reverse=True)
-    return [path for path in (folder / LATEST, *numbered, folder / BEST) if path.is_file()]
-
-
-def checkpoints_of(manifest: Manifest) -> dict[str, list[Path]]:
-    """For each behavior of a run that has any."""
-    found = {name: latest_first(folder, manifest.files(name, "*.pt")) for name, folder in manifest.folders.items()}
-    return {name: files for name, files in found.items() if files}
 
 
 def continuation_of(run_folder: Path) -> Path:
@@ -38,19 +25,20 @@ def find_checkpoints(path: Path) -> dict[str, Path]:
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path} is already a model, not a checkpoint. Give a run's folder or a .pt file.")
         return {name_of_file(path.parent.resolve().name): path}
-    if not (found := checkpoints_of(Manifest(path))) and (own := latest_first(path, path.glob("*.pt"))):
+    found = Manifest(path).checkpoints()
+    if not found and (own := latest_first(path, path.glob("*.pt"))):
         found = {name_of_file(path.resolve().name): own}
     if not found:
         problem = "holds no checkpoint" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Give a run's folder, such as results/ppo, or a .pt file.")
     continuation = continuation_of(next(iter(found.values()))[0].resolve().parents[1])
-    if checkpoints_of(Manifest(continuation)):
+    if Manifest(continuation).checkpoints():
         log.warning(f"Using {path}, whose training went on in {continuation}. Name that run for the later weights.")
-    return {name: _latest_sound(files) for name, files in found.items()}
+    return {name: _latest_undamaged(files) for name, files in found.items()}
 
 
-def _latest_sound(files: Sequence[Path]) -> Path:
-    """If none is sound, the latest, so that opening it says what is wrong."""
+def _latest_undamaged(files: Sequence[Path]) -> Path:
+    """If all are damaged, the latest, so that opening it says what is wrong."""
     for index, file in enumerate(files):
         try:
             if not is_mlagents_content(content := read_content(file)):

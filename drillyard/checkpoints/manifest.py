@@ -22,7 +22,7 @@ VERSION = 2
 LATEST, BEST, STATISTICS = "checkpoint.pt", "best.pt", "statistics.jsonl"
 NUMBERED = re.compile(r"(.+)-(\d+)\.(?:pt|onnx)")
 
-_IN_FOLDER = re.compile(r"(opponents/)?(?!\.\.$)[^/\\:]+")  # A list from a stranger must not lead elsewhere.
+_IN_FOLDER = re.compile(r"(opponents/)?(?!\.\.$)[^/\\:]+")  # An untrusted list must not point outside the folder.
 _UNNUMBERED_IN_VERSION_1 = re.compile(
     r"checkpoint\.pt|best\.(pt|onnx)|statistics\.jsonl|chosen_settings\.yaml|replay_buffer\.npz"
     r"|dataset-\d+\.npz|novelty-\d+\.png|events\.out\.tfevents\..*"
@@ -36,7 +36,7 @@ class Manifest:
         self.path = run_folder / "run_logs" / "training_status.json"
         # By the name of a behavior or a parameter, and "metadata".
         self.entries: dict[str, dict[str, Any]] = {"metadata": {"files": {}}} if is_new else self._read()
-        self.is_lost = not self.entries
+        self.is_lost = not self.entries  # The file is missing or damaged.
         self.metadata = self.entries.setdefault("metadata", {})
         self.folders: dict[str, Path] = {}  # By behavior.
         self._files: dict[str, list[str]] = {}
@@ -56,14 +56,19 @@ class Manifest:
         paths = (self.folders[behavior] / name for name in self._files.get(behavior, ()))
         return [path for path in paths if path.match(pattern) and path.exists()]
 
+    def checkpoints(self) -> dict[str, list[Path]]:
+        """For each behavior that has any, in the order of `latest_first`."""
+        found = {name: latest_first(folder, self.files(name, "*.pt")) for name, folder in self.folders.items()}
+        return {name: files for name, files in found.items() if files}
+
     def all_files(self) -> list[Path]:
-        """With the models at the top, and whether they exist or not."""
-        return [
-            path
-            for behavior, names in self._files.items()
-            if names
-            for path in (*map(self.folders[behavior].joinpath, names), Path(f"{self.folders[behavior]}.onnx"))
-        ]
+        """All listed files and each behavior's model at the top of the run's folder, whether they exist or not."""
+        paths = []
+        for behavior, names in self._files.items():
+            if names:
+                folder = self.folders[behavior]
+                paths += [*map(folder.joinpath, names), Path(f"{folder}.onnx")]
+        return paths
 
     def add(self, names: Mapping[str, Iterable[str]]) -> None:
         """Lists files, by behavior, that are about to be written."""
@@ -103,17 +108,25 @@ class Manifest:
         unproven = {}
         for folder in sorted(self.run_folder.glob("*/")):
             name, written_for = name_of_file(folder.name), _written_for(folder)
-            has_marks = any(folder.glob("events.out.tfevents.*")) or Path(f"{folder}.onnx").exists()
-            if name in saved or name in written_for or (has_marks and not written_for and not saved):
+            has_run_files = any(folder.glob("events.out.tfevents.*")) or Path(f"{folder}.onnx").exists()
+            if name in saved or name in written_for or (has_run_files and not written_for and not saved):
                 steps = {str(entry.get("steps")) for entry in saved.get(name, ())}
                 self.folders[name], self._files[name] = folder, []
                 for file in sorted(path.name for path in folder.iterdir()):
                     numbered = NUMBERED.fullmatch(file)
                     is_saved = numbered and numbered[1] == folder.name and (name not in saved or numbered[2] in steps)
-                    self._files[name] += [file] if is_saved or _UNNUMBERED_IN_VERSION_1.fullmatch(file) else []
+                    if is_saved or _UNNUMBERED_IN_VERSION_1.fullmatch(file):
+                        self._files[name].append(file)
             elif not written_for and (folder / LATEST).is_file():
                 unproven[name] = folder
         self.folders = self.folders or unproven  # These may be read, but have no files to remove.
+
+
+def latest_first(folder: Path, files: Iterable[Path]) -> list[Path]:
+    """A behavior's checkpoints: the latest, the numbered ones among `files`, newest first, and then the best."""
+    steps = {path: int(found[2]) for path in files if (found := NUMBERED.fullmatch(path.name))}
+    numbered = sorted(steps, key=steps.__getitem__, reverse=True)
+    return [path for path in (folder / LATEST, *numbered, folder / BEST) if path.is_file()]
 
 
 def _written_for(folder: Path) -> set[str]:

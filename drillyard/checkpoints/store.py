@@ -8,13 +8,14 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content, serialize
-from drillyard.checkpoints.finding import checkpoints_of
 from drillyard.checkpoints.manifest import BEST, LATEST, Manifest
 from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
@@ -33,11 +34,11 @@ class Store:
 
     @property
     def has_checkpoints(self) -> bool:
-        return bool(checkpoints_of(self.manifest))
+        return bool(self.manifest.checkpoints())
 
     @property
     def has_models(self) -> bool:
-        """Also one that somebody put at the top, which a new run might write over."""
+        """Counts any .onnx at the top of the folder too, since a new run might write over it."""
         listed = (self.manifest.files(behavior, "*.onnx") for behavior in self.manifest.folders)
         return self.has_checkpoints or any(listed) or any(self.folder.glob("*.onnx"))
 
@@ -54,7 +55,7 @@ class Store:
         if not self.manifest.is_lost:
             return "drillyard_version" not in self.manifest.metadata
         with suppress(DamagedCheckpointError):
-            return any(is_mlagents_content(read_content(files[0])) for files in checkpoints_of(self.manifest).values())
+            return any(is_mlagents_content(read_content(files[0])) for files in self.manifest.checkpoints().values())
         return False
 
     def behavior_folder(self, behavior: str) -> Path:
@@ -102,7 +103,7 @@ class Store:
 
     def load(self) -> dict[str, Checkpoint]:
         """The last committed save."""
-        checkpoints = list(map(self._load_behavior, checkpoints_of(self.manifest).values()))
+        checkpoints = list(map(self._load_behavior, self.manifest.checkpoints().values()))
         if self.manifest.is_lost:  # Later saves must still count as later.
             self.manifest.metadata["save"] = max((checkpoint.save for checkpoint in checkpoints), default=0)
         for checkpoint in checkpoints:
@@ -122,39 +123,40 @@ class Store:
         lessons: Mapping[str, int],
     ) -> None:
         """Only the behaviors in `kept` gain a lasting checkpoint. Those of the others give way to the next save."""
-        save, manifest = self._committed_save + 1, self.manifest
-        manifest.add(
-            {each.behavior: [LATEST, *self._files_of(each.behavior, each.step, each.snapshots)] for each in checkpoints}
-        )
+        manifest = self.manifest
+        save = self._committed_save + 1
+        files = {each.behavior: self._files_of(each.behavior, each.step, each.snapshots) for each in checkpoints}
+        manifest.add({behavior: [LATEST, *names] for behavior, names in files.items()})
         for checkpoint in checkpoints:
-            checkpoint.save, folder = save, self.behavior_folder(checkpoint.behavior)
+            checkpoint.save = save
+            folder = self.behavior_folder(checkpoint.behavior)
             for name, weights in checkpoint.snapshots.items():
                 if not (path := folder / _snapshot_file(name)).exists():
                     write_atomically(path, serialize(weights))
             content = checkpoint.to_bytes()
             write_atomically(self.numbered_path(checkpoint.behavior, checkpoint.step, ".pt"), content)
             write_atomically(folder / LATEST, content)
-        outdated = {
-            each.behavior: self._enter(each, rewards[each.behavior], each.behavior not in kept) for each in checkpoints
-        }
+        outdated = {}
+        for each in checkpoints:
+            outdated[each.behavior] = self._record(each, rewards[each.behavior], interim=each.behavior not in kept)
         for parameter, lesson in lessons.items():
             manifest.entries.setdefault(parameter, {})["lesson_num"] = lesson
         manifest.metadata.update(torch_version=str(torch.__version__), save=save)
         manifest.write()
-        for behavior, names in outdated.items():
-            for path in names.intersection(manifest.files(behavior)):
+        for behavior, paths in outdated.items():
+            for path in paths.intersection(manifest.files(behavior)):
                 self.remove(behavior, path)
 
     def refuse_to_replace(self, inputs: Iterable[Path]) -> None:
         """Refuses if replacing the run would remove a file that the new one reads."""
-        doomed = {
-            path.resolve() for store in (self, Store(self.replaced_folder)) for path in store.manifest.all_files()
-        }
-        if path := next((path for path in inputs if path.resolve() in doomed), None):
-            raise InputError(
-                f"The new run reads {path}, which belongs to the run that it would replace. Choose a new --run-id, or "
-                "copy that file elsewhere first."
-            )
+        files = self.manifest.all_files() + Manifest(self.replaced_folder).all_files()
+        removed = set(map(Path.resolve, files))
+        for path in inputs:
+            if path.resolve() in removed:
+                raise InputError(
+                    f"The new run reads {path}, which belongs to the run that it would replace. "
+                    "Choose a new --run-id, or copy that file elsewhere first."
+                )
 
     def erase(self) -> None:
         self._clear(Path.unlink)
@@ -194,7 +196,7 @@ class Store:
         numbered = (self.numbered_path(behavior, step, suffix).name for suffix in (".pt", ".onnx"))
         return [*numbered, *map(_snapshot_file, snapshots)]
 
-    def _enter(self, checkpoint: Checkpoint, reward: float | None, interim: bool) -> set[Path]:
+    def _record(self, checkpoint: Checkpoint, reward: float | None, interim: bool) -> set[Path]:
         """Lists the checkpoint in the manifest, and returns the files that it makes needless."""
         name, step = checkpoint.behavior, checkpoint.step
         entry = {
@@ -210,18 +212,20 @@ class Store:
         if interim and all(old.get("interim") for old in before if old["steps"] == step):
             entry["interim"] = True
         if "self_play" in checkpoint.state:
-            record["elo"], entry["snapshots"] = checkpoint.state["self_play"]["rating"], list(checkpoint.snapshots)
+            record["elo"] = checkpoint.state["self_play"]["rating"]
+            entry["snapshots"] = list(checkpoint.snapshots)
         # In the order of pruning. After a rollback, those above this step belong to the abandoned attempt.
         lasting = [old for old in before if old["steps"] != step and not old.get("interim")]
         lasting.sort(key=lambda old: old["steps"] < step)
         if (most := checkpoint.settings.keep_checkpoints) > 0 and "interim" not in entry:
             lasting = lasting[max(len(lasting) + 1 - most, 0) :]
         record["checkpoints"] = [*lasting, entry]
-        used, needed = (
-            {file for each in entries for file in self._files_of(name, each["steps"], each.get("snapshots", ()))}
-            for entries in (before, record["checkpoints"])
-        )
-        return set(map(self.behavior_folder(name).joinpath, used - needed))
+        return self._paths_of(name, before) - self._paths_of(name, record["checkpoints"])
+
+    def _paths_of(self, behavior: str, entries: Iterable[Mapping[str, Any]]) -> set[Path]:
+        """The files that these checkpoints of the manifest need."""
+        names = (self._files_of(behavior, entry["steps"], entry.get("snapshots", ())) for entry in entries)
+        return {self.behavior_folder(behavior) / name for name in chain.from_iterable(names)}
 
     def _load_behavior(self, files: Sequence[Path]) -> Checkpoint:
         """`checkpoint.pt` if it can be trusted. Copying an earlier file over it is how people roll a run back."""
@@ -234,10 +238,8 @@ class Store:
             except DamagedCheckpointError:
                 damaged.append(path)
                 continue
-            entry = self.manifest.entries.get(checkpoint.behavior, {})
-            if checkpoint.save > self._committed_save and checkpoint.step == entry.get("final_checkpoint", {}).get(
-                "steps"
-            ):
+            final = self.manifest.entries.get(checkpoint.behavior, {}).get("final_checkpoint", {})
+            if checkpoint.save > self._committed_save and checkpoint.step == final.get("steps"):
                 checkpoint.save = 0  # The committed weights, written again by a later save whose lessons do not count.
             if checkpoint.save <= self._committed_save or self.manifest.is_lost:
                 for each in damaged:

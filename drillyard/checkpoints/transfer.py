@@ -15,6 +15,7 @@ from drillyard.networks.actor import Actor
 from drillyard.networks.attention import ENTITY_WIDTH
 from drillyard.networks.distributions import CLIPPED_RANGE
 
+# Tensors that belong to the sensor at a position, that have a column for each feature, and a row for each action.
 _PER_SENSOR = re.compile(r"(\.(?:normalizers|encoders|embeddings)\.)(\d+)(?=\.)")
 _READS_FEATURES = re.compile(r".*(trunk\.layers\.0|entities\.own)\.weight")
 _PER_ACTION = re.compile(r"actor\.continuous\.(mean|log_std)(\.weight|\.bias)?")
@@ -26,9 +27,9 @@ class Transfer:
     """A whole state dict for the new networks, and where its entries came from."""
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    kept: list[str] = field(default_factory=list)
-    resized: list[str] = field(default_factory=list)
-    fresh: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)  # Taken whole.
+    resized: list[str] = field(default_factory=list)  # Taken in part.
+    fresh: list[str] = field(default_factory=list)  # Left as initialized.
 
 
 def transfer(
@@ -39,11 +40,12 @@ def transfer(
     Weights follow their sensors and actions. New inputs get zero weights, so that the policy at first acts as before.
     """
     source = checkpoint.build_actor()
-    axes, tensors = _Axes(source, actor, alignment or Alignment()), checkpoint.tensors | _converted_head(source, actor)
+    matcher = _TensorMatcher(source, actor, alignment or Alignment())
+    tensors = checkpoint.tensors | _converted_head(source, actor)
     result = Transfer()
     for name, blank in fresh.items():
-        old = tensors.get(_PER_SENSOR.sub(lambda found: f"{found[1]}{axes.sensors.get(int(found[2]))}", name))
-        plan = None if old is None else axes.plan(name, blank, old)
+        old = tensors.get(_PER_SENSOR.sub(lambda found: f"{found[1]}{matcher.sensors.get(int(found[2]))}", name))
+        plan = None if old is None else matcher.plan(name, blank, old)
         if old is None or plan is None:
             result.tensors[name] = blank
             result.fresh.append(name)
@@ -68,7 +70,7 @@ def _converted_head(old: Actor, new: Actor) -> dict[str, Tensor]:
     tensors = {f"mean.{name}": scale * tensor for name, tensor in head.mean.state_dict().items()}
     if old.kind == "clipped":
         tensors |= {"log_std.weight": 0 * head.mean.weight, "log_std.bias": head.log_std + math.log(scale)}
-    elif old.kind == "squashed":  # Its deviation depends on the state, so that at the mean observation stands for all.
+    elif old.kind == "squashed":  # Its std depends on the state, so take the std at the mean observation.
         typical = [torch.zeros(1, *sensor.shape) for sensor in old.spec.observations]
         log_std = head(old.body(typical, old.blank_memory(1))[0]).log_std[0]
         tensors["log_std"] = (log_std + math.log(scale)).clamp(*_LOG_STD_TO_START_FROM)
@@ -80,7 +82,8 @@ def _copy(old: Tensor, blank: Tensor, plan: dict[int, Pairs]) -> Tensor:
     new_index: list[Any] = [slice(None)] * blank.dim()
     for axis, pairs in plan.items():
         positions = torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2)
-        new_index[axis], old = positions[:, 0], old.index_select(axis, positions[:, 1])
+        new_index[axis] = positions[:, 0]
+        old = old.index_select(axis, positions[:, 1])
     merged = blank.cpu().clone()
     merged[tuple(new_index)] = old.to(merged.dtype)
     return merged
@@ -90,37 +93,42 @@ def _in_order(new: int, old: int, new_start: int = 0, old_start: int = 0) -> Pai
     return [(new_start + offset, old_start + offset) for offset in range(min(new, old))]
 
 
-class _Axes:
+def _reads_own_features(embedding: Tensor) -> bool:
+    return embedding.shape[1] > ENTITY_WIDTH
+
+
+class _TensorMatcher:
+    """Finds which rows and columns of a source actor's tensor are which of the new actor's."""
+
     def __init__(self, old: Actor, new: Actor, alignment: Alignment) -> None:
         self._old, self._new, self._alignment = old, new, alignment
         self.sensors = alignment.sensors(old.spec.observations, new.spec.observations)
 
     def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:
-        """None if the old tensor is of no use."""
+        """By axis, the matching positions, for each axis that may have changed. None if the old tensor is of no use."""
         if self._old.spec == self._new.spec and new.shape == old.shape:
             return {}
+        if new.dim() != old.dim():
+            return None
         plan = {}
         if ".normalizers." in name and (sensor := _PER_SENSOR.search(name)):
             plan = {0: self._entries(int(sensor[2]), len(new), len(old))}
         elif name.endswith(".hyper.generator.layers.0.weight"):
-            plan = {1: self._side_by_side(self._new.body.sensors.goal_sensors, self._old.body.sensors.goal_sensors)}
+            plan = {1: self._sensor_features(self._new.body.sensors.goal_sensors, self._old.body.sensors.goal_sensors)}
         elif ".hyper.matrix." in name and (width := self._lone_hyper_width()):
-            inputs = self._features(len(new) // width, len(old) // width)
-            plan = {0: [pair for to, origin in inputs for pair in _in_order(width, width, to * width, origin * width)]}
+            plan = {0: []}
+            for target, source in self._features(len(new) // width, len(old) // width):
+                plan[0] += _in_order(width, width, target * width, source * width)
         elif _READS_FEATURES.fullmatch(name):
             plan = {1: self._features(new.shape[1], old.shape[1])}
-        elif (
-            ".embeddings." in name and new.dim() == 2 and (new.shape[1] > ENTITY_WIDTH) == (old.shape[1] > ENTITY_WIDTH)
-        ):
+        elif ".embeddings." in name and new.dim() == 2 and _reads_own_features(new) == _reads_own_features(old):
             plan = {1: _in_order(new.shape[1], old.shape[1])}
         elif name.startswith("actor.discrete.logits."):
             plan = {0: self._choices()}
         elif _PER_ACTION.fullmatch(name):
             plan = {0: _in_order(len(new), len(old))}
-        others_agree = all(
-            new.shape[axis] == size for axis, size in enumerate(old.shape[: new.dim()]) if axis not in plan
-        )
-        return plan if new.dim() == old.dim() and others_agree else None
+        others_agree = all(new.shape[axis] == old.shape[axis] for axis in range(new.dim()) if axis not in plan)
+        return plan if others_agree else None
 
     def _lone_hyper_width(self) -> int | None:
         """Of a generated layer that reads the sensors' features directly, if both networks have the same."""
@@ -140,9 +148,9 @@ class _Axes:
         new_sizes, old_sizes = self._new.body.sensors.sizes, self._old.body.sensors.sizes
         new_end, old_end = sum(new_sizes.values()), sum(old_sizes.values())
         rest = _in_order(new_total - new_end, old_total - old_end, new_end, old_end)
-        return self._side_by_side(new_sizes, old_sizes) + rest
+        return self._sensor_features(new_sizes, old_sizes) + rest
 
-    def _side_by_side(self, new_sensors: Iterable[int], old_sensors: Iterable[int]) -> Pairs:
+    def _sensor_features(self, new_sensors: Iterable[int], old_sensors: Iterable[int]) -> Pairs:
         """The features of the sensors at these positions."""
         new_sizes = {index: self._new.body.sensors.sizes[index] for index in new_sensors}
         old_sizes = {index: self._old.body.sensors.sizes[index] for index in old_sensors}

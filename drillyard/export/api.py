@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
-from drillyard.checkpoints.mlagents_shapes import is_original_model, parse_sensors
+from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
 from drillyard.specs import Runtime
