@@ -1,11 +1,11 @@
 """Reads YAML as people's editors and shells save it, and says where it is wrong."""
 
-import codecs
 import logging
 import re
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from drillyard.errors import InputError
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 1_000_000
 MAX_EXPANDED_VALUES = 100_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_NO_BREAK_SPACE = "\xa0"
 _KEPT_AS_WRITTEN = {"run_id", "initialize_from", "env_args"}  # A run named 1.10 is not the run 1.1.
 
 
@@ -37,8 +39,26 @@ class _Loader(yaml.SafeLoader):
         return node.value if re.search(r"^[-+]?0\d|:", node.value) else self.construct_yaml_int(node)
 
 
+class _FileLoader(_Loader):
+    """Outside quotes a no-break space is a space, since text pasted from a web page is often indented with them."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text.replace(_NO_BREAK_SPACE, " "))
+        self._as_written = f"{text}\0"  # The scanner's buffer ends in a null.
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        with_spaces = self.buffer
+        self.buffer = self._as_written
+        token = super().scan_flow_scalar(style)
+        self.buffer = with_spaces
+        return token
+
+
 class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number."""
+    """Quotes the text that `_FileLoader` would take for a number, or whose no-break spaces it would replace."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if _NO_BREAK_SPACE in text else None)
 
 
 for _dialect in (_Loader, _Dumper):
@@ -47,6 +67,7 @@ for _dialect in (_Loader, _Dumper):
     )
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def read_yaml(path: Path) -> Any:
@@ -57,12 +78,16 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is above 1 MB, far more than any config. Is it the right file?")
-    return parse_yaml(_decode(content, path), str(path))
+    # With the default threshold, a short file with many accents or symbols would be refused as noise.
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    if decoded is None:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return parse_yaml(str(decoded), str(path), _FileLoader)
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str, source: str, dialect: type[_Loader] = _Loader) -> Any:
     try:
-        loader = _Loader(text)
+        loader = dialect(text)
         root = loader.get_single_node()
         if root is None:
             return None
@@ -78,24 +103,6 @@ def parse_yaml(text: str, source: str) -> Any:
 
 def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-def _decode(content: bytes, path: Path) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]  # The second is what Notepad calls ANSI.
-    for encoding in encodings:
-        try:
-            # Text pasted from a web page is often indented with no-break spaces.
-            return content.decode(encoding).replace("\xa0", " ")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
 
 
 def _check_tree(root: yaml.Node, source: str) -> None:

@@ -1,6 +1,7 @@
 """Configs as editors, shells and people save them."""
 
 import codecs
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,19 @@ def test_an_ordinary_variant_resolves_like_the_clean_file(load, variant):
     assert settings.to_dict() == load(CLEAN).to_dict()
     assert settings.behaviors["Bälle"].max_steps == 5_000_000
     assert settings.behaviors["Bälle"].hyperparameters.learning_rate == 0.0005
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "ÄÖÜ", "Größe/Ærø", "Ñandú €5 ±3°", "Œuf"])
+def test_a_path_that_is_not_ascii_is_read_as_it_was_saved(load, name, encoding):
+    assert load(f"env_settings:\n  env_path: {name}\n".encode(encoding)).env_settings.env_path == name
+
+
+@pytest.mark.parametrize("quote", ["'", '"'])
+def test_a_no_break_space_in_quotes_is_kept_also_when_the_config_is_saved(load, quote):
+    settings = load(f"env_settings:\n\xa0\xa0env_path:\xa0{quote}My\xa0Game{quote}\xa0# Don't\n\xa0\xa0seed:\xa03\n")
+    for each in (settings, load(settings.to_yaml())):
+        assert (each.env_settings.env_path, each.env_settings.seed) == ("My\xa0Game", 3)
 
 
 def test_anchors_and_merge_keys_share_settings_without_a_warning(load, caplog):
@@ -110,8 +124,13 @@ def test_the_format_from_before_2020_is_recognized(load):
 
 @pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\x00\x81\x8d", b"\x08\x04\x12\x07onnx", b"\xff\xfe\x00"])
 def test_a_binary_file_is_refused_by_name(load, content):
-    with pytest.raises(InputError, match=r"config\.yaml is not"):
+    with pytest.raises(InputError, match=r"config\.yaml (is not|holds no settings)"):  # Few bytes may be UTF-16.
         load(content)
+
+
+def test_a_model_given_for_a_config_is_not_text(load):
+    with pytest.raises(InputError, match=r"config\.yaml is not"):
+        load((Path(__file__).parents[1] / "stored/v1/runs/auto/Scales.onnx").read_bytes())
 
 
 def test_a_file_above_one_megabyte_is_refused_before_it_is_parsed(load):
