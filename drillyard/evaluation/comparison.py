@@ -1,9 +1,9 @@
-"""`drillyard.compare`."""
+"""`drillyard.compare`: plays several policies, and tests whether one is better."""
 
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,18 @@ from drillyard.errors import InputError
 from drillyard.evaluation import intervals
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.intervals import Interval
-from drillyard.evaluation.policies import RANDOM, EvalPolicy, PolicySource, eval_policy_of
+from drillyard.evaluation.policies import EvalPolicy, PolicySource, eval_policy_of
 from drillyard.evaluation.rivalry import are_rivals, cancels_out
-from drillyard.evaluation.scoring import Played, check_counts, mean_of_teams, play, play_match, summarize, teams_of
+from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluator, mean_of_teams, summarize
 from drillyard.system.console import console_logging
 from drillyard.system.files import user_path
 
 _TRIAL_EPISODES = 30  # To see whether two teams are rivals.
+_Returns = list[list[list[float]]]  # [group][run][episode]
 
 
 @dataclass(frozen=True)
-class Standing:
+class PolicyScores:
     """One argument of a comparison. Its figures are over `scores`: episodes' returns, or for groups runs' means."""
 
     name: str
@@ -35,7 +36,7 @@ class Standing:
     iqm_interval: Interval | None
     probability_of_improvement: float  # That one of its scores is above one of the baseline's.
     p_value: float  # For its mean being the baseline's.
-    is_worse: bool  # Than the baseline, beyond reasonable doubt.
+    is_worse: bool  # Than the baseline, at the 5% level.
     scores: list[float]
 
 
@@ -47,7 +48,7 @@ class Comparison:
     verdict: str
     over: str  # "episodes" or "runs".
     head_to_head: bool
-    policies: list[Standing]
+    policies: list[PolicyScores]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,48 +72,27 @@ def compare(
     default their rewards do. The other arguments are those of `evaluate`.
     """
     with console_logging():
-        check_counts(episodes, seed, max_episode_steps)
         if len(policies) < 2:
             raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
-        groups = [_members(policy) for policy in policies]
-        rosters = [[eval_policy_of(member) for member in group] for group in groups]
-        names = [
-            os.fspath(p) if isinstance(p, str | os.PathLike) else ",".join(c.name for c in r)
-            for p, r in zip(policies, rosters, strict=True)
-        ]
-        arena = EvalEnv.for_policies([each for roster in rosters for each in roster], env, flags, behavior)
-        behavior, over_runs = arena.behavior, any(len(group) > 1 for group in groups)
-        if head_to_head and behavior:
-            raise InputError(f"--head-to-head scores both teams, so it cannot score only '{behavior}'.")
+        groups = [list(map(eval_policy_of, _members(policy))) for policy in policies]
+        names = list(map(_name, policies, groups))
+        eval_env = EvalEnv.for_policies([policy for group in groups for policy in group], env, flags, behavior)
+        evaluator = Evaluator(eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps)
+        over_runs = any(len(group) > 1 for group in groups)
+        if head_to_head and evaluator.behavior:
+            raise InputError(f"--head-to-head scores both teams, so it cannot score only '{evaluator.behavior}'.")
 
-        def alone(contestant: EvalPolicy, count: int, is_deterministic: bool) -> Played:
-            return play(arena, lambda _: contestant, count, seed, is_deterministic, behavior, limit=max_episode_steps)
-
-        def judged(is_match: bool) -> Comparison:
-            if is_match:
-                returns = _round_robin(arena, rosters, episodes, seed, deterministic, max_episode_steps)
-                if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
-                    raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
-            else:
-                plays = [[alone(each, episodes, deterministic).whole() for each in roster] for roster in rosters]
-                if not behavior and all(cancels_out(played) for own in plays for played in own):
-                    raise InputError(
-                        "The agents' rewards cancel out, so any policy scores 0 against itself. Put the rivals on two "
-                        "teams (Team Id in Unity, pettingzoo_settings.roles in PettingZoo) and compare head to head, "
-                        "or score one side with --behavior."
-                    )
-                returns = [[mean_of_teams(played.episodes.values()).tolist() for played in own] for own in plays]
+        def comparison(is_match: bool) -> Comparison:
+            returns = _round_robin(evaluator, groups) if is_match else _play_apart(evaluator, groups)
+            if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
+                raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
             scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
             return judge(names, scores, over_runs, is_match, seed)
 
-        if head_to_head is not None:
-            return judged(head_to_head)
-        if behavior or len({team.number for team in teams_of(arena, seed, max_episode_steps)}) != 2:
-            return judged(False)
-        trials = [alone(each, _TRIAL_EPISODES, False) for each in (rosters[0][0], EvalPolicy(RANDOM, None))]
-        if (is_match := are_rivals(trials)) is not None:
-            return judged(is_match)
-        apart, match = judged(False), judged(True)
+        is_match = _has_rivals(evaluator, groups[0][0]) if head_to_head is None else head_to_head
+        if is_match is not None:
+            return comparison(is_match)
+        apart, match = comparison(False), comparison(True)
         if len({(each.better, *(one.is_worse for one in each.policies)) for each in (apart, match)}) > 1:
             raise InputError(
                 "The rewards do not show whether the two teams are rivals or partners, and the verdict depends on it. "
@@ -124,26 +104,26 @@ def compare(
 def judge(
     names: Sequence[str], scores: Sequence[np.ndarray], over_runs: bool, is_match: bool = False, seed: int = 0
 ) -> Comparison:
-    doubt = 1 - intervals.LEVEL
+    alpha = 1 - intervals.LEVEL
     best = int(np.argmax([each.mean() for each in scores]))
     is_clear = all(
-        intervals.p_value(scores[best], each, is_match) < doubt for i, each in enumerate(scores) if i != best
+        intervals.p_value(scores[best], each, is_match) < alpha for i, each in enumerate(scores) if i != best
     )
-    standings = []
+    results = []
     for name, own in zip(names, scores, strict=True):
         p_value = intervals.p_value(own, scores[0], is_match)
-        standings.append(
-            Standing(
+        results.append(
+            PolicyScores(
                 name=name,
                 runs=len(own) if over_runs else 1,
                 mean=float(own.mean()),
-                mean_interval=intervals.bootstrap_interval(own, lambda sample: sample.mean(-1), seed),
+                mean_interval=intervals.bootstrap_interval(own, np.mean, seed),
                 iqm=float(intervals.interquartile_mean(own)),
                 iqm_interval=intervals.bootstrap_interval(own, intervals.interquartile_mean, seed),
                 probability_of_improvement=intervals.probability_of_improvement(own, scores[0]),
                 p_value=p_value,
-                # The doubt is shared among the candidates, or with enough of them one would always look worse.
-                is_worse=bool(own.mean() < scores[0].mean() and p_value < doubt / (len(scores) - 1)),
+                # Bonferroni's correction, or with enough candidates one would always look worse.
+                is_worse=bool(own.mean() < scores[0].mean() and p_value < alpha / (len(scores) - 1)),
                 scores=own.tolist(),
             )
         )
@@ -152,7 +132,7 @@ def judge(
         verdict = f"{names[best]} is better." + ("" if over_runs else " Another seed of its config may not be.")
     else:
         verdict = f"The evidence does not single one out. More {unit} could show a smaller difference."
-    return Comparison(names[best] if is_clear else None, verdict, unit, is_match, standings)
+    return Comparison(names[best] if is_clear else None, verdict, unit, is_match, results)
 
 
 def _members(policy: PolicySource | Sequence[PolicySource]) -> list[PolicySource]:
@@ -173,17 +153,37 @@ def _matches(pattern: str) -> list[str]:
     return [str(path) for path in paths if path.is_dir() or path.suffix.lower() in (".onnx", ".pt")]
 
 
-def _round_robin(
-    arena: EvalEnv, rosters: list[list[EvalPolicy]], episodes: int, seed: int, deterministic: bool, limit: int | None
-) -> list[list[list[float]]]:
-    """Each argument meets each other one. Of two groups, run i meets run i, and the smaller group wraps around."""
-    returns: list[list[list[float]]] = [[[] for _ in roster] for roster in rosters]
-    for pair in combinations(range(len(rosters)), 2):
-        for match in range(max(len(rosters[side]) for side in pair)):
-            runs = [(side, match % len(rosters[side])) for side in pair]
-            first, second = (rosters[side][run] for side, run in runs)
-            for (side, run), played in zip(
-                runs, play_match(arena, first, second, episodes, seed, deterministic, limit=limit), strict=True
-            ):
-                returns[side][run] += summarize("", played, episodes, has_opponent=True).returns
+def _name(source: PolicySource | Sequence[PolicySource], group: list[EvalPolicy]) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else ",".join(policy.name for policy in group)
+
+
+def _has_rivals(evaluator: Evaluator, policy: EvalPolicy) -> bool | None:
+    """Whether two teams are scored that play against each other. None if their rewards do not show it."""
+    if evaluator.behavior or len({team.number for team in evaluator.teams()}) != 2:
+        return False
+    trial = replace(evaluator, episodes=_TRIAL_EPISODES, deterministic=False)
+    return are_rivals([trial.play_alone(policy), trial.play_alone(RANDOM_POLICY)])
+
+
+def _play_apart(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Returns:
+    """Each run plays every team itself."""
+    plays = [[evaluator.play_alone(policy).refuse_endless() for policy in group] for group in groups]
+    if not evaluator.behavior and all(cancels_out(played) for own in plays for played in own):
+        raise InputError(
+            "The agents' rewards cancel out, so any policy scores 0 against itself. Put the rivals on two teams "
+            "(Team Id in Unity, pettingzoo_settings.roles in PettingZoo) and compare head to head, or score one side "
+            "with --behavior."
+        )
+    return [[mean_of_teams(played.episodes.values()).tolist() for played in own] for own in plays]
+
+
+def _round_robin(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Returns:
+    """Each group meets each other one. Run i meets run i, and the smaller group wraps around."""
+    returns: _Returns = [[[] for _ in group] for group in groups]
+    for pair in combinations(range(len(groups)), 2):
+        for match in range(max(len(groups[side]) for side in pair)):
+            runs = [(side, match % len(groups[side])) for side in pair]
+            plays = evaluator.play_match(*(groups[side][run] for side, run in runs))
+            for (side, run), played in zip(runs, plays, strict=True):
+                returns[side][run] += summarize("", played, evaluator.episodes, has_opponent=True).returns
     return returns

@@ -1,20 +1,24 @@
-"""`drillyard.evaluate`."""
+"""`drillyard.evaluate`: plays a policy for some episodes, and scores it."""
 
 import logging
+import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import product
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from drillyard.acting.episodes import Episode
+from drillyard.envs.pool import StepResult
 from drillyard.errors import InputError, suggest
-from drillyard.evaluation.eval_env import Cast, EvalEnv
+from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.intervals import Interval, mean_interval
 from drillyard.evaluation.policies import RANDOM, EvalPolicy, PolicySource, eval_policy_of
 from drillyard.evaluation.tally import LONGEST_EPISODE, Tally
@@ -24,7 +28,8 @@ from drillyard.system.console import console_logging
 
 log = logging.getLogger(__name__)
 
-_ROUNDS_FOR_LATECOMERS = 2000  # So long is a behavior waited for that the policy or the user has named.
+RANDOM_POLICY = EvalPolicy(RANDOM, None)
+_STEPS_TO_APPEAR = 2000  # How long to wait for a behavior that the policy or the user has named.
 _PROGRESS_SECONDS = 15.0
 
 
@@ -49,13 +54,15 @@ class Evaluation:
 
 
 @dataclass
-class Played:
-    episodes: dict[Team, list[Episode]]
-    success_stats: list[float]  # From the stats channel, for when they cannot be matched to episodes.
-    endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
-    together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one round.
+class TeamEpisodes:
+    """The episodes that count, of each team that is scored."""
 
-    def whole(self) -> "Played":
+    episodes: dict[Team, list[Episode]] = field(default_factory=dict)
+    success_stats: list[float] = field(default_factory=list)  # For when they cannot be matched to episodes.
+    endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
+    together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one step.
+
+    def refuse_endless(self) -> Self:
         if self.endless:
             raise InputError(
                 f"{_describe_endless(self.endless)} To score each episode's first N decisions, give "
@@ -98,138 +105,144 @@ def evaluate(
         **flags: Those of `train` that concern the environment, such as `num_envs` and `env_args`.
     """
     with console_logging():
-        check_counts(episodes, seed, max_episode_steps)
-        contestants = [eval_policy_of(each) for each in (policy, opponent) if each is not None]
-        contestant = contestants[0]
+        policies = [eval_policy_of(each) for each in (policy, opponent) if each is not None]
         if video is not None:
             flags |= {"num_envs": 1, "subprocesses": False}
-        arena = EvalEnv.for_policies(contestants, env, flags, behavior)
-        behavior = arena.behavior
-        if video is not None and arena.settings.envs:
-            raise InputError("A video shows one environment, and this run has several. Name it with --env.")
-        with ExitStack() as stack:
-            recorder = None if video is None else stack.enter_context(Video(video, arena.settings.env_settings))
-            how = episodes, seed, deterministic, behavior, recorder, max_episode_steps
+        eval_env = EvalEnv.for_policies(policies, env, flags, behavior)
+        recorder = None if video is None else Video(video, eval_env.settings)
+        evaluator = Evaluator(eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, recorder)
+        with recorder or nullcontext():
             if opponent is None:
-                played = play(arena, lambda _: contestant, *how).whole()
+                played = evaluator.play_alone(policies[0]).refuse_endless()
             else:
-                played, _ = play_match(arena, contestant, contestants[1], *how)
+                played, _ = evaluator.play_match(*policies)
         if opponent is None and len({team.number for team in played.episodes}) == 2:
             log.info("The policy played both teams. To score it against another, add --opponent.")
-        return summarize(contestant.name, played, episodes, has_opponent=opponent is not None)
+        return summarize(policies[0].name, played, episodes, has_opponent=opponent is not None)
 
 
-def check_counts(episodes: int, seed: int, max_episode_steps: int | None = None) -> None:
-    if max_episode_steps is not None and max_episode_steps < 1:
-        raise InputError(f"max_episode_steps must be 1 or more, not {max_episode_steps}.")
-    if episodes < 1 or not 0 <= seed < 2**31:
-        raise InputError(f"episodes must be 1 or more, and seed from 0 to 2^31 - 1, not {episodes} and {seed}.")
+@dataclass(frozen=True)
+class Evaluator:
+    """An environment, and how to play policies in it. The fields are the arguments of `evaluate`."""
+
+    env: EvalEnv
+    episodes: int
+    seed: int
+    deterministic: bool
+    behavior: str | None = None
+    max_episode_steps: int | None = None
+    video: Video | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_episode_steps is not None and self.max_episode_steps < 1:
+            raise InputError(f"max_episode_steps must be 1 or more, not {self.max_episode_steps}.")
+        if self.episodes < 1 or not 0 <= self.seed < 2**31:
+            raise InputError(
+                f"episodes must be 1 or more, and seed from 0 to 2^31 - 1, not {self.episodes} and {self.seed}."
+            )
+
+    def score(self, policy_of: Callable[[Team], EvalPolicy], side: int | None = None) -> Evaluation:
+        """For a training, which goes on past endless episodes. With `side`, only the teams of that number count."""
+        played = self.play(policy_of)
+        played.episodes = {team: own for team, own in played.episodes.items() if side in (None, team.number)}
+        return summarize(self.behavior or "", played, self.episodes)
+
+    def play(self, policy_of: Callable[[Team], EvalPolicy]) -> TeamEpisodes:
+        """Gives `episodes` of each team that is scored, or fewer if some seem endless."""
+        behavior = self.behavior
+        tallies: dict[Team, Tally] = defaultdict(lambda: Tally(self.episodes, self.max_episode_steps))
+        played = TeamEpisodes()
+        awaited = {behavior} if behavior else set()
+        progress_at = time.monotonic() + _PROGRESS_SECONDS
+
+        def policy_or_random(team: Team) -> EvalPolicy:
+            policy = policy_of(team)
+            names = policy.networks or ()
+            if behavior is None and len(names) > 1:
+                awaited.update(names)
+            if names and behavior not in (None, team.behavior) and team.behavior not in names:
+                log.info(f"{policy.name} has no model for '{team.behavior}', which acts at random.")
+                return RANDOM_POLICY
+            return policy
+
+        with self.env.playing(policy_or_random, self.seed, self.deterministic) as (pool, results):
+            for step, (result, _) in enumerate(results):
+                self._count(result, tallies, played)
+                if self.video is not None:
+                    self.video.add(pool, result)
+                scored = {team: tally for team, tally in tallies.items() if behavior in (None, team.behavior)}
+                for tally in scored.values():
+                    tally.count_step()
+                all_appeared = step >= _STEPS_TO_APPEAR or awaited <= {team.behavior for team in tallies}
+                incomplete = [tally for tally in scored.values() if not tally.is_complete]
+                if (tallies or step >= LONGEST_EPISODE) and all_appeared and not incomplete:
+                    break
+                if incomplete and all(tally.needs_reset for tally in incomplete):
+                    pool.reset()
+                if time.monotonic() >= progress_at:
+                    progress_at += _PROGRESS_SECONDS
+                    done = min((len(tally.episodes) for tally in scored.values()), default=0)
+                    log.info(f"Played {done} of {self.episodes} episodes.")
+        if not tallies:
+            raise InputError(f"No agent of the environment asked for a decision in {LONGEST_EPISODE:,} steps.")
+        if not scored:
+            raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
+        played.episodes = {team: scored[team].episodes for team in sorted(scored)}
+        played.endless = sorted({team.behavior for team, tally in scored.items() if tally.has_given_up})
+        return played if all(played.episodes.values()) else played.refuse_endless()
+
+    def _count(self, result: StepResult, tallies: dict[Team, Tally], played: TeamEpisodes) -> None:
+        """Hands one step to the tallies, and notes in `played` what belongs to no single team."""
+        for generation, tally in product(result.ended_generations, tallies.values()):
+            tally.abandon(generation)
+        successes = [stat.value for stat in result.stats if stat.key.lower().rpartition("/")[2] == "success"]
+        played.success_stats += successes
+        # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
+        success = fmean(successes) if successes and len({*tallies, *result.steps}) == 1 else None
+        ended = {team: own for team, steps in result.steps.items() if (own := tallies[team].observe(steps, success))}
+        if len(ended) > 1 and len(played.together) < self.episodes:
+            played.together.append(ended)
+
+    def play_alone(self, policy: EvalPolicy) -> TeamEpisodes:
+        """With one policy on every team."""
+        return self.play(lambda _: policy)
+
+    def play_match(self, first: EvalPolicy, second: EvalPolicy) -> tuple[TeamEpisodes, TeamEpisodes]:
+        """Each takes each side that it has models for, from the same seed. With `behavior`, the first keeps to that."""
+        teams = self.teams()
+        sides = sorted({team.number for team in teams})
+        behaviors = {team.behavior for team in teams}
+        if len(sides) != 2:
+            raise InputError(f"A match needs an environment with two teams, and this one has {len(sides)}.")
+        named = sorted({team.number for team in teams if self.behavior in (None, team.behavior)})
+        if not named:
+            hint = suggest(str(self.behavior), behaviors)
+            raise InputError(f"The environment has no behavior '{self.behavior}'. {hint}")
+
+        def policy_of(first_side: int, team: Team) -> EvalPolicy:
+            return first if team.number == first_side else second
+
+        def is_playable(first_side: int) -> bool:
+            return all(policy_of(first_side, team).can_play(team.behavior, behaviors) for team in teams)
+
+        first_sides = list(filter(is_playable, named)) or named  # Playing then says which model is missing.
+        one_side = replace(self, episodes=math.ceil(self.episodes / len(first_sides)), behavior=None)
+        results = TeamEpisodes(), TeamEpisodes()
+        for side in first_sides:
+            for team, episodes in one_side.play(partial(policy_of, side)).refuse_endless().episodes.items():
+                results[team.number != side].episodes[team] = episodes
+        return results
+
+    def teams(self) -> list[Team]:
+        """Found by playing an episode at random, once for an environment."""
+        if self.env.teams is None:
+            probe = replace(self, episodes=1, deterministic=False, behavior=None, video=None)
+            self.env.teams = list(probe.play_alone(RANDOM_POLICY).episodes)
+        return self.env.teams
 
 
-def play(
-    arena: EvalEnv,
-    cast: Cast,
-    episodes: int,
-    seed: int,
-    deterministic: bool,
-    behavior: str | None = None,
-    video: Video | None = None,
-    limit: int | None = None,
-) -> Played:
-    """`episodes` of each team that is scored, each of up to `limit` decisions. Fewer if some seem endless."""
-    tallies: dict[Team, Tally] = defaultdict(lambda: Tally(episodes, limit))
-    together: list[dict[Team, list[Episode]]] = []
-    successes: list[float] = []
-    awaited = {behavior} if behavior else set()
-    progress_at = time.monotonic() + _PROGRESS_SECONDS
-
-    def recast(team: Team) -> EvalPolicy:
-        contestant = cast(team)
-        names = contestant.networks or ()
-        if behavior is None and len(names) > 1:
-            awaited.update(names)
-        if names and behavior not in (None, team.behavior) and team.behavior not in names:
-            log.info(f"{contestant.name} has no model for '{team.behavior}', which acts at random.")
-            return EvalPolicy(RANDOM, None)
-        return contestant
-
-    with arena.playing(recast, seed, deterministic) as (pool, rounds):
-        for number, (report, _) in enumerate(rounds):
-            for life in report.ended_generations:
-                for tally in tallies.values():
-                    tally.abandon(life)
-            stated = [stat.value for stat in report.stats if stat.key.lower().rpartition("/")[2] == "success"]
-            successes += stated
-            # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
-            success = fmean(stated) if stated and len({*tallies, *report.steps}) == 1 else None
-            ended = {
-                team: own for team, steps in report.steps.items() if (own := tallies[team].observe(steps, success))
-            }
-            if len(ended) > 1 and len(together) < episodes:
-                together.append(ended)
-            if video is not None:
-                video.add(pool, report)
-            scored = {team: tally for team, tally in tallies.items() if behavior in (None, team.behavior)}
-            for tally in scored.values():
-                tally.count_round()
-            has_met_all = number >= _ROUNDS_FOR_LATECOMERS or awaited <= {team.behavior for team in tallies}
-            owing = [tally for tally in scored.values() if not tally.is_complete]
-            if (tallies or number >= LONGEST_EPISODE) and has_met_all and not owing:
-                break
-            if owing and all(tally.needs_reset for tally in owing):
-                pool.reset()
-            if time.monotonic() >= progress_at:
-                progress_at += _PROGRESS_SECONDS
-                done = min((len(tally.episodes) for tally in scored.values()), default=0)
-                log.info(f"Played {done} of {episodes} episodes.")
-    if not tallies:
-        raise InputError(f"No agent of the environment asked for a decision in {LONGEST_EPISODE:,} steps.")
-    if not scored:
-        raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
-    endless = sorted({team.behavior for team, tally in scored.items() if tally.has_given_up})
-    played = Played({team: scored[team].episodes for team in sorted(scored)}, successes, endless, together)
-    return played if all(played.episodes.values()) else played.whole()
-
-
-def play_match(
-    arena: EvalEnv,
-    first: EvalPolicy,
-    second: EvalPolicy,
-    episodes: int,
-    seed: int,
-    deterministic: bool,
-    behavior: str | None = None,
-    video: Video | None = None,
-    limit: int | None = None,
-) -> tuple[Played, Played]:
-    """Each takes each side that it has models for, from the same seed. With `behavior`, the first keeps to that."""
-    teams = teams_of(arena, seed, limit)
-    sides, behaviors = sorted({team.number for team in teams}), {team.behavior for team in teams}
-    if len(sides) != 2:
-        raise InputError(f"A match needs an environment with two teams, and this one has {len(sides)}.")
-    named = [side for side in sides if any(t.number == side and behavior in (None, t.behavior) for t in teams)]
-    if not named:
-        raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), behaviors)}")
-    own_sides = [
-        side
-        for side in named
-        if all((first if t.number == side else second).can_play(t.behavior, behaviors) for t in teams)
-    ] or named  # Playing then says which model is missing.
-    results = Played({}, []), Played({}, [])
-    for side in own_sides:
-        cast = {number: first if number == side else second for number in sides}
-        share = -(-episodes // len(own_sides))
-        played = play(arena, lambda team, cast=cast: cast[team.number], share, seed, deterministic, None, video, limit)  # type: ignore[misc]
-        for team, scored in played.whole().episodes.items():
-            results[team.number != side].episodes[team] = scored
-    return results
-
-
-def teams_of(arena: EvalEnv, seed: int, limit: int | None = None) -> Sequence[Team]:
-    """Found by playing an episode at random, once for an arena."""
-    if arena.teams is None:
-        arena.teams = list(play(arena, lambda _: EvalPolicy(RANDOM, None), 1, seed, False, limit=limit).episodes)
-    return arena.teams
+def play(env: EvalEnv, policy_of: Callable[[Team], EvalPolicy], *how: Any) -> TeamEpisodes:
+    return Evaluator(env, *how).play(policy_of)
 
 
 def mean_of_teams(episodes: Iterable[list[Episode]]) -> np.ndarray:
@@ -237,7 +250,7 @@ def mean_of_teams(episodes: Iterable[list[Episode]]) -> np.ndarray:
     return np.array([fmean(episode.total for episode in game) for game in zip(*episodes, strict=False)])
 
 
-def summarize(name: str, played: Played, wanted: int, has_opponent: bool = False) -> Evaluation:
+def summarize(name: str, played: TeamEpisodes, wanted: int, has_opponent: bool = False) -> Evaluation:
     """Of all teams together, each with an equal share of the episodes."""
     if played.endless:
         log.warning(f"{_describe_endless(played.endless)} The score is of what they had earned by then.")

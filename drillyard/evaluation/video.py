@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from drillyard.config.run import EnvSettings
+from drillyard.config.run import RunSettings
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.errors import InputError
 from drillyard.evaluation.eval_env import is_unity
@@ -16,14 +16,18 @@ from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
 
-_MOST_EPISODES, _MOST_FRAMES = 3, 1000
-_FRAMES_A_SECOND = 30
+_MAX_EPISODES = 3
+_MAX_FRAMES = 1000
+_FPS = 30
 
 
 class Video:
     """Of the first three episodes, up to a thousand frames. It sets the environment's `render_mode` where it can."""
 
-    def __init__(self, path: str | os.PathLike[str], settings: EnvSettings) -> None:
+    def __init__(self, path: str | os.PathLike[str], run_settings: RunSettings) -> None:
+        if run_settings.envs:
+            raise InputError("A video shows one environment, and this run has several. Name it with --env.")
+        settings = run_settings.env_settings
         self._path = user_path(path)
         if self._path.suffix.lower() not in (".gif", ".webp", ".mp4"):
             raise InputError(f"The video {self._path} must end in .gif, .webp or .mp4.")
@@ -54,9 +58,9 @@ class Video:
                 raise InputError(f"Cannot write the video {self._path}: {error}.") from error
             log.info(f"Recorded {len(self._frames)} frames in {self._path}.")
 
-    def add(self, pool: EnvPool, report: StepResult) -> None:
-        self._episodes += any(steps.ended for steps in report.steps.values())
-        if self._episodes < _MOST_EPISODES and len(self._frames) < _MOST_FRAMES:
+    def add(self, pool: EnvPool, result: StepResult) -> None:
+        self._episodes += any(steps.ended for steps in result.steps.values())
+        if self._episodes < _MAX_EPISODES and len(self._frames) < _MAX_FRAMES:
             frame = pool.render()
             if not (isinstance(frame, np.ndarray) and frame.ndim == 3):
                 raise InputError(
@@ -70,16 +74,12 @@ class Video:
         frames = map(zlib.decompress, self._frames)
         if self._path.suffix.lower() != ".mp4":
             images = (Image.frombytes("RGB", self._size, frame) for frame in frames)
-            next(images).save(
-                self._path, save_all=True, append_images=images, duration=1000 // _FRAMES_A_SECOND, loop=0
-            )
+            next(images).save(self._path, save_all=True, append_images=images, duration=1000 // _FPS, loop=0)
             return
         import imageio_ffmpeg
 
         # Absolute, so that ffmpeg cannot take the name for an option or an address.
-        writer: Any = imageio_ffmpeg.write_frames(
-            str(self._path.absolute()), self._size, fps=_FRAMES_A_SECOND, macro_block_size=2
-        )
+        writer: Any = imageio_ffmpeg.write_frames(str(self._path.absolute()), self._size, fps=_FPS, macro_block_size=2)
         writer.send(None)
         for frame in frames:
             writer.send(frame)

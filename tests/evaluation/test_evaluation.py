@@ -104,7 +104,7 @@ def test_one_behavior_of_several_is_scored_with_its_model_alone(run):
 
 
 def test_a_behavior_that_appears_late_is_waited_for_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(evaluation, "_ROUNDS_FOR_LATECOMERS", 50)
+    monkeypatch.setattr(evaluation, "_STEPS_TO_APPEAR", 50)
     score = partial(evaluate, "random", lambda: Latecomer(0), episodes=4)
     assert list(score(behavior="Churn").teams) == ["Churn?team=0"]
     with pytest.raises(InputError, match=r"no behavior 'Chrun'.*Churn"):

@@ -58,7 +58,7 @@ def test_scores_that_never_vary_count_only_from_three_on():
 
 def test_the_bootstrap_interval_of_three_runs_covers_the_mean():
     trials = np.random.default_rng(0).normal(size=(200, 3))
-    bounds = np.array([intervals.bootstrap_interval(each, lambda sample: sample.mean(-1), 0) for each in trials])
+    bounds = np.array([intervals.bootstrap_interval(each, np.mean, 0) for each in trials])
     assert np.mean((bounds[:, 0] < 0) & (bounds[:, 1] > 0)) > 0.9
 
 

@@ -27,7 +27,7 @@ def test_a_fast_agent_does_not_fill_a_slow_ones_share():
     assert [(episode.total, episode.length) for episode in tally.episodes] == [(5, 1), (4, 4)]
 
 
-def test_an_agent_with_a_new_id_takes_the_seat_of_the_one_that_left():
+def test_an_agent_with_a_new_id_takes_the_slot_of_the_one_that_left():
     tally = tally_of(4, [(0, 0, 0), (1, 0, 0)], *[[(old, old, 1), (old + 10, 0, 0)] for old in (0, 10, 20, 30, 1)])
     assert not tally.is_complete
     observe(tally, [(11, 11, 1)])
@@ -42,7 +42,7 @@ def test_a_group_plays_one_episode_with_its_members_mean_and_its_whole_group_rew
     assert (episode.own_return, episode.group_return, episode.length, episode.last_reward) == (3, 11, 2, 14)
 
 
-def test_a_walkover_counts_and_gets_no_better_seat_than_a_game_that_is_played():
+def test_a_walkover_counts_and_gets_no_better_slot_than_a_game_that_is_played():
     tally, first = Tally(2), steps_of((2, 0, 5, 1), (3, 0, 5, 1), (0, 0, 0, 0), (1, 0, 0, 0))
     first.walkovers = first.endings != 0
     tally.observe(first)
@@ -59,10 +59,10 @@ def test_agents_that_vanish_are_not_waited_for():
     assert (tally.is_complete, totals(tally)) == (True, [1] * 3)
 
 
-def test_a_crash_drops_open_episodes_and_the_next_life_plays_the_rest():
-    tally, reborn = tally_of(2, [(0, 0, 0)], [(0, 1, 1), (0, 0, 0)], [(0, 100, 0)]), 1 << GENERATION_SHIFT
+def test_a_crash_drops_open_episodes_and_the_next_generation_plays_the_rest():
+    tally, restarted = tally_of(2, [(0, 0, 0)], [(0, 1, 1), (0, 0, 0)], [(0, 100, 0)]), 1 << GENERATION_SHIFT
     tally.abandon(0)
-    observe(tally, [(reborn, 0, 0)], [(reborn, 2, 1)])
+    observe(tally, [(restarted, 0, 0)], [(restarted, 2, 1)])
     assert (tally.is_complete, totals(tally)) == (True, [1, 2])
 
 
