@@ -9,10 +9,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from drillyard.config.base import Settings
-from drillyard.config.flags import BLOCKS, FLAGS
 from drillyard.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
 from drillyard.config.parameters import SAMPLERS, SamplerParameters
-from drillyard.config.run import RunSettings
+from drillyard.config.run import BLOCKS, FLAGS, RunSettings
 from drillyard.config.signals import SIGNALS, SignalSettings
 from drillyard.config.yaml_file import MAX_EXPANDED_VALUES, MAX_FILE_BYTES
 

@@ -7,23 +7,24 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from drillyard import __version__
-from drillyard.cli import check, compare, demo, evaluate, export, report, sweep, train
+from drillyard.cli import demo, playing, results, training
 from drillyard.cli.arguments import Parser, add_output_arguments
 from drillyard.errors import DrillyardError
 from drillyard.system.console import console_logging
 
-_COMMANDS = {
-    "train": train,
-    "check": check,
-    "export": export,
-    "eval": evaluate,
-    "compare": compare,
-    "report": report,
-    "demo": demo,
-    "sweep": sweep,
+# What adds a command's arguments, and what runs it. The docstring of the second is the command's help.
+_COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
+    "train": (training.add_settings_arguments, training.run_train),
+    "check": (training.add_settings_arguments, training.run_check),
+    "export": (results.add_export_arguments, results.run_export),
+    "eval": (playing.add_eval_arguments, playing.run_eval),
+    "compare": (playing.add_compare_arguments, playing.run_compare),
+    "report": (results.add_report_arguments, results.run_report),
+    "demo": (demo.add_demo_arguments, demo.run_demo),
+    "sweep": (training.add_sweep_arguments, training.run_sweep),
 }
 
 
@@ -36,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         with console_logging():
-            return _COMMANDS[arguments.command].run(arguments) or 0
+            _, run = _COMMANDS[arguments.command]
+            return run(arguments) or 0
     except DrillyardError as error:
         if arguments.debug or error.wants_traceback:
             traceback.print_exc()
@@ -54,8 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="drillyard", description="Trains policies for Unity ML-Agents and Gymnasium environments.")
     parser.add_argument("--version", action="version", version=f"drillyard {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in _COMMANDS.items():
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        command.add_arguments(subparser)
+    for name, (add_arguments, run) in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        add_arguments(subparser)
         add_output_arguments(subparser)
     return parser

@@ -1,22 +1,16 @@
-"""The arguments that come from the settings."""
+"""What the commands share: the parser, the flags that come from the settings, and tables as text."""
 
 import argparse
-import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from drillyard.config.flags import BLOCKS, FLAGS
-from drillyard.config.loader import parse_override
-from drillyard.config.yaml_file import parse_yaml
+from drillyard.config.base import ADDED
+from drillyard.config.run import BLOCKS, FLAGS
 from drillyard.errors import suggest
 
-log = logging.getLogger(__name__)
-
-_HIDDEN = ("load", "train")
-_REMOVED = ("torch", "tensorflow")
+_FIELDS = {flag: BLOCKS[block].model_fields[key] for flag, (block, key) in FLAGS.items()}
 # A prefix that names one flag of mlagents-learn must keep naming it, although we have added flags that share it.
-_ADDED = {"resume_or_start", "runtime", "torch_threads", "env_kwargs", "editor_port", "float_image_order"}
-_ADDED |= {"float_images_as_bytes", "subprocesses", "side_channels", "listen_address", "set", "torch_compile"}
+_ADDED = {"set", *(flag for flag, field in _FIELDS.items() if field.json_schema_extra == ADDED)}
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,10 +45,10 @@ def add_output_arguments(parser: argparse.ArgumentParser, default: Any = None) -
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    """Their values stay text, for the settings' own types to convert."""
     groups = {block: parser.add_argument_group(block) for block in BLOCKS}
     for name in names:
-        block, key = FLAGS[name]
-        field = BLOCKS[block].model_fields[key]
+        field = _FIELDS[name]
         options: dict[str, Any] = {"default": None, "help": (field.description or "").replace("`", "")}
         if field.annotation is bool:
             options["action"] = "store_true"
@@ -64,34 +58,16 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             options |= {"nargs": "+", "metavar": "MODULE:CLASS"}
         elif not field.is_required() and field.default_factory is None and field.default is not None:
             options["help"] += f" Default: {field.default}."
-        if name in _HIDDEN:
+        if options["help"].startswith("Deprecated"):
             options["help"] = argparse.SUPPRESS
-        groups[block].add_argument(f"--{name.replace('_', '-')}", **options)
+        groups[FLAGS[name][0]].add_argument(f"--{name.replace('_', '-')}", **options)
 
 
-def flag_values(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """Values stay text, for the settings' own types to convert."""
-    flags = {name: getattr(arguments, name) for name in names}
-    if flags.get("env_kwargs") is not None:
-        flags["env_kwargs"] = parse_yaml(flags["env_kwargs"], "--env-kwargs")
-    return flags
+def keywords(arguments: argparse.Namespace, *without: str) -> dict[str, Any]:
+    """A command's arguments, which are named as its library call names them."""
+    return {name: value for name, value in vars(arguments).items() if name not in ("command", "json", *without)}
 
 
-def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", nargs="?", help="A YAML file, or the name of a shipped config such as cartpole.")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key: behaviors.Ball.max_steps=1e5."
-    )
-    parser.add_argument("--deterministic", action="store_true", default=None, help="Always take the likeliest action.")
-    add_flags(parser, FLAGS)
-    for name in _REMOVED:
-        parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
-
-
-def settings_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    """As keyword arguments."""
-    for name in _REMOVED:
-        if getattr(arguments, name):
-            log.warning(f"--{name} has no effect: Drillyard always uses PyTorch.")
-    flags = flag_values(arguments, (*FLAGS, "deterministic", "debug"))
-    return {"config": arguments.config, "overrides": dict(map(parse_override, arguments.set)), **flags}
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

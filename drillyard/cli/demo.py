@@ -1,15 +1,16 @@
-"""Inspect demonstrations, record them, or clone a policy from them."""
+"""The command `demo`."""
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
-from drillyard.cli.arguments import add_flags, add_output_arguments, flag_values
-from drillyard.cli.playing import POLICY_HELP, add_playing_arguments, playing_arguments
+from drillyard.cli.arguments import add_flags, add_output_arguments, keywords
+from drillyard.cli.playing import POLICY_HELP, add_playing_arguments
 from drillyard.config.loader import load_settings, parse_override
 from drillyard.config.signals import DEMO_PATH
 from drillyard.errors import InputError
-from drillyard.system.files import user_path
+from drillyard.system.files import file_name, user_path
 
 _CLONE_FLAGS = (
     "run_id",
@@ -23,7 +24,7 @@ _CLONE_FLAGS = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_subparsers(dest="job", required=True, metavar="JOB")
     info = jobs.add_parser("info", help="Show the spec, transitions, episodes and returns.")
     record = jobs.add_parser("record", help="Write a policy's episodes as a .demo file.")
@@ -46,11 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_output_arguments(job, default=argparse.SUPPRESS)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_demo(arguments: argparse.Namespace) -> None:
+    """Inspect demonstrations, record them, or clone a policy from them."""
     result = {"info": _info, "record": _record, "clone": _clone}[arguments.job](arguments)
-    print(
-        json.dumps(result) if arguments.json else "\n".join(f"{key}: {_shown(value)}" for key, value in result.items())
-    )
+    lines = [f"{key}: {_shown(value)}" for key, value in result.items()]
+    print(json.dumps(result) if arguments.json else "\n".join(lines))
 
 
 def _shown(value: Any) -> str:
@@ -70,9 +71,8 @@ def _info(arguments: argparse.Namespace) -> dict[str, Any]:
 def _record(arguments: argparse.Namespace) -> dict[str, Any]:
     from drillyard.demos.demo_file import write_demo
     from drillyard.evaluation.recording import record
-    from drillyard.system.files import file_name
 
-    def checked(name: str) -> Any:
+    def checked(name: str) -> Path:
         if (path := user_path(name)).exists() and not arguments.force:
             raise InputError(f"{path} exists. Replace it with --force, or choose another file with --out.")
         if path.suffix != ".demo":
@@ -80,7 +80,7 @@ def _record(arguments: argparse.Namespace) -> dict[str, Any]:
         return path
 
     chosen = arguments.out and checked(arguments.out)
-    demonstrations = record(arguments.policy, **playing_arguments(arguments))
+    demonstrations = record(**keywords(arguments, "job", "out", "force"))
     path = chosen or checked(f"{file_name(demonstrations.behavior)}.demo")
     try:
         write_demo(path, demonstrations)
@@ -93,7 +93,7 @@ def _clone(arguments: argparse.Namespace) -> dict[str, Any]:
     from drillyard.demos.demo_file import float_image_order
     from drillyard.run.offline_cloning import Schedule, clone
 
-    flags = flag_values(arguments, _CLONE_FLAGS)
+    flags = {name: getattr(arguments, name) for name in _CLONE_FLAGS}
     flags["run_id"] = flags["run_id"] or "cloned"  # Not the config's, which is for the training that follows.
     overrides = dict(map(parse_override, arguments.set))
     settings = load_settings(arguments.config or {"default_settings": {}}, overrides, **flags)

@@ -1,13 +1,13 @@
-"""The arguments of the commands that play a policy."""
+"""The commands `eval` and `compare`, and the arguments of every command that plays a policy."""
 
 import argparse
-from typing import Any
+import json
 
-from drillyard.cli.arguments import add_flags, flag_values
-from drillyard.config.flags import FLAGS
+from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.config.run import FLAGS
 
 POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
-LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
+_LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
 _FLAGS = [name for name, (block, _) in FLAGS.items() if block in ("env_settings", "engine_settings")]
 _FLAGS = [name for name in _FLAGS if name not in ("seed", "runtime")]
 
@@ -20,10 +20,69 @@ def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
     add_flags(parser, _FLAGS)
 
 
-def playing_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
-    own = {name: getattr(arguments, name) for name in ("episodes", "deterministic", "seed", "behavior", "debug")}
-    return own | flag_values(arguments, _FLAGS)
+def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", help=POLICY_HELP)
+    parser.add_argument("--opponent", metavar="POLICY", help="Plays the other side of a two-team environment.")
+    parser.add_argument("--video", nargs="?", const="video.gif", metavar="FILE", help="Record a .gif, .webp or .mp4.")
+    parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
+    add_playing_arguments(parser, episodes=100)
 
 
-def describe_interval(interval: tuple[float, float] | None) -> str:
+def run_eval(arguments: argparse.Namespace) -> None:
+    """Score a policy, with error bars. A run's own environment is the default."""
+    from drillyard.evaluation.scoring import evaluate
+
+    result = evaluate(**keywords(arguments))
+    if arguments.json:
+        print(json.dumps(result.to_dict()))
+        return
+    rows = {
+        "Episodes": str(result.episodes),
+        "Mean return": f"{result.mean:.3f} (95% interval {_describe_interval(result.interval)})",
+        "Deviation": f"{result.std:.3f}",
+        "Episode length": f"{result.episode_length:.1f}",
+    }
+    if result.group_reward:
+        rows["Group reward"] = f"{result.group_reward:.3f}, which the return includes"
+    if result.success_rate is not None:
+        rows["Success rate"] = f"{result.success_rate:.1%}"
+    rows |= {outcome.capitalize(): f"{share:.1%}" for outcome, share in (result.outcomes or {}).items()}
+    if len(result.teams) > 1:
+        rows |= {team: f"{mean:.3f}" for team, mean in result.teams.items()}
+    print(format_table(list(rows.items())))
+
+
+def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    group_help = "Several runs of one config, joined by commas or as a quoted pattern, are a group."
+    parser.add_argument("policies", nargs="+", metavar="POLICY", help=f"{POLICY_HELP} {group_help}")
+    parser.add_argument("--fail-if-worse", action="store_true", help="Exit with 1 if any is worse than the first.")
+    parser.add_argument(
+        "--head-to-head",
+        action=argparse.BooleanOptionalAction,
+        help="Whether the policies play against each other. Default: if the rewards show two teams to be rivals.",
+    )
+    parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
+    add_playing_arguments(parser, episodes=100)
+
+
+def run_compare(arguments: argparse.Namespace) -> int:
+    """Say which of several policies is better, or that the evidence cannot tell. The first is the baseline."""
+    from drillyard.evaluation.comparison import compare
+
+    result = compare(*arguments.policies, **keywords(arguments, "policies", "fail_if_worse"))
+    if arguments.json:
+        print(json.dumps(result.to_dict()))
+    else:
+        rows = [["Policy", result.over.capitalize(), "Mean", "95% interval", "IQM", "95% interval", "Beats baseline"]]
+        for each in result.policies:
+            chance = "" if each is result.policies[0] else f"{each.probability_of_improvement:.0%}"
+            mean = [f"{each.mean:.3f}", _describe_interval(each.mean_interval)]
+            iqm = [f"{each.iqm:.3f}", _describe_interval(each.iqm_interval)]
+            rows.append([each.name, str(len(each.scores)), *mean, *iqm, chance + " (worse)" * each.is_worse])
+        print(format_table(rows))
+        print("They played against each other. " * result.head_to_head + result.verdict)
+    return int(arguments.fail_if_worse and any(each.is_worse for each in result.policies))
+
+
+def _describe_interval(interval: tuple[float, float] | None) -> str:
     return "unknown" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from drillyard.errors import suggest
 
+ADDED: dict[str, Any] = {"added": True}
+
 
 def _not_a_truth_value(value: Any) -> Any:
     if isinstance(value, bool):
@@ -43,6 +45,11 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
     if callable(default):
         return Field(default_factory=default, description=description, **limits)
     return Field(default, description=description, **limits)
+
+
+def added_setting(default: Any, description: str, **limits: Any) -> Any:
+    """A field with a flag that `mlagents-learn` lacks. It yields a prefix that it shares with one of that command's."""
+    return setting(default, description, json_schema_extra=ADDED, **limits)
 
 
 class Settings(BaseModel):

@@ -9,9 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from drillyard.config.advice import advise
-from drillyard.config.flags import FLAGS
 from drillyard.config.migrations import migrate_config
-from drillyard.config.run import RunSettings
+from drillyard.config.run import FLAGS, RunSettings
 from drillyard.config.signals import SHIPPED
 from drillyard.config.yaml_file import parse_yaml, read_yaml
 from drillyard.errors import InputError, suggest

@@ -1,21 +1,32 @@
-"""The whole file, and its blocks about the run."""
+"""The whole file, its blocks about the run, and the flags that set their keys."""
 
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_serializer, field_validator, model_validator
+from pydantic import PlainSerializer, ValidationInfo, field_validator, model_validator
 
-from drillyard.config.base import Float, Int, PathText, Settings, setting
+from drillyard.config.base import Float, Int, PathText, Settings, added_setting, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.config.parameters import ParameterSettings
-from drillyard.config.pettingzoo import PettingZooSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.system.files import user_path
 
 UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
+
+
+def _recordable(value: Any) -> Any:
+    """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr, with a mark."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _recordable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_recordable, value))
+    return value if isinstance(value, str | int | float | None) else f"{UNRECORDED} {value!r}"
+
+
+_Kwargs = Annotated[dict[str, Any], PlainSerializer(_recordable, when_used="json")]
 
 
 class EnvSettings(Settings):
@@ -24,41 +35,42 @@ class EnvSettings(Settings):
         "A build, `gym:ID`, `pettingzoo:MODULE`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Editor.",
     )
     env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
-    env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
-    observation_layouts: dict[str, str] = setting(
+    env_kwargs: _Kwargs = added_setting(dict, "Keyword arguments for a Python environment.")
+    observation_layouts: dict[str, str] = added_setting(
         dict, "By sensor of a Python environment: `flat`, or a letter for each axis of an image, such as `hwc`."
     )
     num_envs: Int = setting(1, "Copies of the environment.", gt=0)
     num_areas: Int = setting(1, "Training areas in each build that has a TrainingAreaReplicator.", gt=0)
-    subprocesses: bool = setting(False, "Run each copy of a Python environment in a process of its own.")
+    subprocesses: bool = added_setting(False, "Run each copy of a Python environment in a process of its own.")
     seed: Int = setting(-1, "Seeds the trainer and the environments. -1 draws one.", ge=-1, lt=2**31)
     base_port: Int = setting(5005, "The first player's port. Unless it is set, busy ports are skipped.", gt=0, lt=65536)
-    editor_port: Int = setting(5004, "The port in the Editor's ML-Agents project settings.", gt=0, lt=65536)
-    attach: bool = setting(False, "Launch nothing, and wait for `num_envs` players on the ports from `base_port`.")
-    listen_address: str = setting("localhost", "Where to listen for players. The protocol has no authentication.")
+    editor_port: Int = added_setting(5004, "The port in the Editor's ML-Agents project settings.", gt=0, lt=65536)
+    attach: bool = added_setting(
+        False, "Launch nothing, and wait for `num_envs` players on the ports from `base_port`."
+    )
+    listen_address: str = added_setting("localhost", "Where to listen for players. The protocol has no authentication.")
     timeout_wait: Int = setting(60, "Seconds to wait for a player to connect, and for a build to answer.", gt=0)
     max_lifetime_restarts: Int = setting(10, "Restarts allowed for each player. -1: no limit.", ge=-1)
     restarts_rate_limit_n: Int = setting(1, "Restarts allowed for each player in a period. -1: no limit.", ge=-1)
     restarts_rate_limit_period_s: Int = setting(60, "That period, in seconds.", ge=0)
-    runtime: Literal["auto", "sentis", "barracuda"] = setting(
+    runtime: Literal["auto", "sentis", "barracuda"] = added_setting(
         "auto", "What will run the model in Unity. `auto` goes by the player's package version."
     )
-    float_image_order: Literal["auto", "hwc", "chw"] = setting(
+    float_image_order: Literal["auto", "hwc", "chw"] = added_setting(
         "auto", "The true order of uncompressed images. `auto` goes by the player's package version."
     )
-    float_images_as_bytes: bool = setting(False, "Round uncompressed images in 0..1 to bytes, a quarter of the memory.")
-    side_channels: list[str] = setting(
+    float_images_as_bytes: bool = added_setting(
+        False, "Round uncompressed images in 0..1 to bytes, a quarter of the memory."
+    )
+    side_channels: list[str] = added_setting(
         list, "Your own `SideChannel` subclasses, as MODULE:CLASS. Each player gets one."
     )
 
-    @field_serializer("env_kwargs", when_used="json")
-    def _record_kwargs(self, kwargs: dict[str, Any]) -> Any:
-        return _recordable(kwargs)
-
-    @field_validator("observation_layouts", mode="before")
+    @field_validator("env_kwargs", "observation_layouts", mode="before")
     @classmethod
-    def _from_flag(cls, layouts: Any) -> Any:
-        return parse_yaml(layouts, "--observation-layouts") if isinstance(layouts, str) else layouts
+    def _from_flag(cls, value: Any, info: ValidationInfo) -> Any:
+        flag = f"--{info.field_name}".replace("_", "-")
+        return parse_yaml(value, flag) if isinstance(value, str) else value
 
     @field_validator("observation_layouts")
     @classmethod
@@ -80,13 +92,27 @@ class EnvSettings(Settings):
 class TaskSettings(Settings):
     env_path: PathText = setting(..., "As in `env_settings`, whose other keys apply to every entry.")
     env_args: list[str] | None = setting(None, "Arguments for a Unity build.")
-    env_kwargs: dict[str, Any] = setting(dict, "Keyword arguments for a Python environment.")
+    env_kwargs: _Kwargs = setting(dict, "Keyword arguments for a Python environment.")
     num_envs: Int | None = setting(None, "Copies of it. Null: as in `env_settings`.", gt=0)
     behavior: str | None = setting(None, "The behavior that plays a Gymnasium environment.")
 
-    @field_serializer("env_kwargs", when_used="json")
-    def _record_kwargs(self, kwargs: dict[str, Any]) -> Any:
-        return _recordable(kwargs)
+
+class RoleSettings(Settings):
+    agents: str = setting(..., "Agent names, as a pattern such as `adversary_*`.")
+    behavior: str | None = setting(None, "The behavior that they share. Null: their name without its number.")
+    team: Int | None = setting(
+        None, "Their side in self-play. Null: one for each name, or each player of a board game.", ge=0
+    )
+    group: Int | None = setting(
+        None, "Their group for POCA; 0 for none. Null: their team, if it has several agents.", ge=0
+    )
+
+
+class PettingZooSettings(Settings):
+    roles: list[RoleSettings] = setting(list, "Overrides for the agents that they match. Later entries win.")
+    rewards: Literal["agent", "group"] = setting(
+        "agent", "Whether a reward is the agent's own, or its group's that every member is told."
+    )
 
 
 class EngineSettings(Settings):
@@ -104,7 +130,7 @@ class CheckpointSettings(Settings):
     run_id: PathText = setting("ppo", "The name of the run's folder.")
     results_dir: PathText = setting("results", "The folder that holds run folders.")
     resume: bool = setting(False, "Continue the run from its latest checkpoint.")
-    resume_or_start: bool = setting(False, "Continue the run if it has a checkpoint, and otherwise start it.")
+    resume_or_start: bool = added_setting(False, "Continue the run if it has a checkpoint, and otherwise start it.")
     force: bool = setting(False, "Replace an earlier run of this id.")
     initialize_from: PathText | None = setting(None, "A run id, run folder or checkpoint to take the weights from.")
     inference: bool = setting(False, "Play the loaded model without learning or writing anything.")
@@ -128,7 +154,8 @@ class CheckpointSettings(Settings):
         """What `initialize_from` names. A run id beats a path."""
         if not self.initialize_from:
             return None
-        as_run_id, as_path = user_path(self.results_dir) / self.initialize_from, user_path(self.initialize_from)
+        as_run_id = user_path(self.results_dir) / self.initialize_from
+        as_path = user_path(self.initialize_from)
         return as_path if as_path.exists() and not as_run_id.exists() else as_run_id
 
 
@@ -136,10 +163,33 @@ class TorchSettings(Settings):
     tolerates_stray_keys = True
 
     device: str | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: any CUDA, for a large network.")
-    threads: Int | None = setting(None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0)
-    compile: Literal["auto", "always", "never"] = setting(
+    threads: Int | None = added_setting(
+        None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0
+    )
+    compile: Literal["auto", "always", "never"] = added_setting(
         "auto", "Compile the update. `auto`: if an earlier run has, or this one is long enough to repay it."
     )
+
+
+BLOCKS: dict[str, type[Settings]] = {
+    "env_settings": EnvSettings,
+    "engine_settings": EngineSettings,
+    "checkpoint_settings": CheckpointSettings,
+    "torch_settings": TorchSettings,
+}
+_RENAMED = {
+    "env_path": "env",
+    "load_model": "load",
+    "train_model": "train",
+    "device": "torch_device",
+    "threads": "torch_threads",
+    "compile": "torch_compile",
+}
+
+# The flags of `drillyard train`, with underscores as `drillyard.train` takes them, to their block and key.
+FLAGS: dict[str, tuple[str, str]] = {
+    _RENAMED.get(key, key): (block, key) for block, model in BLOCKS.items() for key in model.model_fields
+}
 
 
 class RunSettings(Settings):
@@ -154,7 +204,7 @@ class RunSettings(Settings):
     ray: RaySettings | None = setting(None, "Play in workers on Ray, here or on a cluster.")
     hogwild: HogwildSettings | None = setting(None, "Play and learn in several processes, on one model.")
     pettingzoo_settings: PettingZooSettings = setting(
-        PettingZooSettings, "How a PettingZoo environment's agents are cast."
+        PettingZooSettings, "The behaviors, teams and groups of a PettingZoo environment."
     )
     engine_settings: EngineSettings = setting(EngineSettings, "Unity's engine.")
     checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "The run's folder, and what it starts from.")
@@ -208,8 +258,9 @@ class RunSettings(Settings):
 
     def tasks(self) -> list[tuple["RunSettings", str | None]]:
         """For each environment, these settings as if it were the only one, and the behavior that is to play it."""
-        only_behavior, tasks = next(iter(self.behaviors)) if len(self.behaviors) == 1 else None, []
+        only_behavior = next(iter(self.behaviors)) if len(self.behaviors) == 1 else None
         unnamed = None if self.default_settings else only_behavior
+        tasks = []
         for task in self.envs:
             own = {key: value for key, value in task if key != "behavior" and value is not None}
             alone = self.model_copy(update={"envs": [], "env_settings": self.env_settings.model_copy(update=own)})
@@ -237,15 +288,6 @@ class RunSettings(Settings):
 
     def to_yaml(self) -> str:
         return dump_yaml(self.to_dict())
-
-
-def _recordable(value: Any) -> Any:
-    """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr, with a mark."""
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _recordable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_recordable, value))
-    return value if isinstance(value, str | int | float | None) else f"{UNRECORDED} {value!r}"
 
 
 def _as_curriculum(name: str, value: Any) -> Any:

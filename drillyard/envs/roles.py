@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from drillyard.config.pettingzoo import RoleSettings
+from drillyard.config.run import RoleSettings
 from drillyard.errors import InputError, suggest
 from drillyard.specs import BehaviorSpec, Team
 

@@ -12,8 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from drillyard.config.pettingzoo import PettingZooSettings
-from drillyard.config.run import UNRECORDED, EnvSettings, RunSettings
+from drillyard.config.run import UNRECORDED, EnvSettings, PettingZooSettings, RunSettings
 from drillyard.envs.adapter import EnvAdapter
 from drillyard.envs.goal_reward import EnvironmentReward
 from drillyard.envs.pool import EnvPool

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.config.run import PettingZooSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of
 from drillyard.envs.infos import Verdicts, stats_in, success_in

@@ -1,8 +1,11 @@
+import re
 import shlex
 
 import pytest
 
 import drillyard
+from drillyard.cli import arguments
+from drillyard.config.run import FLAGS
 
 FLAGS_OF_MLAGENTS = [
     ("--env Game", "env_settings.env_path", "Game"),
@@ -39,6 +42,7 @@ PREFIXES_OF_MLAGENTS = [
     ("--env- a b", "env_settings.env_args", ["a", "b"]),
 ]
 OUR_OWN = [
+    ("--observation-layouts '{eye: hwc}'", "env_settings.observation_layouts", {"eye": "hwc"}),
     ("--resume-or", "checkpoint_settings.resume_or_start", True),
     ("--env-kwargs '{size: 3}'", "env_settings.env_kwargs", {"size": 3}),
     ("--side-channels a:A b:B", "env_settings.side_channels", ["a:A", "b:B"]),
@@ -49,6 +53,11 @@ OUR_OWN = [
 def test_a_flag_or_its_prefix_sets_its_key(resolve, typed, path, value):
     block, key = path.split(".")
     assert resolve(*shlex.split(typed))[block][key] == value
+
+
+def test_every_flag_that_mlagents_lacks_is_marked_as_added():
+    theirs = {re.match(r"--([\w-]+)", typed)[1].replace("-", "_") for typed, *_ in FLAGS_OF_MLAGENTS}
+    assert FLAGS.keys() - arguments._ADDED == theirs | {"env_args", "load", "train"}
 
 
 def test_a_flag_that_is_not_typed_leaves_the_file_alone(resolve, tmp_path):

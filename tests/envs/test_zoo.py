@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import drillyard
 from drillyard.config.loader import load_settings
-from drillyard.config.pettingzoo import PettingZooSettings
+from drillyard.config.run import PettingZooSettings
 from drillyard.envs.sources import create_pool
 from drillyard.envs.spaces import Reading
 from drillyard.envs.zoo import ParallelZooEnv

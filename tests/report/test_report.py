@@ -1,6 +1,5 @@
 """The report, from run folders that these tests write to the page."""
 
-import argparse
 import json
 import math
 import re
@@ -16,7 +15,7 @@ import yaml
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from drillyard.cli import report as command
+from drillyard.cli import main
 from drillyard.errors import InputError
 from drillyard.metrics.statistics import Summary
 from drillyard.metrics.stopwatch import Stopwatch
@@ -264,7 +263,7 @@ def test_the_command_sums_up_each_group_and_behavior_on_a_page_that_needs_nothin
     write_run(tmp_path / "short", max_steps=2222)
     write_events(tmp_path / "short" / "Keeper", {100: 1200}, tags=["Game/Saves"])
     out = tmp_path / "pages" / "report.html"
-    command.run(argparse.Namespace(runs=[str(tmp_path)], out=str(out), json=True, no_groups=False))
+    assert main(["report", str(tmp_path), "--out", str(out), "--json"]) == 0
 
     result = json.loads(capsys.readouterr().out)
     assert (result["path"], result["notes"]) == (str(out), [])
