@@ -41,7 +41,7 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_report(arguments: argparse.Namespace) -> None:
     """Write one HTML page with the learning curves, times and settings of runs."""
-    from drillyard.report import write_report
+    from drillyard.report.page import write_report
 
     report = write_report(arguments.runs, arguments.out, join_repeats=not arguments.no_groups)
     print(json.dumps(report.to_dict()) if arguments.json else report.path)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from drillyard.report.curves import Curve, Line, combine
-from drillyard.report.groups import Group
+from drillyard.report.groups import RunGroup
 from drillyard.report.numbers import count, time_unit
 from drillyard.report.topics import Topic
 
@@ -42,17 +42,17 @@ _STYLE: dict[str, Any] = {
 }
 
 
-class Look(NamedTuple):
+class LineStyle(NamedTuple):
     color: str
     dashes: tuple[float, ...]
 
 
-def look_of(group: Group) -> Look:
+def line_style(group: RunGroup) -> LineStyle:
     round_number, color_number = divmod(group.index, len(_COLORS))
-    return Look(_COLORS[color_number], _DASHES[round_number % len(_DASHES)])
+    return LineStyle(_COLORS[color_number], _DASHES[round_number % len(_DASHES)])
 
 
-def draw_chart(groups: Sequence[Group], behavior: str, topic: Topic, is_large: bool) -> str:
+def draw_chart(groups: Sequence[RunGroup], behavior: str, topic: Topic, is_large: bool) -> str:
     logged = [(group, series) for group in groups if (series := group.series(behavior, topic.tag))]
     max_points = min(max(_POINTS_PER_CHART // len(logged), _FEWEST_POINTS_PER_CURVE), _POINTS_PER_CURVE)
     unit_seconds, unit = time_unit(max(one.seconds[-1] for _, series in logged for one in series))
@@ -78,13 +78,13 @@ def _blank_chart(is_large: bool) -> tuple[Figure, Axes]:
     return figure, figure.add_axes(box)
 
 
-def _draw_curve(axes: Axes, curve: Curve, group: Group, is_stepwise: bool) -> None:
-    color, dashes = look_of(group)
+def _draw_curve(axes: Axes, curve: Curve, group: RunGroup, is_stepwise: bool) -> None:
+    color, dashes = line_style(group)
     shared: dict[str, Any] = {"color": color, "gid": f"group-{group.index}"}
     if np.any(curve.lowest < curve.highest):
         step: Any = "post" if is_stepwise else None
         axes.fill_between(curve.mean.x, curve.lowest, curve.highest, step=step, alpha=0.16, linewidth=0, **shared)
-    for line, width, alpha in [(curve.mean, 1.6, 1.0), *((end, 0.7, 0.7) for end in curve.loose_ends)]:
+    for line, width, alpha in [(curve.mean, 1.6, 1.0), *((tail, 0.7, 0.7) for tail in curve.tails)]:
         axes.plot(
             *line,
             linewidth=width,

@@ -19,7 +19,7 @@ class Curve:
     mean: Line
     lowest: np.ndarray
     highest: np.ndarray
-    loose_ends: list[Line]  # The parts of single runs outside that span.
+    tails: list[Line]  # The parts of single runs outside that span.
 
 
 def combine(lines: Sequence[Line], max_points: int, is_stepwise: bool = False) -> Curve:
@@ -28,10 +28,10 @@ def combine(lines: Sequence[Line], max_points: int, is_stepwise: bool = False) -
     grid = np.unique(np.concatenate([line.x for line in lines]))
     grid = _evenly(grid[(first <= grid) & (grid <= last)], max_points)
     values = np.array([_values_at(grid, line, is_stepwise) for line in lines])
-    loose_ends = [end for line in lines for end in _loose_ends(line, first, last, is_stepwise)]
-    points_each = max(max_points // max(len(loose_ends), 1), 2) * 2
-    loose_ends = [Line(_evenly(end.x, points_each), _evenly(end.y, points_each)) for end in loose_ends]
-    return Curve(Line(grid, values.mean(axis=0)), values.min(axis=0), values.max(axis=0), loose_ends)
+    tails = [tail for line in lines for tail in _tails(line, first, last, is_stepwise)]
+    points_each = max(max_points // max(len(tails), 1), 2) * 2
+    tails = [Line(_evenly(tail.x, points_each), _evenly(tail.y, points_each)) for tail in tails]
+    return Curve(Line(grid, values.mean(axis=0)), values.min(axis=0), values.max(axis=0), tails)
 
 
 def _shorten(line: Line, max_points: int, is_stepwise: bool) -> Line:
@@ -50,7 +50,7 @@ def _values_at(x: np.ndarray, line: Line, is_stepwise: bool) -> np.ndarray:
     return line.y[np.searchsorted(line.x, x, side="right") - 1] if is_stepwise else np.interp(x, line.x, line.y)
 
 
-def _loose_ends(line: Line, first: float, last: float, is_stepwise: bool) -> list[Line]:
+def _tails(line: Line, first: float, last: float, is_stepwise: bool) -> list[Line]:
     if first > last:
         return [line]
     spans = [np.append(line.x[line.x < first], first), np.insert(line.x[line.x > last], 0, last)]

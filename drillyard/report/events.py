@@ -46,20 +46,18 @@ class _Point(NamedTuple):
     value: float
 
 
-class _CutShortError(Exception):
-    """The rest of an event file cannot be read."""
-
-
 def read_history(folder: Path) -> History:
     """Each start of a run has its own file. A later start replaces what an earlier one logged for the same steps."""
-    timeline, cut_files = _Timeline(), []
+    by_tag: dict[str, list[_Point]] = defaultdict(list)
+    cut_files = []
     for path in sorted(folder.glob(EVENT_FILES), key=_start_time):
         try:
-            timeline.add_start(_events(path))
-        except _CutShortError:
+            _add_start(by_tag, _events(path))
+        except EOFError:
             cut_files.append(path.name)
-    series, non_finite_tags = {}, []
-    for tag, points in timeline.points.items():
+    series = {}
+    non_finite_tags = []
+    for tag, points in by_tag.items():
         table = np.array(points, dtype=np.float64).reshape(-1, len(_Point._fields))
         is_finite = np.isfinite(table).all(axis=1)
         if is_finite.any():
@@ -69,32 +67,23 @@ def read_history(folder: Path) -> History:
     return History(series, cut_files, non_finite_tags)
 
 
-class _Timeline:
-    def __init__(self) -> None:
-        self.points: dict[str, list[_Point]] = defaultdict(list)
-
-    def add_start(self, events: Iterator[Event]) -> None:
-        started, seconds_before = None, None
-        for event in events:
-            started = event.wall_time if started is None else started
-            scalars = [value for value in event.summary.value if value.HasField("simple_value")]
-            # mlagents-learn writes no START, so its first statistic has to say where it resumed.
-            if event.session_log.status == SessionLog.START or (scalars and seconds_before is None):
-                seconds_before = self._rewind(event.step)
-            for scalar in scalars:
-                points = self.points[scalar.tag]
+def _add_start(by_tag: dict[str, list[_Point]], events: Iterator[Event]) -> None:
+    started = seconds_before = None
+    for event in events:
+        started = event.wall_time if started is None else started
+        scalars = [value for value in event.summary.value if value.HasField("simple_value")]
+        # mlagents-learn writes no START, so its first statistic has to say where it resumed.
+        if event.session_log.status == SessionLog.START or (scalars and seconds_before is None):
+            for points in by_tag.values():
                 _drop_from(event.step, points)
-                seconds = (seconds_before or 0.0) + event.wall_time - started
-                # A clock that was set back must not make a curve double back.
-                points.append(
-                    _Point(event.step, max(seconds, points[-1].seconds if points else 0), scalar.simple_value)
-                )
-
-    def _rewind(self, step: int) -> float:
-        """Returns the seconds that the steps which remain took, so that the pause between starts does not count."""
-        for points in self.points.values():
-            _drop_from(step, points)
-        return max((points[-1].seconds for points in self.points.values() if points), default=0.0)
+            # The time that the remaining steps took, so that the pause between starts does not count.
+            seconds_before = max((points[-1].seconds for points in by_tag.values() if points), default=0.0)
+        for scalar in scalars:
+            points = by_tag[scalar.tag]
+            _drop_from(event.step, points)
+            seconds = (seconds_before or 0.0) + event.wall_time - started
+            earliest = points[-1].seconds if points else 0  # A clock that was set back must not reverse a curve.
+            points.append(_Point(event.step, max(seconds, earliest), scalar.simple_value))
 
 
 def _drop_from(step: int, points: list[_Point]) -> None:
@@ -105,21 +94,22 @@ def _drop_from(step: int, points: list[_Point]) -> None:
 def _start_time(path: Path) -> float:
     try:
         return next((event.wall_time for event in _events(path)), 0.0)
-    except _CutShortError:
+    except EOFError:
         return 0.0
 
 
 def _events(path: Path) -> Iterator[Event]:
+    """Raises EOFError where the rest of the file cannot be read."""
     # Not TensorBoard's loader, which imports TensorFlow if it finds it, and otherwise checksums every byte in Python.
     try:
         with path.open("rb") as file:
             while header := file.read(_HEADER.size):
                 length, checksum = _HEADER.unpack(header)
                 if checksum != masked_crc32c(header[:8]):
-                    raise _CutShortError
+                    raise EOFError
                 record = file.read(length)
                 if len(file.read(_FOOTER_BYTES)) < _FOOTER_BYTES:
-                    raise _CutShortError
+                    raise EOFError
                 yield Event.FromString(record)
     except (OSError, struct.error, DecodeError) as error:
-        raise _CutShortError from error
+        raise EOFError from error

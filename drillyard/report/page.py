@@ -1,34 +1,78 @@
-"""Puts the page together. The template escapes everything except the charts, which hold no names."""
+"""From the runs that a user names to a page. The template escapes all but the charts, which hold no names."""
 
+import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from drillyard import __version__
+from drillyard.errors import InputError
 from drillyard.report import numbers
-from drillyard.report.charts import draw_chart, look_of
-from drillyard.report.groups import Group, behaviors_of
+from drillyard.report.charts import draw_chart, line_style
+from drillyard.report.finding import find_runs
+from drillyard.report.groups import RunGroup, SummaryRow, behaviors_of, group_runs, summarize
+from drillyard.report.runs import read_run
 from drillyard.report.settings import Difference, differences
-from drillyard.report.summary import SummaryRow
 from drillyard.report.timers import ACTIVITIES
-from drillyard.report.topics import Shelf, arrange
+from drillyard.report.topics import Panel, arrange
+from drillyard.system.files import user_path, write_atomically
 
-MAX_CHARTS_PER_SHELF = 36  # A game may log a statistic for each of a thousand levels.
+log = logging.getLogger(__name__)
+
+MAX_CHARTS_PER_PANEL = 36  # A game may log a statistic for each of a thousand levels.
 
 
 @dataclass(frozen=True)
 class _Section:
     behavior: str
-    groups: list[Group]
-    shelves: list[Shelf]
-    configured_groups: list[Group]
+    groups: list[RunGroup]
+    panels: list[Panel]
+    configured_groups: list[RunGroup]
     differences: list[Difference]
 
 
+@dataclass(frozen=True)
+class ReportResult:
+    path: Path
+    summary: list[SummaryRow]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": str(self.path), "summary": [row.to_dict() for row in self.summary], "notes": self.notes}
+
+
+def write_report(
+    sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] = "report.html", join_repeats: bool = True
+) -> ReportResult:
+    """Each source is a run folder, a folder of runs or a glob pattern."""
+    path = user_path(out)
+    # The suffix also keeps a typing error from replacing a config or a model.
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write the report to {path}. Give --out a file that ends in .html.")
+    runs = [read_run(name, folder) for name, folder in find_runs(sources).items()]
+    notes = [f"{run.name}: {note}" for run in runs for note in run.notes]
+    for note in notes:
+        log.warning(note)
+    groups = group_runs(runs, join_repeats)
+    summary = summarize(groups)
+    page = render_page(groups, summary, notes).encode(errors="replace")  # A folder's name need not be valid Unicode.
+    try:
+        write_atomically(path, page)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from error
+    return ReportResult(path, summary, notes)
+
+
 def render_page(
-    groups: Sequence[Group], summary: Sequence[SummaryRow], notes: Sequence[str], ranking: Sequence[Sequence[str]] = ()
+    groups: Sequence[RunGroup],
+    summary: Sequence[SummaryRow],
+    notes: Sequence[str],
+    ranking: Sequence[Sequence[str]] = (),
 ) -> str:
     """`ranking` is a sweep's table, with its headings first."""
     environment = jinja2.Environment(
@@ -38,7 +82,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(draw_chart=draw_chart, look_of=look_of, numbers=numbers)
+    environment.globals.update(draw_chart=draw_chart, line_style=line_style, numbers=numbers)
     return environment.get_template("page.html").render(
         version=__version__,
         groups=groups,
@@ -48,13 +92,13 @@ def render_page(
         measures={name for row in summary for name in row.measures},
         notes=notes,
         sections=[_section(behavior, groups) for behavior in behaviors_of(groups)],
-        max_charts=MAX_CHARTS_PER_SHELF,
+        max_charts=MAX_CHARTS_PER_PANEL,
         activities=ACTIVITIES,
         times=[(group, seconds) for group in groups if (seconds := _mean_seconds(group))],
     )
 
 
-def _section(behavior: str, all_groups: Sequence[Group]) -> _Section:
+def _section(behavior: str, all_groups: Sequence[RunGroup]) -> _Section:
     groups = [group for group in all_groups if group.runs_of(behavior)]
     tags = {tag for group in groups for run in group.runs_of(behavior) for tag in run.histories[behavior].series}
     configured = [group for group in groups if group.runs[0].configuration is not None]
@@ -62,6 +106,6 @@ def _section(behavior: str, all_groups: Sequence[Group]) -> _Section:
     return _Section(behavior, groups, arrange(tags), configured, differing)
 
 
-def _mean_seconds(group: Group) -> dict[str, float]:
+def _mean_seconds(group: RunGroup) -> dict[str, float]:
     timed = [run.seconds_by_activity for run in group.runs if run.seconds_by_activity]
     return {activity: float(np.mean([run[activity] for run in timed])) for activity in ACTIVITIES} if timed else {}

@@ -16,7 +16,7 @@ from drillyard.specs import BehaviorSpec
 
 
 @dataclass(frozen=True)
-class Run:
+class RunLogs:
     name: str
     histories: dict[str, History]  # By behavior. Each has at least one statistic.
     configuration: dict[str, Any] | None  # With what `auto` chose.
@@ -26,12 +26,13 @@ class Run:
     versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
 
 
-def read_run(name: str, folder: Path) -> Run:
+def read_run(name: str, folder: Path) -> RunLogs:
     """Takes what can be read, since a run that is still going, or was killed, is the one that people ask about."""
     notes: list[str] = []
     histories = _histories(folder, notes)
-    configuration, seconds = _configuration(folder, notes), _timers(folder, notes)
-    return Run(name, histories, configuration, seconds, notes, read_specs(folder), _versions(folder))
+    configuration = _configuration(folder, notes)
+    seconds = _timers(folder, notes)
+    return RunLogs(name, histories, configuration, seconds, notes, read_specs(folder), _versions(folder))
 
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:

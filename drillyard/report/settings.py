@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from drillyard.report.runs import Run
+from drillyard.report.runs import RunLogs
 
 Key = tuple[str, ...]
 
@@ -29,7 +29,7 @@ class Difference:
     is_minor: bool  # Only some algorithms or trainers have this setting, and they agree on it.
 
 
-def are_repeats(first: Run, second: Run) -> bool:
+def are_repeats(first: RunLogs, second: RunLogs) -> bool:
     """Whether two runs are one experiment, run twice."""
     if first.configuration is None or second.configuration is None:
         return False
@@ -49,25 +49,25 @@ def differing_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> l
     ]
 
 
-def differences(groups: Sequence[Sequence[Run]], behavior: str) -> list[Difference]:
+def differences(groups: Sequence[Sequence[RunLogs]], behavior: str) -> list[Difference]:
     """In the behavior's own settings and those of the whole run. Every run must have a configuration."""
     by_group = [[_settings_for(behavior, run) for run in runs] for runs in groups]
-    everyone = [settings for group in by_group for settings in group]
+    all_runs = [settings for group in by_group for settings in group]
     found = []
-    for key in dict.fromkeys(key for settings in everyone for key in settings):
-        values = [settings.get(key) for settings in everyone]
+    for key in dict.fromkeys(key for settings in all_runs for key in settings):
+        values = [settings.get(key) for settings in all_runs]
         if all(value == values[0] for value in values):
             continue
-        present = [settings[key] for settings in everyone if key in settings]
+        present = [settings[key] for settings in all_runs if key in settings]
         # A block that some runs lack as a whole, such as curiosity or memory, is never minor.
-        has_block = all(any(other[: len(key) - 1] == key[:-1] for other in settings) for settings in everyone)
+        has_block = all(any(other[: len(key) - 1] == key[:-1] for other in settings) for settings in all_runs)
         is_minor = has_block and all(value == present[0] for value in present)
         shown = [list(dict.fromkeys(_text(own[key]) for own in group if key in own)) for group in by_group]
         found.append(Difference(".".join(key), shown, is_minor))
     return found
 
 
-def _settings_for(behavior: str, run: Run) -> dict[Key, Any]:
+def _settings_for(behavior: str, run: RunLogs) -> dict[Key, Any]:
     whole = _flatten(run.configuration or {})
     own = {key[2:]: value for key, value in whole.items() if key[:2] == ("behaviors", behavior) and _matters(key)}
     defaults = {key[1:]: value for key, value in whole.items() if key[0] == "default_settings" and _matters(key)}

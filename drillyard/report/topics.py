@@ -24,7 +24,7 @@ class Topic:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Panel:
     """Charts under one heading."""
 
     title: str
@@ -51,7 +51,7 @@ _LOSS_HINTS = {
 }
 
 
-def arrange(tags: Collection[str]) -> list[Shelf]:
+def arrange(tags: Collection[str]) -> list[Panel]:
     """Every tag gets a chart, the most telling first."""
     scores = [topic for topic in _SCORES if topic.tag in tags]
     if scores:  # The last is the one that counts: a team's agents may earn nothing alone, and self-play sums to zero.
@@ -70,10 +70,10 @@ def arrange(tags: Collection[str]) -> list[Shelf]:
     ]
     internals = [Topic(tag, tag.removeprefix(_TRAINER_PREFIX)) for tag in rest if tag.startswith(_TRAINER_PREFIX)]
     own = [Topic(tag, tag) for tag in rest if not tag.startswith((LESSON_PREFIX, _LOSS_PREFIX, _TRAINER_PREFIX))]
-    shelves = [
-        Shelf("Learning curves", scores, is_large=len(scores) % 2 == 0),  # Large ones come two to a row.
-        Shelf("How it plays", [topic for topic in _PLAY if topic.tag in tags] + lessons + own),
-        Shelf("Losses", losses),
-        Shelf("More from the algorithm", internals, is_folded=True),
+    panels = [
+        Panel("Learning curves", scores, is_large=len(scores) % 2 == 0),  # Large ones come two to a row.
+        Panel("How it plays", [topic for topic in _PLAY if topic.tag in tags] + lessons + own),
+        Panel("Losses", losses),
+        Panel("More from the algorithm", internals, is_folded=True),
     ]
-    return [shelf for shelf in shelves if shelf.topics]
+    return [panel for panel in panels if panel.topics]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drillyard.report.summary import final_mean
+from drillyard.report.groups import final_mean
 from drillyard.sweep.trial import Curve, SeedRecord, Trial
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from drillyard.report.groups import Group
+from drillyard.report.groups import RunGroup
 from drillyard.report.page import render_page
 from drillyard.report.runs import read_run
 from drillyard.sweep.folder import FORMAT_VERSION, SweepFolder
@@ -54,7 +54,7 @@ def _page(folder: SweepFolder, rows: Sequence[Row]) -> str:
     scored, groups = [row for row in rows if row.scores], []
     for index, row in enumerate(scored[:_TRIALS_DRAWN]):
         runs = [read_run(f"{row.trial}/{seed_name(seed)}", folder.run_folder(row.trial, seed)) for seed in row.scores]
-        groups.append(Group(index, row.trial, runs))
+        groups.append(RunGroup(index, row.trial, runs))
     notes = [f"{row.trial} failed. {row.error}" for row in rows if row.error]
     notes += [f"{run.name}: {note}" for group in groups for run in group.runs for note in run.notes]
     if len(scored) > _TRIALS_DRAWN:

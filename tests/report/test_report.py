@@ -21,13 +21,13 @@ from drillyard.metrics.statistics import Summary
 from drillyard.metrics.stopwatch import Stopwatch
 from drillyard.metrics.writers import TensorBoardWriter
 from drillyard.report import page as page_module
-from drillyard.report import write_report
 from drillyard.report.charts import draw_chart
 from drillyard.report.curves import Line, combine
 from drillyard.report.events import History, Series, read_history
 from drillyard.report.finding import find_runs
-from drillyard.report.groups import Group, group_runs
-from drillyard.report.runs import Run, read_run
+from drillyard.report.groups import RunGroup, group_runs
+from drillyard.report.page import write_report
+from drillyard.report.runs import RunLogs, read_run
 from drillyard.report.settings import differences
 from drillyard.report.timers import read_timers
 from drillyard.report.topics import ELO, GROUP_REWARD, REWARD, Topic, arrange
@@ -69,7 +69,7 @@ def write_run(folder, values=None, *, behavior="Ball", tags=(REWARD,), **setting
 
 
 def run_with(name, **settings):
-    return Run(name, {}, configuration(name, **settings), None, [])
+    return RunLogs(name, {}, configuration(name, **settings), None, [])
 
 
 def logged(folder):
@@ -165,7 +165,7 @@ def test_damaged_timers_and_settings_cost_only_their_own_parts(tmp_path, content
 
 def test_runs_that_differ_only_in_seed_and_bookkeeping_form_a_group():
     runs = [run_with("a-1"), run_with("b", max_steps=5), run_with("a-12", seed=2, summary_freq=7)]
-    unknown = [Run(name, {}, None, None, []) for name in "cd"]
+    unknown = [RunLogs(name, {}, None, None, []) for name in "cd"]
     groups = {group.label: [run.name for run in group.runs] for group in group_runs(runs + unknown)}
     assert groups == {"a-*": ["a-1", "a-12"], "b": ["b"], "c": ["c"], "d": ["d"]}
 
@@ -225,13 +225,13 @@ def test_a_mean_and_its_band_end_where_the_first_run_does():
     curve = combine([line([0, 10, 20, 30], [0, 10, 20, 30]), line([0, 20], [4, 4])], max_points=10)
     assert (curve.mean.x.tolist(), curve.mean.y.tolist()) == ([0, 10, 20], [2, 7, 12])
     assert (curve.lowest.tolist(), curve.highest.tolist()) == ([0, 4, 4], [4, 10, 20])
-    assert [(end.x.tolist(), end.y.tolist()) for end in curve.loose_ends] == [([20, 30], [20, 30])]
+    assert [(end.x.tolist(), end.y.tolist()) for end in curve.tails] == [([20, 30], [20, 30])]
 
 
 def test_runs_with_no_steps_in_common_are_drawn_singly():
     curve = combine([line([1, 2], [5, 6]), line([3], [7])], max_points=10)
     assert len(curve.mean.x) == 0
-    assert [end.y.tolist() for end in curve.loose_ends] == [[5, 6], [7]]
+    assert [end.y.tolist() for end in curve.tails] == [[5, 6], [7]]
 
 
 def test_a_long_curve_is_averaged_but_lessons_stay_whole():
@@ -243,13 +243,13 @@ def test_a_long_curve_is_averaged_but_lessons_stay_whole():
 def test_a_chart_of_long_runs_is_small():
     steps, noise = np.arange(200_000.0), np.random.default_rng(0).normal(size=(5, 200_000))
     histories = [History({REWARD: Series(steps, steps, values)}, [], []) for values in noise]
-    group = Group(0, "long", [Run("long", {"Ball": history}, None, None, []) for history in histories])
+    group = RunGroup(0, "long", [RunLogs("long", {"Ball": history}, None, None, []) for history in histories])
     assert 3_000 < len(draw_chart([group], "Ball", Topic(REWARD, "Reward"), is_large=True)) < 20_000
 
 
 def test_every_statistic_has_a_place():
     tags = [REWARD, GROUP_REWARD, ELO, "Environment/Lesson Number/gap", "Losses/Own", "Policy/Entropy", "Policy/Beta"]
-    assert {shelf.title: [topic.title for topic in shelf.topics] for shelf in arrange([*tags, "Game/Coins"])} == {
+    assert {panel.title: [topic.title for topic in panel.topics] for panel in arrange([*tags, "Game/Coins"])} == {
         "Learning curves": ["Reward", "Group reward", "Elo", "Elo by training time"],
         "How it plays": ["Entropy", "Lesson: gap", "Game/Coins"],
         "Losses": ["Own"],
@@ -294,7 +294,7 @@ def test_names_from_users_stay_text(tmp_path):
 
 
 def test_statistics_beyond_the_limit_are_counted_and_not_drawn(tmp_path, monkeypatch):
-    monkeypatch.setattr(page_module, "MAX_CHARTS_PER_SHELF", 1)
+    monkeypatch.setattr(page_module, "MAX_CHARTS_PER_PANEL", 1)
     write_run(tmp_path / "run", tags=["Level/1", "Level/2", "Level/3"])
     page = Page(write_report([tmp_path], tmp_path / "report.html").path)
     assert page.elements.count("figure") == 1
@@ -336,6 +336,6 @@ def test_bad_input_gets_its_cause_and_a_fix(tmp_path, source, out, message):
 
 def test_a_report_does_not_import_torch(tmp_path):
     write_run(tmp_path / "run", tags=["Game/Coins"])
-    code = "import sys, drillyard.report as r; r.write_report(['run']); sys.exit('torch' in sys.modules)"
+    code = "import sys, drillyard.report.page as r; r.write_report(['run']); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert "Game/Coins" in Page(tmp_path / "report.html").texts
