@@ -13,7 +13,7 @@ import pytest
 from drillyard.cli import _parser
 from drillyard.config.loader import load_settings
 from drillyard.sweep.checking import check_plan
-from drillyard.sweep.plan import Plan
+from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.settings import read_sweep
 
 ROOT = Path(__file__).parent.parent
@@ -85,7 +85,7 @@ def test_a_yaml_example_is_a_config_that_loads_without_warnings(example, tmp_pat
     (path := tmp_path / "example.yaml").write_text(example, encoding="utf-8")
     with caplog.at_level(logging.WARNING):
         if re.search(r"^search:", example, re.MULTILINE):
-            check_plan(Plan(read_sweep(path)))
+            check_plan(SweepPlan(read_sweep(path)))
         else:
             load_settings(path)
     assert caplog.messages == []

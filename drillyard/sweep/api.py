@@ -14,7 +14,7 @@ from drillyard.sweep.job import Launcher
 from drillyard.sweep.likeness import check_defaults
 from drillyard.sweep.on_ray import ray_launcher
 from drillyard.sweep.optuna_sampling import import_optuna
-from drillyard.sweep.plan import Plan
+from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.process import ProcessRun
 from drillyard.sweep.results import SweepResult, write_results
 from drillyard.sweep.scheduler import Scheduler
@@ -31,7 +31,7 @@ def run_sweep(
 ) -> SweepResult:
     """Starts the sweep, or continues it if `out` has its earlier results."""
     path = user_path(file)
-    plan = Plan(read_sweep(path))
+    plan = SweepPlan(read_sweep(path))
     if plan.settings.method == "optuna":
         import_optuna()
     if plan.settings.ray:

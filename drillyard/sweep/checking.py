@@ -11,7 +11,7 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError, suggest
 from drillyard.report.topics import ELO, GROUP_REWARD, REWARD
-from drillyard.sweep.plan import Plan, is_within
+from drillyard.sweep.plan import SweepPlan, is_within
 from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import planned_values
 from drillyard.sweep.trial import Values
@@ -30,7 +30,7 @@ _SET_BY_THE_SWEEP = {
 }
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: SweepPlan) -> None:
     settings = plan.settings
     for path in (*settings.overrides, *settings.search):
         if fix := _SET_BY_THE_SWEEP.get(path):
@@ -59,7 +59,7 @@ def check_plan(plan: Plan) -> None:
         )
 
 
-def _checked(plan: Plan, values: Values) -> RunSettings:
+def _checked(plan: SweepPlan, values: Values) -> RunSettings:
     try:
         resolved = plan.resolve(values)
         _check_behaviors(plan, resolved)
@@ -72,13 +72,13 @@ def _checked(plan: Plan, values: Values) -> RunSettings:
     return resolved
 
 
-def _check_behaviors(plan: Plan, resolved: RunSettings) -> None:
+def _check_behaviors(plan: SweepPlan, resolved: RunSettings) -> None:
     if known := plan.named_behaviors:
         for name in resolved.behaviors.keys() - known:
             raise InputError(f"The config has no behavior '{name}'. {suggest(name, known)}")
 
 
-def _check_steps(plan: Plan, resolved: RunSettings) -> None:
+def _check_steps(plan: SweepPlan, resolved: RunSettings) -> None:
     behavior, pruning = plan.scored_behavior(resolved), plan.settings.pruning
     if behavior.summary_freq > behavior.max_steps // 2:
         raise InputError(
@@ -93,7 +93,7 @@ def _check_steps(plan: Plan, resolved: RunSettings) -> None:
             )
 
 
-def _check_environment(plan: Plan, resolved: RunSettings) -> None:
+def _check_environment(plan: SweepPlan, resolved: RunSettings) -> None:
     start = resolved.checkpoint_settings
     if not resolved.launches_envs:
         raise InputError(
@@ -113,7 +113,7 @@ def _check_environment(plan: Plan, resolved: RunSettings) -> None:
         raise InputError(f"checkpoint_settings.initialize_from: {start.donor_path} does not exist.")
 
 
-def _check_effect(plan: Plan, path: str, variants: list[RunSettings]) -> None:
+def _check_effect(plan: SweepPlan, path: str, variants: list[RunSettings]) -> None:
     """Some blocks take unknown keys with a mere warning, and a later path can replace what an earlier one set."""
     resolved = [variant.to_dict() for variant in variants]
     if _are_same(resolved):

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from drillyard import __version__
 from drillyard.config.migrations import migrate_config
 from drillyard.errors import InputError
-from drillyard.sweep.plan import Plan
+from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.trial import Trial, seed_name
 from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
 
@@ -26,7 +26,7 @@ class SweepFolder:
         self.path = path
 
     @contextmanager
-    def claimed(self, plan: Plan) -> Iterator[None]:
+    def claimed(self, plan: SweepPlan) -> Iterator[None]:
         """Keeps a second sweep out. The system lifts the lock when its holder dies."""
         lock = FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -43,7 +43,7 @@ class SweepFolder:
         finally:
             lock.release()
 
-    def hold_to_version(self, plan: Plan, mix_versions: bool) -> None:
+    def hold_to_version(self, plan: SweepPlan, mix_versions: bool) -> None:
         """Before more runs. Another version may learn differently, or choose differently under `auto`."""
         path = self.path / _DEFINITION
         if (earlier := _read(path).get(_VERSION_KEY)) not in (None, __version__) and not mix_versions:
@@ -87,10 +87,10 @@ class SweepFolder:
         if _DEFINITION not in names and names - {_LOCK, _DEFINITION + PARTIAL_SUFFIX}:
             raise InputError(f"{self.path} holds files that are not a sweep's. Choose another folder with --out.")
 
-    def _define(self, plan: Plan) -> None:
+    def _define(self, plan: SweepPlan) -> None:
         _write(self.path / _DEFINITION, {_VERSION_KEY: __version__, "definition": plan.definition()})
 
-    def _hold_to(self, plan: Plan) -> None:
+    def _hold_to(self, plan: SweepPlan) -> None:
         path, definition = self.path / _DEFINITION, plan.definition()
         if not path.exists():
             self._define(plan)

@@ -7,11 +7,11 @@ from drillyard.errors import InputError
 from drillyard.report.runs import read_choices, read_specs
 from drillyard.report.settings import differing_settings
 from drillyard.sweep.folder import SweepFolder
-from drillyard.sweep.plan import Plan, load_quietly
+from drillyard.sweep.plan import SweepPlan, load_quietly
 from drillyard.sweep.trial import Trial, Values
 
 
-def check_defaults(plan: Plan, folder: SweepFolder, trials: Collection[Trial]) -> None:
+def check_defaults(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial]) -> None:
     """A trial's config.yaml spells out the defaults that it ran with."""
     for trial in trials:
         if (path := folder.config_path(trial.name)).exists():

@@ -10,16 +10,16 @@ from drillyard.report.groups import final_mean
 from drillyard.sweep.trial import Curve, SeedRecord, Trial
 
 
-class Standing(NamedTuple):
+class TrialScore(NamedTuple):
     """Higher is better. Scores of different lessons do not compare, so the lesson comes first."""
 
     lesson: float  # Counted back from the last, which is 0, since trials may have curricula of different lengths.
     score: float
 
 
-def standing(trial: Trial, records: Collection[SeedRecord]) -> Standing:
+def standing(trial: Trial, records: Collection[SeedRecord]) -> TrialScore:
     """The mean over the seeds."""
-    return Standing(fmean(map(lesson, records)) - trial.lessons, fmean(score(in_last_lesson(run)) for run in records))
+    return TrialScore(fmean(map(lesson, records)) - trial.lessons, fmean(score(in_last_lesson(run)) for run in records))
 
 
 def lesson(record: SeedRecord) -> float:

@@ -18,7 +18,7 @@ _INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole 
 _EVALUATIONS, _EVALUATION_EPISODES = 20, 100  # In a self-play run whose config has no `evaluation`.
 
 
-class Plan:
+class SweepPlan:
     def __init__(self, settings: SweepSettings) -> None:
         self.settings = settings
         self._config = read_config(settings.config)[1]  # Read once, so that an edit cannot reach later trials.

@@ -17,7 +17,7 @@ def records_until(trial: Trial, step: int) -> dict[int, SeedRecord]:
     return {seed: run for seed, run in reached.items() if run.curve}
 
 
-def standing_at(trial: Trial, step: int) -> metrics.Standing | None:
+def standing_at(trial: Trial, step: int) -> metrics.TrialScore | None:
     records = records_until(trial, step)
     return metrics.standing(trial, records.values()) if records else None
 

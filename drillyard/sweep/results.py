@@ -10,7 +10,7 @@ from drillyard.report.groups import RunGroup
 from drillyard.report.page import render_page
 from drillyard.report.runs import read_run
 from drillyard.sweep.folder import FORMAT_VERSION, SweepFolder
-from drillyard.sweep.plan import Plan
+from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.ranking import Row, rank, table
 from drillyard.sweep.trial import Trial, seed_name
 from drillyard.system.files import write_atomically
@@ -37,7 +37,7 @@ class SweepResult:
         }
 
 
-def write_results(plan: Plan, folder: SweepFolder, trials: Collection[Trial], finished: bool) -> SweepResult:
+def write_results(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial], finished: bool) -> SweepResult:
     rows, best, report = rank(trials), folder.path / "best.yaml", folder.path / "report.html"
     if has_best := bool(rows) and rows[0].status == "finished":
         write_atomically(best, f"# The settings of {rows[0].trial}.\n{plan.config_yaml(rows[0].values)}")

@@ -9,14 +9,13 @@ from drillyard.errors import InputError
 from drillyard.report.numbers import measure
 from drillyard.sweep import metrics
 from drillyard.sweep.folder import SweepFolder
-from drillyard.sweep.job import CONSOLE_LOG, Launcher, Progress, Run
+from drillyard.sweep.job import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus
 from drillyard.sweep.likeness import check_run
-from drillyard.sweep.plan import Plan
+from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.pruning import is_poor
 from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import create_sampler
 from drillyard.sweep.trial import SeedRecord, Trial, seed_name
-from drillyard.sweep.watching import CurveWatcher
 from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -27,11 +26,11 @@ _POLL_SECONDS = 0.1
 class Scheduler:
     """Every change of a trial's state is saved before anything follows from it, so a kill may come at any line."""
 
-    def __init__(self, plan: Plan, folder: SweepFolder, retry_failed: bool) -> None:
+    def __init__(self, plan: SweepPlan, folder: SweepFolder, retry_failed: bool) -> None:
         self._plan, self._settings, self._folder = plan, plan.settings, folder
         self._sample = create_sampler(plan.settings)
         self._seeds = range(1, plan.settings.seeds + 1)
-        self._running: dict[tuple[int, int], Run] = {}  # By trial number and seed.
+        self._running: dict[tuple[int, int], RunHandle] = {}  # By trial number and seed.
         self._warnings: set[str] = set()
         self.trials = {trial.number: trial for trial in folder.read_trials()}
         if (started := max(self.trials, default=-1) + 1) > self._settings.trial_count:
@@ -99,48 +98,48 @@ class Scheduler:
         trial.seeds.setdefault(seed, SeedRecord())
         self._running[trial.number, seed] = launch(job, self._folder.run_folder(trial.name, seed))
 
-    def _follow(self, trial: Trial, seed: int, progress: Progress) -> None:
+    def _follow(self, trial: Trial, seed: int, status: RunStatus) -> None:
         if trial.status == "unfinished":  # Otherwise this run no longer counts.
-            self._record(trial, seed, progress)
-        if progress.has_ended:
+            self._record(trial, seed, status)
+        if status.has_ended:
             self._running.pop((trial.number, seed)).close()
         elif trial.status != "unfinished":
             self._running[trial.number, seed].stop()
 
-    def _record(self, trial: Trial, seed: int, progress: Progress) -> None:
-        record = progress.record.model_copy(update={"is_finished": progress.has_ended and progress.error is None})
+    def _record(self, trial: Trial, seed: int, status: RunStatus) -> None:
+        record = status.record.model_copy(update={"is_finished": status.has_ended and status.error is None})
         if record.is_finished:
             check_run(self._folder, trial, seed, self.trials.values())
         # A trial is judged only as one of its seeds passes a step, so that a later rival cannot waste its work.
         pruning, steps_before = self._settings.pruning, trial.seeds[seed].steps
         passed = [step for step in pruning.at_steps if steps_before < step <= record.steps] if pruning else []
         trial.seeds[seed] = record
-        if progress.error is not None:
-            trial.status, trial.error = "failed", f"Seed {seed}: {progress.error}"
+        if status.error is not None:
+            trial.status, trial.error = "failed", f"Seed {seed}: {status.error}"
         elif all(self._has_finished(trial, each) for each in self._seeds):
             trial.status = "finished"
         elif pruning and (poor_at := [step for step in passed if is_poor(trial, step, self.trials.values(), pruning)]):
             trial.status, trial.pruned_at = "pruned", poor_at[0]
-        if passed or progress.has_ended:
+        if passed or status.has_ended:
             self._folder.save(trial)
-        if progress.has_ended or trial.pruned_at:
-            self._announce(trial, seed, progress)
+        if status.has_ended or trial.pruned_at:
+            self._announce(trial, seed, status)
 
-    def _announce(self, trial: Trial, seed: int, progress: Progress) -> None:
+    def _announce(self, trial: Trial, seed: int, status: RunStatus) -> None:
         name = f"{trial.name}/{seed_name(seed)}"
-        for warning in progress.warnings:
+        for warning in status.warnings:
             if warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning(f"{name}: {warning}")
         left = f"Trials left: {self.trials_left}."
         if trial.status == "failed":
             console = self._folder.run_folder(trial.name, seed) / CONSOLE_LOG
-            log.warning(f"{name} failed: {progress.error}" + (f"\nSee {console}." if console.exists() else ""))
+            log.warning(f"{name} failed: {status.error}" + (f"\nSee {console}." if console.exists() else ""))
         elif trial.status == "pruned":
             log.info(f"{trial.name} is pruned at step {trial.pruned_at:,}. {left}")
         else:
-            score = metrics.score(metrics.in_last_lesson(progress.record))
-            lesson = f" in lesson {len(progress.record.lesson_steps)}/{trial.lessons}" if trial.lessons else ""
+            score = metrics.score(metrics.in_last_lesson(status.record))
+            lesson = f" in lesson {len(status.record.lesson_steps)}/{trial.lessons}" if trial.lessons else ""
             log.info(f"{name} finished, with a score of {measure(score)}{lesson}. {left}")
 
     @staticmethod

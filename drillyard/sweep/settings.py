@@ -73,7 +73,7 @@ class PruningSettings(Settings):
         return sorted(set(steps))
 
 
-class RaySettings(Settings):
+class SweepRaySettings(Settings):
     address: str | None = setting(None, "A cluster's address, or `auto`. Null starts a Ray on this machine.")
     cpus: Float = setting(1.0, "Reserved for each run.", gt=0)
     gpus: Float = setting(0.0, "Reserved for each run.", ge=0)
@@ -99,7 +99,7 @@ class SweepSettings(Settings):
     metric: str | None = setting(None, "The statistic to maximize. Null: reward, or evaluation in self-play.")
     pruning: PruningSettings | None = setting(None, "Stop poor trials early.")
     parallel: Int = setting(1, "Runs at a time.", gt=0)
-    ray: RaySettings | None = setting(None, "Run on Ray.")
+    ray: SweepRaySettings | None = setting(None, "Run on Ray.")
 
     @classmethod
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""An object that lives in a child process or in a Ray actor. Run as a module, this file is that process.
+"""An object that lives in a child process or in a Ray actor.
 
-It is not `multiprocessing`, whose spawn would import the user's script again and whose fork Windows lacks. The two
-sides trade pickles over the child's standard pipes, so the child exits when its parent does, however that died.
-One that is too busy to notice is ended by the watchdog that every `Child` has.
+The process is not one of `multiprocessing`, whose spawn would import the user's script again and whose fork Windows
+lacks. The two sides trade pickles over the child's standard pipes, so the child exits when its parent does, however
+that died. One that is too busy to notice is ended by the watchdog that every `Child` has.
 """
 
 import os
@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +29,8 @@ from drillyard.system.plugins import user_errors
 from drillyard.system.processes import Child, longest_wait
 
 _PIPE_BYTES = 16_384  # What an empty pipe takes without a reader.
+_LENGTH_BYTES = 8  # A message on a pipe is its length, and then itself.
+_requests: BufferedReader  # Only in the child.
 
 
 class RemoteLostError(Exception):
@@ -57,7 +60,8 @@ class Remote(ABC):
 class ProcessRemote(Remote):
     def __init__(self, name: str, make: Callable[[], Any]) -> None:
         set_up = _pack(name, make)
-        command = [sys.executable, "-P", "-m", __name__]  # -P: a user's random.py hides nothing.
+        # -P keeps a random.py in the working directory from hiding the real one.
+        command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
         self.child = Child(name, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.child.process.stdin is not None
         self._requests = self.child.process.stdin
@@ -205,34 +209,39 @@ def _resolve(future: Future[Any], reply: bytes) -> None:
 
 def _write(pipe: IO[bytes], message: bytes) -> None:
     with suppress(OSError):  # The reader finds out that the other side is gone.
-        pickle.dump(message, pipe)
+        pipe.write(len(message).to_bytes(_LENGTH_BYTES) + message)
         pipe.flush()
 
 
 def _read(pipe: IO[bytes]) -> bytes:
     """The next message, or none once the other side is gone."""
-    try:
-        message: bytes = pickle.load(pipe)
-    except (EOFError, OSError, pickle.UnpicklingError):
-        return b""
-    return message
+    length = int.from_bytes(pipe.read(_LENGTH_BYTES))
+    message = pipe.read(length)
+    return message if len(message) == length else b""
+
+
+def wait_until_asked_to_quit() -> None:
+    """For a thread in a `ProcessRemote`, so that its last call can stop early. It also returns if the parent dies."""
+    _requests.peek()
 
 
 def _serve() -> None:
-    # The pipes move off the standard streams, so that what the object prints or reads stays out of them.
-    requests = os.fdopen(os.dup(0), "rb")
+    """The child's main function."""
+    global _requests
+    # The pipes move off the standard streams, so that what the object prints or reads stays out of them. On Windows a
+    # read that waits on descriptor 0 would also block any library that looks at it.
+    _requests = os.fdopen(os.dup(0), "rb")
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
     os.dup2(2, 1)
+    if sys.platform != "win32":  # A fork that held the pipe open would hide the end of this process.
+        os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, replies.fileno()))
     server = _ObjectServer()
     handle = server.set_up
     try:
-        while request := _read(requests):
+        while request := _read(_requests):
             _write(replies, handle(request))
             handle = server.answer
     finally:
         server.close()
-
-
-if __name__ == "__main__":
-    _serve()

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from drillyard.config.yaml_file import dump_yaml
-from drillyard.sweep.job import Progress
+from drillyard.sweep.job import RunStatus
 from drillyard.sweep.trial import SeedRecord
 
 RATE = "behaviors.Match.hyperparameters.learning_rate"
@@ -70,10 +70,10 @@ class _FakeRun:
 
     def poll(self):
         if self.is_stopped or self._runs.fails(self):
-            return Progress(SeedRecord(curve=self.curve), True, "Stopped." if self.is_stopped else "It <b>broke</b>.")
+            return RunStatus(SeedRecord(curve=self.curve), True, "Stopped." if self.is_stopped else "It <b>broke</b>.")
         top, count = 10 + self.job.seed - 2 * abs(math.log10(self.rate) + 3), len(self.curve) + 1
         self.curve = [*self.curve, (1000 * count, top * count / 4)]
-        return Progress(SeedRecord(curve=self.curve), has_ended=count == 4, warnings=["A setting has no effect."])
+        return RunStatus(SeedRecord(curve=self.curve), has_ended=count == 4, warnings=["A setting has no effect."])
 
     def stop(self):
         self.is_stopped = True

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from drillyard.config.loader import load_settings
-from drillyard.sweep.job import Progress
+from drillyard.sweep.job import CurveWatcher, RunStatus
 from drillyard.sweep.optuna_sampling import ask_optuna
 from drillyard.sweep.pruning import is_poor
 from drillyard.sweep.ranking import rank, table
 from drillyard.sweep.settings import PruningSettings, Range
 from drillyard.sweep.trial import SeedRecord, Trial
-from drillyard.sweep.watching import CurveWatcher
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 
 STORED = Path(__file__).parents[1] / "stored/v1"
@@ -50,7 +49,7 @@ class Finished:
 
     def __init__(self, job, folder, write):
         write(job, folder)
-        self.poll = lambda: Progress(CurveWatcher(job, folder).read(), has_ended=True)
+        self.poll = lambda: RunStatus(CurveWatcher(job, folder).read(), has_ended=True)
         self.stop = self.close = lambda: None
 
 

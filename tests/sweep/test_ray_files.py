@@ -3,48 +3,54 @@
 import errno
 import os
 import tempfile
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
 
+from drillyard.errors import RunError
 from drillyard.sweep import on_ray
-from drillyard.sweep.job import Progress
+from drillyard.sweep.job import RunStatus
+from drillyard.sweep.settings import SweepRaySettings
 from drillyard.sweep.trial import SeedRecord
+from drillyard.system.plugins import user_errors
 
 
-class Actor:
-    def __init__(self, *arguments):
-        self.host = on_ray._Host(*arguments)
+class LocalRemote:
+    def __init__(self, make, **options):
+        self.node = make()
 
-    def __getattr__(self, name):
-        return SimpleNamespace(remote=getattr(self.host, name))
+    def call(self, method, *arguments):
+        future = Future()
+        try:
+            with user_errors("the node"):
+                future.set_result(getattr(self.node, method)(*arguments))
+        except RunError as error:
+            future.set_exception(error)
+        return future
+
+    def end(self, patience):
+        self.node.close()
 
 
 class Training:
     """Adds a step to its checkpoint, and prunes old.pt."""
 
-    def __init__(self, job, folder, working_directory):
+    def __init__(self, job, folder):
         path = folder / "checkpoint.pt"
         path.write_bytes((path.read_bytes() if path.exists() else b"") + b"step ")
         (folder / "old.pt").unlink(missing_ok=True)
-        self.poll, self.close = lambda: Progress(SeedRecord(), has_ended=job == "ends"), lambda: None
+        self.poll, self.close = lambda: RunStatus(SeedRecord(), has_ended=job == "ends"), lambda: None
 
 
 @pytest.fixture
 def ray(monkeypatch, tmp_path):
-    ray = SimpleNamespace(
-        get=lambda value, timeout=None: value,
-        wait=lambda values, timeout: (values, []),
-        kill=lambda actor: None,
-        get_gpu_ids=list,
-        exceptions=SimpleNamespace(RayError=ConnectionError),
-        node=tmp_path / "node",
-        folder=tmp_path / "trial-000/seed-1",
-    )
-    ray.start = lambda job: on_ray.RayRun(SimpleNamespace(remote=Actor), job, ray.folder)
+    ray = SimpleNamespace(get_gpu_ids=list, node=tmp_path / "node", folder=tmp_path / "trial-000/seed-1")
+    ray.start = lambda job: on_ray.RayRun(SweepRaySettings(), job, ray.folder)
     ray.node.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(ray.node))
     monkeypatch.setattr(on_ray, "import_ray", lambda: ray)
+    monkeypatch.setattr(on_ray, "RayRemote", LocalRemote)
     monkeypatch.setattr(on_ray, "ProcessRun", Training)
     monkeypatch.setattr(on_ray, "_PIECE_BYTES", 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
@@ -81,3 +87,19 @@ def test_a_run_sees_only_the_gpus_that_it_reserved(ray, reserved, visible):
     ray.get_gpu_ids = lambda: reserved
     ray.start("ends").close()
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def test_a_run_does_not_start_from_files_that_the_node_could_not_store(ray, monkeypatch):
+    ray.start("ends").close()
+    opened = on_ray.Path.open
+
+    def open_on_full_disk(path, mode="r", **options):
+        if mode == "ab":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opened(path, mode, **options)
+
+    monkeypatch.setattr(on_ray.Path, "open", open_on_full_disk)
+    run = ray.start("ends")
+    assert "No space left" in run.poll().error
+    run.close()
+    assert (ray.folder / "checkpoint.pt").read_bytes() == b"step "

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from drillyard.errors import RunError
-from drillyard.sweep.job import Job
-from drillyard.sweep.watching import CurveWatcher
+from drillyard.sweep.job import CurveWatcher, Job
 
 
 def watcher(folder, behavior=None, tags=("own", "group")):

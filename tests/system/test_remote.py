@@ -11,7 +11,7 @@ from drillyard.system.cluster import connected
 from drillyard.system.remote import ProcessRemote, RayRemote, RemoteLostError
 
 NOTEBOOK = """
-import os, pathlib
+import os, pathlib, time
 from drillyard.errors import InputError
 
 class Notebook:
@@ -27,6 +27,9 @@ class Notebook:
         return 1 / 0
     def crash(self):
         os._exit(3)
+    def fork(self):
+        if not os.fork():
+            time.sleep(600)
     def close(self):
         pathlib.Path("closed").write_text(str(len(self.lines)))
 """
@@ -88,3 +91,14 @@ def test_a_frozen_process_does_not_hold_up_its_caller(notebook):
     call = remote.call("add", "long" * 1_000_000)
     remote.end(0)
     assert "was killed" in str(call.exception(60))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Needs fork.")
+def test_a_crash_is_noticed_although_a_fork_of_the_process_lives_on(notebook):
+    remote = ProcessRemote("it", notebook)
+    try:
+        remote.call("fork").result(60)
+        remote.child.note_descendants()
+        assert "status 3" in str(remote.call("crash").exception(20))
+    finally:
+        remote.end(0)
