@@ -9,8 +9,8 @@ import torch
 from drillyard.acting.exploration import Exploration
 from drillyard.acting.sampling import CategoricalSampler, clipped_gaussian, noisy_tanh, squashed_gaussian
 from drillyard.experience.chunk import Columns
-from drillyard.export.acting import build_acting_model
 from drillyard.export.format import open_session
+from drillyard.export.model import build_acting_model
 from drillyard.networks.actor import Actor
 from drillyard.networks.heads import GaussianHead
 

@@ -35,23 +35,21 @@ def export_onnx(
     """
     if runtime not in (None, *get_args(Runtime)):
         raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
-    origin = user_path(source)
-    paths = find_checkpoints(origin)
-    if behavior is not None and not origin.is_file():
+    given = user_path(source)
+    paths = find_checkpoints(given)
+    if behavior is not None and not given.is_file():
         if behavior not in paths:
-            raise InputError(f"{origin} has no behavior '{behavior}'. {suggest(behavior, paths)}")
+            raise InputError(f"{given} has no behavior '{behavior}'. {suggest(behavior, paths)}")
         paths = {behavior: paths[behavior]}
     target = None if out is None else user_path(out)
     is_one_file = target is not None and target.suffix.lower() == ".onnx"
     if is_one_file and len(paths) > 1:
-        raise InputError(
-            f"{origin} has the behaviors {', '.join(paths)}. Choose one with --behavior, or give a folder."
-        )
+        raise InputError(f"{given} has the behaviors {', '.join(paths)}. Choose one with --behavior, or give a folder.")
     written = {}
     for path in paths.values():
         checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
-        if origin.is_file() and behavior not in (None, checkpoint.behavior):
-            raise InputError(f"{origin} has no behavior '{behavior}', only '{checkpoint.behavior}'.")
+        if given.is_file() and behavior not in (None, checkpoint.behavior):
+            raise InputError(f"{given} has no behavior '{behavior}', only '{checkpoint.behavior}'.")
         if sensors and not checkpoint.is_from_mlagents:
             raise InputError(f"{path} knows its own sensors. --sensors is for checkpoints of mlagents-learn.")
         name = f"{file_name(checkpoint.behavior)}.onnx"
@@ -64,7 +62,7 @@ def export_onnx(
         elif checkpoint.is_from_mlagents:
             file = Path(name).with_suffix(_BESIDE_ORIGINAL) if Path(name).exists() else Path(name)
         else:
-            file = path.with_suffix(".onnx") if origin.is_file() else Path(f"{path.parent.resolve()}.onnx")
+            file = path.with_suffix(".onnx") if given.is_file() else Path(f"{path.parent.resolve()}.onnx")
         model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
         try:
             write_atomically(file, model.SerializeToString())

@@ -1,28 +1,24 @@
-"""Builds an opset-9 graph node by node. torch's own exporter cannot write that opset."""
+"""Builds an opset-9 graph node by node, from operators that every Unity runtime imports.
 
-from collections.abc import Callable, Sequence
+torch's own exporter cannot write that opset. The writers of torch's standard layers are here too.
+"""
+
+from collections.abc import Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from drillyard.errors import InputError
 
 OPSET, IR_VERSION = 9, 4
+FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 Operand = str | float | np.ndarray | Tensor
-_WRITERS: dict[type[nn.Module], Callable[..., Any]] = {}
-
-
-def writes(*module_types: type[nn.Module]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Registers a function (graph, module, *input names) that adds such a module to a graph."""
-
-    def register(writer: Callable[..., Any]) -> Callable[..., Any]:
-        _WRITERS.update(dict.fromkeys(module_types, writer))
-        return writer
-
-    return register
+ACTIVATIONS = {"swish": nn.SiLU(), "relu": nn.ReLU(), "leaky_relu": nn.LeakyReLU(), "elu": nn.ELU(), "tanh": nn.Tanh()}
 
 
 class Graph:
@@ -35,12 +31,10 @@ class Graph:
         self._outputs: list[onnx.ValueInfoProto] = []
 
     def input(self, name: str, shape: Sequence[int]) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
+        self._inputs.append(helper.make_tensor_value_info(name, FLOAT, ["batch", *shape]))
         return name
 
-    def output(
-        self, name: str, value: Operand, shape: Sequence[int | str], dtype: int = onnx.TensorProto.FLOAT
-    ) -> None:
+    def output(self, name: str, value: Operand, shape: Sequence[int | str], dtype: int = FLOAT) -> None:
         self._nodes.append(helper.make_node("Identity", [self._named(value)], [name], name=name))
         self._outputs.append(helper.make_tensor_value_info(name, dtype, shape))
 
@@ -54,14 +48,7 @@ class Graph:
         return outputs
 
     def module(self, module: nn.Module, *inputs: Any) -> Any:
-        for module_type in type(module).__mro__:
-            if module_type in _WRITERS:
-                return _WRITERS[module_type](self, module, *inputs)
-        known = ", ".join(sorted(kind.__name__ for kind in _WRITERS if kind.__module__.startswith("torch")))
-        raise InputError(
-            f"A {type(module).__name__} cannot be exported as it is. These can: {known}. "
-            "For others, write their operators in your encoder's to_onnx method."
-        )
+        return write(module, self, *inputs)
 
     def reshape(self, value: str, *shape: int) -> str:
         return self.op("Reshape", value, np.array(shape, np.int64))
@@ -90,3 +77,102 @@ class Graph:
         values = values.astype(np.float32) if values.dtype.kind == "f" else values
         self._constants.append(numpy_helper.from_array(values, f"constant_{len(self._constants)}"))
         return self._constants[-1].name
+
+
+@singledispatch
+def write(module: nn.Module, graph: Graph, *inputs: Any) -> Any:
+    """Adds a module to the graph, and returns the name of its output. Each type of module registers its writer."""
+    known = ", ".join(sorted(kind.__name__ for kind in write.registry if kind.__module__.startswith("torch")))
+    raise InputError(
+        f"A {type(module).__name__} cannot be exported as it is. These can: {known}. "
+        "For others, write their operators in your encoder's to_onnx method."
+    )
+
+
+@write.register
+def _sequential(layers: nn.Sequential, graph: Graph, value: str) -> str:
+    for layer in layers:
+        value = graph.module(layer, value)
+    return value
+
+
+@write.register
+def _identity(_: nn.Identity, graph: Graph, value: str) -> str:
+    return value
+
+
+@write.register
+def _linear(layer: nn.Linear, graph: Graph, value: str) -> str:
+    bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+    return graph.op("Gemm", value, layer.weight, bias, alpha=1.0, beta=1.0, transB=1)
+
+
+def linear_on_sets(graph: Graph, layer: Any, value: str) -> str:
+    """For [batch, members, features], which Gemm does not take."""
+    return graph.op("Add", graph.op("MatMul", value, layer.weight.T), layer.bias)
+
+
+@write.register
+def _convolution(layer: nn.Conv2d, graph: Graph, value: str) -> str:
+    if isinstance(layer.padding, str) or layer.padding_mode != "zeros":
+        raise InputError("To be exported, a Conv2d needs its padding as numbers, and the padding_mode 'zeros'.")
+    bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
+    return graph.op("Conv", value, layer.weight, bias, dilations=layer.dilation, group=layer.groups, **_window(layer))
+
+
+@write.register
+def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: str) -> str:
+    return graph.op("MaxPool", value, **_window(layer))
+
+
+@write.register
+def _average_pool(layer: nn.AvgPool2d, graph: Graph, value: str) -> str:
+    return graph.op("AveragePool", value, count_include_pad=int(layer.count_include_pad), **_window(layer))
+
+
+def _window(layer: Any) -> dict[str, list[int]]:
+    def pair(value: Any) -> list[int]:
+        return [value, value] if isinstance(value, int) else list(value)
+
+    return {"kernel_shape": pair(layer.kernel_size), "strides": pair(layer.stride), "pads": pair(layer.padding) * 2}
+
+
+@write.register
+def _flatten(_: nn.Flatten, graph: Graph, value: str) -> str:
+    return graph.reshape(value, 0, -1)
+
+
+@write.register
+def _swish(_: nn.SiLU, graph: Graph, value: str) -> str:
+    return graph.op("Mul", value, graph.op("Sigmoid", value))
+
+
+@write.register
+def _without_parameters(layer: nn.ReLU | nn.Tanh | nn.Sigmoid, graph: Graph, value: str) -> str:
+    return graph.op("Relu" if isinstance(layer, nn.ReLU) else type(layer).__name__, value)
+
+
+@write.register
+def _leaky_relu(layer: nn.LeakyReLU, graph: Graph, value: str) -> str:
+    return graph.op("LeakyRelu", value, alpha=float(layer.negative_slope))
+
+
+@write.register
+def _elu(layer: nn.ELU, graph: Graph, value: str) -> str:
+    return graph.op("Elu", value, alpha=float(layer.alpha))
+
+
+@write.register
+def _layer_norm(layer: nn.LayerNorm, graph: Graph, value: str) -> str:
+    value = standardize(graph, value, axis=1, epsilon=layer.eps)
+    for operator, parameter in (("Mul", layer.weight), ("Add", layer.bias)):
+        if parameter is not None:
+            value = graph.op(operator, value, parameter)
+    return value
+
+
+def standardize(graph: Graph, value: str, axis: int, epsilon: float = 1e-5) -> str:
+    """Spelled out, because Barracuda has no LayerNormalization."""
+    centered = graph.op("Sub", value, graph.op("ReduceMean", value, axes=[axis], keepdims=1))
+    variance = graph.op("ReduceMean", graph.op("Mul", centered, centered), axes=[axis], keepdims=1)
+    return graph.op("Div", centered, graph.op("Sqrt", graph.op("Add", variance, epsilon)))

@@ -1,23 +1,24 @@
-"""An actor as a model with the inputs, outputs and constants that Unity's loader expects."""
+"""An actor as a whole model: the one that Unity loads, and a shorter one that the trainer acts with."""
 
 import json
 
 import numpy as np
 import onnx
+import torch
 
 from drillyard import __version__
-from drillyard.export.bodies import write_body
-from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
-from drillyard.export.graph import Graph, writes
+from drillyard.errors import InputError
+from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
+from drillyard.export.graph import INT64, Graph
+from drillyard.export.modules import write_features
 from drillyard.networks.actor import Actor
-from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
-from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.specs import ActionSpec, Runtime
 
-_TANH_SATURATES = 20.0
+_TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
 
 
 def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProto:
+    """With the inputs, outputs and constants that Unity's loader expects."""
     graph, actions = Graph(), actor.spec.actions
     features, memory = write_features(graph, actor, runtime)
     graph.output("version_number", UNITY_MODEL_VERSION, [1])
@@ -37,19 +38,7 @@ def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProt
     return model
 
 
-def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
-    """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
-    sensors = actor.spec.observations
-    inputs = [graph.input(f"obs_{index}", sensor.shape) for index, sensor in enumerate(sensors)]
-    for index, stage in actor.preprocessor.stages:
-        inputs[index] = graph.module(stage, inputs[index])
-    features = write_body(graph, actor.body, inputs, sensors, runtime)
-    if actor.body.memory is None:
-        return features, None
-    return graph.module(actor.body.memory, features, graph.input("recurrent_in", [1, actor.body.memory_size]))
-
-
-def _continuous_outputs(graph: Graph, spec: ActionSpec, sampled: str, likeliest: str) -> None:
+def _continuous_outputs(graph: Graph, spec: ActionSpec, sampled: str, deterministic: str) -> None:
     def in_own_range(action: str) -> str:
         low, high = np.array(spec.low), np.array(spec.high)
         if (low == -1).all() and (high == 1).all():
@@ -57,63 +46,50 @@ def _continuous_outputs(graph: Graph, spec: ActionSpec, sampled: str, likeliest:
         scaled = graph.op("Add", graph.op("Mul", action, (high - low) / 2), (high + low) / 2)
         return graph.op("Min", graph.op("Max", scaled, low), high)  # Rounding must not leave the space.
 
-    shape: list[int | str] = ["batch", spec.continuous_size]
+    shape = ("batch", spec.continuous_size)
     graph.output("continuous_actions", in_own_range(sampled), shape)
     graph.output("continuous_action_output_shape", spec.continuous_size, [1])
-    graph.output("deterministic_continuous_actions", in_own_range(likeliest), shape)
+    graph.output("deterministic_continuous_actions", in_own_range(deterministic), shape)
 
 
-def _discrete_outputs(graph: Graph, spec: ActionSpec, sampled: str, likeliest: str) -> None:
+def _discrete_outputs(graph: Graph, spec: ActionSpec, sampled: str, deterministic: str) -> None:
     def in_own_range(choices: str) -> str:
         return graph.op("Add", choices, np.array(spec.starts, np.int64)) if any(spec.starts) else choices
 
-    shape: list[int | str] = ["batch", len(spec.branches)]
-    graph.output("discrete_actions", in_own_range(sampled), shape, onnx.TensorProto.INT64)
+    shape = ("batch", len(spec.branches))
+    graph.output("discrete_actions", in_own_range(sampled), shape, INT64)
     graph.output("discrete_action_output_shape", np.array([spec.branches], np.float32), [1, len(spec.branches)])
-    graph.output("deterministic_discrete_actions", in_own_range(likeliest), shape, onnx.TensorProto.INT64)
+    graph.output("deterministic_discrete_actions", in_own_range(deterministic), shape, INT64)
 
 
-@writes(GaussianHead)
-def _gaussian(graph: Graph, head: GaussianHead, features: str) -> tuple[str, str]:
-    def clipped(draw: str) -> str:
-        return graph.op("Div", graph.op("Clip", draw, min=-CLIPPED_RANGE, max=CLIPPED_RANGE), CLIPPED_RANGE)
-
-    mean = graph.module(head.mean, features)
-    noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT), head.log_std.exp())
-    return clipped(graph.op("Add", mean, noise)), clipped(mean)
-
-
-@writes(SquashedGaussianHead)
-def _squashed_gaussian(graph: Graph, head: SquashedGaussianHead, features: str) -> tuple[str, str]:
-    mean, (lowest, highest) = graph.module(head.mean, features), LOG_STD_RANGE
-    std = graph.op("Exp", graph.op("Clip", graph.module(head.log_std, features), min=lowest, max=highest))
-    noise = graph.op("Mul", graph.op("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT), std)
-    return _squash(graph, graph.op("Add", mean, noise)), _squash(graph, mean)
+def build_acting_model(actor: Actor) -> bytes:
+    """Has the inputs of Unity's model, less the masks, and the outputs of `Actor.raw_outputs`."""
+    graph, size = Graph(), actor.body.memory_size
+    features, memory = write_features(graph, actor, "sentis")
+    if memory is not None:
+        graph.output("memory_after", graph.reshape(memory, -1, size), ["batch", size])
+    for name, layer in actor.output_layers.items():
+        graph.output(name, graph.module(layer, features), ["batch", layer.out_features])
+    return graph.to_model("acting").SerializeToString()
 
 
-@writes(TanhHead)
-def _tanh(graph: Graph, head: TanhHead, features: str) -> tuple[str, str]:
-    mean = graph.module(head.mean, features)
-    # The clip changes no action. It keeps the two outputs apart, since Sentis 2.1 merges equal nodes.
-    return _squash(graph, graph.op("Clip", mean, min=-_TANH_SATURATES, max=_TANH_SATURATES)), _squash(graph, mean)
-
-
-def _squash(graph: Graph, draw: str) -> str:
-    """Clipped too, because a runtime's approximate tanh can exceed 1."""
-    return graph.op("Clip", graph.op("Tanh", draw), min=-1.0, max=1.0)
-
-
-@writes(CategoricalHead)
-def _categorical(graph: Graph, head: CategoricalHead, features: str, allowed: str) -> tuple[str, str]:
-    penalties = graph.op("Mul", graph.op("Sub", allowed, 1.0), -FORBIDDEN_LOGIT)
-    logits = graph.op("Add", graph.op("Mul", graph.module(head.logits, features), allowed), penalties)
-    sampled, likeliest = [], []
-    for branch in graph.split(logits, head.branches.sizes):
-        if head.is_greedy:  # Doubled, because Sentis 2.1 merges equal nodes and then finds one output missing.
-            sampled.append(graph.op("ArgMax", graph.op("Mul", branch, 2.0), axis=1, keepdims=1))
-        else:
-            # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.
-            shifted = graph.op("Sub", branch, graph.op("ReduceMax", branch, axes=[1], keepdims=1))
-            sampled.append(graph.op("Multinomial", shifted, dtype=onnx.TensorProto.INT64, sample_size=1))
-        likeliest.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
-    return graph.concatenate(sampled), graph.concatenate(likeliest)
+def try_export(actor: Actor, behavior: str, runtime: Runtime) -> None:
+    """Run before training, to fail early. Users write both forms of an encoder, so the two are compared."""
+    rng = np.random.default_rng(0)
+    for index, encoder in actor.body.sensors.encoders.items():
+        sensor = actor.spec.observations[int(index)]
+        sample = rng.random((3, *sensor.shape), np.float32)
+        with torch.no_grad():
+            expected = encoder(torch.from_numpy(sample).to(next(actor.parameters()).device)).cpu().numpy()
+        name = f"The encoder {type(encoder).__name__} of sensor '{sensor.name}'"
+        try:
+            graph = Graph()
+            features = graph.module(encoder, graph.input("x", sensor.shape))
+            graph.output("features", features, ["batch", expected.shape[1]])
+            (exported,) = open_session(graph.to_model("trial").SerializeToString()).run(None, {"x": sample})
+        except Exception as error:
+            raise InputError(f"{name} cannot be exported: {error}") from error
+        if exported.shape != expected.shape or not np.allclose(exported, expected, _TOLERANCE, _TOLERANCE):
+            raise InputError(f"{name} gives other numbers when exported. Make its to_onnx do what its forward does.")
+    session = open_session(build_model(actor, behavior, runtime).SerializeToString())
+    session.run(None, {tensor.name: np.zeros((1, *tensor.shape[1:]), np.float32) for tensor in session.get_inputs()})

@@ -16,7 +16,7 @@ from drillyard.config.loader import explain
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import InputError, suggest
-from drillyard.export.trial import try_export
+from drillyard.export.model import try_export
 from drillyard.metrics.statistics import Statistics
 from drillyard.run.hardware import reserve_memory
 from drillyard.run.hooks.curriculum import Curriculum

@@ -1,40 +1,52 @@
-"""The parts of a body as ONNX. Each mirrors a `forward` in `networks`, and parity tests hold the two together."""
+"""The modules of `networks` as ONNX. Each writer mirrors a `forward`, and parity tests hold the two together.
+
+A head's writer returns the sampled action and the deterministic one.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import onnx
 import torch
 from torch import nn
 
-from drillyard.export.graph import Graph, writes
-from drillyard.export.torch_layers import ACTIVATIONS, linear_on_sets, standardize, swish
+from drillyard.export.graph import ACTIVATIONS, FLOAT, INT64, Graph, linear_on_sets, standardize, write
 from drillyard.networks import attention
-from drillyard.networks.body import Body, Sensors
+from drillyard.networks.actor import Actor
+from drillyard.networks.body import Sensors
+from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.encoders import Encoder, Residual
+from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
 from drillyard.specs import ObservationSpec, Runtime
 
-
-def write_body(
-    graph: Graph, body: Body, inputs: Sequence[str], specs: Sequence[ObservationSpec], runtime: Runtime
-) -> str:
-    """All that comes before the memory."""
-    features, goal = _sensors(graph, body.sensors, inputs, specs, runtime)
-    features = graph.module(body.trunk, features)
-    return features if body.hyper is None else graph.module(body.hyper, features, goal)
+_TANH_SATURATES = 20.0
 
 
-def _sensors(
-    graph: Graph, sensors: Sensors, inputs: Sequence[str], specs: Sequence[ObservationSpec], runtime: Runtime
-) -> tuple[str, str | None]:
-    inputs = list(inputs)
+def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
+    """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
+    specs, body = actor.spec.observations, actor.body
+    inputs = [graph.input(f"obs_{index}", spec.shape) for index, spec in enumerate(specs)]
+    for index, stage in actor.preprocessor.stages:
+        inputs[index] = graph.module(stage, inputs[index])
     for index, spec in enumerate(specs):
         if spec.is_entities and runtime == "barracuda":  # It fills these inputs with their last two axes swapped.
             inputs[index] = graph.reshape(graph.op("Transpose", inputs[index], perm=[0, 2, 1]), -1, *spec.shape)
+    features, goal = graph.module(body.sensors, inputs, specs)
+    features = graph.module(body.trunk, features)
+    if body.hyper is not None:
+        features = graph.module(body.hyper, features, goal)
+    if body.memory is None:
+        return features, None
+    return graph.module(body.memory, features, graph.input("recurrent_in", [1, body.memory_size]))
+
+
+@write.register
+def _sensors(
+    sensors: Sensors, graph: Graph, inputs: list[str], specs: Sequence[ObservationSpec]
+) -> tuple[str, str | None]:
     parts = {index: inputs[index] for index in sensors.sizes}
     for key, encoder in sensors.encoders.items():
         parts[int(key)] = graph.module(encoder, parts[int(key)])
@@ -46,38 +58,39 @@ def _sensors(
     return graph.concatenate(features), graph.concatenate(goals) if goals else None
 
 
-@writes(Normalizer)
-def _normalizer(graph: Graph, normalizer: Normalizer, value: str) -> str:
+@write.register
+def _normalizer(normalizer: Normalizer, graph: Graph, value: str) -> str:
     scaled = graph.op("Mul", graph.op("Sub", value, normalizer.shift), normalizer.scale)
     return graph.op("Clip", scaled, min=-normalizer.clip, max=normalizer.clip)
 
 
-@writes(ObservationMask)
-def _blinder(graph: Graph, blinder: ObservationMask, value: str) -> str:
-    return graph.op("Mul", value, blinder.shown if blinder.shown.dim() else 0.0)
+@write.register
+def _observation_mask(mask: ObservationMask, graph: Graph, value: str) -> str:
+    return graph.op("Mul", value, mask.shown if mask.shown.dim() else 0.0)
 
 
-@writes(Encoder)
-def _encoder(graph: Graph, encoder: Encoder, value: str) -> str:
+@write.register
+def _encoder(encoder: Encoder, graph: Graph, value: str) -> str:
     return encoder.to_onnx(graph, value)
 
 
-@writes(Residual)
-def _residual(graph: Graph, block: Residual, value: str) -> str:
+@write.register
+def _residual(block: Residual, graph: Graph, value: str) -> str:
     return graph.op("Add", value, graph.module(block.layers, value))
 
 
-@writes(MLP)
-def _mlp(graph: Graph, mlp: MLP, value: str) -> str:
+@write.register
+def _mlp(mlp: MLP, graph: Graph, value: str) -> str:
     for depth, layer in enumerate(mlp.layers):
         value = graph.module(layer, value)
-        value = graph.module(mlp.norms[depth], value) if mlp.norms else value
+        if mlp.norms:
+            value = graph.module(mlp.norms[depth], value)
         value = graph.module(ACTIVATIONS[mlp.activation], value)
     return value
 
 
-@writes(HyperLayer)
-def _hyper_layer(graph: Graph, layer: HyperLayer, value: str, goal: str) -> str:
+@write.register
+def _hyper_layer(layer: HyperLayer, graph: Graph, value: str, goal: str) -> str:
     outputs = len(layer.bias)
     inputs = layer.matrix.out_features // outputs
     matrices = graph.module(layer.matrix, standardize(graph, graph.module(layer.generator, goal), axis=1))
@@ -87,14 +100,14 @@ def _hyper_layer(graph: Graph, layer: HyperLayer, value: str, goal: str) -> str:
 
 def _entities(graph: Graph, encoder: attention.EntityEncoder, entities: list[tuple[str, int]], own: str | None) -> str:
     if encoder.own is not None:
-        own = graph.reshape(swish(graph, None, graph.module(encoder.own, own)), -1, 1, attention.ENTITY_WIDTH)
+        own = graph.reshape(graph.module(nn.SiLU(), graph.module(encoder.own, own)), -1, 1, attention.ENTITY_WIDTH)
     members, absent = [], []
     for layer, (rows, count) in zip(encoder.embeddings.values(), entities, strict=True):
         energy = graph.op("ReduceSum", graph.op("Mul", rows, rows), axes=[2], keepdims=0)
-        absent.append(graph.op("Cast", graph.op("Less", energy, attention.PADDING_ENERGY), to=onnx.TensorProto.FLOAT))
+        absent.append(graph.op("Cast", graph.op("Less", energy, attention.PADDING_ENERGY), to=FLOAT))
         if own is not None:  # Repeated by Concat, because Barracuda mishandles Expand.
             rows = graph.concatenate([graph.concatenate([own] * count), rows], axis=2)
-        members.append(swish(graph, None, linear_on_sets(graph, layer, rows)))
+        members.append(graph.module(nn.SiLU(), linear_on_sets(graph, layer, rows)))
     total = sum(count for _, count in entities)
     return _attend(graph, encoder.attention, graph.concatenate(members), graph.concatenate(absent), total)
 
@@ -120,8 +133,8 @@ def _attend(graph: Graph, block: attention.SelfAttention, members: str, absent: 
     return graph.op("Div", total, graph.op("Add", members_present, attention.EMPTY_SET_GUARD))
 
 
-@writes(Memory)
-def _memory(graph: Graph, memory: Memory, value: str, state: str) -> tuple[str, str]:
+@write.register
+def _memory(memory: Memory, graph: Graph, value: str, state: str) -> tuple[str, str]:
     """The state goes in and comes out as [batch, 1, size]."""
     return (_lstm if isinstance(memory.cell, nn.LSTM) else _gru)(graph, memory.cell, value, state)
 
@@ -149,11 +162,59 @@ def _gru(graph: Graph, cell: Any, value: str, state: str) -> tuple[str, str]:
 
     size = cell.hidden_size
     hidden = graph.reshape(state, -1, size)
-    of_input, of_hidden = (
-        gates(value, cell.weight_ih_l0, cell.bias_ih_l0),
-        gates(hidden, cell.weight_hh_l0, cell.bias_hh_l0),
-    )
+    of_input = gates(value, cell.weight_ih_l0, cell.bias_ih_l0)
+    of_hidden = gates(hidden, cell.weight_hh_l0, cell.bias_hh_l0)
     reset, keep = (graph.op("Sigmoid", graph.op("Add", of_input[gate], of_hidden[gate])) for gate in (0, 1))
     candidate = graph.op("Tanh", graph.op("Add", of_input[2], graph.op("Mul", reset, of_hidden[2])))
     hidden = graph.op("Add", candidate, graph.op("Mul", keep, graph.op("Sub", hidden, candidate)))
     return hidden, graph.reshape(hidden, -1, 1, size)
+
+
+@write.register
+def _gaussian(head: GaussianHead, graph: Graph, features: str) -> tuple[str, str]:
+    def clipped(value: str) -> str:
+        return graph.op("Div", graph.op("Clip", value, min=-CLIPPED_RANGE, max=CLIPPED_RANGE), CLIPPED_RANGE)
+
+    mean = graph.module(head.mean, features)
+    return clipped(_sample(graph, mean, head.log_std.exp())), clipped(mean)
+
+
+@write.register
+def _squashed_gaussian(head: SquashedGaussianHead, graph: Graph, features: str) -> tuple[str, str]:
+    low, high = LOG_STD_RANGE
+    mean = graph.module(head.mean, features)
+    std = graph.op("Exp", graph.op("Clip", graph.module(head.log_std, features), min=low, max=high))
+    return _squash(graph, _sample(graph, mean, std)), _squash(graph, mean)
+
+
+@write.register
+def _tanh(head: TanhHead, graph: Graph, features: str) -> tuple[str, str]:
+    mean = graph.module(head.mean, features)
+    # The clip changes no action. It keeps the two outputs apart, since Sentis 2.1 merges equal nodes.
+    return _squash(graph, graph.op("Clip", mean, min=-_TANH_SATURATES, max=_TANH_SATURATES)), _squash(graph, mean)
+
+
+def _sample(graph: Graph, mean: str, std: str | torch.Tensor) -> str:
+    noise = graph.op("RandomNormalLike", mean, dtype=FLOAT)
+    return graph.op("Add", mean, graph.op("Mul", noise, std))
+
+
+def _squash(graph: Graph, value: str) -> str:
+    """Clipped too, because a runtime's approximate tanh can exceed 1."""
+    return graph.op("Clip", graph.op("Tanh", value), min=-1.0, max=1.0)
+
+
+@write.register
+def _categorical(head: CategoricalHead, graph: Graph, features: str, allowed: str) -> tuple[str, str]:
+    penalties = graph.op("Mul", graph.op("Sub", allowed, 1.0), -FORBIDDEN_LOGIT)
+    logits = graph.op("Add", graph.op("Mul", graph.module(head.logits, features), allowed), penalties)
+    sampled, deterministic = [], []
+    for branch in graph.split(logits, head.branches.sizes):
+        if head.is_greedy:  # Doubled, because Sentis 2.1 merges equal nodes and then finds one output missing.
+            sampled.append(graph.op("ArgMax", graph.op("Mul", branch, 2.0), axis=1, keepdims=1))
+        else:
+            # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.
+            shifted = graph.op("Sub", branch, graph.op("ReduceMax", branch, axes=[1], keepdims=1))
+            sampled.append(graph.op("Multinomial", shifted, dtype=INT64, sample_size=1))
+        deterministic.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
+    return graph.concatenate(sampled), graph.concatenate(deterministic)
