@@ -7,18 +7,15 @@ from torch import Tensor
 
 from drillyard.config.signals import LearnedSignalSettings
 from drillyard.experience.batch import Batch
-from drillyard.networks.heads import encode_actions
-from drillyard.networks.normalizer import Preprocessor
 from drillyard.optim.adam import Adam
-from drillyard.reward_signals.parts import InverseModel, body_for, one_hidden_layer, update_normalizers
-from drillyard.reward_signals.signal import RewardSignal
+from drillyard.reward_signals.learned import InverseModel, LearnedSignal, one_hidden_layer
 from drillyard.specs import BehaviorSpec
 
 FORWARD_WEIGHT, INVERSE_WEIGHT = 2.0, 8.0
 
 
-class Curiosity(RewardSignal):
-    """The reward is half the squared error in predicting the next state's features, at most 1 / strength.
+class Curiosity(LearnedSignal):
+    """r = min(|predictor(f(s), a) - f(s')|^2 / 2, 1 / strength), where f is the body.
 
     It is 0 until the first update, since an untrained model's errors mean nothing.
     """
@@ -27,31 +24,27 @@ class Curiosity(RewardSignal):
 
     def __init__(self, spec: BehaviorSpec, settings: LearnedSignalSettings) -> None:
         super().__init__(spec, settings)
-        self._rate, self._branches = settings.learning_rate, spec.actions.branches
         self._cap = 1 / abs(settings.strength) if settings.strength else math.inf
-        self.preprocessor = Preprocessor(spec.observations, settings.network_settings)
-        self.body = body_for(spec, settings.network_settings)
+        self.body = self.build_body()
         self.inverse = InverseModel(self.body.output_size, spec.actions)
         self.predictor = one_hidden_layer(self.body.output_size + spec.actions.encoded_size, self.body.output_size)
         self.adam = Adam(self.named_parameters())
 
-    def observe(self, batch: Batch) -> None:
-        update_normalizers(self.preprocessor, batch)
-
     def rewards(self, batch: Batch, noted: Tensor | None = None) -> Tensor:
-        return self._surprise(*self._features(batch), batch).clamp(max=self._cap) * (self.adam.steps > 0)
+        before, after = self._features(batch)
+        return self._prediction_error(before, after, batch).clamp(max=self._cap) * (self.adam.steps > 0)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        features = self._features(batch)
-        forward, inverse = self._surprise(*features, batch).mean(), self.inverse.loss(*features, batch)
-        self.adam.descend(FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, self._rate)
+        before, after = self._features(batch)
+        forward = self._prediction_error(before, after, batch).mean()
+        inverse = self.inverse.loss(before, after, batch)
+        self.adam.descend(FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, self.settings.learning_rate)
         return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
 
-    def _features(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        before, after = (self.body.encode(self.preprocessor.forward(each.observations)) for each in (batch, batch.next))
-        return before, after
+    def _features(self, batch: Batch) -> list[Tensor]:
+        """f(s) and f(s')"""
+        return [self.body.encode(self.preprocessor.forward(each.observations)) for each in (batch, batch.next)]
 
-    def _surprise(self, before: Tensor, after: Tensor, batch: Batch) -> Tensor:
-        actions = encode_actions(batch.get("continuous"), batch.get("discrete"), self._branches)
-        predicted: Tensor = self.predictor(torch.cat([before, actions], 1))
+    def _prediction_error(self, before: Tensor, after: Tensor, batch: Batch) -> Tensor:
+        predicted = self.predictor(torch.cat([before, self.actions(batch)], 1))
         return 0.5 * (predicted - after).square().sum(1)

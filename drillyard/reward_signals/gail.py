@@ -10,16 +10,13 @@ from torch.nn import functional
 from drillyard.config.signals import GAILSettings
 from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
-from drillyard.networks.heads import encode_actions
 from drillyard.networks.layers import linear
-from drillyard.networks.normalizer import Preprocessor
 from drillyard.optim.adam import Adam
-from drillyard.reward_signals.parts import body_for, update_normalizers
-from drillyard.reward_signals.signal import RewardSignal
+from drillyard.reward_signals.learned import LearnedSignal
 from drillyard.specs import GOES_ON, BehaviorSpec
 
 LATENT_SIZE, INFORMATION_LIMIT, BETA_RATE = 128, 0.5, 0.0005
-_MOST_REWARD = -math.log(1e-7)  # Where ML-Agents' reward levels off.
+_MAX_REWARD = -math.log(1e-7)  # Where ML-Agents' reward levels off.
 
 
 def gradient_penalty(
@@ -37,22 +34,21 @@ def bottleneck_kl(means: Tensor, sigma: Tensor) -> Tensor:
     return (sigma.square() + means.square() - (sigma.square() + 1e-7).log() - 1).sum(1).mean()
 
 
-class GAIL(RewardSignal):
-    """The reward grows with how much a transition looks like the expert's to a discriminator."""
+class GAIL(LearnedSignal):
+    """D is a discriminator's probability that a transition is the expert's.
 
+    By `reward_form`, r = -ln(1 - D) (positive), ln D (negative), or the sum of the two (neutral).
+    """
+
+    settings: GAILSettings
     beta: Tensor
 
     def __init__(self, spec: BehaviorSpec, settings: GAILSettings) -> None:
         super().__init__(spec, settings)
-        self._settings, self._branches = settings, spec.actions.branches
         self._expert = load_demonstrations(settings.demo_path, lossless=True).fitted_to(spec, "the behavior")
         self._expert_rows = self._expert.transitions
-        # By the expert's data alone, so that the reward does not drift with the policy's statistics.
-        self.preprocessor = Preprocessor(spec.observations, settings.network_settings)
-        update_normalizers(self.preprocessor, Batch(self._expert.columns, self._expert_rows, torch.device("cpu")))
-        self.body = body_for(
-            spec, settings.network_settings, spec.actions.encoded_size + 1 if settings.use_actions else 0
-        )
+        super().observe(Batch(self._expert.columns, self._expert_rows, torch.device("cpu")))
+        self.body = self.build_body(spec.actions.encoded_size + 1 if settings.use_actions else 0)
         self.latent = linear(self.body.output_size, LATENT_SIZE, gain=0.1) if settings.use_vail else None
         if settings.use_vail:
             self.sigma = nn.Parameter(torch.ones(LATENT_SIZE))
@@ -60,27 +56,28 @@ class GAIL(RewardSignal):
         self.head = linear(LATENT_SIZE if settings.use_vail else self.body.output_size, 1, "xavier", gain=0.2)
         self.adam = Adam(self.named_parameters())
 
+    def observe(self, batch: Batch) -> None:
+        """Only the expert's data feed the normalizers, so that the reward does not drift with the policy."""
+
     def rewards(self, batch: Batch, noted: Tensor | None = None) -> Tensor:
-        logits = self._logits(self._features(self._inputs(batch)), noisy=False).clamp(-_MOST_REWARD, _MOST_REWARD)
-        if self._settings.reward_form == "neutral":
+        logits = self._logits(self._features(self._inputs(batch)), noisy=False).clamp(-_MAX_REWARD, _MAX_REWARD)
+        if self.settings.reward_form == "neutral":
             return logits
-        return (
-            functional.softplus(logits) if self._settings.reward_form == "positive" else functional.logsigmoid(logits)
-        )
+        return functional.softplus(logits) if self.settings.reward_form == "positive" else functional.logsigmoid(logits)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         drawn = self._expert_rows[torch.randint(len(self._expert_rows), (len(batch),)).numpy()]
-        expert, own = self._inputs(Batch(self._expert.columns, drawn, batch.device)), self._inputs(batch)
-        features = self._features([torch.cat(pair) for pair in zip(expert, own, strict=True)])
-        expert_logits, own_logits = self._logits(features, noisy=True).chunk(2)
-        loss = (functional.softplus(-expert_logits) + functional.softplus(own_logits)).mean()
+        expert, agent = self._inputs(Batch(self._expert.columns, drawn, batch.device)), self._inputs(batch)
+        features = self._features([torch.cat(pair) for pair in zip(expert, agent, strict=True)])
+        expert_logits, agent_logits = self._logits(features, noisy=True).chunk(2)
+        loss = (functional.softplus(-expert_logits) + functional.softplus(agent_logits)).mean()
         logged = {
             "Losses/GAIL Loss": loss,
             "Policy/GAIL Expert Estimate": expert_logits.sigmoid().mean(),
-            "Policy/GAIL Policy Estimate": own_logits.sigmoid().mean(),
+            "Policy/GAIL Policy Estimate": agent_logits.sigmoid().mean(),
         }
-        if weight := self._settings.gradient_penalty:
-            penalty = gradient_penalty(lambda mix: self._logits(self._features(mix), noisy=True).sigmoid(), expert, own)
+        if weight := self.settings.gradient_penalty:
+            penalty = gradient_penalty(self._probability, expert, agent)
             logged["Policy/GAIL Grad Mag Loss"] = weight * penalty
             loss = loss + weight * penalty
         if self.latent is not None:
@@ -88,20 +85,22 @@ class GAIL(RewardSignal):
             loss = loss + self.beta.clone() * (kl - INFORMATION_LIMIT)
             self.beta.add_(BETA_RATE * (kl.detach() - INFORMATION_LIMIT).nan_to_num(0, 0, 0)).clamp_(min=0)
             logged |= {"Losses/GAIL KL Loss": kl, "Policy/GAIL Beta": self.beta.clone()}
-        self.adam.descend(loss, self._settings.learning_rate)
+        self.adam.descend(loss, self.settings.learning_rate)
         return logged
 
     def _inputs(self, batch: Batch) -> list[Tensor]:
         """With `use_actions` the last has the action, on the environment's scale for both sides, and the done flag."""
         inputs = self.preprocessor.forward(batch.observations)
-        if self._settings.use_actions:
-            actions = encode_actions(batch.get("continuous"), batch.get("discrete"), self._branches)
-            inputs.append(torch.cat([actions, (batch["ending"] != GOES_ON).unsqueeze(1)], 1))
+        if self.settings.use_actions:
+            inputs.append(torch.cat([self.actions(batch), (batch["ending"] != GOES_ON).unsqueeze(1)], 1))
         return inputs
 
     def _features(self, inputs: list[Tensor]) -> Tensor:
-        features = self.body.encode(inputs, inputs[-1] if self._settings.use_actions else None)
+        features = self.body.encode(inputs, inputs[-1] if self.settings.use_actions else None)
         return features if self.latent is None else self.latent.forward(features)
+
+    def _probability(self, inputs: list[Tensor]) -> Tensor:
+        return self._logits(self._features(inputs), noisy=True).sigmoid()
 
     def _logits(self, features: Tensor, noisy: bool) -> Tensor:
         if noisy and self.latent is not None:

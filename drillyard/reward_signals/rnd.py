@@ -4,15 +4,13 @@ from torch import Tensor
 
 from drillyard.config.signals import LearnedSignalSettings
 from drillyard.experience.batch import Batch
-from drillyard.networks.normalizer import Preprocessor
 from drillyard.optim.adam import Adam
-from drillyard.reward_signals.parts import body_for, update_normalizers
-from drillyard.reward_signals.signal import RewardSignal
+from drillyard.reward_signals.learned import LearnedSignal
 from drillyard.specs import BehaviorSpec
 
 
-class RND(RewardSignal):
-    """The reward is the summed squared error of a predictor of a frozen random network, on the current observation.
+class RND(LearnedSignal):
+    """r = |predictor(s) - target(s)|^2 at the current observation s, where the target is a frozen random network.
 
     A frozen network cannot adapt to the scale of its inputs, so vectors and images are always normalized and clipped.
     """
@@ -20,15 +18,10 @@ class RND(RewardSignal):
     stops_at_termination = False
 
     def __init__(self, spec: BehaviorSpec, settings: LearnedSignalSettings) -> None:
-        super().__init__(spec, settings)
-        self._rate = settings.learning_rate
-        self.preprocessor = Preprocessor(spec.observations, settings.network_settings, always=True)
-        self.target = body_for(spec, settings.network_settings).requires_grad_(False)
-        self.predictor = body_for(spec, settings.network_settings)
+        super().__init__(spec, settings, always_normalize=True)
+        self.target = self.build_body().requires_grad_(False)
+        self.predictor = self.build_body()
         self.adam = Adam(self.predictor.named_parameters())
-
-    def observe(self, batch: Batch) -> None:
-        update_normalizers(self.preprocessor, batch)
 
     def rewards(self, batch: Batch, noted: Tensor | None = None) -> Tensor:
         inputs = self.preprocessor.forward(batch.observations)
@@ -36,5 +29,5 @@ class RND(RewardSignal):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         loss = self.rewards(batch).mean()
-        self.adam.descend(loss, self._rate)
+        self.adam.descend(loss, self.settings.learning_rate)
         return {"Losses/RND Loss": loss}

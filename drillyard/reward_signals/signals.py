@@ -10,11 +10,12 @@ from drillyard.config.signals import CustomSignalSettings, SignalSettings
 from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
 from drillyard.experience.chunk import Chunk, Columns, Layout
+from drillyard.experience.links import accumulate, reverse
+from drillyard.networks.normalizer import RunningMoments
 from drillyard.reward_signals.curiosity import Curiosity
 from drillyard.reward_signals.gail import GAIL
 from drillyard.reward_signals.ngu import NGU
 from drillyard.reward_signals.rnd import RND
-from drillyard.reward_signals.scaling import RewardScale
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec
 from drillyard.system.plugins import import_subclass, user_errors
@@ -39,6 +40,34 @@ def notes_layout(settings: Mapping[str, SignalSettings]) -> Layout:
     return {f"note_{name}": ((), "float32") for name, own in settings.items() if _class_of(name, own).takes_notes}
 
 
+class RewardScale(RunningMoments):
+    """Normalizes rewards: (r - mean) / std, or r / std of the discounted sum along each episode. Then clips them."""
+
+    def __init__(self, settings: SignalSettings) -> None:
+        super().__init__(())
+        self._is_by_return = settings.reward_normalization == "return"
+        self._gamma, self._clip = settings.gamma, settings.reward_clip
+        self._open_sums: dict[int, np.ndarray] = {}  # By source: the discounted sums so far, for its held rows.
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        shift = 0.0 if self._is_by_return else float(self.moments.mean)
+        return ((rewards - shift) / float(self.moments.std)).clamp(-self._clip, self._clip)
+
+    def update(self, chunk: Chunk, rewards: np.ndarray) -> None:
+        """`rewards` has an entry for each of the chunk's rows."""
+        if not self._is_by_return:
+            self.moments.update(rewards[chunk.transitions])
+            return
+        # The sum on arriving at a row is gamma times the sum at the row before, plus the reward between them.
+        links = chunk.columns["next"]
+        previous = reverse(links)
+        arriving = np.where(previous >= 0, rewards[previous], 0).astype(np.float64)
+        arriving[: chunk.carried] = self._open_sums.get(chunk.source, 0) if chunk.carried else 0
+        sums = accumulate(arriving, np.array(self._gamma), previous)
+        self._open_sums[chunk.source] = sums[chunk.held]
+        self.moments.update(sums[links[links >= 0]])
+
+
 class RewardSignals(nn.Module):
     """Arrays have one column for each signal, in the order of `names`."""
 
@@ -61,14 +90,14 @@ class RewardSignals(nn.Module):
         return (template.format(name.capitalize()) for name in self.names)
 
     def discounts(self, endings: np.ndarray) -> np.ndarray:
-        """What the value after each transition counts for. Only a real end has no future; a time limit does."""
+        """[..., signals]: gamma, or 0 after a termination for the signals that stop there. A time limit keeps gamma."""
         return np.where((endings == TERMINATED)[..., None] & self._stops, np.float32(0), self._gammas)
 
     @torch.no_grad()
     def rewards(self, batch: Batch) -> Tensor:
-        """As the algorithms learn from them: normalized where that is asked for, and times `strength`."""
+        """[transitions, signals]: normalized where that is asked for, and times `strength`."""
         with user_errors("a reward signal"):
-            return torch.stack([self._finished(name, self._raw(name, batch)) for name in self.names], 1)
+            return torch.stack([self._scaled(name, self._raw(name, batch)) for name in self.names], 1)
 
     @torch.no_grad()
     def score(self, chunk: Chunk, device: torch.device, report: Callable[[str, list[float]], None]) -> None:
@@ -89,7 +118,7 @@ class RewardSignals(nn.Module):
                 )
             if name in self._scales:
                 self._scales[name].update(chunk, raw[:, index])
-            rewards[:, index] = self._finished(name, torch.from_numpy(raw[:, index])).numpy()
+            rewards[:, index] = self._scaled(name, torch.from_numpy(raw[:, index])).numpy()
         chunk.columns["rewards"] = rewards
         self._close_episodes(chunk, raw * list(self._strengths.values()), report)
 
@@ -102,12 +131,11 @@ class RewardSignals(nn.Module):
         if not self.can_learn:
             return {}
         batch = batch.without_padding()
+        logged: dict[str, Tensor] = {}
         with user_errors("a reward signal"):
-            return {
-                tag: torch.as_tensor(value)
-                for each in self._signals.values()
-                for tag, value in each.update(batch).items()
-            }
+            for signal in self._signals.values():
+                logged |= {tag: torch.as_tensor(value) for tag, value in signal.update(batch).items()}
+        return logged
 
     def _raw(self, name: str, batch: Batch) -> Tensor:
         signal = self._signals[name]
@@ -117,7 +145,7 @@ class RewardSignals(nn.Module):
             raise RunError(f"The reward signal '{name}' must return a tensor of shape [{len(batch)}], not {given}.")
         return rewards.float()
 
-    def _finished(self, name: str, raw: Tensor) -> Tensor:
+    def _scaled(self, name: str, raw: Tensor) -> Tensor:
         return (self._scales[name].forward(raw) if name in self._scales else raw) * self._strengths[name]
 
     def _close_episodes(self, chunk: Chunk, rewards: np.ndarray, report: Callable[[str, list[float]], None]) -> None:
@@ -127,7 +155,8 @@ class RewardSignals(nn.Module):
         np.add.at(totals, episode_of_row, rewards)
         self._open_totals[chunk.source] = totals[episode_of_row[chunk.held]]
         transitions = chunk.transitions
-        if len(ends := transitions[chunk.columns["ending"][transitions] != GOES_ON]):
+        ends = transitions[chunk.columns["ending"][transitions] != GOES_ON]
+        if len(ends):
             for tag, sums in zip(self.tags("Policy/{} Reward"), totals[episode_of_row[ends]].T, strict=True):
                 report(tag, sums.tolist())
         if len(episodes) > len(chunk.held):
