@@ -23,9 +23,8 @@ def write_dataset(table: Table, behavior: str, spec: BehaviorSpec, path: Path) -
     by_age = np.arange(table.written - len(table), table.written) % table.capacity
     order = by_age[np.argsort(columns["episode"][by_age], kind="stable")]
     is_final = columns["next"][order] != np.append(order[1:], -2)
-    arrays: dict[str, Any] = {
-        name: columns[name][order] for name in (*observation_columns(columns), DESIRED) if name in columns
-    }
+    observed = filter(columns.__contains__, (*observation_columns(columns), DESIRED))
+    arrays: dict[str, Any] = {name: columns[name][order] for name in observed}
     for name in filter(columns.__contains__, _OUTCOMES):
         arrays[name] = columns[name][order] + (columns["group_reward"][order] if name == "reward" else 0)
         arrays[name][is_final] = 0
@@ -39,7 +38,8 @@ def read_dataset(path: Path) -> Demonstrations:
         with np.load(path, allow_pickle=False) as archive:
             if (version := int(archive["format_version"])) > VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")
-            spec, is_final = BehaviorSpec.from_dict(json.loads(str(archive["spec"]))), archive["is_final"].astype(bool)
+            spec = BehaviorSpec.from_dict(json.loads(str(archive["spec"])))
+            is_final = archive["is_final"].astype(bool)
             layout = record_layout(spec, 0)
             rows = {}
             for name in (*observation_columns(layout), *filter(layout.__contains__, _OUTCOMES)):

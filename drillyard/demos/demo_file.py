@@ -32,15 +32,16 @@ from drillyard.system.files import write_atomically
 log = logging.getLogger(__name__)
 
 _METADATA_BYTES = 33
-_MOST_CHOICES = 100_000
-_MOST_PNG_RATIO = 3 * 1032  # Deflate packs at most 1032 to 1, and a grey PNG is read as three planes.
+_MAX_CHOICES = 100_000
+_MAX_PNG_RATIO = 3 * 1032  # Deflate packs at most 1032 to 1, and a grey PNG is read as three planes.
 _WRITTEN_AS_PACKAGE = (4, 1, 0)  # Its uncompressed images are in the order that they declare, as ML-Agents assumes.
 _SIGNATURE = b"Drillyard"
+_Action = tuple[list[float], list[float]]  # Continuous, and discrete.
 _float_image_order = ContextVar("float_image_order", default="auto")
 
 
-class _CutShortError(Exception):
-    pass
+class _TruncatedDemoError(Exception):
+    """The file ends before a message does."""
 
 
 @contextmanager
@@ -61,12 +62,13 @@ def read_demo(path: Path) -> Demonstrations:
     if not data:
         raise InputError(f"The demonstration {path} is empty. Record it again, and leave Play mode before copying it.")
     try:
-        file, is_ours = io.BytesIO(data), data.endswith(_SIGNATURE)
+        file = io.BytesIO(data)
+        is_ours = data.endswith(_SIGNATURE)
         found = _interpret(str(path), *_parse(file), is_ours)
         if is_ours and (text := file.read().removesuffix(_SIGNATURE)):
             found.spec = _recorded_spec(text, found.spec)
         return found
-    except _CutShortError:
+    except _TruncatedDemoError:
         raise InputError(f"{path} is cut short, or is not a Unity demonstration. Copy or record it again.") from None
     except (DecodeError, MalformedError) as error:
         raise InputError(f"{path} is damaged, or is not a Unity demonstration: {error}.") from error
@@ -77,23 +79,21 @@ def write_demo(path: Path, demonstrations: Demonstrations) -> None:
     columns, spec = demonstrations.columns, demonstrations.spec
     count, is_first = len(columns["next"]), columns["step"] == 0
 
-    def before(name: str) -> np.ndarray:
+    def previous(name: str) -> np.ndarray:
         shifted = np.roll(columns.get(name, np.zeros((count, 0))), 1, 0)
         shifted[is_first] = 0
         return shifted
 
     observations = [columns[observation_column(index)] for index in range(len(spec.observations))]
-    steps = Steps(np.zeros(count, np.int64), observations, before("reward"), before("ending"), columns.get("masks"))
+    agents = np.zeros(count, np.int64)
+    steps = Steps(agents, observations, previous("reward"), previous("ending"), columns.get("masks"))
     infos = message_class("unity_rl_output", "UnityRLOutputProto").ListAgentInfoProto().value
     add_records(infos, steps, spec, _WRITTEN_AS_PACKAGE)
     pair = message_class("agent_info_action_pair", "AgentInfoActionPairProto")
     messages = [brain_parameters(f"{demonstrations.behavior}?team=0", spec.actions)]
-    for info, continuous, discrete in zip(
-        infos, before("continuous").tolist(), before("discrete").tolist(), strict=True
-    ):
-        messages.append(
-            pair(agent_info=info, action_info={"continuous_actions": continuous, "discrete_actions": discrete})
-        )
+    for info, continuous, discrete in zip(infos, previous("continuous"), previous("discrete"), strict=True):
+        action = {"continuous_actions": continuous.tolist(), "discrete_actions": discrete.tolist()}
+        messages.append(pair(agent_info=info, action_info=action))
     described = demonstrations.describe()
     metadata = message_class("demonstration_meta", "DemonstrationMetaProto")(
         api_version=1,
@@ -119,7 +119,7 @@ def _next_message(kind: Any, file: io.BytesIO) -> Any:
             raise MalformedError("one of its messages cannot be parsed") from error
         message = None
     if message is None:
-        raise _CutShortError
+        raise _TruncatedDemoError
     return message
 
 
@@ -129,12 +129,13 @@ def _parse(file: io.BytesIO) -> tuple[Any, list[Any]]:
         raise MalformedError(f"its header has version {metadata.api_version} and {metadata.number_steps} steps")
     file.seek(_METADATA_BYTES)
     brain = _next_message(message_class("brain_parameters", "BrainParametersProto"), file)
-    pair, pairs = with_raw_fields("agent_info_action_pair", "AgentInfoActionPairProto", RAW_FIELDS), list[Any]()
+    pair = with_raw_fields("agent_info_action_pair", "AgentInfoActionPairProto", RAW_FIELDS)
+    pairs: list[Any] = []
     # Stray bytes follow the last record, so the count decides. A recording that was never closed has none of either.
     while len(pairs) < (metadata.number_steps or math.inf):
         try:
             pairs.append(_next_message(pair, file))
-        except _CutShortError:
+        except _TruncatedDemoError:
             if metadata.number_steps:
                 raise
             break
@@ -176,31 +177,30 @@ def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demo
     else:
         rows = observations | outcomes | {name: np.roll(values, -1, 0) for name, values in actions.items()}
     is_final[-1] = True
-    spec, behavior = BehaviorSpec(sensors.observations, action_spec), parse_team(brain.brain_name).behavior
-    return Demonstrations.from_rows(source, behavior or "Behavior", spec, rows, is_final, len(declared.branches))
+    spec = BehaviorSpec(sensors.observations, action_spec)
+    behavior = parse_team(brain.brain_name).behavior or "Behavior"
+    return Demonstrations.from_rows(source, behavior, spec, rows, is_final, len(declared.branches))
 
 
-def _action_of(action: Any, declared: ActionSpec) -> tuple[list[float], list[float]]:
+def _action_of(action: Any, declared: ActionSpec) -> _Action:
     if action.continuous_actions or action.discrete_actions:
         return action.continuous_actions[:], action.discrete_actions[:]
     old = action.vector_actions_deprecated[:]
     return (old, []) if declared.continuous_size else ([], old)
 
 
-def _action_columns(
-    recorded: Sequence[tuple[list[float], list[float]]], declared: ActionSpec
-) -> tuple[Columns, ActionSpec]:
+def _action_columns(recorded: Sequence[_Action], declared: ActionSpec) -> tuple[Columns, ActionSpec]:
     if len({(len(continuous), len(discrete)) for continuous, discrete in recorded}) > 1:
         raise MalformedError("its actions differ in size")
     continuous, choices = (np.array(part, np.float32) for part in zip(*recorded, strict=True))
     if choices.shape[1] < len(declared.branches) or not continuous.size + choices.size:
         raise MalformedError("its actions do not match its header")
-    if not ((choices >= 0) & (choices < _MOST_CHOICES)).all():
+    if not ((choices >= 0) & (choices < _MAX_CHOICES)).all():
         raise MalformedError("a discrete action is negative or huge")
     discrete = choices.astype(np.int64)
     # Unity does not check a heuristic's choices against the header, so a branch may turn out larger than declared.
     branches = tuple(map(max, zip_longest(declared.branches, (discrete.max(0) + 1).tolist(), fillvalue=0)))
-    if sum(branches) > _MOST_CHOICES:
+    if sum(branches) > _MAX_CHOICES:
         raise MalformedError(f"it claims {sum(branches)} choices")
     return {"continuous": continuous, "discrete": discrete}, ActionSpec(continuous.shape[1], branches)
 
@@ -211,7 +211,7 @@ def _decode(records: list[Any], source: str, is_ours: bool) -> tuple[Steps, Beha
     reference = BehaviorDecoder(ActionSpec(), records[0], ImageConventions())
     for position, sensor in enumerate(reference.spec.observations):
         smallest = min(len(record.observations[position]) for record in records if position < len(record.observations))
-        if math.prod(sensor.shape) > smallest * (_MOST_PNG_RATIO if sensor.dtype == "uint8" else 1):
+        if math.prod(sensor.shape) > smallest * (_MAX_PNG_RATIO if sensor.dtype == "uint8" else 1):
             raise MalformedError(f"sensor '{sensor.name}' claims more values than it holds")
     steps = reference.decode(records)
     for position, sensor in enumerate(reference.spec.observations):

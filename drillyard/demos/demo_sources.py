@@ -55,7 +55,8 @@ def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrat
             f"{source} stores its images as JPEG, by which GAIL would tell them from the game's whatever the policy "
             "does. Collect it again with jpeg_encoding=False, or use it for behavioral_cloning."
         )
-    sensors, actions, parts = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space), []
+    sensors, actions = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space)
+    parts = []
     for episode in episodes:
         length = len(episode.rewards)
         seen = sensors.encode(list(iterate(batch_space(dataset.observation_space, length + 1), episode.observations)))
@@ -66,10 +67,8 @@ def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrat
         observed = {observation_column(index): values for index, values in enumerate(seen)}
         parts.append(padded | observed | {"is_final": np.arange(length + 1) == length})
     rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    behavior, spec = (
-        dataset.env_spec.name if dataset.env_spec else "Behavior",
-        BehaviorSpec(sensors.specs, actions.spec),
-    )
+    behavior = dataset.env_spec.name if dataset.env_spec else "Behavior"
+    spec = BehaviorSpec(sensors.specs, actions.spec)
     return Demonstrations.from_rows(source, behavior, spec, rows, rows.pop("is_final"), len(spec.actions.branches))
 
 

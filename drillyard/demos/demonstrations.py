@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class _MismatchError(Exception):
-    """Its message, if any, tells what the sizes do not."""
+    """A recording does not fit a spec. The message, if any, adds what printing both specs would not show."""
 
 
 @dataclass
@@ -37,10 +37,11 @@ class Demonstrations:
         """`rows` has the observations, and the actions with the `reward` and `ending` that they led to."""
         positions = np.arange(len(is_final))
         episodes = np.cumsum(is_final) - is_final
-        links = {"next": np.where(is_final, -1, positions + 1), "episode": episodes}
-        links["step"] = positions - np.searchsorted(episodes, episodes)
         columns = {name: values for name, values in rows.items() if values.size or name.startswith("obs_")}
-        columns |= links | {"group_reward": np.zeros(len(is_final), np.float32)}
+        columns["next"] = np.where(is_final, -1, positions + 1)
+        columns["episode"] = episodes
+        columns["step"] = positions - np.searchsorted(episodes, episodes)
+        columns["group_reward"] = np.zeros(len(is_final), np.float32)
         found = Demonstrations(source, behavior, spec, columns, declared_branches)
         if not len(found.transitions):
             raise InputError(f"{source} holds no step to learn from. Record for longer.")
@@ -90,7 +91,8 @@ class Demonstrations:
         return Demonstrations(self.source, self.behavior, spec, columns, len(spec.actions.branches))
 
     def _actions_for(self, wanted: ActionSpec) -> Columns:
-        own, columns = self.spec.actions, {}
+        own = self.spec.actions
+        columns = {}
         if (own.continuous_size, len(own.branches)) != (wanted.continuous_size, len(wanted.branches)):
             raise _MismatchError
         values, branches = _action_order(own, wanted)
@@ -106,7 +108,7 @@ class Demonstrations:
                     raise _MismatchError
             shift = np.take(own.starts, branches) - wanted.starts if own.starts and wanted.starts else 0
             discrete = self.columns["discrete"][:, branches] + shift
-            columns["discrete"] = discrete.clip(0, np.subtract(wanted.branches, 1))  # A final row's mean nothing.
+            columns["discrete"] = discrete.clip(0, np.subtract(wanted.branches, 1))  # Those of final rows are unused.
             if (columns["discrete"] != discrete)[self.transitions].any():
                 raise _MismatchError(f"Its choices start at {list(own.starts)}, not at {list(wanted.starts)}. ")
         return columns

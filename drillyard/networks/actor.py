@@ -17,6 +17,8 @@ _CONTINUOUS_HEADS = {"clipped": GaussianHead, "squashed": SquashedGaussianHead, 
 
 
 class Actor(nn.Module):
+    """Preprocessor, body, and a head for each kind of action. `kind` chooses the continuous head."""
+
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: PolicyKind = "clipped") -> None:
         super().__init__()
         size, branches = spec.actions.continuous_size, spec.actions.branches
@@ -31,18 +33,19 @@ class Actor(nn.Module):
         width, init = self.body.output_size, settings.weight_init
         self.continuous = _CONTINUOUS_HEADS[kind](width, size, init) if size else None
         self.discrete = CategoricalHead(width, branches, init, kind == "greedy") if branches else None
-        parts = [part for head in (self.continuous, self.discrete) if head for part in head.named_children()]
-        self.output_layers = {name: layer for name, layer in parts if isinstance(layer, nn.Linear)}
+        self.output_layers: dict[str, nn.Linear] = {}  # Of "mean", "log_std" and "logits", those that it has.
+        for head in filter(None, (self.continuous, self.discrete)):
+            self.output_layers |= {name: part for name, part in head.named_children() if isinstance(part, nn.Linear)}
 
     def forward(
         self, observations: Sequence[Tensor], allowed: Tensor | None = None, memory: Tensor | None = None
     ) -> tuple[ActionDistribution, Tensor | None]:
-        """From raw observations to the distribution and the memory afterwards."""
+        """The distribution and the memory afterwards. `allowed` is bool [batch, choices of all branches]."""
         features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
         return self.distribution(features, allowed), memory
 
     def raw_outputs(self, observations: Sequence[Tensor], memory: Tensor | None) -> dict[str, Tensor]:
-        """Of each of the `output_layers`, and `memory_after`."""
+        """By name, the output of each of the `output_layers`, [batch, size], and `memory_after`."""
         features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
         outputs = {name: layer.forward(features) for name, layer in self.output_layers.items()}
         return outputs if memory is None else outputs | {"memory_after": memory}
@@ -52,8 +55,6 @@ class Actor(nn.Module):
         return next(self.parameters()).new_zeros(rows, size) if size else None
 
     def distribution(self, features: Tensor, allowed: Tensor | None) -> ActionDistribution:
-        continuous, discrete = self.continuous, self.discrete
-        return ActionDistribution(
-            None if continuous is None else continuous.forward(features),
-            None if discrete is None else discrete.forward(features, allowed),
-        )
+        continuous = None if self.continuous is None else self.continuous.forward(features)
+        discrete = None if self.discrete is None else self.discrete.forward(features, allowed)
+        return ActionDistribution(continuous, discrete)

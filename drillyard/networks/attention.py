@@ -22,14 +22,14 @@ def embedding(inputs: int, width: int) -> nn.Linear:
 
 
 def _mix_by_products(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
-    """All but `present` are [batch, members, heads, features], as is the result."""
+    """softmax(query key^T) value. All but `present` are [batch, members, heads, features], as is the result."""
     scores = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
     attention = scores.masked_fill(~present[:, None, None, :], ABSENT_SCORE).softmax(3)
     return (attention @ value.transpose(1, 2)).transpose(1, 2)
 
 
 def _mix_by_broadcasting(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
-    """The same. Each tiny matrix product is a call into a library, while this is a few loops that a compiler fuses."""
+    """The same, for small sets: a compiler fuses these loops, while each tiny matrix product is a library call."""
     scores = (key.transpose(0, 1).unsqueeze(2) * query).sum(4)
     attention = scores.masked_fill(~present.T[:, :, None, None], ABSENT_SCORE).softmax(0)
     return (attention.unsqueeze(4) * value.transpose(0, 1).unsqueeze(2)).sum(0)
@@ -57,12 +57,12 @@ class SelfAttention(nn.Module):
         query, key, value = (part.unflatten(2, (HEADS, -1)) for part in parts)
         mix = _mix_by_broadcasting if members.shape[1] * self.width <= _LARGEST_BROADCAST else _mix_by_products
         attended = standardize(self.out(mix(query / math.sqrt(self.width), key, value, present).flatten(2)) + members)
-        shares = present.to(members.dtype)
-        return (attended * shares.unsqueeze(2)).sum(1) / (shares.sum(1, keepdim=True) + EMPTY_SET_GUARD)
+        weights = present.to(members.dtype)
+        return (attended * weights.unsqueeze(2)).sum(1) / (weights.sum(1, keepdim=True) + EMPTY_SET_GUARD)
 
 
 class EntityEncoder(nn.Module):
-    """Encodes all of an agent's variable-length sensors together, each entity beside what else the agent senses."""
+    """Attends over the entities of all variable-length sensors, each joined to the other sensors' features."""
 
     def __init__(self, feature_counts: Mapping[int, int], own_size: int) -> None:
         super().__init__()
@@ -74,10 +74,10 @@ class EntityEncoder(nn.Module):
         self.attention = SelfAttention(ENTITY_WIDTH)
 
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
+        """From [batch, entities, features] for each sensor, and [batch, own_size], to [batch, ENTITY_WIDTH]."""
         present = torch.cat([rows.square().sum(2) >= PADDING_ENERGY for rows in entities], 1)
         if self.own is not None:
             own = functional.silu(self.own(own)).unsqueeze(1)
             entities = [torch.cat([own.expand(-1, rows.shape[1], -1), rows], 2) for rows in entities]
         members = [layer(rows) for layer, rows in zip(self.embeddings.values(), entities, strict=True)]
-        encoded: Tensor = self.attention(functional.silu(torch.cat(members, 1)), present)
-        return encoded
+        return self.attention(functional.silu(torch.cat(members, 1)), present)

@@ -48,7 +48,7 @@ class Sensors(nn.Module):
             )
 
     def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        """All features, and those of the goal signals."""
+        """[batch, output_size], and the goal signals' features alone, for the hypernetwork."""
         parts = {index: observations[index] for index in self.sizes}
         for index, encoder in self.encoders.items():
             parts[int(index)] = encoder(parts[int(index)])
@@ -75,12 +75,12 @@ class Body(nn.Module):
         self.memory_size = self.memory.size if self.memory else 0
 
     def encode(self, observations: Sequence[Tensor], extra: Tensor | None = None) -> Tensor:
-        """All that comes before the memory, which treats each row on its own."""
+        """[rows, last width]: the layers before the memory, which treat each row on its own."""
         features, goal = self.sensors.forward(observations)
         features = self.trunk.forward(features if extra is None else torch.cat([features, extra], 1))
         return features if self.hyper is None else self.hyper(features, goal)
 
     def forward(self, observations: Sequence[Tensor], memory: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """The features and the memory afterwards. With more rows than memories, the rows are sequences."""
+        """[rows, output_size] and the memory afterwards. With more rows than memories, the rows are sequences."""
         features = self.encode(observations)
         return (features, None) if memory is None or self.memory is None else self.memory(features, memory)

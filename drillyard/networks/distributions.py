@@ -13,7 +13,7 @@ LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class ClippedGaussian(NamedTuple):
-    """The environment gets clip(draw, -3, 3) / 3, and probabilities are those of the draw."""
+    """The action is clip(x, -3, 3) / 3 for x = mean + std * noise. Probabilities are those of x, before the clip."""
 
     mean: Tensor  # [batch, actions]
     log_std: Tensor  # [actions]
@@ -24,10 +24,10 @@ class ClippedGaussian(NamedTuple):
     def action_at(self, noise: Tensor) -> Tensor:
         return self.draw(noise).clamp(-CLIPPED_RANGE, CLIPPED_RANGE) / CLIPPED_RANGE
 
-    def log_prob(self, draws: Tensor) -> Tensor:
-        """[batch, actions]"""
-        distance = (draws - self.mean) * (-self.log_std).exp()
-        return torch.addcmul(-HALF_LOG_TWO_PI - self.log_std, distance, distance, value=-0.5)
+    def log_prob(self, pre_clip: Tensor) -> Tensor:
+        """[batch, actions]: -((x - mean) / std)^2 / 2 - ln std - ln(2 pi) / 2"""
+        z = (pre_clip - self.mean) * (-self.log_std).exp()
+        return torch.addcmul(-HALF_LOG_TWO_PI - self.log_std, z, z, value=-0.5)
 
     def entropy(self) -> Tensor:
         """The mean over actions, so that ML-Agents' `beta` keeps its meaning. The same for every row."""
@@ -35,7 +35,7 @@ class ClippedGaussian(NamedTuple):
 
 
 class SquashedGaussian(NamedTuple):
-    """The environment gets tanh(draw)."""
+    """The action is tanh(mean + std * noise) (Haarnoja et al. 2018, arXiv:1801.01290, appendix C)."""
 
     mean: Tensor  # [batch, actions]
     log_std: Tensor  # [batch, actions]
@@ -44,16 +44,16 @@ class SquashedGaussian(NamedTuple):
         return self.sample(noise)[0]
 
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action, and its log-density summed over actions. Gradients flow through both."""
-        draws = torch.addcmul(self.mean, noise, self.log_std.exp())
+        """The action, [batch, actions], and its log-density, [batch]. Gradients flow through both."""
+        x = torch.addcmul(self.mean, noise, self.log_std.exp())
         # ln(1 - tanh(x)^2) = 2 (ln 2 - x - softplus(-2x)), which stays exact where tanh has rounded to 1.
-        spread = torch.addcmul(self.log_std, noise, noise, value=0.5)
-        varying = torch.sub(spread, draws + functional.softplus(-2 * draws), alpha=2).sum(1)
-        return draws.tanh(), -draws.shape[1] * (HALF_LOG_TWO_PI + 2 * math.log(2)) - varying
+        gaussian = torch.addcmul(self.log_std, noise, noise, value=0.5)
+        varying = torch.sub(gaussian, x + functional.softplus(-2 * x), alpha=2).sum(1)
+        return x.tanh(), -x.shape[1] * (HALF_LOG_TWO_PI + 2 * math.log(2)) - varying
 
 
 class Deterministic(NamedTuple):
-    """The environment gets tanh(mean)."""
+    """The action is tanh(mean)."""
 
     mean: Tensor  # [batch, actions]
 
@@ -79,16 +79,15 @@ class ActionDistribution(NamedTuple):
     continuous: Any  # One of the three above, or None. The methods here are for a ClippedGaussian.
     discrete: Categorical | None
 
-    def log_prob(self, draws: Tensor | None, choices: Tensor | None) -> Tensor:
+    def log_prob(self, pre_clip: Tensor | None, choices: Tensor | None) -> Tensor:
         """[batch, continuous actions + branches]"""
-        given = zip(self, (draws, choices), strict=True)
+        given = zip(self, (pre_clip, choices), strict=True)
         parts = [part.log_prob(values) for part, values in given if part is not None and values is not None]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def entropy(self) -> Tensor:
         """The continuous entropy plus that of every branch: [batch], or a scalar if it is the same for all rows."""
         if self.discrete is None:
-            assert self.continuous is not None
             return self.continuous.entropy()
         discrete = self.discrete.entropy().sum(1)
         return discrete if self.continuous is None else discrete + self.continuous.entropy()

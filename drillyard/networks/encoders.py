@@ -1,6 +1,6 @@
 """Encoders for single sensors: ML-Agents' five for images, and the base class of users' own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,15 @@ from drillyard.specs import ObservationSpec, find_sensor
 from drillyard.system.plugins import import_subclass
 
 _TRIAL_ROWS = 2
+# By `vis_encode_type`: (channels, kernel, stride) of each convolution, and the smallest image side that they fit.
+_CONVOLUTIONS = {
+    "simple": [(16, 8, 4), (32, 4, 2)],
+    "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "resnet": [(16, 3, 1), (32, 3, 1), (32, 3, 1)],
+    "match3": [(35, 3, 1), (144, 3, 1)],
+    "fully_connected": [],
+}
+_SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
 
 
 class Encoder(nn.Module):
@@ -29,8 +38,7 @@ class Encoder(nn.Module):
         super().__init__()
 
     def forward(self, observations: Tensor) -> Tensor:
-        features: Tensor = self.layers(observations)
-        return features
+        return self.layers(observations)
 
     def to_onnx(self, graph: Any, observations: str) -> str:
         """Adds what `forward` does to `graph`, and returns the name of the result.
@@ -38,8 +46,7 @@ class Encoder(nn.Module):
         `graph.module(module, name)` adds a standard torch layer, and `graph.op("Add", a, b)` any operator of opset 9,
         with names, numbers or tensors as its inputs and keyword arguments as its attributes.
         """
-        name: str = graph.module(self.layers, observations)
-        return name
+        return graph.module(self.layers, observations)
 
 
 class Residual(nn.Module):
@@ -52,41 +59,24 @@ class Residual(nn.Module):
         return images + self.layers(images)
 
 
-def _plain(*convolutions: tuple[int, int, int]) -> Callable[[int], list[nn.Module]]:
-    """From (channels, kernel, stride) for each layer."""
-
-    def build(channels: int) -> list[nn.Module]:
-        layers: list[nn.Module] = []
-        for outputs, kernel, stride in convolutions:
-            layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU()]
-            channels = outputs
-        return layers
-
-    return build
-
-
-def _resnet(channels: int) -> list[nn.Module]:
+def _convolutions(kind: str, channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for outputs in (16, 32, 32):
-        layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2), Residual(outputs), Residual(outputs)]
+    for outputs, kernel, stride in _CONVOLUTIONS[kind]:
+        if kind == "resnet":  # Espeholt et al. 2018, arXiv:1802.01561.
+            layers += [nn.Conv2d(channels, outputs, kernel, stride, padding=1), nn.MaxPool2d(3, 2)]
+            layers += [Residual(outputs), Residual(outputs)]
+        else:
+            layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU()]
         channels = outputs
-    return [*layers, nn.SiLU()]
-
-
-# The convolutions of each, and the smallest image side that they fit.
-_IMAGE_ENCODERS: dict[str, tuple[Callable[[int], list[nn.Module]], int]] = {
-    "simple": (_plain((16, 8, 4), (32, 4, 2)), 20),
-    "nature_cnn": (_plain((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36),
-    "resnet": (_resnet, 15),
-    "match3": (_plain((35, 3, 1), (144, 3, 1)), 5),
-    "fully_connected": (_plain(), 1),
-}
+    return [*layers, nn.SiLU()] if kind == "resnet" else layers
 
 
 class ImageEncoder(Encoder):
+    """From [batch, channels, height, width] through convolutions and one dense layer to `width` features."""
+
     def __init__(self, shape: tuple[int, ...], width: int, kind: str) -> None:
         super().__init__(shape, width)
-        convolutions = nn.Sequential(*_IMAGE_ENCODERS[kind][0](shape[0]), nn.Flatten())
+        convolutions = nn.Sequential(*_convolutions(kind, shape[0]), nn.Flatten())
         dense = linear(_try_out(convolutions, shape).shape[1], width, gain=1.41)
         self.layers = nn.Sequential(*convolutions, dense, nn.ReLU() if kind == "resnet" else nn.LeakyReLU())
 
@@ -94,26 +84,24 @@ class ImageEncoder(Encoder):
 def build_encoders(sensors: Sequence[ObservationSpec], settings: NetworkSettings) -> dict[int, tuple[Encoder, int]]:
     """By sensor position, each encoder and the size of its output. Vectors and entities need none."""
     own = {index: choice for choice in settings.encoders for index in _chosen_sensors(choice, sensors)}
+    kind, width = settings.vis_encode_type, settings.widths[0]
     encoders = {}
     for index, sensor in enumerate(sensors):
         if index in own:
-            encoders[index] = _build_own(own[index], sensor, settings.widths[0])
+            encoders[index] = _build_own(own[index], sensor, width)
         elif sensor.is_image:
-            _check_size(sensor, settings.vis_encode_type)
-            encoders[index] = (
-                ImageEncoder(sensor.shape, settings.widths[0], settings.vis_encode_type),
-                settings.widths[0],
-            )
+            _check_size(sensor, kind)
+            encoders[index] = ImageEncoder(sensor.shape, width, kind), width
     return encoders
 
 
 def _check_size(sensor: ObservationSpec, kind: str) -> None:
     side = min(sensor.shape[1:])
-    if side < _IMAGE_ENCODERS[kind][1]:
-        fitting = [name for name, (_, smallest) in _IMAGE_ENCODERS.items() if side >= smallest]
+    if side < _SMALLEST_SIDE[kind]:
+        fitting = [name for name, smallest in _SMALLEST_SIDE.items() if side >= smallest]
         raise InputError(
             f"Sensor '{sensor.name}' is {sensor.shape[1]} by {sensor.shape[2]}, and vis_encode_type '{kind}' needs at "
-            f"least {_IMAGE_ENCODERS[kind][1]} a side. Enlarge it, or set vis_encode_type to {' or '.join(fitting)}."
+            f"least {_SMALLEST_SIDE[kind]} a side. Enlarge it, or set vis_encode_type to {' or '.join(fitting)}."
         )
 
 
@@ -142,5 +130,4 @@ def _build_own(choice: EncoderSettings, sensor: ObservationSpec, width: int) -> 
 
 @torch.no_grad()
 def _try_out(module: nn.Module, shape: tuple[int, ...]) -> Tensor:
-    output: Tensor = module.eval()(torch.zeros(_TRIAL_ROWS, *shape))
-    return output
+    return module.eval()(torch.zeros(_TRIAL_ROWS, *shape))

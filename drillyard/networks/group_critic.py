@@ -53,5 +53,5 @@ class GroupCritic(nn.Module):
         return self.pooled.forward(self.attention.attend(by_set, sets >= 0))
 
     def estimate(self, features: Tensor, agent_counts: Tensor) -> Tensor:
-        """[rows, signals]. A mean over the members forgets how many there are, so the count is added back."""
+        """[rows, signals]. A mean over members hides their number, so 2 count / most_agents - 1 is an input too."""
         return self.heads.forward(torch.cat([features, (2 * agent_counts / self.most_agents - 1).unsqueeze(1)], 1))

@@ -22,7 +22,7 @@ _PADDING_LOGIT = -1e9
 
 
 def encode_actions(continuous: Tensor | None, discrete: Tensor | None, branches: tuple[int, ...]) -> Tensor:
-    """As a network's input: the continuous actions, then each choice one-hot."""
+    """[batch, continuous size + choices of all branches]: the continuous actions, then each choice one-hot."""
     parts = [] if continuous is None else [continuous]
     if discrete is not None:
         pairs = zip(discrete.split(1, 1), branches, strict=True)
@@ -31,7 +31,7 @@ def encode_actions(continuous: Tensor | None, discrete: Tensor | None, branches:
 
 
 class GaussianHead(nn.Module):
-    """The deviation is learned but does not depend on the state."""
+    """The std is learned but does not depend on the state."""
 
     def __init__(self, inputs: int, size: int, init: str) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class TanhHead(nn.Module):
 
 
 class Branches(nn.Module):
-    """Lays a row of all branches' choices out as [branches, choices of the largest]."""
+    """From [..., choices of all branches] to [..., branches, choices of the largest], filled up with `padding`."""
 
     columns: Tensor
     is_padding: Tensor

@@ -27,7 +27,8 @@ class Moments:
         self.journal: Moments | None = None  # Gets all that these get, for another process to merge.
 
     def forget(self) -> None:
-        self.count, self.squares, self.is_provisional = 0 * self.count, 0 * self.squares, False
+        self.count, self.squares = 0 * self.count, 0 * self.squares
+        self.is_provisional = False
 
     def update(self, values: np.ndarray) -> None:
         if len(values):
@@ -52,19 +53,20 @@ class Moments:
         return np.where(self.squares == 0, 1, np.maximum(measured, _ROUNDING * np.abs(self.mean) + 1e-30))
 
     def winsorized(self, values: np.ndarray) -> np.ndarray:
-        """Pulls outliers in, since a single one could raise the deviation until all other values look alike.
+        """Pulls outliers in, since a single one could raise the std until all other values look alike.
 
         An outlier lies far from the values so far, and from all of these but the most extreme hundredth of both. So a
         range that has really grown is followed at once if many values show it, and else step by step.
         """
-        reach = np.where(self.count > 0, _OUTLIER_STDS * self.std, -np.inf)
-        low, high = self.mean - reach, self.mean + reach
+        margin = np.where(self.count > 0, _OUTLIER_STDS * self.std, -np.inf)
+        low, high = self.mean - margin, self.mean + margin
         if ((values >= low) & (values <= high)).all():
             return values
-        if 2 * (rare := (int(self.count.max()) + len(values)) // 100 + 1) < len(values):
+        rare = (int(self.count.max()) + len(values)) // 100 + 1
+        if 2 * rare < len(values):
             least, most = np.partition(values, [rare, -1 - rare], 0)[[rare, -1 - rare]].astype(np.float64)
-            reach = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
-            low, high = np.minimum(low, least - reach), np.maximum(high, most + reach)
+            margin = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
+            low, high = np.minimum(low, least - margin), np.maximum(high, most + margin)
         return np.where(low <= high, np.clip(values, low, high), values)
 
 
@@ -88,7 +90,7 @@ class RunningMoments(nn.Module):
 
 
 class Normalizer(RunningMoments):
-    """clip((x - mean) / std)"""
+    """clip((x - mean) / std, -clip, clip) for each entry of [batch, *shape]."""
 
     shift: Tensor
     scale: Tensor
@@ -149,9 +151,10 @@ class Preprocessor(nn.Module):
         }
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
         chosen = {find_sensor(sensors, name, "`entries`"): entries for name, entries in settings.entries.items()}
-        self._blinders = {index: ObservationMask(sensors[index], entries) for index, entries in chosen.items()}
-        self.blinders = nn.ModuleDict({str(index): module for index, module in self._blinders.items()})
-        self.stages = [*self._by_sensor.items(), *self._blinders.items()]
+        masks = {index: ObservationMask(sensors[index], entries) for index, entries in chosen.items()}
+        self.masks = nn.ModuleList(masks.values())
+        self._hidden = {index for index, entries in chosen.items() if not entries}
+        self.stages = [*self._by_sensor.items(), *masks.items()]  # Each with its sensor's position, in order of use.
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         inputs = [values / 255 if values.dtype == torch.uint8 else values for values in observations]
@@ -164,14 +167,14 @@ class Preprocessor(nn.Module):
             normalizer.update(observations[index][rows])
 
     def hides(self, index: int) -> bool:
-        return index in self._blinders and not self._blinders[index].shown.any()
+        return index in self._hidden
 
     def update_sensor(self, index: int, values: np.ndarray) -> None:
         if index in self._by_sensor:
             self._by_sensor[index].update(values)
 
     def seed(self, observations: Sequence[np.ndarray]) -> None:
-        """Gives a normalizer that has seen nothing a first idea of the scale, until these steps are learned from."""
+        """Gives each normalizer that has seen nothing provisional moments, which its first `update` replaces."""
         for index, normalizer in self._by_sensor.items():
             if not normalizer.moments.count.any():
                 normalizer.update(observations[index])
