@@ -1,38 +1,26 @@
 """The cores and memory that this process may use, which in a container are not the host's."""
 
-import math
-import os
+from contextlib import suppress
 from pathlib import Path
 
+import joblib
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+
+def usable_cores() -> int:
+    """Physical cores, within the process's affinity and its container's quota."""
+    allowed: int = joblib.cpu_count()
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
-def usable_cores(cgroup: Path = _CGROUP) -> int:
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if hasattr(psutil.Process, "cpu_affinity"):
-        cores = min(cores, len(psutil.Process().cpu_affinity()))
-    quota = _numbers(cgroup / "cpu.max") or _numbers(cgroup / "cpu/cpu.cfs_quota_us", cgroup / "cpu/cpu.cfs_period_us")
-    if len(quota) == 2 and quota[0] > 0:
-        cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return cores
-
-
-def usable_memory(cgroup: Path = _CGROUP) -> int:
+def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Bytes that this process can still take."""
-    limits = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
-    held = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(limit - held for limit in limits)])
+    available = psutil.virtual_memory().available
+    for limit in (cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes"):  # Of cgroup v2 and v1.
+        with suppress(OSError, ValueError):  # The file is absent, or says "max".
+            available = min(available, int(limit.read_bytes()) - psutil.Process().memory_info().rss)
+    return available
 
 
 def describe_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
-
-
-def _numbers(*paths: Path) -> list[int]:
-    """The numbers in cgroup files; none where a file is absent or says "max"."""
-    try:
-        return [int(word) for path in paths for word in path.read_text(encoding="ascii").split()]
-    except (OSError, ValueError):
-        return []

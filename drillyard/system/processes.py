@@ -86,11 +86,13 @@ _watchdog = _Watchdog()
 
 
 class Child:
+    """A process, and those that it starts. `options` are those of `subprocess.Popen`."""
+
     def __init__(self, name: str, command: Sequence[str], **options: Any) -> None:
         self.process = _start_apart(command, **options)
         self._name = name
         self._descendants: set[psutil.Process] = set()
-        self._dismissed_at = math.inf
+        self._asked_to_quit_at = math.inf
         _watchdog.watch(self, [self.process.pid])
 
     def note_descendants(self) -> None:
@@ -103,7 +105,7 @@ class Child:
 
     def expect_exit(self) -> None:
         """Starts the clock of `end`, so that the waits for many children overlap."""
-        self._dismissed_at = min(self._dismissed_at, timeout_clock.now())
+        self._asked_to_quit_at = min(self._asked_to_quit_at, timeout_clock.now())
         self.note_descendants()
 
     def exit_description(self) -> str | None:
@@ -129,7 +131,7 @@ class Child:
             _watchdog.release(self)
 
     def _seconds_left(self, patience: float) -> float:
-        return self._dismissed_at + min(patience, longest_wait.get()) - timeout_clock.now()
+        return self._asked_to_quit_at + min(patience, longest_wait.get()) - timeout_clock.now()
 
     def _wait(self, patience: float) -> bool:
         """Whether it has exited."""

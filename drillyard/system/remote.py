@@ -5,6 +5,7 @@ lacks. The two sides trade pickles over the child's standard pipes, so the child
 that died. One that is too busy to notice is ended by the watchdog that every `Child` has.
 """
 
+import copyreg
 import os
 import pickle
 import subprocess
@@ -16,11 +17,12 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
+import numpy as np
 
 from drillyard import __version__
 from drillyard.errors import DrillyardError, InputError
@@ -193,7 +195,18 @@ def _pack(name: str, make: Callable[[], Any]) -> bytes:
 
 
 def _dumps(value: Any) -> bytes:
-    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    file = BytesIO()
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = copyreg.dispatch_table | {np.ndarray: _reduce_array}
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def _reduce_array(array: np.ndarray) -> Any:
+    """A step is many small arrays, and numpy's own form, with an object for the dtype, takes far longer for those."""
+    if array.dtype.kind in "biuf" and array.flags.c_contiguous and array.nbytes < _PIPE_BYTES:
+        return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
+    return array.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 def _resolve(future: Future[Any], reply: bytes) -> None:

@@ -10,10 +10,8 @@ GB = 10**9
 
 @pytest.fixture
 def cgroup(tmp_path, monkeypatch):
-    """Writes control files for a process that holds 1 GB on a host with 16 cores and 64 GB free."""
-    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 32 if logical else 16)
+    """Writes control files for a process that holds 1 GB on a host with 64 GB free."""
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=64 * GB))
-    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda self: list(range(32)), raising=False)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda self: SimpleNamespace(rss=GB))
 
     def write(files):
@@ -25,25 +23,22 @@ def cgroup(tmp_path, monkeypatch):
     return write
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 16),
-        ({"cpu.max": "max 100000"}, 16),
-        ({"cpu.max": "400000 100000"}, 4),
-        ({"cpu.max": "50000 100000"}, 1),
-        ({"cpu.max": "6400000 100000"}, 16),
-        ({"cpu/cpu.cfs_quota_us": 250000, "cpu/cpu.cfs_period_us": 100000}, 3),
-        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 16),
-    ],
-)
-def test_cores_respect_a_containers_quota_in_either_cgroup_version(cgroup, files, cores):
-    assert usable_cores(cgroup(files)) == cores
+@pytest.mark.parametrize(("allowed", "physical", "cores"), [(32, 16, 16), (24, 16, 16), (4, 16, 4), (32, None, 32)])
+def test_cores_are_the_physical_ones_that_affinity_and_quota_allow(monkeypatch, allowed, physical, cores):
+    monkeypatch.setattr("joblib.cpu_count", lambda: allowed)
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 32 if logical else physical)
+    assert usable_cores() == cores
 
 
-def test_cores_respect_affinity(cgroup, monkeypatch):
-    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda self: [2, 5])
-    assert usable_cores(cgroup({"cpu.max": "400000 100000"})) == 2
+@pytest.mark.skipif(not hasattr(psutil.Process, "cpu_affinity"), reason="This system has no affinity.")
+def test_cores_respect_affinity():
+    process = psutil.Process()
+    before = process.cpu_affinity()
+    process.cpu_affinity(before[:1])
+    try:
+        assert usable_cores() == 1
+    finally:
+        process.cpu_affinity(before)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from drillyard.errors import InputError, RunError
@@ -21,6 +22,8 @@ class Notebook:
         print("noise")
         self.lines.append(line)
         return len(self.lines)
+    def echo(self, value):
+        return value
     def refuse(self):
         raise InputError("No.")
     def divide(self):
@@ -102,3 +105,14 @@ def test_a_crash_is_noticed_although_a_fork_of_the_process_lives_on(notebook):
         assert "status 3" in str(remote.call("crash").exception(20))
     finally:
         remote.end(0)
+
+
+def test_arrays_of_every_kind_come_back_the_same_and_writable(notebook):
+    table = np.arange(12, dtype=np.float32).reshape(3, 4)
+    arrays = [table, table.T, table[:, ::2], table[:, :0], table > 3, np.array(7), np.array(["a", None]), np.ones(9999)]
+    remote = ProcessRemote("it", notebook)
+    echoes = remote.call("echo", arrays).result(60)
+    remote.end(60)
+    for array, echo in zip(arrays, echoes, strict=True):
+        np.testing.assert_array_equal(echo, array, strict=True)
+        assert echo.flags.writeable
