@@ -8,15 +8,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from drillyard.errors import RunError
-from drillyard.sweep.checking import check_plan
+from drillyard.sweep.checking import check_defaults, check_plan
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import Launcher
-from drillyard.sweep.likeness import check_defaults
 from drillyard.sweep.on_ray import ray_launcher
-from drillyard.sweep.optuna_sampling import import_optuna
 from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.process import ProcessRun
 from drillyard.sweep.results import SweepResult, write_results
+from drillyard.sweep.sampling import import_optuna
 from drillyard.sweep.scheduler import Scheduler
 from drillyard.sweep.settings import SweepSettings, read_sweep
 from drillyard.system.cluster import import_ray
@@ -39,14 +38,14 @@ def run_sweep(
     check_plan(plan)
     folder = SweepFolder(user_path(out) if out else Path("results", path.stem))
     try:
-        with folder.claimed(plan):
+        with folder.locked(plan):
             scheduler = Scheduler(plan, folder, retry_failed)
             log.info(f"{scheduler.trials_left} of {plan.settings.trial_count} trials are left to run in {folder.path}.")
             try:
                 if scheduler.trials_left:
                     if not mix_versions:
                         check_defaults(plan, folder, scheduler.trials.values())
-                    folder.hold_to_version(plan, mix_versions)
+                    folder.check_version(plan, mix_versions)
                     with _launcher(plan.settings) as launch, _sigterm_as_ctrl_c():
                         scheduler.run(launch)
             except KeyboardInterrupt:

@@ -1,20 +1,24 @@
-"""Finds, before anything trains, what would make trials fail or make a search pointless."""
+"""Refuses what would make trials fail, make a search pointless, or put unlike runs into one ranking."""
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from drillyard.config.advice import missing_files
 from drillyard.config.run import RunSettings
+from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError, suggest
+from drillyard.report.runs import read_choices, read_specs
+from drillyard.report.settings import differing_settings
 from drillyard.report.topics import ELO, GROUP_REWARD, REWARD
-from drillyard.sweep.plan import SweepPlan, is_within
+from drillyard.sweep.folder import SweepFolder
+from drillyard.sweep.plan import SweepPlan, is_within, load_quietly
 from drillyard.sweep.ranking import describe_values
 from drillyard.sweep.sampling import planned_values
-from drillyard.sweep.trial import Values
+from drillyard.sweep.trial import Trial, Values
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,7 @@ _SET_BY_THE_SWEEP = {
 
 
 def check_plan(plan: SweepPlan) -> None:
+    """Before anything trains."""
     settings = plan.settings
     for path in (*settings.overrides, *settings.search):
         if fix := _SET_BY_THE_SWEEP.get(path):
@@ -51,7 +56,7 @@ def check_plan(plan: SweepPlan) -> None:
             f"metric: in self-play each run earns its '{settings.metric}' against its own past, so it does not tell "
             "which plays better. Without metric, all are scored against the same opponent."
         )
-    _mention_replaced(plan.resolve_aloud(first))
+    _mention_replaced(plan.resolve(first, quietly=False))
     if settings.ray and settings.ray.address:
         log.info(
             "Nothing is copied to the cluster but settings. Builds, demonstrations, checkpoints to start from and "
@@ -130,10 +135,45 @@ def _are_same(blocks: list[dict[str, Any]]) -> bool:
 
 
 def _mention_replaced(resolved: RunSettings) -> None:
-    def replaced() -> Iterator[str]:
-        for block, key in (path.split(".") for path in _SET_BY_THE_SWEEP):
-            if key in getattr(resolved, block).changed_keys():
-                yield key
-
-    if keys := ", ".join(replaced()):
+    paths = (path.split(".") for path in _SET_BY_THE_SWEEP)
+    keys = ", ".join(key for block, key in paths if key in getattr(resolved, block).changed_keys())
+    if keys:
         log.info(f"The sweep gives each run its own seed, folder and ports, in place of the config's {keys}.")
+
+
+def check_defaults(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial]) -> None:
+    """A trial's config.yaml spells out the defaults that it ran with."""
+    for trial in trials:
+        if (path := folder.config_path(trial.name)).exists():
+            earlier, now = load_quietly(read_yaml(path), {}), plan.resolve(trial.values)
+            if changed := differing_settings(earlier.to_dict(), now.to_dict()):
+                raise InputError(
+                    f"{path} has other settings than this version gives that trial: {', '.join(changed)}. Choose "
+                    "another --out, or give --mix-versions to rank them together."
+                )
+
+
+def check_run(folder: SweepFolder, trial: Trial, seed: int, trials: Collection[Trial]) -> None:
+    """A run that has just finished, against one that should have had the same game and algorithm."""
+    peers = (other for other in trials if _conditions(other.values) == _conditions(trial.values))
+    finished = (
+        folder.run_folder(other.name, n) for other in peers for n, run in other.seeds.items() if run.is_finished
+    )
+    if (earlier := next(finished, None)) is None:
+        return
+    own = folder.run_folder(trial.name, seed)
+    specs = [read_specs(run) for run in (own, earlier)]
+    algorithms = [{name: it["trainer_type"] for name, it in read_choices(run).items()} for run in (own, earlier)]
+    for what, (ours, theirs) in (("sensors or actions", specs), ("algorithm under auto", algorithms)):
+        for name in ours.keys() & theirs.keys():
+            if ours[name] != theirs[name]:
+                raise InputError(
+                    f"'{name}' differs between {earlier} and {own} in its {what}: {theirs[name]}, and now "
+                    f"{ours[name]}. Choose another --out, or undo the change and move the second folder away."
+                )
+
+
+def _conditions(values: Values) -> Values:
+    """The searched values that may change the game, and whole blocks, whose keys may steer `auto`."""
+    own_blocks = ("behaviors.", "default_settings.")
+    return {path: value for path, value in values.items() if not path.startswith(own_blocks) or isinstance(value, dict)}

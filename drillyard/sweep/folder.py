@@ -26,7 +26,7 @@ class SweepFolder:
         self.path = path
 
     @contextmanager
-    def claimed(self, plan: SweepPlan) -> Iterator[None]:
+    def locked(self, plan: SweepPlan) -> Iterator[None]:
         """Keeps a second sweep out. The system lifts the lock when its holder dies."""
         lock = FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -38,12 +38,12 @@ class SweepFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
         try:
-            self._hold_to(plan)
+            self._check_definition(plan)
             yield
         finally:
             lock.release()
 
-    def hold_to_version(self, plan: SweepPlan, mix_versions: bool) -> None:
+    def check_version(self, plan: SweepPlan, mix_versions: bool) -> None:
         """Before more runs. Another version may learn differently, or choose differently under `auto`."""
         path = self.path / _DEFINITION
         if (earlier := _read(path).get(_VERSION_KEY)) not in (None, __version__) and not mix_versions:
@@ -90,7 +90,7 @@ class SweepFolder:
     def _define(self, plan: SweepPlan) -> None:
         _write(self.path / _DEFINITION, {_VERSION_KEY: __version__, "definition": plan.definition()})
 
-    def _hold_to(self, plan: SweepPlan) -> None:
+    def _check_definition(self, plan: SweepPlan) -> None:
         path, definition = self.path / _DEFINITION, plan.definition()
         if not path.exists():
             self._define(plan)

@@ -17,6 +17,8 @@ CONSOLE_LOG = Path("run_logs", "console.log")
 
 @dataclass(frozen=True)
 class Job:
+    """What one run trains, and how it is scored."""
+
     config: dict[str, Any]
     overrides: dict[str, Any]
     seed: int
@@ -34,6 +36,8 @@ class RunStatus:
 
 
 class RunHandle(Protocol):
+    """A run that has been started."""
+
     def poll(self) -> RunStatus:
         """Does not wait for training. Once it has ended, the run's files are in its folder."""
 

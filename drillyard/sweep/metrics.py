@@ -17,7 +17,7 @@ class TrialScore(NamedTuple):
     score: float
 
 
-def standing(trial: Trial, records: Collection[SeedRecord]) -> TrialScore:
+def trial_score(trial: Trial, records: Collection[SeedRecord]) -> TrialScore:
     """The mean over the seeds."""
     return TrialScore(fmean(map(lesson, records)) - trial.lessons, fmean(score(in_last_lesson(run)) for run in records))
 

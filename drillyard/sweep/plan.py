@@ -30,9 +30,8 @@ class SweepPlan:
 
     def complete(self, written: dict[str, Any]) -> dict[str, Any]:
         """The first release left its defaults out of a definition. These are those."""
-        default_tags = (
-            [ELO] if self.scored_behavior(self.resolve(self.first_values)).self_play else [REWARD, GROUP_REWARD]
-        )
+        behavior = self.scored_behavior(self.resolve(self.first_values))
+        default_tags = [ELO] if behavior.self_play else [REWARD, GROUP_REWARD]
         whole: dict[str, Any] = {"overrides": {}, "method": "grid", "sampling_seed": 0, "seeds": 3} | written
         if "pruning" in written:
             whole["pruning"] = {"at_steps": [], "keep": 0.5, "min_trials": 3} | written["pruning"]
@@ -43,11 +42,9 @@ class SweepPlan:
         search = self.settings.search.items()
         return {path: values.choice[0] if values.choice else values.at(_INSIDE) for path, values in search}
 
-    def resolve(self, values: Values) -> RunSettings:
-        return load_quietly(self._config, self.settings.overrides | values)
-
-    def resolve_aloud(self, values: Values) -> RunSettings:
-        return load_settings(self._config, self.settings.overrides | values)
+    def resolve(self, values: Values, quietly: bool = True) -> RunSettings:
+        load = load_quietly if quietly else load_settings
+        return load(self._config, self.settings.overrides | values)
 
     @property
     def named_behaviors(self) -> list[str] | None:
@@ -99,17 +96,16 @@ class SweepPlan:
     def job(self, values: Values, seed: int) -> Job:
         resolved = self.resolve(values)
         own: dict[str, Any] = {"env_settings.base_port": None}  # Unset, so that each run looks for free ports.
-        if donor := resolved.checkpoint_settings.donor_path:  # A run id would be sought in the trial's folder.
-            own["checkpoint_settings.initialize_from"] = str(donor)
+        if source := resolved.checkpoint_settings.donor_path:  # A run id would be sought in the trial's folder.
+            own["checkpoint_settings.initialize_from"] = str(source)
         if resolved.torch_settings.threads is None and (self.settings.parallel > 1 or self.settings.ray):
             own["torch_settings.threads"] = 1  # Each run would take every core for its own.
         searched = [name for name in resolved.behaviors if any(is_within(path, f"behaviors.{name}") for path in values)]
         only = next(iter(resolved.behaviors)) if len(resolved.behaviors) == 1 else None
         name = self.settings.behavior or only
         if evaluation := self.added_evaluation(resolved):
-            own[f"behaviors.{name}.evaluation" if name in resolved.behaviors else "default_settings.evaluation"] = (
-                evaluation
-            )
+            block = f"behaviors.{name}" if name in resolved.behaviors else "default_settings"
+            own[f"{block}.evaluation"] = evaluation
         overrides = self.settings.overrides | values | own
         return Job(self._config, overrides, seed, name, self.metric_tags(resolved), searched)
 

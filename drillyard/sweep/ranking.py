@@ -1,21 +1,24 @@
-"""The trials in order of merit, and their table."""
+"""Compares trials: their ranking and its table, and whether one is so far behind that it should be pruned."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
+
 from drillyard.report.numbers import count, measure
 from drillyard.sweep import metrics
-from drillyard.sweep.pruning import records_until
+from drillyard.sweep.settings import PruningSettings
 from drillyard.sweep.trial import SeedRecord, Trial, Values
 
 _STATUS_ORDER = ("finished", "unfinished", "pruned", "failed")
+_LESSON_LEAD = 1e30  # What being further in the curriculum is worth. Finite, since quantiles interpolate.
 
 
 @dataclass(frozen=True)
-class Row:
+class RankedTrial:
     """The measures are means over the seeds in `scores`, and None if there is none."""
 
     trial: str
@@ -33,17 +36,17 @@ class Row:
     lesson_start: float | None = None
 
 
-def rank(trials: Collection[Trial]) -> list[Row]:
+def rank(trials: Collection[Trial]) -> list[RankedTrial]:
     """Ties are common where a task has a highest score. Then the trial that got there sooner wins."""
     horizon = max((run.steps for trial in trials for run in trial.seeds.values() if run.is_finished), default=0)
 
-    def merit(row: Row) -> tuple[Any, ...]:
+    def sort_key(row: RankedTrial) -> tuple[Any, ...]:
         outlasted = row.steps if row.status == "pruned" else 0  # Scores at different steps do not compare.
         lessons_left = row.last_lesson - (row.lesson or 0)
         numbers = [-(outlasted or 0), lessons_left, -(row.score or 0), row.lesson_start or 0, -(row.efficiency or 0)]
         return _STATUS_ORDER.index(row.status), row.score is None, *numbers, row.trial
 
-    return sorted((_row(trial, trial.pruned_at or horizon) for trial in trials), key=merit)
+    return sorted((_row(trial, trial.pruned_at or horizon) for trial in trials), key=sort_key)
 
 
 def counted_records(trial: Trial) -> dict[int, SeedRecord]:
@@ -52,12 +55,12 @@ def counted_records(trial: Trial) -> dict[int, SeedRecord]:
     return {seed: run for seed, run in trial.seeds.items() if run.is_finished and trial.status != "failed"}
 
 
-def _row(trial: Trial, horizon: int) -> Row:
+def _row(trial: Trial, horizon: int) -> RankedTrial:
     if not (records := counted_records(trial)):
-        return Row(trial.name, trial.status, trial.values, trial.error, last_lesson=trial.lessons)
+        return RankedTrial(trial.name, trial.status, trial.values, trial.error, last_lesson=trial.lessons)
     runs = records.values()
     scores = {seed: metrics.score(metrics.in_last_lesson(run)) for seed, run in records.items()}
-    return Row(
+    return RankedTrial(
         trial.name,
         trial.status,
         trial.values,
@@ -74,7 +77,7 @@ def _row(trial: Trial, horizon: int) -> Row:
     )
 
 
-def table(rows: Sequence[Row]) -> list[list[str]]:
+def table(rows: Sequence[RankedTrial]) -> list[list[str]]:
     """The headings, then a line for each trial."""
     paths = list(rows[0].values) if rows else []
     headings = ["Trial", "Status", "Lesson", "Score", "Spread", "Efficiency", "Stability", "Seeds", "Steps"]
@@ -103,3 +106,24 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.5g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def records_until(trial: Trial, step: int) -> dict[int, SeedRecord]:
+    """Of the seeds that have got that far. One that stopped early by its own rules stands at its last score."""
+    reached = {seed: run.until(step) for seed, run in trial.seeds.items() if run.is_finished or run.steps >= step}
+    return {seed: run for seed, run in reached.items() if run.curve}
+
+
+def score_at(trial: Trial, step: int) -> metrics.TrialScore | None:
+    records = records_until(trial, step)
+    return metrics.trial_score(trial, records.values()) if records else None
+
+
+def is_poor(trial: Trial, step: int, trials: Iterable[Trial], settings: PruningSettings) -> bool:
+    """Pruned trials count among the others, or the bar would rise until it stopped good ones. A tie goes on."""
+    scores = [score_at(other, step) for other in trials if other is not trial and other.status != "failed"]
+    own, others = score_at(trial, step), list(filter(None, scores))
+    if own is None or len(others) < settings.min_trials:
+        return False
+    leads = [np.sign(other.lesson - own.lesson) * _LESSON_LEAD or other.score - own.score for other in others]
+    return bool(np.quantile(leads, 1 - settings.keep) > 0)

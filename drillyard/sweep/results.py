@@ -11,7 +11,7 @@ from drillyard.report.page import render_page
 from drillyard.report.runs import read_run
 from drillyard.sweep.folder import FORMAT_VERSION, SweepFolder
 from drillyard.sweep.plan import SweepPlan
-from drillyard.sweep.ranking import Row, rank, table
+from drillyard.sweep.ranking import RankedTrial, rank, table
 from drillyard.sweep.trial import Trial, seed_name
 from drillyard.system.files import write_atomically
 
@@ -22,7 +22,7 @@ _TRIALS_DRAWN = 8  # The charts have that many colours.
 class SweepResult:
     folder: Path
     finished: bool  # False if it was interrupted.
-    rows: list[Row]  # The best first.
+    rows: list[RankedTrial]  # The best first.
     best_config: Path | None  # None until a trial has finished.
     report: Path
 
@@ -49,7 +49,7 @@ def write_results(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial
     return result
 
 
-def _page(folder: SweepFolder, rows: Sequence[Row]) -> str:
+def _page(folder: SweepFolder, rows: Sequence[RankedTrial]) -> str:
     """Grouped by trial. A report's own grouping would join trials that differ in, say, `summary_freq` alone."""
     scored, groups = [row for row in rows if row.scores], []
     for index, row in enumerate(scored[:_TRIALS_DRAWN]):

@@ -8,12 +8,11 @@ from contextlib import ExitStack
 from drillyard.errors import InputError
 from drillyard.report.numbers import measure
 from drillyard.sweep import metrics
+from drillyard.sweep.checking import check_run
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.job import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus
-from drillyard.sweep.likeness import check_run
 from drillyard.sweep.plan import SweepPlan
-from drillyard.sweep.pruning import is_poor
-from drillyard.sweep.ranking import describe_values
+from drillyard.sweep.ranking import describe_values, is_poor
 from drillyard.sweep.sampling import create_sampler
 from drillyard.sweep.trial import SeedRecord, Trial, seed_name
 from drillyard.system.files import write_atomically

@@ -16,7 +16,7 @@ MOST_TRIALS = 10_000
 _ONE_KIND = "needs exactly one of choice, uniform, log and int, as in {choice: [64, 128]} or {log: [1e-5, 1e-2]}"
 
 
-class Range(Settings):
+class SearchRange(Settings):
     choice: list[JsonValue] | None = setting(None, "The values to try.")
     uniform: tuple[Float, Float] | None = setting(None, "Any number between these two.")
     log: tuple[Float, Float] | None = setting(None, "The same, spread evenly over the orders of magnitude.")
@@ -90,7 +90,7 @@ class SweepRaySettings(Settings):
 class SweepSettings(Settings):
     config: PathText | None = setting(None, "What `drillyard train` takes as CONFIG.")
     overrides: dict[str, JsonValue] = setting(dict, "Dotted paths to values that every trial has.")
-    search: dict[str, Range] = setting(..., "Dotted paths to what is tried for them.", min_length=1)
+    search: dict[str, SearchRange] = setting(..., "Dotted paths to what is tried for them.", min_length=1)
     method: Literal["grid", "random", "optuna"] = setting("grid", "How trials are chosen.")
     trials: Int | None = setting(None, "How many `random` or `optuna` chooses.", gt=0, le=MOST_TRIALS)
     sampling_seed: Int = setting(0, "Seeds those choices.", ge=0)

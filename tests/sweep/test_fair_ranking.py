@@ -9,10 +9,9 @@ import pytest
 
 from drillyard.config.loader import load_settings
 from drillyard.sweep.job import CurveWatcher, RunStatus
-from drillyard.sweep.optuna_sampling import ask_optuna
-from drillyard.sweep.pruning import is_poor
-from drillyard.sweep.ranking import rank, table
-from drillyard.sweep.settings import PruningSettings, Range
+from drillyard.sweep.ranking import is_poor, rank, table
+from drillyard.sweep.sampling import ask_optuna
+from drillyard.sweep.settings import PruningSettings, SearchRange
 from drillyard.sweep.trial import SeedRecord, Trial
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 
@@ -106,7 +105,7 @@ def test_optuna_seeks_the_later_lesson():
     trials = [trial(x, [9, 1], [10]) if x >= 8 else trial(x, [9, 9 - x]) for x in range(10)]
     for each in trials:
         each.values = {"x": each.number}
-    assert np.median([ask_optuna({"x": Range(uniform=(0, 9))}, trials, seed)["x"] for seed in range(5)]) > 6
+    assert np.median([ask_optuna({"x": SearchRange(uniform=(0, 9))}, trials, seed)["x"] for seed in range(5)]) > 6
 
 
 @pytest.mark.parametrize(("own", "expected"), [(None, (1000, 100)), ({"interval": 2000, "episodes": 7}, (2000, 7))])

@@ -1,8 +1,7 @@
 import pytest
 
 from drillyard.sweep.metrics import efficiency, score, stability
-from drillyard.sweep.pruning import is_poor
-from drillyard.sweep.ranking import rank, table
+from drillyard.sweep.ranking import is_poor, rank, table
 from drillyard.sweep.settings import PruningSettings
 from drillyard.sweep.trial import SeedRecord, Trial
 
