@@ -13,7 +13,7 @@ Parameters = Mapping[str, SamplerSettings]
 
 @dataclass(slots=True)
 class EnvStep:
-    """One report of one worker. Agent and group ids are the worker's own, and fit in 32 bits."""
+    """What one adapter has seen in one step. Agent and group ids are its own, and fit in 32 bits."""
 
     steps: dict[Team, Steps]
     stats: list[Stat] = field(default_factory=list)
@@ -30,7 +30,7 @@ class EnvQuitError(Exception):
 
 
 class EnvRestartedError(Exception):
-    """It started anew without a farewell, so its last message awaits no answer."""
+    """It started anew without quitting first, so its last step awaits no answer."""
 
 
 class EnvAdapter(ABC):
@@ -46,27 +46,27 @@ class EnvAdapter(ABC):
 
     @abstractmethod
     def read(self, posted: Any) -> EnvStep | None:
-        """What it posted, as a message that awaits `send` or `reset`. None if there is nothing to answer."""
+        """What it posted, as a step that awaits `send` or `reset`. None if there is nothing to answer."""
 
     @abstractmethod
     def send(self, actions: Mapping[Team, Actions]) -> None: ...
 
     @abstractmethod
     def reset(self) -> None:
-        """Answers a message by restarting every episode."""
+        """Answers a step by restarting every episode."""
 
     @abstractmethod
     def set_parameters(self, parameters: Parameters) -> None:
         """They go out with the next answer, and to every later start."""
 
     def check(self) -> None:
-        """Raises WorkerLostError if it will never post again."""
+        """Raises EnvLostError if it will never post again."""
 
     def render(self) -> Any:
         """A picture of the environment, if it can make one."""
 
     def ask_to_quit(self) -> None:
-        """The first half of `close`, so that many workers can shut down at the same time."""
+        """The first half of `close`, so that many adapters can shut down at the same time."""
 
     @abstractmethod
     def close(self) -> None:

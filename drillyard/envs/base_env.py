@@ -1,4 +1,4 @@
-"""Any `mlagents_envs` BaseEnv as a simulation."""
+"""Any `mlagents_envs` BaseEnv as a `PythonEnv`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +9,11 @@ from gymnasium.spaces import Box
 from mlagents_envs.base_env import ActionTuple, BaseEnv, ObservationType
 
 from drillyard.envs.adapter import Parameters
-from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK
 from drillyard.envs.layouts import read_sensor
-from drillyard.envs.python_env import PythonEnv
-from drillyard.envs.spaces import Reading
+from drillyard.envs.python_env import ExternalEnv
+from drillyard.envs.spaces import SpaceReader
 from drillyard.envs.unity.decoding import parse_team
 from drillyard.envs.unity.sensors import is_channels_last
-from drillyard.errors import InputError
 from drillyard.specs import (
     GOES_ON,
     TERMINATED,
@@ -29,16 +27,14 @@ from drillyard.specs import (
 )
 
 
-class MLAgentsEnv(PythonEnv):
-    def __init__(self, env: BaseEnv, seed: int, reading: Reading) -> None:
-        super().__init__(seed)
-        self._env, self._reading = env, reading
+class MLAgentsEnv(ExternalEnv):
+    def __init__(self, env: BaseEnv, seed: int, reader: SpaceReader) -> None:
+        super().__init__(env, env, seed)
+        self._reader = reader
         self._sensors: dict[Team, tuple[ObservationSpec, ...]] = {}
         self._keys: dict[Team, str] = {}
 
     def set_parameters(self, parameters: Parameters) -> None:
-        if not hasattr(self._env, PARAMETER_HOOK):
-            raise InputError(NO_HOOK)
         super().set_parameters(parameters)
         self._send_parameters()
 
@@ -55,19 +51,13 @@ class MLAgentsEnv(PythonEnv):
             self._send_parameters()
         return report
 
-    def close(self) -> None:
-        self._env.close()
-
-    def _send_parameters(self) -> None:
-        getattr(self._env, PARAMETER_HOOK)(self.parameters.draw())
-
     def _report(self) -> dict[Team, Steps]:
         report = {}
         for key, spec in self._env.behavior_specs.items():
             team = parse_team(key)
             if team not in self._keys:
                 self._keys[team] = key
-                own = _behavior_spec(spec, self._reading.record_of(team), self._reading.layouts)
+                own = _behavior_spec(spec, self._reader.record_of(team), self._reader.layouts)
                 self._sensors[team] = own.observations
                 self.specs.setdefault(team.behavior, own)
             sensors = self._sensors[team]

@@ -1,8 +1,8 @@
-"""Gymnasium environments and vector environments as simulations."""
+"""Gymnasium environments and vector environments as a `PythonEnv`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -10,21 +10,24 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from drillyard.envs.adapter import Parameters
-from drillyard.envs.infos import Verdicts, split_infos, stats_in, success_in
+from drillyard.envs.infos import SuccessFlags, split_infos, stats_in, success_in
 from drillyard.envs.masks import find_mask, stack_masks
-from drillyard.envs.python_env import ParameterDraws, PythonEnv
-from drillyard.envs.spaces import Reading
-from drillyard.envs.wrappers import action_space_of, bypass_normalizers, mask_method
+from drillyard.envs.python_env import NO_PARAMETER_METHOD, PARAMETER_METHOD, ExternalEnv, ParameterDraws
+from drillyard.envs.spaces import SpaceReader
+from drillyard.envs.wrappers import action_space_of, bypass_normalizers, mask_method, takes_seed_and_options
 from drillyard.errors import InputError
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, BehaviorSpec, Steps, Team
 
-PARAMETER_HOOK = "set_parameters"
-NO_HOOK = (
-    f"The config has environment_parameters, but the environment has no {PARAMETER_HOOK}(parameters) method to "
-    "receive them. Add one, or remove the parameters."
-)
-# agent, observation, reward, ending, mask, success
-_Record = tuple[int, Any, Any, int, np.ndarray | None, bool | None]
+
+class _AgentStep(NamedTuple):
+    """One agent's part of a step, as its environment gave it."""
+
+    agent: int
+    observation: Any
+    reward: Any
+    ending: int
+    mask: np.ndarray | None  # bool [sum of branches]
+    success: bool | None
 
 
 def ending_of(terminated: bool, truncated: bool) -> int:
@@ -32,25 +35,25 @@ def ending_of(terminated: bool, truncated: bool) -> int:
     return TERMINATED if terminated else TRUNCATED if truncated else GOES_ON
 
 
-class _GymEnv(PythonEnv):
-    """A scene whose agents all decide together."""
+class _GymEnv(ExternalEnv):
+    """Each copy is one agent, and all decide together."""
 
     def __init__(
-        self, behavior: str, envs: Sequence[Any], observations: gymnasium.Space[Any], seed: int, reading: Reading
+        self, behavior: str, envs: Sequence[Any], observations: gymnasium.Space[Any], seed: int, reader: SpaceReader
     ) -> None:
-        super().__init__(seed)
+        super().__init__(envs[0], envs[0].unwrapped, seed)
         self._team = Team(behavior)
-        normalized = bypass_normalizers(envs, reading.record_of(self._team))
-        self._observations, self._actions = reading.codecs(
+        normalized = bypass_normalizers(envs, reader.record_of(self._team))
+        self._observations, self._actions = reader.codecs(
             self._team, observations, action_space_of(envs[0]), normalized
         )
         self.specs[behavior] = BehaviorSpec(self._observations.specs, self._actions.spec)
-        self._verdicts = Verdicts()
+        self._successes = SuccessFlags()
         self._seeded = False
 
-    def _record(
+    def _agent_step(
         self, agent: int, observation: Any, reward: Any, ending: int, info: Any, ask: Callable[[], Any] | None = None
-    ) -> _Record:
+    ) -> _AgentStep:
         """Takes what it needs at once, because an environment may reuse its objects for the next episode."""
         mask = success = None
         if info:
@@ -61,100 +64,96 @@ class _GymEnv(PythonEnv):
         if self._actions.spec.branches:  # The value of a truncated episode's last state depends on its mask too.
             offered = find_mask((info, observation))
             mask = self._actions.mask(ask() if offered is None and ask and ending != TERMINATED else offered)
-        return agent, observation, reward, ending, mask, success
+        return _AgentStep(agent, observation, reward, ending, mask, success)
 
-    def _steps(self, records: list[_Record]) -> Steps:
-        agents, observations, rewards, endings, masks, successes = zip(*records, strict=True)
+    def _steps(self, rows: list[_AgentStep]) -> Steps:
+        agents, observations, rewards, endings, masks, successes = zip(*rows, strict=True)
         return Steps(
             np.array(agents, np.int64),
             self._observations.encode(observations),
             _rewards_of(rewards),
             np.array(endings, np.int8),
             stack_masks(masks),
-            successes=self._verdicts.of(successes),
+            successes=self._successes.of(successes),
         )
 
 
 class GymCopies(_GymEnv):
     """Copies of one environment. Copy i is seeded with `seed + i`."""
 
-    def __init__(self, behavior: str, envs: Sequence[gymnasium.Env[Any, Any]], seed: int, reading: Reading) -> None:
-        super().__init__(behavior, envs, envs[0].observation_space, seed, reading)
+    def __init__(self, behavior: str, envs: Sequence[gymnasium.Env[Any, Any]], seed: int, reader: SpaceReader) -> None:
+        super().__init__(behavior, envs, envs[0].observation_space, seed, reader)
         self._envs, self._ask = envs, list(map(mask_method, envs))
         self._draws: list[ParameterDraws] = []
 
     def set_parameters(self, parameters: Parameters) -> None:
-        if not self._envs[0].has_wrapper_attr(PARAMETER_HOOK):
-            raise InputError(NO_HOOK)
+        if not self._env.has_wrapper_attr(PARAMETER_METHOD):
+            raise InputError(NO_PARAMETER_METHOD)
         self._draws = [ParameterDraws(parameters, self.seed + index) for index in range(len(self._envs))]
 
     def reset(self) -> dict[Team, Steps]:
-        records = [self._begin(index) for index in range(len(self._envs))]
+        rows = [self._begin(index) for index in range(len(self._envs))]
         self._seeded = True
-        return {self._team: self._steps(records)}
+        return {self._team: self._steps(rows)}
 
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
-        ends: list[_Record] = []
-        going: list[_Record] = []
+        ends: list[_AgentStep] = []
+        going: list[_AgentStep] = []
         for index, action in enumerate(self._actions.decode(actions[self._team])):
             outcome = self._envs[index].step(action)
             if len(outcome) == 4:
                 raise _old_api("step returns 4 values")
             observation, reward, terminated, truncated, info = outcome
-            record = self._record(index, observation, reward, ending_of(terminated, truncated), info, self._ask[index])
+            row = self._agent_step(index, observation, reward, ending_of(terminated, truncated), info, self._ask[index])
             if terminated or truncated:
-                ends.append(record)
-                record = self._begin(index)
-            going.append(record)
+                ends.append(row)
+                row = self._begin(index)
+            going.append(row)
         return {self._team: self._steps(ends + going)}
 
     def render(self) -> Any:
-        return self._envs[0].render()
+        return self._env.render()
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _begin(self, index: int) -> _Record:
+    def _begin(self, index: int) -> _AgentStep:
         env = self._envs[index]
         if self._draws:
-            env.get_wrapper_attr(PARAMETER_HOOK)(self._draws[index].draw())
+            env.get_wrapper_attr(PARAMETER_METHOD)(self._draws[index].draw())
         try:
             outcome: Any = env.reset(seed=None if self._seeded else self.seed + index)
         except TypeError as error:
-            if "reset() got an unexpected keyword argument" not in str(error):
+            if takes_seed_and_options(env):
                 raise
             raise _old_api("reset takes no seed or options") from error
         if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
             raise _old_api("reset returns only the observation")
-        return self._record(index, outcome[0], 0.0, GOES_ON, outcome[1], self._ask[index])
+        return self._agent_step(index, outcome[0], 0.0, GOES_ON, outcome[1], self._ask[index])
 
 
 class GymVector(_GymEnv):
     """A vector environment in any of its three autoreset modes."""
 
-    def __init__(self, behavior: str, env: VectorEnv, seed: int, reading: Reading) -> None:
-        super().__init__(behavior, [env], env.single_observation_space, seed, reading)
-        self._env, self._ask = env, mask_method(env)
+    parameter_advice = (
+        "\nA vector environment needs the method itself. If its copies have it, return one copy and use --num-envs."
+    )
+
+    def __init__(self, behavior: str, env: VectorEnv, seed: int, reader: SpaceReader) -> None:
+        super().__init__(behavior, [env], env.single_observation_space, seed, reader)
+        self._ask = mask_method(env)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._latest_actions: list[Any] = [None] * env.num_envs
         self._deciding = list(range(env.num_envs))
-
-    def set_parameters(self, parameters: Parameters) -> None:
-        if not hasattr(self._env.unwrapped, PARAMETER_HOOK):
-            raise InputError(
-                f"{NO_HOOK}\nA vector environment needs the method itself. If its copies have it, return one copy and "
-                "use --num-envs."
-            )
-        super().set_parameters(parameters)
 
     def reset(self) -> dict[Team, Steps]:
         self._send_parameters()
         observations, infos = self._split(*self._env.reset(seed=None if self._seeded else self.seed))
         self._seeded = True
         self._deciding = list(range(self._env.num_envs))
-        records = [self._record(i, observations[i], 0.0, GOES_ON, infos[i]) for i in self._deciding]
-        return {self._team: self._steps(records)}
+        rows = [self._agent_step(i, observations[i], 0.0, GOES_ON, infos[i]) for i in self._deciding]
+        return {self._team: self._steps(rows)}
 
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
         env = self._env
@@ -169,28 +168,25 @@ class GymVector(_GymEnv):
         endings = list(map(ending_of, terminated, truncated))
         ended = [index for index, ending in enumerate(endings) if ending]
         observations, infos = self._split(batch, batched_info)
-        records = []
+        rows = []
         for index, (observation, info) in enumerate(zip(observations, infos, strict=True)):
             if endings[index] and self._mode == AutoresetMode.SAME_STEP:
                 observation, info = info["final_obs"], info.get("final_info")
-            records.append(self._record(index, observation, rewards[index], endings[index], info))
+            rows.append(self._agent_step(index, observation, rewards[index], endings[index], info))
         if ended:
             self._send_parameters()
         if ended and self._mode == AutoresetMode.DISABLED:
-            records = deepcopy(records)
+            rows = deepcopy(rows)
             mask = np.isin(np.arange(env.num_envs), ended)
             observations, infos = self._split(*env.reset(options={"reset_mask": mask}))
         if self._mode != AutoresetMode.NEXT_STEP:
-            records += [self._record(i, observations[i], 0.0, GOES_ON, infos[i]) for i in ended]
-        records.sort(key=lambda record: (record[3] == GOES_ON, record[0]))
-        self._deciding = [record[0] for record in records if record[3] == GOES_ON]
-        return {self._team: self._steps(records)}
+            rows += [self._agent_step(i, observations[i], 0.0, GOES_ON, infos[i]) for i in ended]
+        rows.sort(key=lambda row: (row.ending == GOES_ON, row.agent))
+        self._deciding = [row.agent for row in rows if row.ending == GOES_ON]
+        return {self._team: self._steps(rows)}
 
     def render(self) -> Any:
         return (self._env.render() or [None])[0]
-
-    def close(self) -> None:
-        self._env.close()
 
     def _split(self, batch: Any, infos: Any) -> tuple[list[Any], list[Any]]:
         """Each copy's observation and info. What `action_masks()` says joins the info."""
@@ -199,10 +195,6 @@ class GymVector(_GymEnv):
             asked = split_infos({"action_masks": self._ask()}, self._env.num_envs)
             own = [{**mask, **info} for mask, info in zip(asked, own, strict=True)]
         return list(iterate(self._env.observation_space, batch)), own
-
-    def _send_parameters(self) -> None:
-        if self.parameters:
-            getattr(self._env.unwrapped, PARAMETER_HOOK)(self.parameters.draw())
 
 
 def _old_api(sign: str) -> InputError:
@@ -215,5 +207,5 @@ def _old_api(sign: str) -> InputError:
 def _rewards_of(rewards: Sequence[Any]) -> np.ndarray:
     try:
         return np.array(rewards, np.float32).reshape(len(rewards))
-    except ValueError:  # Arrays of one number, beside the plain 0 of an episode's first record.
+    except ValueError:  # Arrays of one number, beside the plain 0 of an episode's first row.
         return np.array([np.asarray(reward).item() for reward in rewards], np.float32)

@@ -31,14 +31,14 @@ def success_in(info: Mapping[str, Any]) -> bool | None:
     return None if given is None else bool(np.all(given))
 
 
-class Verdicts:
-    """Once an environment has judged a step, one that it says nothing of is no success."""
+class SuccessFlags:
+    """float32 [agents], or None until the environment reports a first success or failure. Then silence is failure."""
 
-    _judges = False
+    _is_reported = False
 
     def of(self, successes: Sequence[bool | None]) -> np.ndarray | None:
-        self._judges = self._judges or successes.count(None) < len(successes)
-        return np.array(list(map(bool, successes)), np.float32) if self._judges else None
+        self._is_reported = self._is_reported or successes.count(None) < len(successes)
+        return np.array(list(map(bool, successes)), np.float32) if self._is_reported else None
 
 
 def split_infos(infos: Any, count: int) -> list[Any]:

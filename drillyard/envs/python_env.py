@@ -1,4 +1,4 @@
-"""Environments that are Python objects, and the worker that steps them in this process."""
+"""Environments that are Python objects, and the adapter that steps them in this process."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,8 +8,15 @@ import numpy as np
 
 from drillyard.config.parameters import Constant, Gaussian, MultiRange, SamplerParameters, Uniform
 from drillyard.envs.adapter import EnvAdapter, EnvStep, Parameters
+from drillyard.errors import InputError
 from drillyard.specs import Actions, BehaviorSpec, Stat, Steps, Team
 from drillyard.system.plugins import user_errors
+
+PARAMETER_METHOD = "set_parameters"
+NO_PARAMETER_METHOD = (
+    f"The config has environment_parameters, but the environment has no {PARAMETER_METHOD}(parameters) method to "
+    "receive them. Add one, or remove the parameters."
+)
 
 
 class ParameterDraws:
@@ -63,36 +70,59 @@ class PythonEnv(ABC):
         """Releases what the environment holds."""
 
 
+class ExternalEnv(PythonEnv):
+    """Adapts `env`, of another library. `receiver` is the layer of it that may have a `set_parameters` method."""
+
+    parameter_advice = ""
+
+    def __init__(self, env: Any, receiver: Any, seed: int) -> None:
+        super().__init__(seed)
+        self._env = env
+        self._receiver = receiver
+
+    def set_parameters(self, parameters: Parameters) -> None:
+        if not hasattr(self._receiver, PARAMETER_METHOD):
+            raise InputError(NO_PARAMETER_METHOD + self.parameter_advice)
+        super().set_parameters(parameters)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _send_parameters(self) -> None:
+        if self.parameters:
+            getattr(self._receiver, PARAMETER_METHOD)(self.parameters.draw())
+
+
 class InProcessAdapter(EnvAdapter):
     restartable = False
 
     def __init__(self, name: str, make: Callable[[], PythonEnv]) -> None:
         self.name = name
         self._make = make
-        self._simulation: PythonEnv | None = None
+        self._env: PythonEnv | None = None
         self._parameters: Parameters = {}
         self._announced: set[Team] = set()
 
     def start(self, post: Callable[[Any], None]) -> None:
         self._post = post
         with user_errors(self.name):
-            self._simulation = self._make()
+            self._env = self._make()
             if self._parameters:
-                self._simulation.set_parameters(self._parameters)
+                self._env.set_parameters(self._parameters)
         self.reset()
 
     def read(self, posted: Mapping[Team, Actions] | None) -> EnvStep:
         """The step itself happens here, so that it counts as time in the game."""
-        simulation = self._simulation
-        assert simulation is not None
+        env = self._env
+        assert env is not None
         with user_errors(self.name):
-            steps = simulation.reset() if posted is None else simulation.step(posted)
-        message = EnvStep(steps, simulation.stats, fresh=posted is None)
-        simulation.stats = []
+            steps = env.reset() if posted is None else env.step(posted)
+        step = EnvStep(steps, env.stats, fresh=posted is None)
+        env.stats = []
         if not self._announced.issuperset(steps):
-            message.specs = {team: simulation.specs[team.behavior] for team in steps if team not in self._announced}
-            self._announced.update(message.specs)
-        return message
+            step.specs = {team: env.specs[team.behavior] for team in steps if team not in self._announced}
+            self._announced.update(step.specs)
+        return step
 
     def send(self, actions: Mapping[Team, Actions]) -> None:
         self._post(actions)
@@ -102,14 +132,14 @@ class InProcessAdapter(EnvAdapter):
 
     def set_parameters(self, parameters: Parameters) -> None:
         self._parameters = parameters
-        if self._simulation:
-            self._simulation.set_parameters(parameters)
+        if self._env:
+            self._env.set_parameters(parameters)
 
     def render(self) -> Any:
         with user_errors(self.name):
-            return self._simulation and self._simulation.render()
+            return self._env and self._env.render()
 
     def close(self) -> None:
-        if self._simulation:
+        if self._env:
             with user_errors(self.name):
-                self._simulation.close()
+                self._env.close()

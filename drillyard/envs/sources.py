@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from drillyard.config.run import UNRECORDED, EnvSettings, PettingZooSettings, RunSettings
 from drillyard.envs.adapter import EnvAdapter
-from drillyard.envs.goal_reward import EnvironmentReward
 from drillyard.envs.pool import EnvPool
 from drillyard.envs.python_env import InProcessAdapter, PythonEnv
 from drillyard.envs.subprocess_adapter import SubprocessAdapter
@@ -68,13 +69,13 @@ def create_pool(
 ) -> EnvPool:
     """A pool that has not started. `factory` stands in for a `python:` path that cannot be imported.
 
-    It leaves ports for `pools_before` others like it. Python environments are read as `recorded` says; see `Reading`.
+    It leaves ports for `pools_before` others like it. `recorded` is that of `SpaceReader`.
     """
     tasks = [(task, behavior, _kind(task.env_settings.env_path)) for task, behavior in settings.tasks()]
     builds = [task.env_settings.num_envs * (kind is None) for task, _, kind in tasks]
     shares_behavior = len({behavior for _, behavior, _ in tasks}) < len(tasks)
     records = {key: spec.without_range() if shares_behavior else spec for key, spec in (recorded or {}).items()}
-    workers: list[EnvAdapter] = []
+    adapters: list[EnvAdapter] = []
     for index, (task, behavior, kind) in enumerate(tasks):
         env, own_seed = task.env_settings, child_seed(seed, index)
         _warn_of_unused(task, kind, has_both_kinds=any(builds) and not all(builds))
@@ -86,18 +87,22 @@ def create_pool(
             placed = task.behind(pools_before * sum(builds) + sum(builds[:index]))
             own: Sequence[EnvAdapter] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
         else:
-            own = _python_workers(replace(_Recipe.of(kind, task, behavior, factory), recorded=records), env, own_seed)
-        for worker in own:
-            worker.name += f" of {env.env_path}" if settings.envs else ""
-        workers += own
-    return EnvPool(workers, settings.env_settings, lockstep=not any(builds), starts_together=bool(settings.envs))
+            maker = replace(_EnvMaker.of(kind, task, behavior, factory), recorded=records)
+            own = _python_adapters(maker, env, own_seed)
+        for adapter in own:
+            adapter.name += f" of {env.env_path}" if settings.envs else ""
+        adapters += own
+    return EnvPool(adapters, settings.env_settings, lockstep=not any(builds), starts_together=bool(settings.envs))
 
 
 @contextmanager
 def open_goal_reward(
     settings: RunSettings, factory: Callable[..., Any] | None, behavior: str
 ) -> Iterator[GoalReward | None]:
-    """How the behavior's environment scores any goal, if it has a way."""
+    """The `compute_reward` of the behavior's environment, if it has one.
+
+    It is that of a copy which is never stepped, since those that are may be in other processes.
+    """
     tasks = [task for task, name in settings.tasks() if name == behavior or not settings.envs]
     if not tasks:
         raise InputError(f"hindsight must know which of envs '{behavior}' plays. Set `behavior` there, or a tolerance.")
@@ -105,12 +110,28 @@ def open_goal_reward(
         yield None
         return
     with user_errors("the environment"):
-        env = _Recipe.of(kind, tasks[0], behavior, factory).make_one(0)
+        env = _EnvMaker.of(kind, tasks[0], behavior, factory).make_one(0)
     try:
-        yield EnvironmentReward.of(env)
+        if hasattr(env, "has_wrapper_attr"):
+            compute = env.get_wrapper_attr("compute_reward") if env.has_wrapper_attr("compute_reward") else None
+        else:
+            compute = getattr(getattr(env, "unwrapped", env), "compute_reward", None)
+        yield compute and partial(_goal_rewards, compute)
     finally:
         if not isinstance(factory, OneObject):
             env.close()
+
+
+def _goal_rewards(compute: Callable[..., Any], achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    """float32 [rows], from achieved and desired goals of [rows, goal size]."""
+    with user_errors("compute_reward, which is given a row for each step and an empty info"):
+        rewards = np.asarray(compute(achieved, goals, {}), np.float32)
+    if rewards.size != len(goals) or not np.isfinite(rewards).all():
+        raise InputError(
+            f"Given {len(goals)} goals, compute_reward must return as many finite rewards, and returned "
+            f"{np.array2string(rewards, threshold=6)}. Make it work on rows, or set hindsight.tolerance."
+        )
+    return rewards.reshape(len(goals))
 
 
 def _kind(env_path: str | None) -> str | None:
@@ -143,23 +164,23 @@ def _warn_of_unused(settings: RunSettings, kind: str | None, has_both_kinds: boo
 
 
 @dataclass
-class _Recipe:
+class _EnvMaker:
     """How to make a Python environment. It is sent to subprocesses."""
 
     kind: str
     target: str
     kwargs: dict[str, Any]
     behavior: str | None
-    casting: PettingZooSettings
+    pettingzoo: PettingZooSettings
     factory: Callable[..., Any] | None
     layouts: dict[str, str]
     recorded: dict[Any, BehaviorSpec] = field(default_factory=dict)
 
     @staticmethod
-    def of(kind: str, settings: RunSettings, behavior: str | None, factory: Callable[..., Any] | None) -> "_Recipe":
+    def of(kind: str, settings: RunSettings, behavior: str | None, factory: Callable[..., Any] | None) -> "_EnvMaker":
         env = settings.env_settings
         target = str(env.env_path).partition(":")[2]
-        return _Recipe(
+        return _EnvMaker(
             kind, target, env.env_kwargs, behavior, settings.pettingzoo_settings, factory, env.observation_layouts
         )
 
@@ -204,27 +225,27 @@ class _Recipe:
             ) from error
 
     def adapt(self, envs: Sequence[Any], seed: int, first_copy: int) -> PythonEnv:
-        """One simulation of several Gymnasium copies, or of one environment of any other kind."""
+        """One `PythonEnv` of several Gymnasium copies, or of one environment of any other kind."""
         import gymnasium
         from mlagents_envs.base_env import BaseEnv
 
         from drillyard.envs.gym import GymCopies, GymVector
-        from drillyard.envs.spaces import Reading
+        from drillyard.envs.spaces import SpaceReader
 
-        env, reading = envs[0], Reading(self.recorded, self.layouts)
+        env, reader = envs[0], SpaceReader(self.recorded, self.layouts)
         if (zoo := sys.modules.get("pettingzoo")) and isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
             from drillyard.envs.zoo import ParallelZooEnv, TurnBasedZooEnv
 
-            adapter = ParallelZooEnv if isinstance(env, zoo.ParallelEnv) else TurnBasedZooEnv
-            return adapter(env, self.casting, self.behavior, seed + first_copy, reading)
-        if self.casting.changed_keys() and first_copy == 0:
+            zoo_env = ParallelZooEnv if isinstance(env, zoo.ParallelEnv) else TurnBasedZooEnv
+            return zoo_env(env, self.pettingzoo, self.behavior, seed + first_copy, reader)
+        if self.pettingzoo.changed_keys() and first_copy == 0:
             log.warning("pettingzoo_settings has no effect, because this is not a PettingZoo environment.")
         if isinstance(env, PythonEnv):
             return env
         if isinstance(env, BaseEnv):
             from drillyard.envs.base_env import MLAgentsEnv
 
-            return MLAgentsEnv(env, seed + first_copy, reading)
+            return MLAgentsEnv(env, seed + first_copy, reader)
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise InputError(
                 f"{self.target} returned a {type(env).__name__}. "
@@ -232,28 +253,28 @@ class _Recipe:
             )
         behavior = self.behavior or (env.spec.name if env.spec else type(env.unwrapped).__name__)
         if isinstance(env, gymnasium.Env):
-            return GymCopies(behavior, envs, seed + first_copy, reading)
-        return GymVector(behavior, env, child_seed(seed, first_copy), reading)
+            return GymCopies(behavior, envs, seed + first_copy, reader)
+        return GymVector(behavior, env, child_seed(seed, first_copy), reader)
 
     def make_copy(self, seed: int, copy: int) -> PythonEnv:
         return self.adapt([self.make_one(seed + copy)], seed, copy)
 
 
-def _python_workers(recipe: _Recipe, settings: EnvSettings, seed: int) -> list[EnvAdapter]:
+def _python_adapters(maker: _EnvMaker, settings: EnvSettings, seed: int) -> list[EnvAdapter]:
     copies = range(settings.num_envs)
     if settings.subprocesses:
         return [
-            SubprocessAdapter(f"environment {copy}", partial(recipe.make_copy, seed, copy), settings.timeout_wait)
+            SubprocessAdapter(f"environment {copy}", partial(maker.make_copy, seed, copy), settings.timeout_wait)
             for copy in copies
         ]
     import gymnasium
 
     with user_errors("the environment"):
-        envs = [recipe.make_one(seed + copy) for copy in copies]
+        envs = [maker.make_one(seed + copy) for copy in copies]
     if len({id(env) for env in envs}) < len(envs):
         raise InputError(
             f"num_envs is {len(envs)}, but there is one environment object. Give a function that makes one."
         )
-    if isinstance(envs[0], gymnasium.Env):  # Stepped in one loop, which is far cheaper than a worker for each.
-        return [InProcessAdapter("the environment", partial(recipe.adapt, envs, seed, 0))]
-    return [InProcessAdapter(f"environment {i}", partial(recipe.adapt, [env], seed, i)) for i, env in enumerate(envs)]
+    if isinstance(envs[0], gymnasium.Env):  # Stepped in one loop, which is far cheaper than an adapter for each.
+        return [InProcessAdapter("the environment", partial(maker.adapt, envs, seed, 0))]
+    return [InProcessAdapter(f"environment {i}", partial(maker.adapt, [env], seed, i)) for i, env in enumerate(envs)]

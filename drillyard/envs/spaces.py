@@ -24,8 +24,8 @@ _REACH = 3  # Where there is no limit. PPO clips its draws there, so they reach 
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What decides how an environment's spaces are read, apart from the spaces themselves."""
+class SpaceReader:
+    """Makes the codecs for an environment's spaces, as earlier models and the settings say that they are read."""
 
     # The specs of the models that will play, by team or behavior. The one under None serves any other behavior.
     recorded: dict[Team | str | None, BehaviorSpec] = field(default_factory=dict)

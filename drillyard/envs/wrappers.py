@@ -1,5 +1,6 @@
 """What Gymnasium's wrappers hide: true action bounds, mask methods, and statistics that a model must hold."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -49,6 +50,16 @@ def action_space_of(env: Any) -> gymnasium.Space[Any]:
         with last.env_fns[0]() as copy:  # Those that play are in other processes.
             return action_space_of(copy)
     return spaces[-1]
+
+
+def takes_seed_and_options(env: Any) -> bool:
+    """Whether the `reset` of every layer does, as Gymnasium's API has it and the old Gym's does not."""
+    try:
+        for layer in next(_stacks(env)):
+            inspect.signature(layer.reset).bind(seed=None, options=None)
+    except TypeError:
+        return False
+    return True
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:

@@ -1,4 +1,4 @@
-"""PettingZoo's parallel and turn-based environments as simulations."""
+"""PettingZoo's parallel and turn-based environments as a `PythonEnv`."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -10,13 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from drillyard.config.run import PettingZooSettings
-from drillyard.envs.adapter import Parameters
-from drillyard.envs.gym import NO_HOOK, PARAMETER_HOOK, ending_of
-from drillyard.envs.infos import Verdicts, stats_in, success_in
+from drillyard.envs.gym import ending_of
+from drillyard.envs.infos import SuccessFlags, stats_in, success_in
 from drillyard.envs.masks import MASK_KEYS, find_mask, stack_masks
-from drillyard.envs.python_env import PythonEnv
+from drillyard.envs.python_env import ExternalEnv
 from drillyard.envs.roles import AgentRoles, Role
-from drillyard.envs.spaces import ActionCodec, ObservationCodec, Reading, describe
+from drillyard.envs.spaces import ActionCodec, ObservationCodec, SpaceReader, describe
 from drillyard.errors import InputError, RunError
 from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
 from drillyard.system.plugins import import_user_module
@@ -43,7 +42,9 @@ def make_zoo_env(target: str, kwargs: Mapping[str, Any]) -> Any:
     raise InputError(f"Module '{target}' has neither parallel_env() nor env(). Name one such as mpe2.simple_spread_v4.")
 
 
-class _Record(NamedTuple):
+class _ZooStep(NamedTuple):
+    """One agent's part of a step, as its environment gave it."""
+
     agent: Hashable
     observation: Any
     reward: float
@@ -51,39 +52,34 @@ class _Record(NamedTuple):
     info: Mapping[str, Any]
 
 
-class _ZooEnv(PythonEnv):
+class _ZooEnv(ExternalEnv):
     takes_turns: bool
 
     def __init__(
-        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reading: Reading
+        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
     ) -> None:
-        super().__init__(seed)
-        self._env, self._rewards_are_shared = env, settings.rewards == "group"
-        self._reading = reading
+        super().__init__(env, env.unwrapped, seed)
+        self._rewards_are_shared = settings.rewards == "group"
+        self._reader = reader
         self._listed = {agent: describe(*self._spaces(agent)) for agent in getattr(env, "possible_agents", ())}
-        self._casting = AgentRoles(self._listed, settings.roles, self.takes_turns, only_behavior)
-        self._cast: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
+        self._roles = AgentRoles(self._listed, settings.roles, self.takes_turns, only_behavior)
+        self._agents: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
         self._codecs: dict[Team, tuple[ObservationCodec, ActionCodec]] = {}
-        self._verdicts: dict[str, Verdicts] = defaultdict(Verdicts)
+        self._successes: dict[str, SuccessFlags] = defaultdict(SuccessFlags)
         self._deciding: dict[Team, list[Hashable]] = {}
         self._next_id = 0
         self._seed: int | None = seed
 
     @abstractmethod
-    def _begin(self, seed: int | None) -> list[_Record]:
+    def _begin(self, seed: int | None) -> list[_ZooStep]:
         """Resets the environment."""
 
     @abstractmethod
-    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_ZooStep]:
         """The episode is over if none of the records goes on and no agent is left."""
 
-    def set_parameters(self, parameters: Parameters) -> None:
-        if not hasattr(self._env.unwrapped, PARAMETER_HOOK):
-            raise InputError(NO_HOOK)
-        super().set_parameters(parameters)
-
     def reset(self) -> dict[Team, Steps]:
-        self._cast.clear()
+        self._agents.clear()
         return self._report(self._new_episode())
 
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
@@ -98,12 +94,8 @@ class _ZooEnv(PythonEnv):
     def render(self) -> Any:
         return self._env.render()
 
-    def close(self) -> None:
-        self._env.close()
-
-    def _new_episode(self) -> list[_Record]:
-        if self.parameters:
-            getattr(self._env.unwrapped, PARAMETER_HOOK)(self.parameters.draw())
+    def _new_episode(self) -> list[_ZooStep]:
+        self._send_parameters()
         seed, self._seed = self._seed, None
         return self._begin(seed)
 
@@ -114,20 +106,20 @@ class _ZooEnv(PythonEnv):
             observations = spaces.Dict([(key, space) for key, space in observations.items() if key != MASK_KEYS[0]])
         return observations, self._env.action_space(agent)
 
-    def _enrol(self, agent: Hashable) -> tuple[int, Role]:
-        role = self._casting.role(agent, self._listed.get(agent) or describe(*self._spaces(agent)))
+    def _register(self, agent: Hashable) -> tuple[int, Role]:
+        role = self._roles.role(agent, self._listed.get(agent) or describe(*self._spaces(agent)))
         if role.team not in self._codecs:
-            sensors, actions = self._codecs[role.team] = self._reading.codecs(role.team, *self._spaces(agent))
+            sensors, actions = self._codecs[role.team] = self._reader.codecs(role.team, *self._spaces(agent))
             self.specs.setdefault(role.team.behavior, BehaviorSpec(sensors.specs, actions.spec))
         self._next_id = (self._next_id + 1) % 2**31
         return self._next_id, role
 
-    def _report(self, records: list[_Record]) -> dict[Team, Steps]:
-        by_team: dict[Team, list[tuple[int, int, bool, _Record]]] = defaultdict(list)
+    def _report(self, records: list[_ZooStep]) -> dict[Team, Steps]:
+        by_team: dict[Team, list[tuple[int, int, bool, _ZooStep]]] = defaultdict(list)
         for record in sorted(records, key=lambda record: record.ending == GOES_ON):
-            if is_new := record.agent not in self._cast:
-                self._cast[record.agent] = self._enrol(record.agent)
-            number, role = self._cast[record.agent] if record.ending == GOES_ON else self._cast.pop(record.agent)
+            if is_new := record.agent not in self._agents:
+                self._agents[record.agent] = self._register(record.agent)
+            number, role = self._agents[record.agent] if record.ending == GOES_ON else self._agents.pop(record.agent)
             by_team[role.team].append((number, role.group, is_new and record.ending != GOES_ON, record))
             self.stats += stats_in(record.info)
         waiting = {team: [r.agent for *_, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
@@ -140,14 +132,14 @@ class _ZooEnv(PythonEnv):
         ids: tuple[int, ...],
         groups: tuple[int, ...],
         walkovers: tuple[bool, ...],
-        records: tuple[_Record, ...],
+        records: tuple[_ZooStep, ...],
     ) -> Steps:
         _, observations, rewards, endings, infos = zip(*records, strict=True)
         sensors, actions = self._codecs[team]
         masks = stack_masks([actions.mask(find_mask((r.observation, r.info))) for r in records])
         encoded = sensors.encode(observations)
         steps = Steps(np.array(ids), encoded, np.array(rewards, np.float32), np.array(endings, np.int8), masks)
-        steps.successes = self._verdicts[team.behavior].of(list(map(success_in, infos)))
+        steps.successes = self._successes[team.behavior].of(list(map(success_in, infos)))
         steps.walkovers = np.array(walkovers) if any(walkovers) else None
         if any(groups):
             steps.groups = np.array(groups)
@@ -159,12 +151,12 @@ class _ZooEnv(PythonEnv):
 class ParallelZooEnv(_ZooEnv):
     takes_turns = False
 
-    def _begin(self, seed: int | None) -> list[_Record]:
+    def _begin(self, seed: int | None) -> list[_ZooStep]:
         observations, infos = self._env.reset(seed=seed)
         self._seen = set(observations)
-        return [_Record(agent, observations[agent], 0.0, GOES_ON, infos.get(agent, {})) for agent in self._env.agents]
+        return [_ZooStep(agent, observations[agent], 0.0, GOES_ON, infos.get(agent, {})) for agent in self._env.agents]
 
-    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_ZooStep]:
         observations, rewards, terminated, truncated, infos = self._env.step(actions)
         living, records = set(self._env.agents), []
         # An agent may join and end in one step. One that ended earlier, and is still mentioned, does not end again.
@@ -177,7 +169,7 @@ class ParallelZooEnv(_ZooEnv):
                     f"Agent '{agent}' breaks PettingZoo's rules: it needs an observation in each step up to its last, "
                     "and must leave env.agents exactly when it is terminated or truncated. Try parallel_api_test."
                 )
-            records.append(_Record(agent, observations[agent], rewards.get(agent, 0.0), ending, infos.get(agent, {})))
+            records.append(_ZooStep(agent, observations[agent], rewards.get(agent, 0.0), ending, infos.get(agent, {})))
         return records
 
 
@@ -187,27 +179,27 @@ class TurnBasedZooEnv(_ZooEnv):
     takes_turns = True
 
     def __init__(
-        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reading: Reading
+        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
     ) -> None:
         self.takes_turns = not env.metadata.get("is_parallelizable", False)
-        super().__init__(env, settings, only_behavior, seed, reading)
+        super().__init__(env, settings, only_behavior, seed, reader)
 
-    def _begin(self, seed: int | None) -> list[_Record]:
+    def _begin(self, seed: int | None) -> list[_ZooStep]:
         self._env.reset(seed=seed)
         return self._until_a_decision()
 
-    def _advance(self, actions: dict[Hashable, Any]) -> list[_Record]:
+    def _advance(self, actions: dict[Hashable, Any]) -> list[_ZooStep]:
         self._env.step(actions[self._env.agent_selection])
         return self._until_a_decision()
 
-    def _until_a_decision(self) -> list[_Record]:
-        env, records = self._env, list[_Record]()
+    def _until_a_decision(self) -> list[_ZooStep]:
+        env, records = self._env, list[_ZooStep]()
         for _ in range(_MOST_IDLE_STEPS):
             if not env.agents:
                 return records
             observation, reward, terminated, truncated, info = env.last()
             ending = ending_of(terminated, truncated)
-            record = _Record(env.agent_selection, observation, reward, ending, info)
+            record = _ZooStep(env.agent_selection, observation, reward, ending, info)
             if not ending:
                 return [*records, record]
             records.append(record._replace(observation=deepcopy(observation), info=deepcopy(info)))

@@ -243,3 +243,12 @@ def test_the_old_gym_api_is_named(start_pool, methods, sign):
         method.__qualname__ = name
     with pytest.raises(InputError, match=f"old Gym API: its {sign}"):
         play(start_pool(type("Old", (Counter,), methods)), 2)
+
+
+def test_a_wrong_call_within_reset_is_not_taken_for_the_old_api(start_pool):
+    class Careless(Counter):
+        def reset(self, seed=None, options=None):
+            return super().reset(level=1)
+
+    with pytest.raises(RunError, match="unexpected keyword argument 'level'"):
+        play(start_pool(Careless), 2)

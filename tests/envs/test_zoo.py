@@ -8,7 +8,7 @@ import drillyard
 from drillyard.config.loader import load_settings
 from drillyard.config.run import PettingZooSettings
 from drillyard.envs.sources import create_pool
-from drillyard.envs.spaces import Reading
+from drillyard.envs.spaces import SpaceReader
 from drillyard.envs.zoo import ParallelZooEnv
 from drillyard.errors import InputError
 from drillyard.specs import TERMINATED, TRUNCATED, Actions, Team
@@ -51,9 +51,9 @@ class Relay(pettingzoo.ParallelEnv):
 
 
 @contextmanager
-def playing(tmp_path, env, factory=None, **casting):
+def playing(tmp_path, env, factory=None, **options):
     """Yields a function that gives the next report, having answered the last with each agent's first choice."""
-    settings = load_settings({"default_settings": {}, "pettingzoo_settings": casting}, env=env)
+    settings = load_settings({"default_settings": {}, "pettingzoo_settings": options}, env=env)
     pool, last = create_pool(settings, 0, tmp_path, factory), []
 
     def advance():
@@ -166,10 +166,10 @@ class Hive(pettingzoo.ParallelEnv):
 
 def test_late_agents_with_other_spaces_are_other_behaviors():
     def branches(late):
-        simulation = ParallelZooEnv(Hive(late), PettingZooSettings(), "Hive", 0, Reading())
-        simulation.reset()
-        report = simulation.step({Team("Hive"): Actions(np.zeros((1, 0)), np.zeros((1, 1), int))})
-        return {t.behavior: (*simulation.specs[t.behavior].actions.branches, len(s)) for t, s in report.items()}
+        hive = ParallelZooEnv(Hive(late), PettingZooSettings(), "Hive", 0, SpaceReader())
+        hive.reset()
+        report = hive.step({Team("Hive"): Actions(np.zeros((1, 0)), np.zeros((1, 1), int))})
+        return {t.behavior: (*hive.specs[t.behavior].actions.branches, len(s)) for t, s in report.items()}
 
     assert branches({"bee_1": 4, "wasp_0": 2, "wasp_1": 2}) == {"Hive": (4, 2), "wasp": (2, 2)}
     assert sorted(branches({"bee_1": 2, "bee_2": 3, "bee_3": 3}).values()) == [(2, 1), (3, 2), (4, 1)]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from drillyard.envs.scenes import basics, benchmarks, goals, population, senses, sparse, teams
+from drillyard.envs.scenes import basics, benchmarks, goals, population, senses, teams
 from drillyard.envs.scenes.scene import Scene
 from drillyard.errors import InputError, suggest
 
@@ -20,7 +20,7 @@ SCENES: dict[str, type[Scene]] = {
     "obey": senses.Obey,
     "sacrifice": teams.Sacrifice,
     "contest": teams.Contest,
-    "corridor": sparse.Corridor,
+    "corridor": goals.Corridor,
     "bits": goals.Bits,
     "maze": goals.Maze,
     "balance": benchmarks.Balance,

@@ -36,6 +36,7 @@ from drillyard.specs import Actions, Steps, Team
 
 _PARAMETERS_CHANNEL = EnvironmentParametersChannel().channel_id
 _Message = message_class("unity_message", "UnityMessageProto")
+_CAPABILITIES = message_class("capabilities", "UnityRLCapabilitiesProto").DESCRIPTOR.fields_by_name
 
 
 def write_launcher(folder: Path) -> Path:
@@ -51,32 +52,38 @@ def write_launcher(folder: Path) -> Path:
     return launcher
 
 
-class Player:
+class ScenePlayer:
     def __init__(self, options: argparse.Namespace, exchange: Callable[[Any], Any]) -> None:
         self._options, self._exchange = options, exchange
         self._package = parse_version(options.package) or (0,)
         self._announced: set[Team] = set()
         self._parameters: dict[str, SamplerSettings] = {}
-        self._running: dict[int, float] = defaultdict(float)
+        self._returns: dict[tuple[Team, int], float] = defaultdict(float)
         self.steps = 0
         self.episodes: list[tuple[int, float, float]] = []  # Agent steps, seconds and score at each end.
-        self.started = time.perf_counter()
+        self._started = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
 
     def play(self) -> None:
         options = self._options
-        hello = {"communication_version": "1.5.0", "package_version": options.package, "capabilities": _CAPABILITIES}
+        hello = {"communication_version": "1.5.0", "package_version": options.package}
+        hello["capabilities"] = dict.fromkeys(_CAPABILITIES, True)
         reply = self._call(unity_output={"rl_initialization_output": hello})
         self._scene = make_scene(options.scene, reply.unity_input.rl_initialization_input.seed, options.options)
-        reply, self.started = self._call(), time.perf_counter()
+        reply = self._call()
+        self._started = time.perf_counter()
         report: Mapping[Team, Steps] | None = None
         while reply.header.status == CONTINUE:
-            orders = reply.unity_input.rl_input
-            self._read_parameters(orders.side_channel)
-            if report is None or orders.command == RESET:
-                self._running.clear()
+            rl_input = reply.unity_input.rl_input
+            self._read_parameters(rl_input.side_channel)
+            if report is None or rl_input.command == RESET:
+                self._returns.clear()
                 report = self._scene.reset()
             else:
-                report = self._scene.step(self._read_actions(orders.agent_actions, report))
+                report = self._scene.step(self._read_actions(rl_input.agent_actions, report))
             self._keep_score(report)
             if self.steps >= options.crash_after:
                 os._exit(139)
@@ -86,14 +93,13 @@ class Player:
                 time.sleep(1e6 if self.steps >= options.hang_after else options.step_ms / 1000)
             reply = self._exchange(self._message(report))
 
-    def say_goodbye(self) -> None:
+    def quit(self) -> None:
         self._exchange(_Message(header={"status": CLOSE}))
 
     def _has_scored_enough(self) -> bool:
-        until, window = self._options.until, self._options.window
-        return (
-            until is not None and len(self.episodes) >= window and fmean(e[2] for e in self.episodes[-window:]) >= until
-        )
+        if self._options.until is None or len(self.episodes) < self._options.window:
+            return False
+        return fmean(score for *_, score in self.episodes[-self._options.window :]) >= self._options.until
 
     def _call(self, **fields: Any) -> Any:
         return self._exchange(_Message(header={"status": CONTINUE}, **fields))
@@ -142,17 +148,11 @@ class Player:
     def _keep_score(self, report: Mapping[Team, Steps]) -> None:
         for team, steps in report.items() if self._options.report else ():
             rewards = steps.rewards if steps.group_rewards is None else steps.rewards + steps.group_rewards
-            for agent, reward, ending in zip(
-                steps.agents.tolist(), rewards.tolist(), steps.endings.tolist(), strict=True
-            ):
-                self._running[key := hash((team, agent))] += reward
+            rows = zip(steps.agents.tolist(), rewards.tolist(), steps.endings.tolist(), strict=True)
+            for agent, reward, ending in rows:
+                self._returns[team, agent] += reward
                 if ending:
-                    self.episodes.append((self.steps, time.perf_counter() - self.started, self._running.pop(key)))
-
-
-_CAPABILITIES = {
-    field.name: True for field in message_class("capabilities", "UnityRLCapabilitiesProto").DESCRIPTOR.fields
-}
+                    self.episodes.append((self.steps, self.seconds, self._returns.pop((team, agent))))
 
 
 def _read_sampler(message: IncomingMessage) -> SamplerSettings:
@@ -194,21 +194,16 @@ def main() -> None:
         print(write_launcher(options.write_launcher))
         return
     with grpc.insecure_channel(f"localhost:{options.mlagents_port}", [("grpc.enable_http_proxy", 0)]) as channel:
-        player = Player(
-            options, channel.unary_unary(f"/{SERVICE}/{METHOD}", _Message.SerializeToString, _Message.FromString)
-        )
+        exchange = channel.unary_unary(f"/{SERVICE}/{METHOD}", _Message.SerializeToString, _Message.FromString)
+        player = ScenePlayer(options, exchange)
         with suppress(grpc.RpcError):  # A player quits when its trainer is gone.
             player.play()
         if options.report:
-            summary = {
-                "steps": player.steps,
-                "seconds": time.perf_counter() - player.started,
-                "episodes": player.episodes,
-            }
+            summary = {"steps": player.steps, "seconds": player.seconds, "episodes": player.episodes}
             options.report.write_text(json.dumps(summary), encoding="utf-8")
         if player.steps >= options.stop_after:
             with suppress(grpc.RpcError):
-                player.say_goodbye()
+                player.quit()
 
 
 if __name__ == "__main__":

@@ -30,9 +30,8 @@ class Churn(Scene):
 
     def step(self, actions: Mapping[Team, Actions]) -> dict[Team, Steps]:
         if len(rows := self._deciding):
-            self._answers[rows] = np.where(
-                self._ages[rows] == 0, actions[self._team].discrete[:, 0], self._answers[rows]
-            )
+            is_first = self._ages[rows] == 0
+            self._answers[rows[is_first]] = actions[self._team].discrete[is_first, 0]
             self._ages[rows] += 1
         return self._report()
 

@@ -44,21 +44,15 @@ class Sacrifice(Scene):
     def _begin(self, groups: np.ndarray) -> None:
         places = np.arange(self._present.shape[1])
         sizes = self.rng.integers(self._fewest, len(places) + 1, len(groups))
-        self._present[groups], self._carries[groups] = (
-            places < sizes[:, None],
-            places == self.rng.integers(sizes)[:, None],
-        )
+        self._present[groups] = places < sizes[:, None]
+        self._carries[groups] = places == self.rng.integers(sizes)[:, None]
         self._ages[groups] = 0
 
     def _rows(self, chosen: np.ndarray, ending: int, prizes: np.ndarray) -> Steps:
         groups, count = np.nonzero(chosen)[0], int(chosen.sum())
         seen = np.column_stack([self._carries[chosen], self._is_open()[groups], self._ages[groups] / 4])
-        steps = Steps(
-            np.flatnonzero(chosen),
-            [seen.astype(np.float32)],
-            np.zeros(count, np.float32),
-            np.full(count, ending, np.int8),
-        )
+        endings = np.full(count, ending, np.int8)
+        steps = Steps(np.flatnonzero(chosen), [seen.astype(np.float32)], np.zeros(count, np.float32), endings)
         steps.groups, steps.group_rewards = groups + 1, prizes[groups].astype(np.float32)
         return steps
 

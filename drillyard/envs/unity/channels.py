@@ -39,12 +39,12 @@ def frames(data: bytes) -> Iterator[tuple[uuid.UUID, bytes]]:
 
 
 class Channels:
-    def __init__(self, custom: Sequence[SideChannel], worker_index: int) -> None:
+    def __init__(self, custom: Sequence[SideChannel], player_index: int) -> None:
         self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
         self._all = {channel.channel_id: channel for channel in (self._engine, self._parameters, *custom)}
         if len(self._all) < len(custom) + 2:
             raise InputError("Two side channels have the same id. Give each its own UUID.")
-        self._worker_index = worker_index
+        self._player_index = player_index
         self._unknown: set[uuid.UUID] = set()
 
     def queue_engine_settings(self, settings: EngineSettings) -> None:
@@ -56,7 +56,7 @@ class Channels:
             if not name.isascii():
                 raise InputError(f"Unity reads parameter names as ASCII, so '{name}' cannot reach it. Rename it.")
             sampler = settings.sampler_parameters
-            seed = (sampler.seed + self._worker_index * 7919) % 2**31  # Players should not all draw the same values.
+            seed = (sampler.seed + self._player_index * 7919) % 2**31  # Players should not all draw the same values.
             if isinstance(sampler, Constant):
                 channel.set_float_parameter(name, sampler.value)
             elif isinstance(sampler, Uniform):

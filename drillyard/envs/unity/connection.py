@@ -1,4 +1,4 @@
-"""The protocol with one Unity player, from its handshake to its farewell."""
+"""The protocol with one Unity player, from its handshake until it quits."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -74,7 +74,7 @@ class Connection(EnvAdapter):
 
     def ask_to_quit(self) -> None:
         if self._server:
-            self._server.dismiss_callers()
+            self._server.ask_to_quit()
 
     def close(self) -> None:
         if self._server:
@@ -103,12 +103,12 @@ class Connection(EnvAdapter):
             self.connected = False
             raise EnvQuitError(f"Training ends for {self.name}, which was stopped.")
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
-            self._greet(call, output.rl_initialization_output)
+            self._shake_hands(call, output.rl_initialization_output)
             if self._call:
                 self._call.answer(encoding.CLOSE_REPLY)  # If it is still open, it holds one of the server's threads.
                 raise EnvRestartedError
             return None
-        if not self.connected:  # The last words of a player that has been replaced.
+        if not self.connected:  # A late message from a player that has been replaced.
             call.answer(encoding.CLOSE_REPLY)
             return None
         self._call = call
@@ -120,7 +120,7 @@ class Connection(EnvAdapter):
             return None
         return self._decode(output)
 
-    def _greet(self, call: Call, hello: Any) -> None:
+    def _shake_hands(self, call: Call, hello: Any) -> None:
         env, package = self._settings.env_settings, parse_version(hello.package_version)
         if package and package < (2,):  # Not by the protocol, which 1.9 shares with 2.0.
             raise InputError(
@@ -150,7 +150,7 @@ class Connection(EnvAdapter):
         )
         self.connections += 1
         self._start_waiting()
-        call.answer(encoding.greeting_reply(reply.SerializeToString()))
+        call.answer(encoding.handshake_reply(reply.SerializeToString()))
         log.info(f"Connected to {self.name}: package {hello.package_version}, protocol {hello.communication_version}.")
 
     def _decode(self, output: Any) -> EnvStep:

@@ -35,7 +35,7 @@ CLOSE_REPLY = _header(CLOSE)
 _CONTINUE_HEADER = _header(CONTINUE)
 
 
-def greeting_reply(initialization: bytes) -> bytes:
+def handshake_reply(initialization: bytes) -> bytes:
     """Wraps a UnityRLInitializationInputProto."""
     return _CONTINUE_HEADER + _nested(3, _nested(2, initialization))
 

@@ -152,11 +152,11 @@ class LaunchedPlayer(Connection):
         finally:
             super().close()
 
-    def _greet(self, call: Call, hello: Any) -> None:
+    def _shake_hands(self, call: Call, hello: Any) -> None:
         if self._child:
             self._child.note_descendants()  # After a crash it would be too late.
         self._may_relaunch = True
-        super()._greet(call, hello)
+        super()._shake_hands(call, hello)
 
     def _listen_on_next_port(self, post: Callable[[Any], None]) -> None:
         for port in self._ports:

@@ -30,27 +30,18 @@ def add_records(records: Any, steps: Steps, spec: BehaviorSpec, package: tuple[i
         if steps.groups is not None and steps.group_rewards is not None:
             record.group_id, record.group_reward = int(steps.groups[row]), float(steps.group_rewards[row])
         for sensor, values in zip(spec.observations, steps.observations, strict=True):
-            _fill(
-                record.observations.add(name=sensor.name, observation_type=int(sensor.is_goal)),
-                sensor,
-                values[row],
-                package,
-            )
+            proto = record.observations.add(name=sensor.name, observation_type=int(sensor.is_goal))
+            _fill(proto, sensor, values[row], package)
 
 
 def _fill(proto: Any, sensor: ObservationSpec, values: np.ndarray, package: tuple[int, ...]) -> None:
-    declares_channels_last = sensor.is_image and package < (3,)
-    proto.shape.extend((*sensor.shape[1:], sensor.shape[0]) if declares_channels_last else sensor.shape)
-    labels = (
-        (2, 2, 1)
-        if declares_channels_last
-        else (1, 2, 2)
-        if sensor.is_image
-        else (4, 1)
-        if sensor.is_entities
-        else (1,)
-    )
-    proto.dimension_properties.extend(labels)
+    # A dimension's properties: 1 is none, 2 translational equivariance, and 4 a variable size.
+    if sensor.is_image and package < (3,):
+        proto.shape.extend((*sensor.shape[1:], sensor.shape[0]))
+        proto.dimension_properties.extend((2, 2, 1))
+    else:
+        proto.shape.extend(sensor.shape)
+        proto.dimension_properties.extend({1: (1,), 2: (4, 1), 3: (1, 2, 2)}[len(sensor.shape)])
     if sensor.dtype == "uint8":
         proto.compression_type, proto.compressed_data = 1, _pngs(values)
     else:

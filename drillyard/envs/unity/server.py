@@ -64,14 +64,14 @@ class Server:
             raise PortInUseError(port) from error
         self._server.start()
 
-    def dismiss_callers(self) -> None:
+    def ask_to_quit(self) -> None:
         """Tells the player to quit, in its open call or in its next one."""
         self._closing = True
         for call in list(self._open_calls):
             call.answer(CLOSE_REPLY)
 
     def stop(self) -> None:
-        self.dismiss_callers()
+        self.ask_to_quit()
         self._server.stop(grace=1).wait()
         self._threads.shutdown()
 
