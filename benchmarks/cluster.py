@@ -25,12 +25,12 @@ def last_step(folder: Path) -> int:
 
 
 def workers() -> list[psutil.Process]:
-    """Ray names the process of an actor `ray::CLASS`."""
+    """Ray names an actor's process `ray::CLASS`, its spare ones `ray::IDLE`, and its own helpers `ray::...Agent`."""
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             title = " ".join(process.cmdline())
-            if title.startswith("ray::") and "IDLE" not in title:
+            if title.startswith("ray::") and "IDLE" not in title and "Agent" not in title:
                 found.append(process)
     return found
 
@@ -40,7 +40,7 @@ def seconds_to_go_on(folder: Path, steps: int, count: int) -> float:
     started, goal = time.monotonic(), last_step(folder) + steps
     while last_step(folder) < goal or len(workers()) != count:
         if time.monotonic() - started > PATIENCE_SECONDS:
-            sys.exit(f"The run did not go on with {count} workers.")
+            sys.exit(f"The run has {len(workers())} of {count} workers, at step {last_step(folder)} of {goal}.")
         time.sleep(1)
     return time.monotonic() - started
 

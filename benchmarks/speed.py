@@ -19,6 +19,7 @@ import yaml
 from common import HERE, Figures, add_arguments, behaviors, load_config, record, write_player
 
 TRAIN = ["-m", "drillyard", "train"]
+DEFAULT_MAX_STEPS = 500_000
 SCORED_SHARE = 0.2  # A player's score is the mean of the episodes that end in this last share of its steps.
 
 
@@ -111,13 +112,14 @@ def train_on_gymnasium(trainer: list[Any], case: Case, folder: Path) -> Run:
 
 def compare(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
     until_score = options.table == "no_config"
-    config = load_config(case.config, options.steps or (500_000 if until_score else None))
+    steps = options.steps or (DEFAULT_MAX_STEPS if until_score else None)
+    config = load_config(case.config, steps)
     path = folder / "config.yaml"
     path.write_text(yaml.safe_dump(config), encoding="utf-8")
     ours = [sys.executable, *TRAIN, path]
     theirs = [options.other.absolute(), path]
     if until_score:
-        ours = [sys.executable, *TRAIN]
+        ours = [sys.executable, *TRAIN, "--set", f"default_settings.max_steps={steps}"]
     elif options.table == "checkout":
         theirs = [options.other.absolute(), *TRAIN, path]
     elif options.table == "sb3":
