@@ -53,7 +53,7 @@ def lose_processes(steps: int, seed: int, folder: Path) -> Figures:
         command = [sys.executable, "-m", "drillyard", "train", str(CONFIG), "--json", "--seed", str(seed)]
         command += ["--env", "builtin:balance", "--results-dir", str(folder), "--set", "ray.workers=4"]
         command += ["--set", f"ray.address={nodes.address}", "--set", "behaviors.Balance.early_stopping={}"]
-        learner = subprocess.Popen([*command, "--set", "behaviors.Balance.max_steps=1e7"], stderr=subprocess.DEVNULL)
+        learner = subprocess.Popen([*command, "--set", "behaviors.Balance.max_steps=1e7"])
         try:
             figures["Seconds, from the start"] = seconds_to_go_on(folder, steps, 4)
             workers()[0].kill()
