@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 import yaml
 
 from drillyard.errors import InputError
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 1_000_000
 MAX_EXPANDED_VALUES = 100_000
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 _NO_BREAK_SPACE = "\xa0"
 _KEPT_AS_WRITTEN = {"run_id", "initialize_from", "env_args"}  # A run named 1.10 is not the run 1.1.
 
@@ -78,11 +78,12 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is above 1 MB, far more than any config. Is it the right file?")
-    # With the default threshold, a short file with many accents or symbols would be refused as noise.
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return parse_yaml(str(decoded), str(path), _FileLoader)
+    encoding = chardet.detect(content, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        text = content.decode(encoding or "utf-8")  # None for binary data, which then fails here or in the parser.
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from error
+    return parse_yaml(text, str(path), _FileLoader)
 
 
 def parse_yaml(text: str, source: str, dialect: type[_Loader] = _Loader) -> Any:

@@ -49,6 +49,11 @@ def test_a_path_that_is_not_ascii_is_read_as_it_was_saved(load, name, encoding):
     assert load(f"env_settings:\n  env_path: {name}\n".encode(encoding)).env_settings.env_path == name
 
 
+@pytest.mark.parametrize("name", ["€c", "│✅", "ル트트테日ルボル", "МЧЧММегЯвбЧЯЧвжеЯбЯбЯЯеабгввдд"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(load, name):
+    assert load(f"env_settings:\n  env_path: {name}\n").env_settings.env_path == name
+
+
 @pytest.mark.parametrize("quote", ["'", '"'])
 def test_a_no_break_space_in_quotes_is_kept_also_when_the_config_is_saved(load, quote):
     settings = load(f"env_settings:\n\xa0\xa0env_path:\xa0{quote}My\xa0Game{quote}\xa0# Don't\n\xa0\xa0seed:\xa03\n")
@@ -124,7 +129,7 @@ def test_the_format_from_before_2020_is_recognized(load):
 
 @pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\x00\x81\x8d", b"\x08\x04\x12\x07onnx", b"\xff\xfe\x00"])
 def test_a_binary_file_is_refused_by_name(load, content):
-    with pytest.raises(InputError, match=r"config\.yaml (is not|holds no settings)"):  # Few bytes may be UTF-16.
+    with pytest.raises(InputError, match=r"config\.yaml is not"):
         load(content)
 
 
