@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from drillyard.config.algorithms import ALGORITHMS, AUTO, hyperparameters_of
 from drillyard.config.base import Settings
-from drillyard.config.hyperparameters import HYPERPARAMETERS, Hyperparameters
+from drillyard.config.hyperparameters import Hyperparameters
 from drillyard.config.parameters import SAMPLERS, SamplerParameters
 from drillyard.config.run import BLOCKS, FLAGS, RunSettings
 from drillyard.config.signals import SIGNALS, SignalSettings
@@ -19,7 +20,7 @@ PAGE = Path(__file__).parent / "settings.md"
 
 # Blocks whose keys depend on a name given elsewhere, such as `trainer_type`.
 VARIANTS: dict[type[Settings], Mapping[str, type[Settings]]] = {
-    Hyperparameters: HYPERPARAMETERS,
+    Hyperparameters: {name: hyperparameters_of(name) for name in [*ALGORITHMS, AUTO]},
     SignalSettings: SIGNALS,
     SamplerParameters: SAMPLERS,
 }

@@ -32,16 +32,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from drillyard.acting.policy import Policy
     from drillyard.errors import DrillyardError, InputError, RunError
     from drillyard.evaluation.comparison import Comparison, compare
-    from drillyard.evaluation.policies import Policy, load_policy
+    from drillyard.evaluation.policies import load_policy
     from drillyard.evaluation.scoring import Evaluation, evaluate
     from drillyard.export.api import export_onnx
     from drillyard.metrics.statistics import StatsWriter
     from drillyard.networks.encoders import Encoder
     from drillyard.reward_signals.signal import RewardSignal
-    from drillyard.run.api import train
-    from drillyard.run.result import TrainResult
+    from drillyard.run.api import TrainResult, train
     from drillyard.trainers.off_policy import OffPolicyOptimizer
     from drillyard.trainers.on_policy import OnPolicyOptimizer
 
@@ -53,7 +53,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _HOMES = {
     "Comparison": "evaluation.comparison",
     "Evaluation": "evaluation.scoring",
-    "Policy": "evaluation.policies",
+    "Policy": "acting.policy",
     "compare": "evaluation.comparison",
     "evaluate": "evaluation.scoring",
     "load_policy": "evaluation.policies",
@@ -65,7 +65,7 @@ _HOMES = {
     "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
     "StatsWriter": "metrics.statistics",
-    "TrainResult": "run.result",
+    "TrainResult": "run.api",
     "export_onnx": "export.api",
     "train": "run.api",
 }

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from drillyard.acting.inputs import read_observation
-from drillyard.acting.onnx_backend import Network, Outputs, as_floats
+from drillyard.acting.policy import Backend
+from drillyard.acting.sampling import CategoricalSampler
 from drillyard.evaluation.comparison import Comparison, compare
 from drillyard.evaluation.policies import PolicySource, eval_policy_of
 from drillyard.evaluation.scoring import Evaluation, evaluate
+from drillyard.experience.chunk import Columns
 from drillyard.specs import ObservationSpec
 
 __all__ = ["assert_no_worse", "assert_reaches", "assert_same_policy"]
@@ -61,10 +63,10 @@ def assert_same_policy(
     given = [read_observation(observations, n.spec.observations)[0] for n in networks if observations is not None]
     count = len(given[0][0]) if given else _AGENTS
     moments = {order[index]: each for index, each in other.moments().items()} | one.moments()
-    memories = [np.zeros((count, one.memory_size), np.float32)] * 2
+    memories = [np.zeros((count, one.memory_size), np.float32) if one.memory_size else None] * 2
     for step in range(_STEPS):
         if given:
-            inputs = [list(map(as_floats, each)) for each in given]
+            inputs = given
         else:
             drawn = [_random_observations(sensor, count, rng) for sensor in one.spec.observations]
             for index, (mean, std) in moments.items():  # Values far from the mean would all be clipped alike.
@@ -75,8 +77,11 @@ def assert_same_policy(
             branch[np.arange(count), rng.integers(branch.shape[1], size=count)] = True
         noise = rng.standard_normal((count, actions.continuous_size), np.float32) * (step > 0)
         outputs = [networks[i].run(inputs[i], allowed, memories[i], noise) for i in range(2)]
-        _assert_close(outputs[0], outputs[1], tolerance, f"step {step} {'with' if step else 'without'} masks and noise")
-        memories = [each.memory for each in outputs]
+        compared = [_compared(each, own, allowed) for each, own in zip(networks, outputs, strict=True)]
+        _assert_close(
+            compared[0], compared[1], tolerance, f"step {step} {'with' if step else 'without'} masks and noise"
+        )
+        memories = [each.get("memory_after") for each in outputs]
 
 
 def assert_reaches(policy: PolicySource, score: float, env: Any = None, **options: Any) -> Evaluation:
@@ -113,9 +118,9 @@ def assert_no_worse(
     return result
 
 
-def _network(policy: PolicySource, behavior: str | None) -> Network:
-    contestant = eval_policy_of(policy)
-    return contestant.only_network(behavior if len(contestant.networks or ()) > 1 else None)
+def _network(policy: PolicySource, behavior: str | None) -> Backend:
+    loaded = eval_policy_of(policy)
+    return loaded.only_network(behavior if len(loaded.networks or ()) > 1 else None)
 
 
 def _order(names: list[str], others: list[str]) -> list[int]:
@@ -133,12 +138,25 @@ def _random_observations(sensor: ObservationSpec, count: int, rng: np.random.Gen
     return values
 
 
-def _assert_close(first: Outputs, second: Outputs, tolerance: float, when: str) -> None:
+def _compared(backend: Backend, outputs: Columns, allowed: np.ndarray) -> Columns:
+    """Arrays of [n, entries], by the words that a failure names them with."""
+    actions, compared = backend.spec.actions, {}
+    if actions.continuous_size:
+        compared["continuous action"] = actions.to_own_range(outputs["continuous"])
+    if backend.memory_size:
+        compared["memory entry"] = outputs["memory_after"]
+    if actions.branches:
+        logits = CategoricalSampler(actions.branches).by_branch(outputs["logits"], allowed)
+        weights = np.eye(logits.shape[2])[logits.argmax(2)] if backend.is_greedy else np.exp(logits)
+        for branch, own in enumerate(weights.swapaxes(0, 1)):
+            compared[f"the probability in branch {branch} of choice"] = own / own.sum(1, keepdims=True)
+    return compared
+
+
+def _assert_close(first: Columns, second: Columns, tolerance: float, when: str) -> None:
     __tracebackhide__ = True
-    pairs = {"continuous action": (first.continuous, second.continuous), "memory entry": (first.memory, second.memory)}
-    for branch, pair in enumerate(zip(first.probabilities, second.probabilities, strict=True)):
-        pairs[f"the probability in branch {branch} of choice"] = pair
-    for what, (one, other) in pairs.items():
+    for what, one in first.items():
+        other = second[what]
         gaps = np.nan_to_num(np.abs(one - other) / np.maximum(np.abs(one), 1), nan=np.inf)
         if gaps.max(initial=0) > tolerance:
             agent, index = np.unravel_index(gaps.argmax(), gaps.shape)

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 import drillyard
+from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
 from drillyard.acting.policy import Policy
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.scenes import make_scene
+from drillyard.experience.replay import Draw
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Steps
-from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.registry import build_optimizer
+from drillyard.trainers.optimizer import Setup, build_optimizer
 
 torch.set_num_threads(1)  # Tests run side by side, and their networks are tiny.
 
@@ -35,9 +36,14 @@ def make_optimizer(spec, seed=0, **settings):
 
 
 def make_collector(optimizer, source=0):
-    policy = Policy(optimizer.actor, np.random.default_rng(source))
+    policy = Policy(ActorBackend(optimizer.actor), np.random.default_rng(source))
     policy.exploration = optimizer.exploration(0)
     return Collector(policy, source)
+
+
+def batch_at(optimizer, starts):
+    """What an off-policy optimizer makes of these rows of its buffer."""
+    return optimizer.batcher.batch(Draw(optimizer.replay.table.columns, np.array(starts), np.array(starts)))
 
 
 def steps_of(*rows):
@@ -93,7 +99,7 @@ def play(scene_name, steps, seed=0, options=None, flush_every=7, **settings):
 
     def play_on(count):
         nonlocal report
-        collector.policy.refresh()
+        collector.policy.backend.refresh()
         for step in range(count):
             for each in report.values():
                 collector.observe(each)

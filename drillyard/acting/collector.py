@@ -11,8 +11,9 @@ from drillyard.acting.policy import Policy
 from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import RunError
-from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate, observation_column, record_layout
-from drillyard.specs import Actions, Steps
+from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate
+from drillyard.experience.keys import layout_of, observation_column
+from drillyard.specs import Actions, BehaviorSpec, Steps
 
 _PRIVATE = ("memory_after", RESTLESSNESS)
 
@@ -26,6 +27,10 @@ class Episodes(NamedTuple):
     successes: list[float]  # Of those that the environment judges.
     have_groups: bool
 
+    @property
+    def totals(self) -> list[float]:
+        return [own + shared for own, shared in zip(self.scores, self.group_scores, strict=True)]
+
 
 class Collector:
     """Call `observe` and `act` in turn, and `flush` at any time.
@@ -35,12 +40,13 @@ class Collector:
     for the previous record of an agent that has none.
     """
 
-    def __init__(self, policy: Policy, source: int) -> None:
+    def __init__(self, policy: Policy, source: int, spec: BehaviorSpec | None = None) -> None:
+        """`spec` is that of the steps, where their types are not those that the policy was trained with."""
         self.policy = policy
         self.transitions = 0  # Finished since the last flush.
         self._source = source
-        spec = policy.actor.spec
-        self._layout = record_layout(spec, policy.actor.body.memory_size)
+        spec = spec or policy.backend.spec
+        self._layout = layout_of(spec, policy.backend.memory_size)
         if "memory" in self._layout:
             self._layout["memory_after"] = self._layout["memory"]
         self._layout |= pursuit_layout(spec, policy.exploration.goals)
@@ -78,7 +84,7 @@ class Collector:
             return None
         columns, count = self._columns, self._deciding
         rows, self._deciding = slice(self._size - count, self._size), 0
-        decided = self.policy.act(
+        decided = self.policy.decide(
             [columns[name][rows] for name in self._sensors],
             columns["masks"][rows] if self._is_masked and "masks" in columns else None,
             columns["memory"][rows] if "memory" in columns else None,
@@ -102,11 +108,11 @@ class Collector:
         """
         return [(g.began, float(np.sign(e.last_reward) + 1) / 2) for g, e in self._ended if e.is_terminated]
 
-    def forget(self, life: int | None = None) -> None:
+    def forget(self, generation: int | None = None) -> None:
         """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
-        self._tracker.forget(life)
-        kept = () if life is None else self._latest.items()
-        self._latest = {agent: row for agent, row in kept if agent >> GENERATION_SHIFT != life}
+        self._tracker.forget(generation)
+        kept = () if generation is None else self._latest.items()
+        self._latest = {agent: row for agent, row in kept if agent >> GENERATION_SHIFT != generation}
 
     def flush(self) -> Chunk:
         held = np.fromiter(self._latest.values(), np.int64, len(self._latest))

@@ -142,11 +142,13 @@ class EpisodeTracker:
             self._drop(self._vanished(), news)
         return news
 
-    def forget(self, life: int | None = None) -> None:
+    def forget(self, generation: int | None = None) -> None:
         """Drops the open episodes of a worker that crashed or was reset, or of all workers."""
-        for agent in [agent for agent in self._members if life in (None, agent >> GENERATION_SHIFT)]:
+        for agent in [agent for agent in self._members if generation in (None, agent >> GENERATION_SHIFT)]:
             self._groups.pop(self._leave(agent).game.group, None)
-        self._dropped = {a: member for a, member in self._dropped.items() if life not in (None, a >> GENERATION_SHIFT)}
+        self._dropped = {
+            a: member for a, member in self._dropped.items() if generation not in (None, a >> GENERATION_SHIFT)
+        }
 
     def _join(self, agent: int, group: int, news: News) -> _Member:
         if (game := self._groups.get(group)) is None:

@@ -9,9 +9,20 @@ import numpy as np
 
 from drillyard.envs.infos import split_infos
 from drillyard.envs.layouts import layout_between
-from drillyard.envs.masks import parts_by_name, read_mask
+from drillyard.envs.masks import find_mask, parts_by_name, read_mask
 from drillyard.errors import InputError
-from drillyard.specs import ActionSpec, ObservationSpec
+from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+
+def read_inputs(observation: Any, mask: Any, spec: BehaviorSpec) -> tuple[list[np.ndarray], np.ndarray | None, bool]:
+    """The observations and masks as a backend takes them, and whether they were given as a batch."""
+    observations, is_batch = read_observation(observation, spec.observations)
+    mask = find_mask(observation) if mask is None and spec.actions.branches else mask
+    return (
+        observations,
+        None if mask is None else read_masks(mask, spec.actions, len(observations[0]), is_batch),
+        is_batch,
+    )
 
 
 def read_observation(observation: Any, sensors: Sequence[ObservationSpec]) -> tuple[list[np.ndarray], bool]:

@@ -1,68 +1,31 @@
-"""A trained network as a pure function, whether it comes from an ONNX file or from torch.
-
-Its randomness is taken out: the continuous noise is an input, and discrete actions come as probabilities. So acting can
-be seeded, and two networks can be compared exactly.
-"""
+"""An exported model as a policy's backend, so that evaluation plays the very file that the game gets."""
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 
+from drillyard.acting.policy import Backend
 from drillyard.errors import InputError
+from drillyard.experience.chunk import Columns
 from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 _NOISE = "drillyard_noise"
 
 
-class Outputs(NamedTuple):
-    continuous: np.ndarray  # [n, actions] in the environment's own range, for the noise that was given.
-    probabilities: list[np.ndarray]  # [n, choices] for each branch.
-    memory: np.ndarray  # [n, memory size]
+def onnx_inputs(observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
+    inputs = {
+        f"obs_{index}": values / np.float32(255) if values.dtype == np.uint8 else values
+        for index, values in enumerate(observations)
+    }
+    return inputs if memory is None else inputs | {"recurrent_in": memory[:, None]}
 
 
-def as_floats(observations: np.ndarray) -> np.ndarray:
-    return observations / np.float32(255) if observations.dtype == np.uint8 else np.ascontiguousarray(observations)
-
-
-class Network(ABC):
-    behavior: str
-    spec: BehaviorSpec
-    memory_size = 0
-
-    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """The mean and deviation of each sensor that it normalizes."""
-        return {}
-
-    @abstractmethod
-    def run(
-        self, observations: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray, noise: np.ndarray
-    ) -> Outputs:
-        """Observations are float32, with images in 0..1. Arguments that do not apply have no columns."""
-
-
-class RandomNetwork(Network):
-    """Uniform over the allowed choices and the continuous range."""
-
-    def __init__(self, behavior: str, spec: BehaviorSpec) -> None:
-        self.behavior, self.spec = behavior, spec
-
-    def run(
-        self, observations: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray, noise: np.ndarray
-    ) -> Outputs:
-        from scipy.special import erf
-
-        weights = [branch + 1e-30 for branch in self.spec.actions.by_branch(allowed)]
-        uniform = self.spec.actions.to_own_range(erf(noise / np.sqrt(2)))
-        return Outputs(uniform, [branch / branch.sum(1, keepdims=True) for branch in weights], memory)
-
-
-class OnnxNetwork(Network):
+class OnnxBackend(Backend):
     """Any model of Unity's version 3, from Drillyard or from ML-Agents."""
 
     def __init__(self, path: Path) -> None:
@@ -75,23 +38,27 @@ class OnnxNetwork(Network):
             raise InputError(f"{path} is damaged, or is not an ONNX policy: {str(error).splitlines()[0]}") from error
 
     def run(
-        self, observations: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray, noise: np.ndarray
-    ) -> Outputs:
-        feed = {f"obs_{index}": values for index, values in enumerate(observations)}
+        self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
+    ) -> Columns:
+        actions, count = self.spec.actions, len(observations[0])
+        inputs = onnx_inputs(observations, memory)
         for name in self._swapped:  # Undoes the swap that the model makes for Barracuda.
-            count, most, features = feed[name].shape
-            feed[name] = np.ascontiguousarray(feed[name].reshape(count, features, most).transpose(0, 2, 1))
-        feed |= {"action_masks": allowed.astype(np.float32), "recurrent_in": memory[:, None], _NOISE: noise}
-        values = self._session.run(self._wanted, {name: feed[name] for name in self._inputs})
-        given = dict(zip(self._wanted, values, strict=True))
-        weights = [np.exp(given[name] - given[name].max(1, keepdims=True)) for name in self._logits]
-        probabilities = [branch / branch.sum(1, keepdims=True) for branch in weights]
-        if self.spec.actions.branches and not self._logits:  # Exported with no sampling at all.
-            choices = given["discrete_actions"].reshape(len(memory), -1).T
-            choices = choices - np.array(self.spec.actions.starts or [0])[:, None]
-            probabilities = [np.eye(n)[row] for n, row in zip(self.spec.actions.branches, choices, strict=True)]
-        after = given.get("recurrent_out", memory).reshape(memory.shape)
-        return Outputs(given.get("continuous_actions", noise), probabilities, after)
+            _, most, features = inputs[name].shape
+            inputs[name] = np.ascontiguousarray(inputs[name].reshape(count, features, most).transpose(0, 2, 1))
+        allowed = np.ones((count, sum(actions.branches))) if masks is None else masks
+        inputs |= {"action_masks": allowed.astype(np.float32), _NOISE: noise}
+        values = self._session.run(self._wanted, {name: inputs[name] for name in self._inputs})
+        given, outputs = dict(zip(self._wanted, values, strict=True)), {}
+        if actions.continuous_size:
+            outputs["continuous"] = actions.from_own_range(given["continuous_actions"])
+        if self._logits:
+            outputs["logits"] = np.hstack([given[name] for name in self._logits])
+        elif actions.branches:  # Exported with no sampling at all.
+            choices = given["discrete_actions"].reshape(count, -1) - np.array(actions.starts or 0)
+            outputs["logits"] = np.hstack([np.eye(n)[row] for n, row in zip(actions.branches, choices.T, strict=True)])
+        if self.memory_size:
+            outputs["memory_after"] = given["recurrent_out"].reshape(count, -1)
+        return outputs
 
     def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         return self._moments
@@ -129,6 +96,7 @@ class OnnxNetwork(Network):
         self._wanted = [*sorted(sampled & outputs), *self._logits]
         self._session = open_session(model.SerializeToString())
         self._inputs = [value.name for value in self._session.get_inputs()]
+        self.is_greedy = not self._logits and _NOISE not in self._inputs
 
 
 def _constants(model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:

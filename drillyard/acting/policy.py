@@ -1,106 +1,154 @@
-"""Acting: from numpy observations to numpy actions."""
+"""The one policy: in training, in evaluation, and as `drillyard.load_policy` returns it. It does not import torch."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from drillyard.acting.exploration import Exploration
-from drillyard.acting.sampling import CategoricalSampler, clipped_gaussian, noisy_tanh, squashed_gaussian
+from drillyard.acting.pursuit import GoalProposal
+from drillyard.acting.sampling import CategoricalSampler
+from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
-from drillyard.export.format import open_session
-from drillyard.export.model import build_acting_model
-from drillyard.networks.actor import Actor
-from drillyard.networks.heads import GaussianHead
+from drillyard.specs import BehaviorSpec
 
-# ONNX Runtime runs a small network in a third of torch's time, but must be set up again for new weights.
-# That costs about as much as it saves over this many calls, plus one for each so many weights.
-_CALLS_TO_REPAY, _WEIGHTS_PER_CALL = 20, 20_000
+
+class Backend(ABC):
+    """A network as a pure function. Its noise is an argument, so acting can be seeded and networks compared exactly."""
+
+    behavior = ""
+    spec: BehaviorSpec
+    memory_size = 0
+    is_greedy = False  # It takes no noise, and its logits are values, of which the largest is chosen.
+
+    @abstractmethod
+    def run(
+        self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
+    ) -> Columns:
+        """`noise` is standard normal, [n, continuous actions]. `memory` is [n, memory size].
+
+        Gives what applies of `continuous` in -1..1, `logits` [n, choices of all branches] and `memory_after`. A
+        clipped Gaussian in training adds its `raw_actions` and `log_probs`.
+        """
+
+    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The mean and standard deviation of each sensor that it normalizes."""
+        return {}
+
+
+class RandomBackend(Backend):
+    """Uniform over the choices and the continuous range."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+
+    def run(
+        self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
+    ) -> Columns:
+        from scipy.special import erf
+
+        outputs = {} if noise is None else {"continuous": erf(noise / np.float32(np.sqrt(2)))}
+        choices = sum(self.spec.actions.branches)
+        return outputs | ({"logits": np.zeros((len(observations[0]), choices), np.float32)} if choices else {})
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """What an optimizer tells its policy besides weights. Plain data, since the policy may run on another machine."""
+
+    random_share: float = 0.0  # The chance of a uniformly random action.
+    noise: float = 0.0  # For a greedy actor: the standard deviation that is added to continuous actions,
+    temperature: float = 0.0  # and what its choices' values are divided by to sample from them. 0 takes the best.
+    goals: GoalProposal | None = None
 
 
 class Policy:
-    """Whoever changes the actor's weights or normalizers calls `refresh` before the next `act`."""
+    """A policy that acts on numpy observations. `load_policy` makes one."""
 
-    def __init__(self, actor: Actor, rng: np.random.Generator, deterministic: bool = False) -> None:
-        self.actor, self.rng = actor, rng
+    def __init__(self, backend: Any, rng: np.random.Generator, deterministic: bool = False) -> None:
+        self.backend, self.rng, self.deterministic = backend, rng, deterministic
         self.version = 0  # The updates that its weights have seen.
         self.exploration = Exploration()
-        self._deterministic = deterministic
-        self._device = next(actor.parameters()).device
-        self._choices = CategoricalSampler(actor.discrete.branches) if actor.discrete else None
-        self._calls_to_repay = _CALLS_TO_REPAY + sum(map(torch.numel, actor.parameters())) // _WEIGHTS_PER_CALL
-        self._calls = 0
-        self.refresh()
+        self.path: Path | None = None  # What it was loaded from.
+        self._actions = backend.spec.actions
+        self._sampler = CategoricalSampler(self._actions.branches) if self._actions.branches else None
+        self._memories: dict[Hashable, np.ndarray] = {}  # For `act`. Collectors keep their agents' themselves.
 
-    def refresh(self) -> None:
-        self._session: Any = None
-        self._calls_before, self._calls = self._calls, 0
-        head = self.actor.continuous
-        self._log_std = head.log_std.numpy(force=True).copy() if isinstance(head, GaussianHead) else None
+    def act(self, observation: Any, mask: Any = None, agents: Sequence[Hashable] | None = None) -> Any:
+        """The action for one observation, or the actions for a batch of them. It keeps each agent's memory.
 
-    def act(
+        Args:
+            observation: An array, or with several sensors a list of arrays or a dictionary by sensor name, as
+                Gymnasium gives it. It is read as it was in training. An image of another shape may have its channels
+                first or last, and one of bytes may also come as floats in 0..1.
+            mask: The allowed choices, in any form that training takes. By default a dictionary's "action_mask".
+            agents: For a batch, whose memory each row continues. By default the row's position.
+
+        Returns:
+            In the environment's own range: an array of continuous actions, or the choice in each branch (a plain
+            number for a single branch), or for a policy with both the pair (continuous, discrete).
+        """
+        from drillyard.acting.inputs import read_inputs  # It loads Gymnasium, which training in Unity does without.
+
+        observations, masks, is_batch = read_inputs(observation, mask, self.backend.spec)
+        count = len(observations[0])
+        agents = range(count) if agents is None else agents
+        if len(agents) != count or not count:
+            raise InputError(f"The observation has {count} row(s) for {len(agents)} agent(s). Each needs one.")
+        blank = np.zeros(self.backend.memory_size, np.float32)
+        memory = np.array([self._memories.get(agent, blank) for agent in agents]) if blank.size else None
+        decided, parts = self.decide(observations, masks, memory), []
+        if blank.size:
+            self._memories.update(zip(agents, decided["memory_after"], strict=True))
+        if "continuous" in decided:
+            parts.append(self._actions.to_own_range(decided["continuous"]))
+        if "discrete" in decided:
+            choices = decided["discrete"] + np.array(self._actions.starts or 0)
+            parts.append(choices[:, 0] if choices.shape[1] == 1 else choices)
+        parts = parts if is_batch else [part[0] if part.ndim > 1 else part.item() for part in parts]
+        return parts[0] if len(parts) == 1 else tuple(parts)
+
+    def reset(self, agents: Sequence[Hashable] | None = None) -> None:
+        """Forgets these agents' memories, or everyone's. Call it when an episode ends."""
+        for agent in list(self._memories if agents is None else agents):
+            self._memories.pop(agent, None)
+
+    def decide(
         self,
         observations: Sequence[np.ndarray],
         masks: np.ndarray | None,
         memory: np.ndarray | None,
         restlessness: np.ndarray | None = None,
     ) -> Columns:
-        """The columns of experience that a decision fills in, and `memory_after`.
+        """For a batch in the trainer's form: the columns of experience that a decision fills in, and `memory_after`.
 
         `restlessness` adds to each row's chance of a random action.
         """
-        outputs, is_greedy = self._raw_outputs(observations, memory), self.actor.kind == "greedy"
-        decided = {}
-        if (mean := outputs.pop("mean", None)) is not None:
-            noise = np.zeros_like(mean) if self._deterministic else self.rng.standard_normal(mean.shape, np.float32)
-            if is_greedy:
-                decided = noisy_tanh(mean, self.exploration.noise * noise)
-            elif self._log_std is None:
-                decided = squashed_gaussian(mean, outputs.pop("log_std"), noise)
-            else:
-                decided = clipped_gaussian(mean, self._log_std, noise)
-        if self._choices:
-            logits, temperature = outputs.pop("logits"), self.exploration.temperature
-            rng = None if self._deterministic or (is_greedy and not temperature) else self.rng
-            decided["discrete"], log_probs = self._choices.draw(logits / (temperature or 1), masks, rng)
-            if mean is not None:  # Only on-policy losses read them, so squashed actions leave theirs at 0.
-                log_probs = np.concatenate([decided.get("log_probs", np.zeros_like(mean)), log_probs], 1)
+        shape, is_greedy, noise = (len(observations[0]), self._actions.continuous_size), self.backend.is_greedy, None
+        if shape[1]:
+            noise = np.zeros(shape, np.float32) if self.deterministic else self.rng.standard_normal(shape, np.float32)
+        decided: Columns = self.backend.run(observations, masks, memory, noise)
+        if is_greedy and noise is not None:
+            decided["continuous"] = np.minimum(
+                np.maximum(decided["continuous"] + self.exploration.noise * noise, -1), 1
+            )
+        if self._sampler:
+            temperature = self.exploration.temperature
+            rng = None if self.deterministic or (is_greedy and not temperature) else self.rng
+            decided["discrete"], log_probs = self._sampler.draw(decided.pop("logits") / (temperature or 1), masks, rng)
+            if shape[1]:  # Only on-policy losses read them, so other continuous actions leave theirs at 0.
+                log_probs = np.concatenate([decided.get("log_probs", np.zeros(shape, np.float32)), log_probs], 1)
             decided["log_probs"] = log_probs
-        if not self._deterministic and (self.exploration.random_share or restlessness is not None):
+        if not self.deterministic and (self.exploration.random_share or restlessness is not None):
             chances = self.exploration.random_share + (0 if restlessness is None else restlessness)
-            self._randomize(decided, np.flatnonzero(self.rng.random(len(observations[0])) < chances), masks)
-        return decided | outputs
+            self._randomize(decided, np.flatnonzero(self.rng.random(shape[0]) < chances), masks)
+        return decided
 
     def _randomize(self, decided: Columns, rows: np.ndarray, masks: np.ndarray | None) -> None:
-        actions = self.actor.spec.actions
-        if len(rows) and actions.continuous_size:
-            decided["continuous"][rows] = self.rng.uniform(-1, 1, (len(rows), actions.continuous_size))
-        if len(rows) and self._choices:
-            even = np.zeros((len(rows), sum(actions.branches)), np.float32)
-            decided["discrete"][rows], _ = self._choices.draw(even, None if masks is None else masks[rows], self.rng)
-
-    def _raw_outputs(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
-        # Decided by counts and not by the clock, since the two ways round differently and runs must repeat.
-        self._calls += 1
-        if (
-            self._session is None
-            and self._device.type == "cpu"
-            and max(self._calls, self._calls_before) > self._calls_to_repay
-        ):
-            self._session = open_session(build_acting_model(self.actor))
-            self._output_names = [output.name for output in self._session.get_outputs()]
-        if self._session is None:
-            with torch.inference_mode():
-                tensors = [torch.as_tensor(values, device=self._device) for values in observations]
-                outputs = self.actor.raw_outputs(
-                    tensors, None if memory is None else torch.as_tensor(memory, device=self._device)
-                )
-                return {name: values.numpy(force=True) for name, values in outputs.items()}
-        feed = {
-            f"obs_{i}": values / np.float32(255) if values.dtype == np.uint8 else values
-            for i, values in enumerate(observations)
-        }
-        if memory is not None:
-            feed["recurrent_in"] = memory[:, None]
-        return dict(zip(self._output_names, self._session.run(self._output_names, feed), strict=True))
+        if len(rows) and self._actions.continuous_size:
+            decided["continuous"][rows] = self.rng.uniform(-1, 1, (len(rows), self._actions.continuous_size))
+        if len(rows) and self._sampler:
+            even = np.zeros((len(rows), sum(self._actions.branches)), np.float32)
+            decided["discrete"][rows], _ = self._sampler.draw(even, None if masks is None else masks[rows], self.rng)

@@ -1,12 +1,25 @@
 """Gives agents goals of the learner's choosing. The environment is not told, and goes on setting its own."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from drillyard.acting.exploration import GoalProposal
-from drillyard.experience.chunk import DESIRED, Columns, Layout, observation_column
+from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import DESIRED, Layout, observation_column
 from drillyard.specs import BehaviorSpec
 
 RESTLESSNESS = "restlessness"
+
+
+@dataclass(frozen=True)
+class GoalProposal:
+    """Goals for the next episodes to pursue in place of the environment's."""
+
+    goals: np.ndarray  # [count, size]. While there are none, the environment's goal is pursued.
+    goal_sensor: int
+    achieved_sensor: int
+    reach: float  # An agent that is this near its goal is at it,
+    restlessness: float  # and each such step adds this to its chance of a random action.
 
 
 def pursuit_layout(spec: BehaviorSpec, proposal: GoalProposal | None) -> Layout:

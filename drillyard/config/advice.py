@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from drillyard.config.base import walk
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.config.run import RunSettings
 from drillyard.config.signals import MINARI_PREFIX, demo_location
 from drillyard.errors import suggest
@@ -53,18 +52,18 @@ def advise_sizes(path: str, behavior: BehaviorSettings, learners: int) -> None:
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
     if sizes.batch_size > sizes.buffer_size:
         log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")
-    if isinstance(sizes, OnPolicyHyperparameters) and sizes.buffer_size > steps:
+    if not behavior.replay and sizes.buffer_size > steps:
         log.warning(f"{path}: buffer_size is above {limit}, so the run ends before its first update.")
-    if getattr(sizes, "buffer_init_steps", 0) >= steps:
+    if behavior.replay and behavior.replay.buffer_init_steps >= steps:
         log.warning(f"{path}: buffer_init_steps is not below {limit}, so the run ends before its first update.")
-    if (hindsight := getattr(sizes, "hindsight", None)) and hindsight.warm_up_steps >= behavior.max_steps:
+    if behavior.hindsight and behavior.hindsight.warm_up_steps >= behavior.max_steps:
         log.warning(f"{path}: hindsight.warm_up_steps is not below max_steps, so its mode never applies.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")
 
 
 def _advise_behavior(path: str, behavior: BehaviorSettings, settings: RunSettings) -> None:
-    if behavior.trainer_type != "auto":  # Its sizes are not chosen yet.
+    if not behavior.is_auto:  # Its sizes are not chosen yet.
         advise_sizes(path, behavior, settings.hogwild.learners if settings.hogwild else 1)
     if behavior.network_settings.deterministic and not settings.checkpoint_settings.inference:
         log.warning(f"{path}: a deterministic policy does not explore, so it will learn little.")

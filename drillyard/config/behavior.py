@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from pydantic import SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import BaseModel, SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
 
+from drillyard.config.algorithms import ALGORITHMS, AUTO, Algorithm, algorithm_of, hyperparameters_of
 from drillyard.config.base import Float, Int, PathText, Settings, setting
-from drillyard.config.hyperparameters import Hyperparameters, OffPolicyHyperparameters, hyperparameters_of
+from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
+from drillyard.config.hyperparameters import Hyperparameters, OffPolicyHyperparameters
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 
@@ -126,9 +128,26 @@ class BehaviorSettings(Settings):
         signals = _signals_model(custom).model_validate(given)
         return {name: getattr(signals, name) for name in given}
 
+    @property
+    def is_auto(self) -> bool:
+        return self.trainer_type == AUTO
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return algorithm_of(self.trainer_type)
+
+    @property
+    def replay(self) -> OffPolicyHyperparameters | None:
+        """The hyperparameters, if they are those of an algorithm with a replay buffer."""
+        return self.hyperparameters if isinstance(self.hyperparameters, OffPolicyHyperparameters) else None
+
+    @property
+    def hindsight(self) -> HindsightSettings | None:
+        return self.replay.hindsight if self.replay else None
+
     def as_written(self) -> dict[str, Any]:
         """Plain values that resolve to these settings. Under `auto` a default must be left out, or it would win."""
-        return self.model_dump(mode="json", exclude_unset=self.trainer_type == "auto")
+        return self.model_dump(mode="json", exclude_unset=self.is_auto)
 
     @model_validator(mode="after")
     def _across_blocks(self) -> Self:
@@ -138,18 +157,18 @@ class BehaviorSettings(Settings):
                 f"memory.sequence_length ({memory.sequence_length}) is above batch_size ({batch_size}), "
                 "so no sequence fits in a batch. Lower the first or raise the second"
             )
-        if getattr(self.hyperparameters, "burn_in", 0) and not memory:
+        if self.replay and self.replay.burn_in and not memory:
             raise ValueError("burn_in warms up a memory, and network_settings has none. Add one, or remove burn_in")
         if self.even_checkpoints:
             if self.keep_checkpoints <= 0:
                 raise ValueError("even_checkpoints needs keep_checkpoints above 0")
             self.checkpoint_interval = max(self.max_steps // self.keep_checkpoints, 1)
-        if isinstance(own := self.hyperparameters, OffPolicyHyperparameters):
+        if own := self.replay:
             if own.hindsight:
                 own.hindsight.fit_to(self.reward_signals)
             chosen = own.hindsight and own.hindsight.self_chosen_goals
             seeks_novelty = list(self.reward_signals) == ["rnd"] or (chosen and chosen.by == "novelty")
-            if self.trainer_type == "td3" and seeks_novelty and "dataset_interval" not in own.model_fields_set:
+            if self.algorithm.is_explorer and seeks_novelty and "dataset_interval" not in own.model_fields_set:
                 own.dataset_interval = _EXPLORER_DATASET_INTERVAL
             if own.dataset_interval and "save_replay_buffer" not in own.model_fields_set:
                 own.save_replay_buffer = True
@@ -171,27 +190,20 @@ def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
     return _merge(base, own)
 
 
-_SWITCHED_OFF_BY_NULL = {
-    "evaluation",
-    "target_score",
-    "patience",
-    "memory",
-    "self_play",
-    "behavioral_cloning",
-    "init_path",
-    "shared_body",
-    "max_grad_norm",
-    "target_kl",
-    "max_buffer_size",
-    "final_lambd",
-    "prioritized_replay",
-    "hindsight",
-    "dataset_interval",
-    "tolerance",
-    "demonstrations",
-    "self_chosen_goals",
-    "cutoff",
-}
+@cache
+def _nullable_keys() -> frozenset[str]:
+    """Those that a behavior may set to null, to switch off what `default_settings` has switched on."""
+    built_in = filter(None, (algorithm.hyperparameters for algorithm in ALGORITHMS.values()))
+    blocks: tuple[type[BaseModel], ...] = (
+        BehaviorSettings,
+        EarlyStoppingSettings,
+        NetworkSettings,
+        HindsightSettings,
+        SelfChosenGoalSettings,
+        *built_in,
+    )
+    fields = (field for block in blocks for field in block.model_fields.items())
+    return frozenset(key for key, field in fields if type(None) in get_args(field.annotation))
 
 
 def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,6 +211,6 @@ def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in over.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
             merged[key] = _merge(merged[key], value)
-        elif value is not None or key in _SWITCHED_OFF_BY_NULL or key not in merged:
+        elif value is not None or key in _nullable_keys() or key not in merged:
             merged[key] = value
     return merged

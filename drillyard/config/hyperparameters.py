@@ -6,8 +6,6 @@ from pydantic import model_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
 from drillyard.config.hindsight import HindsightSettings
-from drillyard.errors import suggest
-from drillyard.system.plugins import import_object
 
 Schedule = Literal["linear", "constant"]
 # How an actor's outputs become actions. `clipped` and `squashed` sample them, and bound the continuous ones by clipping
@@ -67,10 +65,6 @@ class OnPolicyHyperparameters(Hyperparameters):
 
 class PPOHyperparameters(OnPolicyHyperparameters):
     shared_critic: bool = setting(False, "Put the value heads on the actor's body.")
-
-
-class POCAHyperparameters(OnPolicyHyperparameters):
-    pass
 
 
 class PrioritizedReplaySettings(Settings):
@@ -169,29 +163,3 @@ class DQNHyperparameters(OffPolicyHyperparameters):
         if self.exploration == "epsilon_greedy" and max(self.exploration_start, self.exploration_end) > 1:
             raise ValueError("epsilon is a chance, so exploration_start and exploration_end must be at most 1")
         return self
-
-
-HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOHyperparameters,
-    "sac": SACHyperparameters,
-    "poca": POCAHyperparameters,
-    "dqn": DQNHyperparameters,
-    "td3": TD3Hyperparameters,
-    "auto": POCAHyperparameters,  # The keys that suit both of its algorithms.
-}
-
-
-def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
-    """Those of the built-in algorithms are listed above, so that a config is checked without loading torch."""
-    if trainer_type in HYPERPARAMETERS:
-        return HYPERPARAMETERS[trainer_type]
-    if ":" not in trainer_type:
-        hint = suggest(trainer_type, HYPERPARAMETERS)
-        raise ValueError(f"unknown trainer '{trainer_type}'. {hint} Name one of your own as MODULE:CLASS")
-    model = getattr(import_object(trainer_type, "trainer_type"), "Hyperparameters", None)
-    if not (isinstance(model, type) and issubclass(model, Hyperparameters)):
-        raise ValueError(
-            f"'{trainer_type}' must be a subclass of drillyard.OffPolicyOptimizer or OnPolicyOptimizer, and its "
-            "Hyperparameters a subclass of theirs"
-        )
-    return model

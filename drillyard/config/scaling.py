@@ -24,8 +24,6 @@ def check_sharing(name: str, behavior: BehaviorSettings, hogwild: HogwildSetting
     """Refuses what cannot work when several behaviors or processes have the same weights."""
     if behavior.shared_body and (behavior.threaded or hogwild):
         raise ValueError(f"{name}: behaviors with a shared_body take turns in one thread. Remove threaded and hogwild")
-    for key in ("save_replay_buffer", "dataset_interval"):
-        if hogwild and getattr(behavior.hyperparameters, key, None):
-            raise ValueError(
-                f"{name}: each hogwild learner has a buffer of its own, which is not saved. Turn off {key}"
-            )
+    if hogwild and (own := behavior.replay) and (own.save_replay_buffer or own.dataset_interval):
+        key = "save_replay_buffer" if own.save_replay_buffer else "dataset_interval"
+        raise ValueError(f"{name}: each hogwild learner has a buffer of its own, which is not saved. Turn off {key}")

@@ -9,7 +9,7 @@ import numpy as np
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
-from drillyard.experience.chunk import DESIRED, record_layout
+from drillyard.experience.keys import DESIRED, layout_of
 from drillyard.experience.table import Table
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import atomic_writer
@@ -40,7 +40,7 @@ def read_dataset(path: Path) -> Demonstrations:
                 raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")
             spec = BehaviorSpec.from_dict(json.loads(str(archive["spec"])))
             is_final = archive["is_final"].astype(bool)
-            layout = record_layout(spec, 0)
+            layout = layout_of(spec, 0)
             rows = {}
             for name in (*observation_columns(layout), *filter(layout.__contains__, _OUTCOMES)):
                 (shape, dtype), values = layout[name], archive[name]

@@ -10,7 +10,7 @@ from drillyard.demos.dataset_file import read_dataset
 from drillyard.demos.demo_file import read_demo
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.errors import InputError
-from drillyard.experience.chunk import observation_column
+from drillyard.experience.keys import observation_column
 from drillyard.specs import TERMINATED, TRUNCATED, BehaviorSpec
 
 

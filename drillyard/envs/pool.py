@@ -1,4 +1,4 @@
-"""Runs many workers as one environment, and restarts those that are lost."""
+"""Runs many games as one environment, and restarts those that are lost."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,26 +20,39 @@ from drillyard.specs import Actions, Aggregation, BehaviorSpec, Runtime, Stat, S
 
 log = logging.getLogger(__name__)
 
-# An agent's id in the pool is its worker's life, shifted by this, plus the worker's own id for it. A worker gets a
-# new life at each start and reset, so no id is ever mistaken for one of an abandoned episode.
+# An agent's id in the pool is its adapter's generation, shifted by this, plus the adapter's own id for it. A new
+# generation begins at each start and reset, so no id is ever mistaken for one of an abandoned episode.
 GENERATION_SHIFT = 32
 _POLL_SECONDS = 0.2
 
 
 @dataclass(slots=True)
 class StepResult:
-    """The news of every worker that was ready."""
+    """The news of every adapter that was ready."""
 
     steps: dict[Team, Steps] = field(default_factory=dict)
     stats: list[Stat] = field(default_factory=list)
     ended_generations: list[int] = field(default_factory=list)
 
 
+class Connected(NamedTuple):
+    """A game has sent its first step, also after a restart."""
+
+    name: str
+
+
+class Disconnected(NamedTuple):
+    """A game has quit or was lost."""
+
+    name: str
+
+
 @dataclass(eq=False)
-class _Seat:
-    worker: EnvAdapter
-    life: int = -1
+class _Slot:
+    adapter: EnvAdapter
+    generation: int = -1
     has_reported: bool = False
+    is_connected: bool = False
     needs_reset: bool = False
     restart_times: list[float] = field(default_factory=list)
     message: EnvStep | None = None  # Received and not yet answered.
@@ -48,98 +61,104 @@ class _Seat:
 class EnvPool:
     """Call `receive` and `send` in turn.
 
-    In lockstep every worker reports in each round, which makes runs reproducible. Otherwise a round holds the
-    workers that are ready, and a slow one delays no other.
+    In lockstep every adapter reports in each round, which makes runs reproducible. Otherwise a round holds the
+    adapters that are ready, and a slow one delays no other.
     """
 
     def __init__(
-        self, workers: Sequence[EnvAdapter], settings: EnvSettings, lockstep: bool, starts_together: bool = False
+        self, adapters: Sequence[EnvAdapter], settings: EnvSettings, lockstep: bool, starts_together: bool = False
     ) -> None:
         self._is_assembling = starts_together  # Different games wait for each other, or one could finish alone.
         self.specs: dict[str, BehaviorSpec] = {}
         self.lockstep = lockstep
-        self._workers = list(workers)
-        self._seats = [_Seat(worker) for worker in workers]
+        self._adapters = list(adapters)
+        self._slots = [_Slot(adapter) for adapter in adapters]
         self._settings = settings
-        self._inbox: SimpleQueue[tuple[_Seat, Any]] = SimpleQueue()
-        self._lives = count()
+        self._inbox: SimpleQueue[tuple[_Slot, Any]] = SimpleQueue()
+        self._generations = count()
         self._ended_generations: list[int] = []
-        self._reported: list[_Seat] = []
+        self._reported: list[_Slot] = []
         self._next_check = 0.0
+        self._events: list[Connected | Disconnected] = []
 
     @property
     def running(self) -> bool:
-        """False once every worker has quit."""
-        return bool(self._seats)
+        """False once every adapter has quit."""
+        return bool(self._slots)
 
     @property
     def runtime(self) -> Runtime:
         """What runs models in the game that reported last."""
-        return self._reported[0].worker.runtime
+        return self._reported[0].adapter.runtime
 
     @property
     def share_reported(self) -> float:
-        """Of the workers, in the last report."""
-        return len(self._reported) / len(self._workers)
+        """Of the adapters, in the last report."""
+        return len(self._reported) / len(self._adapters)
 
     def start(self) -> None:
-        for seat in self._seats:
-            self._start(seat)
+        for slot in self._slots:
+            self._start(slot)
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
-        for seat in self._seats:
-            seat.worker.set_parameters(parameters)
+        for slot in self._slots:
+            slot.adapter.set_parameters(parameters)
         if reset:
             self.reset()
 
     def reset(self) -> None:
-        """Each worker restarts its episodes in place of its next step."""
-        for seat in self._seats:
-            seat.needs_reset = True
+        """Each adapter restarts its episodes in place of its next step."""
+        for slot in self._slots:
+            slot.needs_reset = True
 
     def receive(self) -> StepResult | None:
         """None after a short wait without news, so that the caller stays responsive."""
         self._read_inbox(block=True)
-        while self.lockstep and not all(seat.message for seat in self._seats) and self._read_inbox(block=True):
+        while self.lockstep and not all(slot.message for slot in self._slots) and self._read_inbox(block=True):
             pass
         if time.monotonic() >= self._next_check:
-            self._check_workers()
-        ready = [seat for seat in self._seats if seat.message]
-        if not ready or ((self.lockstep or self._is_assembling) and len(ready) < len(self._seats)):
+            self._check_adapters()
+        ready = [slot for slot in self._slots if slot.message]
+        if not ready or ((self.lockstep or self._is_assembling) and len(ready) < len(self._slots)):
             return None
         self._reported, self._is_assembling = ready, False
         return self._merge(ready)
 
+    def take_events(self) -> list[Connected | Disconnected]:
+        """Those since the last call."""
+        events, self._events = self._events, []
+        return events
+
     def send(self, actions: Mapping[Team, Actions]) -> None:
         """`actions` has a row for each row of the last report that awaits one."""
         taken: dict[Team, int] = defaultdict(int)
-        for seat in self._reported:
-            assert seat.message is not None
+        for slot in self._reported:
+            assert slot.message is not None
             own = {}
-            for team, steps in seat.message.steps.items():
+            for team, steps in slot.message.steps.items():
                 if deciding := len(steps) - steps.ended:
                     rows = slice(taken[team], taken[team] + deciding)
                     own[team] = Actions(actions[team].continuous[rows], actions[team].discrete[rows])
                     taken[team] = rows.stop
-            seat.message = None
-            if seat.needs_reset:
-                seat.needs_reset = False
-                seat.worker.reset()
+            slot.message = None
+            if slot.needs_reset:
+                slot.needs_reset = False
+                slot.adapter.reset()
             else:
-                seat.worker.send(own)
+                slot.adapter.send(own)
 
     def render(self) -> Any:
-        return self._workers[0].render()
+        return self._adapters[0].render()
 
     def close(self) -> None:
-        with ExitStack() as stack:  # Reaches every worker, whichever of them fails.
-            for worker in self._workers:
-                stack.callback(worker.close)
-            for worker in self._workers:
-                stack.callback(worker.ask_to_quit)
+        with ExitStack() as stack:  # Reaches every adapter, whichever of them fails.
+            for adapter in self._adapters:
+                stack.callback(adapter.close)
+            for adapter in self._adapters:
+                stack.callback(adapter.ask_to_quit)
 
-    def _start(self, seat: _Seat) -> None:
-        seat.worker.start(lambda posted: self._inbox.put((seat, posted)))
+    def _start(self, slot: _Slot) -> None:
+        slot.adapter.start(lambda posted: self._inbox.put((slot, posted)))
 
     def _read_inbox(self, block: bool) -> bool:
         """Reads all that has been posted, and says whether there was anything."""
@@ -151,92 +170,100 @@ class EnvPool:
             self._read(*self._inbox.get())
         return True
 
-    def _read(self, seat: _Seat, posted: Any) -> None:
+    def _read(self, slot: _Slot, posted: Any) -> None:
         try:
-            message = seat.worker.read(posted)
+            message = slot.adapter.read(posted)
         except EnvLostError as loss:
-            self._restart(seat, loss)
+            self._restart(slot, loss)
         except EnvRestartedError:
-            self._end_life(seat)
-        except EnvQuitError as farewell:
-            log.info(farewell)
-            self._end_life(seat)
-            if seat in self._seats:
-                self._seats.remove(seat)
+            self._disconnect(slot)
+        except EnvQuitError as reason:
+            log.info(reason)
+            self._disconnect(slot)
+            if slot in self._slots:
+                self._slots.remove(slot)
         else:
             if message is not None:
-                self._accept(seat, message)
+                self._accept(slot, message)
 
-    def _accept(self, seat: _Seat, message: EnvStep) -> None:
-        if seat not in self._seats:  # A player that quit was started again by hand.
-            self._seats.append(seat)
+    def _accept(self, slot: _Slot, message: EnvStep) -> None:
+        if slot not in self._slots:  # A player that quit was started again by hand.
+            self._slots.append(slot)
         if message.fresh:
-            self._end_life(seat)
-            seat.life = next(self._lives)
+            self._end_generation(slot)
+            slot.generation = next(self._generations)
         for (name, _), spec in message.specs.items():
             if not (known := self.specs.setdefault(name, spec)).fits(spec):
                 raise InputError(
-                    f"Agents of behavior '{name}' differ: some have {known}, but those of {seat.worker.name} have "
+                    f"Agents of behavior '{name}' differ: some have {known}, but those of {slot.adapter.name} have "
                     f"{spec}. Give them the same sensors and actions, or different behavior names."
                 )
-        seat.message, seat.has_reported = message, True
+        if not slot.is_connected:
+            self._events.append(Connected(slot.adapter.name))
+        slot.message, slot.has_reported, slot.is_connected = message, True, True
 
-    def _merge(self, ready: list[_Seat]) -> StepResult:
+    def _merge(self, ready: list[_Slot]) -> StepResult:
         report = StepResult(ended_generations=self._ended_generations)
         self._ended_generations = []
         parts: dict[Team, list[Steps]] = defaultdict(list)
-        for seat in ready:
-            assert seat.message is not None
-            for team, steps in seat.message.steps.items():
-                _refuse_non_finite(steps, team.behavior, self.specs[team.behavior], seat.worker.name)
-                if offset := seat.life << GENERATION_SHIFT:
+        for slot in ready:
+            assert slot.message is not None
+            for team, steps in slot.message.steps.items():
+                _refuse_non_finite(steps, team.behavior, self.specs[team.behavior], slot.adapter.name)
+                if offset := slot.generation << GENERATION_SHIFT:
                     steps.agents = steps.agents + offset
                     if steps.groups is not None:
                         steps.groups = np.where(steps.groups != 0, steps.groups + offset, 0)
                 parts[team].append(steps)
-            # Of several workers' "most recent" values only one series is kept, or the curve would zigzag.
-            leads = seat is self._seats[0]
-            report.stats += [s for s in seat.message.stats if leads or s.aggregation != Aggregation.MOST_RECENT]
+            # Of several adapters' "most recent" values only one series is kept, or the curve would zigzag.
+            leads = slot is self._slots[0]
+            report.stats += [s for s in slot.message.stats if leads or s.aggregation != Aggregation.MOST_RECENT]
         report.steps = {team: Steps.join(steps) for team, steps in parts.items()}
         return report
 
-    def _check_workers(self) -> None:
+    def _check_adapters(self) -> None:
         self._next_check = time.monotonic() + _POLL_SECONDS
-        for seat in list(self._seats):
+        for slot in list(self._slots):
             self._read_inbox(block=False)  # An answer that is waiting here is not a late one.
-            if seat.message is None and seat in self._seats:
+            if slot.message is None and slot in self._slots:
                 try:
-                    seat.worker.check()
+                    slot.adapter.check()
                 except EnvLostError as loss:
-                    self._restart(seat, loss)
+                    self._restart(slot, loss)
 
-    def _end_life(self, seat: _Seat) -> None:
-        if seat.life >= 0:
-            self._ended_generations.append(seat.life)
-        seat.life, seat.message = -1, None
+    def _disconnect(self, slot: _Slot) -> None:
+        self._end_generation(slot)
+        if slot.is_connected:
+            self._events.append(Disconnected(slot.adapter.name))
+        slot.is_connected = False
 
-    def _restart(self, seat: _Seat, loss: EnvLostError) -> None:
-        if not (seat.has_reported and seat.worker.restartable):
+    def _end_generation(self, slot: _Slot) -> None:
+        if slot.generation >= 0:
+            self._ended_generations.append(slot.generation)
+        slot.generation, slot.message = -1, None
+
+    def _restart(self, slot: _Slot, loss: EnvLostError) -> None:
+        if not (slot.has_reported and slot.adapter.restartable):
             raise RunError(str(loss)) from loss
         limits, now = self._settings, time.monotonic()
         period = limits.restarts_rate_limit_period_s
-        if 0 <= limits.max_lifetime_restarts <= len(seat.restart_times):
+        if 0 <= limits.max_lifetime_restarts <= len(slot.restart_times):
             raise RunError(
                 f"{loss}\nIt has used its {limits.max_lifetime_restarts} restarts. "
                 "To allow more, raise --max-lifetime-restarts (-1: no limit)."
             ) from loss
-        if 0 <= limits.restarts_rate_limit_n <= sum(now - then < period for then in seat.restart_times):
+        if 0 <= limits.restarts_rate_limit_n <= sum(now - then < period for then in slot.restart_times):
             raise RunError(
                 f"{loss}\nIt has used its {limits.restarts_rate_limit_n} restart(s) in {period} s. "
                 "To allow more, raise --restarts-rate-limit-n (-1: no limit)."
             ) from loss
-        seat.restart_times.append(now)
-        log.warning(f"{loss}\nRestarting it (restart {len(seat.restart_times)}).")
-        self._end_life(seat)
-        self._start(seat)
+        slot.restart_times.append(now)
+        log.warning(f"{loss}\nRestarting it (restart {len(slot.restart_times)}).")
+        self._disconnect(slot)
+        self._start(slot)
 
 
-def _refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, worker: str) -> None:
+def _refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, game: str) -> None:
     for position, values in enumerate([*steps.observations, steps.rewards, steps.group_rewards]):
         if values is None or values.dtype == np.uint8 or np.isfinite(values).all():
             continue
@@ -247,6 +274,6 @@ def _refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, worker: 
             place = "the reward" if values is steps.rewards else "the group reward"
         value = "NaN" if math.isnan(values[(row, *index)]) else "infinity"
         raise RunError(
-            f"The environment sent {value}: behavior '{behavior}', agent {steps.agents[row]} of {worker}, {place}.\n"
+            f"The environment sent {value}: behavior '{behavior}', agent {steps.agents[row]} of {game}, {place}.\n"
             "Look there for a division by zero, a normalized zero vector or physics that blew up, then --resume."
         )

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.acting.episodes import EpisodeTracker
-from drillyard.acting.onnx_backend import RandomNetwork
+from drillyard.acting.collector import Collector
+from drillyard.acting.policy import Policy, RandomBackend
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
 from drillyard.config.run import UNRECORDED, RunSettings
 from drillyard.config.yaml_file import read_yaml
-from drillyard.envs.pool import GENERATION_SHIFT, EnvPool, StepResult
+from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
 from drillyard.errors import InputError, RunError
-from drillyard.evaluation.player import Player
 from drillyard.evaluation.policies import EvalPolicy
-from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Steps, Team
+from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Team
+from drillyard.system.seeds import child_seed
 
 log = logging.getLogger(__name__)
 
@@ -107,48 +106,42 @@ def is_unity(env: str | os.PathLike[str] | None) -> bool:
 def _rounds(
     pool: EnvPool, cast: Cast, seed: int, deterministic: bool
 ) -> Iterator[tuple[StepResult, dict[Team, Actions]]]:
-    players: dict[Team, Player] = {}
-    trackers: dict[Team, EpisodeTracker] = defaultdict(EpisodeTracker)
+    collectors: dict[Team, Collector] = {}
     while pool.running:
         if (report := pool.receive()) is None:
             continue
-        for player in players.values() if report.ended_generations else ():
-            player.forget(
-                a for a in player.memories if isinstance(a, int) and a >> GENERATION_SHIFT in report.ended_generations
-            )
-        for tracker, life in product(trackers.values(), report.ended_generations):
-            tracker.forget(life)
+        for collector, generation in product(collectors.values(), report.ended_generations):
+            collector.forget(generation)
         actions = {}
         for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
-            if team not in players:
-                players[team] = _player(
-                    cast(team), team.behavior, pool.specs, steps, deterministic, seed * 1000 + len(players)
+            if team not in collectors:
+                # The other team of this behavior may be read in another way, so the steps themselves say how.
+                sensors = tuple(ObservationSpec("", each.shape[1:], each.dtype.name) for each in steps.observations)
+                spec = replace(pool.specs[team.behavior], observations=sensors)
+                policy = _policy(
+                    cast(team), team.behavior, pool.specs, spec, deterministic, child_seed(seed, len(collectors))
                 )
-            player, deciding = players[team], steps.take(slice(steps.ended, None))
-            player.forget(steps.agents[: steps.ended].tolist())
-            if player.network.memory_size:
-                player.forget(trackers[team].observe(steps).vanished)
-            if len(deciding):
-                continuous, discrete = player.decide(deciding.observations, deciding.masks, deciding.agents.tolist())
-                if not np.isfinite(continuous).all():
-                    raise RunError(f"{cast(team).name} gives actions that are not finite.")
-                actions[team] = Actions(player.network.spec.actions.from_own_range(continuous), discrete)
+                collectors[team] = Collector(policy, 0, spec)
+            collectors[team].observe(steps)
+            if (decided := collectors[team].act()) is not None:
+                actions[team] = decided
+            collectors[team].discard()
         yield report, actions
         pool.send(actions)
     raise RunError("The game was stopped before enough episodes had been played.")
 
 
-def _player(
+def _policy(
     contestant: EvalPolicy,
     behavior: str,
     specs: Mapping[str, BehaviorSpec],
-    steps: Steps,
+    given: BehaviorSpec,
     deterministic: bool,
     seed: int,
-) -> Player:
+) -> Policy:
     spec, networks = specs[behavior], contestant.networks
     if networks is None:
-        return Player(RandomNetwork(behavior, spec), False, seed)
+        return Policy(RandomBackend(spec), np.random.default_rng(seed))
     if not contestant.can_play(behavior, specs):
         raise InputError(
             f"{contestant.name} has no model for behavior '{behavior}', only for {', '.join(map(repr, networks))}. "
@@ -156,13 +149,11 @@ def _player(
         )
     network = networks.get(behavior) or contestant.only_network(None)
     network.spec.refuse_other_keys(spec, contestant.name)
-    # The other team of this behavior may be read in another way.
-    spec = replace(spec, observations=tuple(ObservationSpec("", values.shape[1:]) for values in steps.observations))
-    if not network.spec.fits(spec):
+    if not network.spec.fits(given):
         raise InputError(
-            f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {spec}."
+            f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {given}."
         )
-    return Player(network, deterministic or contestant.deterministic, seed)
+    return Policy(network, np.random.default_rng(seed), deterministic or contestant.deterministic)
 
 
 def _run_folder(path: Path | None) -> Path | None:

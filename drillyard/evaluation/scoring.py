@@ -241,10 +241,6 @@ class Evaluator:
         return self.env.teams
 
 
-def play(env: EvalEnv, policy_of: Callable[[Team], EvalPolicy], *how: Any) -> TeamEpisodes:
-    return Evaluator(env, *how).play(policy_of)
-
-
 def mean_of_teams(episodes: Iterable[list[Episode]]) -> np.ndarray:
     """Teams that play at once share their luck, so their n-th episodes together are one sample."""
     return np.array([fmean(episode.total for episode in game) for game in zip(*episodes, strict=False)])

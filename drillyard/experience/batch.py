@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.experience.chunk import Columns, observation_column
+from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import Key, observation_column
 
 _BLOCK_BYTES = 2_000_000
 
@@ -75,12 +76,12 @@ class Batch:
     def get(self, name: str) -> Tensor | None:
         return self[name] if name in self.columns else None
 
-    def gather(self, *names: str) -> Tensors:
-        """The observations and those of these columns that exist. A memory is taken at each sequence's first row."""
-        tensors = Tensors()
-        for name in (*observation_columns(self.columns), *filter(self.columns.__contains__, names)):
-            is_state = name.endswith("memory")
-            tensors[name] = self.tensor(self.columns[name].take(self.starts, 0)) if is_state else self[name]
+    def gather(self, keys: Mapping[str, Key]) -> Tensors:
+        """The observations, and those of these columns that exist."""
+        tensors = Tensors({name: self[name] for name in observation_columns(self.columns)})
+        for name, key in keys.items():
+            if name in self.columns:
+                tensors[name] = self.tensor(self.columns[name].take(self.starts, 0)) if key.per_sequence else self[name]
         return tensors
 
     @cached_property

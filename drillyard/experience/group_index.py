@@ -36,7 +36,7 @@ def team_rewards(chunk: Chunk) -> np.ndarray:
 
 
 class GroupIndex:
-    """Of a rollout whose table has an `until` column, which this fills in.
+    """Of a rollout whose table has an `until` column. Its owner copies the attribute of that name back into it.
 
     That column is what lets a finished row stay in the table, without its link, for the open decisions that saw it.
     """
@@ -50,9 +50,10 @@ class GroupIndex:
         is_final = np.zeros(len(links), bool)
         is_final[links[self._ends]] = True
         since = 2 * columns["time"] + ~is_final
-        columns["until"][transitions] = since[links[transitions]]
-        until = np.where(columns["until"] > 0, columns["until"], since + 1)
-        until[np.flatnonzero((columns["until"] == 0) & ~is_final) if held is None else held] = _OPEN
+        self.until = columns["until"].copy()
+        self.until[transitions] = since[links[transitions]]
+        until = np.where(self.until > 0, self.until, since + 1)
+        until[np.flatnonzero((self.until == 0) & ~is_final) if held is None else held] = _OPEN
 
         _, self._episodes = np.unique(columns["episode"], return_inverse=True)
         self._episode_ends = np.zeros(len(links), np.int64)
@@ -78,19 +79,19 @@ class GroupIndex:
         """The other rows that the rosters of these open decisions name."""
         return np.setdiff1d(self.members(self.of_row[held]), [-1, *held]).astype(np.int64)
 
-    def heirs(self) -> np.ndarray:
+    def survivors(self) -> np.ndarray:
         """For an agent's last action, the row of a groupmate who was there and played on after it left. Else -1."""
-        heirs = np.full(len(self.of_row), -1)
+        survivors = np.full(len(self.of_row), -1)
         if not len(self._ends):
-            return heirs
+            return survivors
         mates = self.members(self.of_row[self._ends])
         lasts_until = np.where(mates >= 0, self._episode_ends[self._episodes[mates]], -1)
         longest = mates[np.arange(len(mates)), lasts_until.argmax(1)]
         # A row that is only context has no return any more, so its agent's next row stands in.
         live = np.flatnonzero(~self._is_context)
-        first_live = np.full(len(heirs), len(heirs))
+        first_live = np.full(len(survivors), len(survivors))
         np.minimum.at(first_live, self._episodes[live], live)
         longest = np.where(self._is_context[longest], first_live[self._episodes[longest]], longest)
         is_outlived = lasts_until.max(1) > self._episode_ends[self._episodes[self._ends]]
-        heirs[self._ends[is_outlived]] = longest[is_outlived]
-        return heirs
+        survivors[self._ends[is_outlived]] = longest[is_outlived]
+        return survivors

@@ -1,17 +1,30 @@
 """A table used as a ring, and the ways to draw from it."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from drillyard.config.hyperparameters import PrioritizedReplaySettings
+from drillyard.config.hyperparameters import OffPolicyHyperparameters, PrioritizedReplaySettings
 from drillyard.errors import InputError
-from drillyard.experience.chunk import Chunk, Layout
+from drillyard.experience.batch import DeviceCopy, observation_columns
+from drillyard.experience.chunk import Chunk, Columns
+from drillyard.experience.keys import Layout
 from drillyard.experience.links import follow
 from drillyard.experience.sum_tree import SumTree
 from drillyard.experience.table import Table
+from drillyard.experience.table_file import load_table
 
 _SMALLEST_ERROR = 1e-6  # Keeps every transition within reach.
+
+
+class Draw(NamedTuple):
+    columns: Columns  # The buffer's own, or a relabelled copy of a part.
+    starts: np.ndarray  # The rows in `columns` at which the samples start.
+    slots: np.ndarray  # Where in the buffer the first so many of them came from.
+    importance: np.ndarray | None = None  # For each start, where the weights differ.
 
 
 class Replay:
@@ -23,28 +36,41 @@ class Replay:
     def __init__(self, layout: Layout, capacity: int, stride: int, rng: np.random.Generator, burn_in: int = 0) -> None:
         self.table = Table(layout, capacity)
         self.stride, self.burn_in, self._rng = stride, burn_in, rng
+        # The columns whose values each sensor may be given, and that its normalizer must therefore see.
+        self.sensor_columns = list(enumerate(observation_columns(layout)))
 
     def add(self, chunk: Chunk) -> np.ndarray:
+        """Returns the slot of each of the chunk's rows."""
         if len(chunk) > self.table.capacity:
             raise InputError(
                 f"buffer_size is {self.table.capacity}, too small for the {len(chunk)} records that the agents bring "
                 "between two updates. Raise it."
             )
-        return self.table.add(chunk)
+        slots = self.table.add(chunk)
+        if isinstance(self.table.columns, DeviceCopy):
+            self.table.columns.refresh(slots)
+        return slots
 
-    def loaded(self) -> None:
-        """Called after the table has been filled from a file."""
+    def load(self, path: Path) -> None:
+        load_table(self.table, path)
 
-    def draw(self, count: int, share_done: float) -> tuple[np.ndarray, np.ndarray | None]:
-        """Rows, none if there are none to draw, and their importance weights where those differ."""
-        return self._draw_evenly(count, self.stride, self._can_start), None
+    def columns_on(self, device: torch.device) -> Columns:
+        """From now on, batches are gathered on that device."""
+        if device.type != "cpu" and not isinstance(self.table.columns, DeviceCopy):
+            self.table.columns = DeviceCopy(self.table.columns, device)
+        return self.table.columns
+
+    def draw(self, count: int, share_done: float) -> Draw | None:
+        """None if nothing can be drawn yet. `share_done` is step / max_steps."""
+        rows = self._draw_evenly(count, self.stride, self._can_start)
+        return Draw(self.table.columns, rows, rows) if len(rows) else None
 
     def draw_transitions(self, count: int) -> np.ndarray:
         """Uniformly, whatever the stride and the priorities."""
         return self._draw_evenly(count, 1, self._is_transition)
 
-    def set_errors(self, rows: np.ndarray, errors: np.ndarray) -> None:
-        """Tells how wrong the critic was on the samples that start at these rows."""
+    def set_errors(self, draw: Draw, errors: Callable[[], np.ndarray]) -> None:
+        """Tells how wrong the critic was from each start on. It is a function, since reading a GPU stalls it."""
 
     def _draw_evenly(self, count: int, stride: int, qualifies: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         for _ in range(8):  # Most rows qualify, so drawing too many beats keeping a list of those that do.
@@ -95,22 +121,31 @@ class PrioritizedReplay(Replay):
             self._too_recent = rows[np.isin(ahead, self.table.held_slots).any(1)]
         return slots
 
-    def loaded(self) -> None:
+    def load(self, path: Path) -> None:
         """Priorities are not saved: they describe a critic's errors, and one pass brings them back."""
+        super().load(path)
         rows = np.arange(len(self.table))
         for block in np.array_split(rows, len(rows) // 65536 + 1):
             self.tree.set(block, self._highest * self._can_start(block))
 
-    def draw(self, count: int, share_done: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def draw(self, count: int, share_done: float) -> Draw | None:
+        """importance = (least priority drawn / priority) ** beta"""
         if self.tree.total <= 0:
-            return np.zeros(0, np.int64), None
+            return None
         rows = self.tree.find((np.arange(count) + self._rng.random(count)) / count)
         beta = self._settings.beta + (1 - self._settings.beta) * share_done
         priorities = self.tree.priorities[rows]
-        return rows, ((priorities.min() / priorities) ** beta).astype(np.float32)
+        return Draw(self.table.columns, rows, rows, ((priorities.min() / priorities) ** beta).astype(np.float32))
 
-    def set_errors(self, rows: np.ndarray, errors: np.ndarray) -> None:
-        is_finite = np.isfinite(errors)
-        priorities = (errors[is_finite].astype(np.float64) + _SMALLEST_ERROR) ** self._settings.alpha
+    def set_errors(self, draw: Draw, errors: Callable[[], np.ndarray]) -> None:
+        own = errors()[: len(draw.slots)]
+        is_finite = np.isfinite(own)
+        priorities = (own[is_finite].astype(np.float64) + _SMALLEST_ERROR) ** self._settings.alpha
         self._highest = float(priorities.max(initial=self._highest))
-        self.tree.set(rows[is_finite], priorities)
+        self.tree.set(draw.slots[is_finite], priorities)
+
+
+def build_replay(layout: Layout, settings: OffPolicyHyperparameters, stride: int, rng: np.random.Generator) -> Replay:
+    if priorities := settings.prioritized_replay:
+        return PrioritizedReplay(layout, settings.buffer_size, stride, rng, priorities, settings.burn_in)
+    return Replay(layout, settings.buffer_size, stride, rng, settings.burn_in)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drillyard.experience.chunk import Chunk, Layout, allocate
+from drillyard.experience.chunk import Chunk, allocate
+from drillyard.experience.keys import Layout
 
 
 class Table:

@@ -25,6 +25,8 @@ def save_table(table: Table, path: Path) -> None:
 
 def load_table(table: Table, path: Path) -> None:
     """Fills an empty table, with the newest rows if it is smaller than the one that was saved."""
+    if not path.exists():
+        raise UnusableTableError(f"There is no saved replay buffer at {path}.")
     try:
         with np.load(path, allow_pickle=False) as archive:
             if (version := int(archive["format_version"])) > VERSION:

@@ -58,8 +58,9 @@ class StatsWriter:
 
 
 class Statistics:
-    def __init__(self, behavior: str, listener: Callable[[str, Sequence[float]], None]) -> None:
-        self._behavior, self._listener = behavior, listener
+    def __init__(self, behavior: str) -> None:
+        self._behavior = behavior
+        self.listeners: list[Callable[[str, Sequence[float]], None]] = []  # Each hears every tag with its new values.
         self.writers: Sequence[StatsWriter] = ()
         self._period: dict[str, Summary] = {}
         self.latest: dict[str, float] = {}
@@ -72,9 +73,12 @@ class Statistics:
             self._period[tag] = Summary(aggregation)
         self._period[tag].full_dist += values[-1:] if aggregation == Aggregation.MOST_RECENT else values
         self.latest[tag] = values[-1]
-        self._listener(tag, values)
+        for listener in self.listeners:
+            listener(tag, values)
 
-    def summarize(self, step: int) -> None:
+    def summarize(self, step: int) -> dict[str, Summary]:
+        """Ends the period, and returns what it has given the writers."""
         period, self._period = self._period, {}
         for writer in self.writers:
             writer.write_stats(self._behavior, period, step)
+        return period

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from drillyard.optim import kernels
+
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 # A race can leave a gradient in the mean and lose it from the square. This bounds the step that follows.
 _RACING_EPSILON = 1e-5
@@ -47,17 +49,17 @@ class Adam(nn.Module):
         self.skipped.zero_()
         return count
 
-    def descend(self, loss: Tensor, learning_rate: float) -> None:
+    def step(self, loss: Tensor, learning_rate: float) -> None:
         """One step. A gradient that is not finite changes nothing and is counted in `skipped`."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         gradients = tuple(gradient.contiguous() for gradient in gradients)  # The kernel ignores strides.
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        norm = torch.linalg.vector_norm(torch.stack(kernels.norm_of_each(gradients)))
         is_bad = (norm * 0).nan_to_num_(1.0)
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
         moments: list[Any] = list(self._buffers.values())[2:]
         with torch.no_grad():
-            torch._fused_adam_(
+            kernels.fused_adam(
                 self._stepped,
                 gradients,
                 moments[::2],
@@ -75,10 +77,10 @@ class Adam(nn.Module):
                 found_inf=is_bad,
             )
             if self._stepped is not self._trained:
-                torch._foreach_copy_(self._trained, self._stepped)
+                kernels.copy_all(self._trained, self._stepped)
 
     @torch.no_grad()
-    def descend_plainly(
+    def step_traceably(
         self, parameters: Sequence[Tensor], gradients: Sequence[Tensor], buffers: Sequence[Tensor], rate: Tensor
     ) -> None:
         """The same step in operators that a compiler can fuse, on stand-ins for the parameters and `buffers()`."""

@@ -1,6 +1,7 @@
 """Turns a pure function of tensors into a shared library, and keeps it for later runs.
 
-Ahead of time and not by `torch.compile`, so that a run which finds the library imports none of the compiler.
+Ahead of time and not by `torch.compile`, so that a run which finds the library imports none of the compiler. The
+compiler's entry points are private, and are named nowhere else.
 """
 
 import hashlib
@@ -16,6 +17,8 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+
+from drillyard.optim import kernels
 
 Step = Callable[[list[Tensor]], list[Tensor]]
 
@@ -66,7 +69,7 @@ def capture(step: Step, examples: Sequence[Tensor], fixed: int) -> Step:
         outputs = step(static)
 
     def replay(tensors: list[Tensor]) -> list[Tensor]:
-        torch._foreach_copy_(static[fixed:], tensors[fixed:])
+        kernels.copy_all(static[fixed:], tensors[fixed:])
         graph.replay()
         return [output.clone() for output in outputs]
 

@@ -58,7 +58,7 @@ class GradientStep:
                 step, names = variant
                 return dict(zip(names, step(self._arguments(tensors, rate)), strict=True))
         loss, outputs = self._module.forward(tensors)
-        self._adam.descend(loss, rate)
+        self._adam.step(loss, rate)
         return {name: value.detach() for name, value in outputs.items()}
 
     def _arguments(self, tensors: Tensors, rate: float) -> list[Tensor]:
@@ -96,7 +96,7 @@ class GradientStep:
             # Cloned first, since an output may be a view of a weight that is about to change.
             results = [value.detach().clone() for value in outputs.values()]
             moments = arguments[len(state) : len(self._fixed)]
-            self._adam.descend_plainly([state[name] for name in trained], gradients, moments, arguments[-1])
+            self._adam.step_traceably([state[name] for name in trained], gradients, moments, arguments[-1])
             return results
 
         if examples[0].is_cuda:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from drillyard.acting.onnx_backend import OnnxNetwork
+from drillyard.acting.onnx_backend import OnnxBackend
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
@@ -41,7 +41,7 @@ def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
         for model in (folder / f"{behavior.name}.onnx", behavior / "best.onnx"):
             if model.is_file():
                 with suppress(InputError):
-                    network = OnnxNetwork(model)
+                    network = OnnxBackend(model)
                     specs[network.behavior] = network.spec
                     break
     return specs

@@ -38,7 +38,7 @@ class Curiosity(LearnedSignal):
         before, after = self._features(batch)
         forward = self._prediction_error(before, after, batch).mean()
         inverse = self.inverse.loss(before, after, batch)
-        self.adam.descend(FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, self.settings.learning_rate)
+        self.adam.step(FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, self.settings.learning_rate)
         return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
 
     def _features(self, batch: Batch) -> list[Tensor]:

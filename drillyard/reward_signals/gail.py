@@ -85,7 +85,7 @@ class GAIL(LearnedSignal):
             loss = loss + self.beta.clone() * (kl - INFORMATION_LIMIT)
             self.beta.add_(BETA_RATE * (kl.detach() - INFORMATION_LIMIT).nan_to_num(0, 0, 0)).clamp_(min=0)
             logged |= {"Losses/GAIL KL Loss": kl, "Policy/GAIL Beta": self.beta.clone()}
-        self.adam.descend(loss, self.settings.learning_rate)
+        self.adam.step(loss, self.settings.learning_rate)
         return logged
 
     def _inputs(self, batch: Batch) -> list[Tensor]:

@@ -72,7 +72,7 @@ class NGU(LearnedSignal):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         loss = self.inverse.loss(self.embed(batch), self.embed(batch.next), batch)
-        self.adam.descend(loss, self.settings.learning_rate)
+        self.adam.step(loss, self.settings.learning_rate)
         (lifelong_loss,) = self.lifelong.update(batch.next).values()
         return {"Losses/NGU Inverse Loss": loss, "Losses/NGU RND Loss": lifelong_loss}
 

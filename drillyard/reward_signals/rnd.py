@@ -29,5 +29,5 @@ class RND(LearnedSignal):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         loss = self.rewards(batch).mean()
-        self.adam.descend(loss, self.settings.learning_rate)
+        self.adam.step(loss, self.settings.learning_rate)
         return {"Losses/RND Loss": loss}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from drillyard.config.signals import CustomSignalSettings, SignalSettings
 from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
-from drillyard.experience.chunk import Chunk, Columns, Layout
+from drillyard.experience.chunk import Chunk, Columns
+from drillyard.experience.keys import Layout
 from drillyard.experience.links import accumulate, reverse
 from drillyard.networks.normalizer import RunningMoments
 from drillyard.reward_signals.curiosity import Curiosity
@@ -101,7 +102,7 @@ class RewardSignals(nn.Module):
 
     @torch.no_grad()
     def score(self, chunk: Chunk, device: torch.device, report: Callable[[str, list[float]], None]) -> None:
-        """Shows the signals a new chunk, gives it a `rewards` column and any notes, and reports episodes' sums."""
+        """Shows the signals a new chunk, gives it `signal_rewards` and any notes, and reports episodes' sums."""
         raw, rewards = np.zeros((2, len(chunk), len(self.names)), np.float32)
         batches = list(in_blocks(chunk.columns, chunk.transitions, device))
         for index, (name, signal) in enumerate(self._signals.items()):
@@ -119,7 +120,7 @@ class RewardSignals(nn.Module):
             if name in self._scales:
                 self._scales[name].update(chunk, raw[:, index])
             rewards[:, index] = self._scaled(name, torch.from_numpy(raw[:, index])).numpy()
-        chunk.columns["rewards"] = rewards
+        chunk.columns["signal_rewards"] = rewards
         self._close_episodes(chunk, raw * list(self._strengths.values()), report)
 
     @torch.no_grad()

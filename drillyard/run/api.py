@@ -1,27 +1,44 @@
-"""`drillyard.train`."""
+"""`drillyard.train`, which puts a session together. loop.py is the session."""
 
 import random
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
-from drillyard.envs.sources import bound_kwargs, create_pool, name_environment, open_goal_reward
+from drillyard.envs.sources import bound_kwargs, create_pool, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
 from drillyard.run.interrupts import Interrupts
-from drillyard.run.result import TrainResult
-from drillyard.specs import BehaviorSpec, GoalReward
 from drillyard.system.console import console_logging
-from drillyard.system.plugins import import_subclass, user_errors
+from drillyard.system.plugins import import_object, import_subclass, user_errors
 from drillyard.system.seeds import child_seed
 
 if TYPE_CHECKING:
-    from drillyard.run.source import Feed
+    from drillyard.run.context import RunContext
+    from drillyard.run.source import ExperienceSource
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The dictionaries are by behavior name."""
+
+    run_folder: Path
+    models: dict[str, Path]  # Empty with `inference`, which writes nothing.
+    steps: dict[str, int]
+    mean_rewards: dict[str, float | None]  # Of the last 100 episodes; None if none has ended.
+    finished: bool  # False if it was interrupted, or the game was stopped, before `max_steps`.
+    interrupted: bool  # By Ctrl+C or SIGTERM. A script that trains in a loop should then stop.
+
+    def to_dict(self) -> dict[str, Any]:
+        """With paths as text, ready for JSON."""
+        models = {name: str(path) for name, path in self.models.items()}
+        return {**vars(self), "run_folder": str(self.run_folder), "models": models}
 
 
 def train(
@@ -69,54 +86,62 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
 
     from drillyard.demos.demo_file import float_image_order
     from drillyard.metrics.writers import UserWriter
+    from drillyard.run.context import RunContext
     from drillyard.run.hardware import choose_device, explaining_allocations, torch_threads
-    from drillyard.run.hooks.evaluation import Examiner
-    from drillyard.run.session import Session
-    from drillyard.run.start.starting_checkpoints import Origin
+    from drillyard.run.hooks import HOOKS
+    from drillyard.run.hooks.saving import Saving
+    from drillyard.run.loop import Session
+    from drillyard.run.start.building import TrainerBuilder
+    from drillyard.run.start.starting_checkpoints import StartingCheckpoints
 
     choose_device(settings.torch_settings.device)
-    origin = Origin(settings)
-    seed = settings.env_settings.seed
+    start, seed = StartingCheckpoints(settings), settings.env_settings.seed
     if seed < 0:
-        seed = origin.run_state.get("seed", random.SystemRandom().randrange(10_000))
-    examiner = Examiner(settings, factory, seed)
+        seed = start.run_state.get("seed", random.SystemRandom().randrange(10_000))
     with ExitStack() as stack:
-        interrupts = stack.enter_context(Interrupts())
-        if settings.checkpoint_settings.inference:
-            logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        else:
-            logs = stack.enter_context(origin.store.locked())
-        writers = [UserWriter(_as_writer(writer)) for writer in (*given, *settings.stats_writers)]
-        for writer in writers:
-            stack.callback(writer.close)
-        env_seed = child_seed(seed, origin.run_state.get("starts", 0))  # A resume should not replay the same episodes.
-        feed = _create_feed(settings, env_seed, logs, factory, origin.recorded_specs)
-        stack.callback(feed.close)
+        writers = [
+            stack.enter_context(closing(UserWriter(_as_writer(each)))) for each in (*given, *settings.stats_writers)
+        ]
+        context = RunContext(settings, seed, start, factory, writers, stack.enter_context(Interrupts()))
+        logs = start.store.locked() if context.learns else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        source = stack.enter_context(closing(_create_source(context, Path(stack.enter_context(logs)))))
         # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch_threads(1))
         stack.enter_context(explaining_allocations())
         stack.enter_context(float_image_order(settings.env_settings.float_image_order))
-        stack.callback(interrupts.stand_down)
+        stack.callback(context.interrupts.stand_down)
+        torch.manual_seed(seed)
+        if "torch_random" in start.run_state:
+            torch.set_rng_state(start.run_state["torch_random"])
 
-        def goal_reward(behavior: str) -> GoalReward | None:
-            return stack.enter_context(open_goal_reward(settings, factory, behavior))
+        hooks = [*(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in HOOKS), *source.hooks]
+        hooks = [hook for hook in hooks if context.learns or not hook.needs_learning]
+        session = Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
+        session.run()
+        return TrainResult(
+            start.store.folder,
+            session.find(Saving).models if context.learns else {},
+            {name: trainer.step for name, trainer in session.trainers.items()},
+            {name: trainer.mean_score for name, trainer in session.trainers.items()},
+            session.is_done,
+            context.interrupts.requested,
+        )
 
-        return Session(settings, origin, feed, seed, writers, interrupts, examiner, goal_reward).run()
 
+def _create_source(context: "RunContext", logs: Path) -> "ExperienceSource":
+    from drillyard.run.source import LocalSource
 
-def _create_feed(
-    settings: RunSettings, seed: int, logs: Path, factory: Callable[..., Any] | None, recorded: dict[str, BehaviorSpec]
-) -> "Feed":
-    from drillyard.run.source import LocalFeed
+    settings, recorded = context.settings, context.start.recorded_specs
+    seed = child_seed(context.seed, context.start.run_state.get("starts", 0))  # A resume should not replay episodes.
+    if not (context.learns and (settings.ray or settings.hogwild)):
+        return LocalSource(create_pool(settings, seed, logs, context.env_factory, recorded=recorded))
+    from drillyard.run.workers.hogwild import HogwildGroup
+    from drillyard.run.workers.on_ray import RayGroup
+    from drillyard.run.workers.worker import WorkerConfig
 
-    if settings.checkpoint_settings.inference or not (settings.ray or settings.hogwild):
-        return LocalFeed(create_pool(settings, seed, logs, factory, recorded=recorded))
-    from drillyard.run.workers.hogwild import HogwildFleet
-    from drillyard.run.workers.on_ray import RolloutFleet
-    from drillyard.run.workers.worker import Recipe
-
-    return (RolloutFleet if settings.ray else HogwildFleet)(Recipe.of(settings, factory, seed, logs, recorded))
+    config = WorkerConfig(settings, context.env_factory, seed, logs.absolute(), recorded)
+    return RayGroup(config) if settings.ray else HogwildGroup(config)
 
 
 def _as_writer(given: Any) -> StatsWriter:

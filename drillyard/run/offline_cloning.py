@@ -107,7 +107,7 @@ def _fit(
         for rows in shuffled_batches(units, schedule.batch_size, rng):
             batch = Batch(columns, rows, device)
             history.append((loss := cloning_loss(imitate(actor, batch), batch)).detach())
-            adam.descend(loss, schedule.learning_rate * (1 - epoch / schedule.epochs))
+            adam.step(loss, schedule.learning_rate * (1 - epoch / schedule.epochs))
         if (epoch + 1) % max(schedule.epochs // 5, 1) == 0:
             log.info(f"Epoch {epoch + 1} of {schedule.epochs}. Loss: {torch.stack(history).mean():.4f}.")
 

@@ -1,144 +1,169 @@
-"""Where a session's experience comes from, and the one kind that a single machine needs."""
+"""Where experience comes from. A source plays the game, returns events and chunks, and never calls a trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
-from drillyard.acting.rollout import Arrival, Company, Troupe
+from drillyard.acting.policy import Policy
+from drillyard.acting.rollout import BehaviorCollectors
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import EnvPool, StepResult
-from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING, Stopwatch
-from drillyard.run.hooks.league import League
+from drillyard.experience.chunk import Chunk
+from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.start.trials import Trials
-from drillyard.run.trainer import Learner
-from drillyard.specs import Stat
+from drillyard.specs import BehaviorSpec, Runtime, Steps, Team
 
 
-@dataclass
-class Stage:
-    """What a session shares with its feed."""
+class NewTeam(NamedTuple):
+    """An event: a team has reported for the first time. Its step waits until `add_team` has been called."""
 
-    meet: Callable[[Sequence[Arrival]], None]  # Afterwards each of these teams has a learner.
-    league: League
-    stopwatch: Stopwatch
-    learners: dict[str, Learner] = field(default_factory=dict)
-
-    def log_stats(self, stats: Iterable[Stat]) -> None:
-        for stat in stats:  # They belong to no behavior, so each logs them.
-            for learner in self.learners.values():
-                if not learner.is_done:
-                    learner.statistics.add(stat.key, [stat.value], stat.aggregation)
+    team: Team
+    spec: BehaviorSpec
+    runtime: Runtime
+    steps: Steps
+    agents: int  # Of this team, once every game has reported.
+    worker: int = 0
 
 
-class Feed(ABC):
-    """Call `set_parameters` and `start`, and then `gather` and `answer` in turn."""
+class Demand(NamedTuple):
+    """What a trainer wants of its source. Counts are of transitions."""
 
-    stage: Stage
+    steps: int  # Until it has something to do.
+    ahead: int  # How many may be collected during an update.
+    is_urgent: bool  # It wants whatever there is.
+    is_done: bool  # It will want nothing after that.
+
+
+class ExperienceSource(ABC):
+    """Call `set_parameters` and `start`, and then `receive`, `take` and `send` in turn."""
+
     buffers = 1  # How many of each behavior's buffer this machine must hold.
     overlaps = False  # Whether the game steps during updates, whatever `threaded` says.
+    hooks: ClassVar[tuple[type, ...]] = ()  # Those that a run needs with this source.
 
     @property
     @abstractmethod
     def running(self) -> bool:
-        """False once every environment has quit."""
+        """False once every game has quit."""
 
     @abstractmethod
-    def start(self, stage: Stage) -> None: ...
+    def start(self, stopwatch: Stopwatch) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> list[Any]:
+        """Waits briefly for the game, and returns its events: Connected, Disconnected, NewTeam, Stat and Progress."""
+
+    @abstractmethod
+    def take(self, behavior: str, demand: Demand) -> list[Chunk]:
+        """The behavior's finished experience, once there is as much as its trainer wants."""
+
+    @abstractmethod
+    def send(self) -> None:
+        """Acts for the agents that wait, and lets the game go on."""
+
+    @abstractmethod
+    def add_team(self, event: NewTeam, settings: BehaviorSettings, policy: Policy, stream: int) -> None:
+        """The trainer updates `policy` in place. `stream` is an id for the team's chunks."""
 
     @abstractmethod
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None: ...
 
     @abstractmethod
-    def gather(self) -> bool:
-        """Brings the learners what has happened, and lets them learn. False after a short wait without news."""
-
-    @abstractmethod
-    def answer(self) -> None:
-        """Lets the environments go on."""
-
-    @abstractmethod
-    def change_sides(self) -> None:
-        """Another team learns now, so every episode starts again."""
+    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
+        """In self-play: other teams act with their behavior's opponent. A change of team restarts every episode."""
 
     @abstractmethod
     def lent(self) -> AbstractContextManager[Trials]:
-        """The game, to try policies in while a behavior is being met."""
+        """The game, to try policies in while a trainer is being built."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-class LocalFeed(Feed):
-    """Acts in the learner's process, with the learner's own policies."""
-
-    _report: StepResult | None = None  # Received and not yet answered.
+class LocalSource(ExperienceSource):
+    """Acts in this process. Each worker of workers/ runs one too."""
 
     def __init__(self, pool: EnvPool) -> None:
-        self._pool = pool
-        self._company = Company()
+        self.pool = pool
+        self.collectors: dict[str, BehaviorCollectors] = {}
+        self._result: StepResult | None = None  # Received and not yet answered.
+        self._is_observed = False
+        self._learning_team: int | None = None
+        self._opponents: dict[str, Policy] = {}
 
     @property
     def running(self) -> bool:
-        return self._pool.running
+        return self.pool.running
 
-    def start(self, stage: Stage) -> None:
-        self.stage = stage
-        self._pool.start()
+    def start(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self.pool.start()
+
+    def receive(self) -> list[Any]:
+        self._result = result = self._result or self.pool.receive()
+        self._stopwatch.lap(GAME)
+        events: list[Any] = self.pool.take_events()
+        if result is None:
+            return events
+        teams = sorted(result.steps, key=lambda team: team.number)
+        if new := [self._new_team(team, result.steps[team]) for team in teams if not self._knows(team)]:
+            return events + new
+        for generation in result.ended_generations:
+            self._forget(generation)
+        self._is_observed = True
+        return events + result.stats + [self.collectors[t.behavior].observe(t, result.steps[t]) for t in teams]
+
+    def take(self, behavior: str, demand: Demand) -> list[Chunk]:
+        if not self._is_observed:  # Or what is learned would depend on how long the game took.
+            return []
+        collectors = self.collectors[behavior]
+        enough = 1 if demand.is_urgent else max(min(demand.steps, collectors.chunk_steps), 1)
+        chunks = collectors.take(flush=collectors.waiting >= enough)
+        if demand.is_done:
+            collectors.retire()
+        return chunks
+
+    def send(self) -> None:
+        if self._result and self._is_observed:
+            decided = {team: self.collectors[team.behavior].by_team[team.number].act() for team in self._result.steps}
+            self._result, self._is_observed = None, False
+            self.pool.send({team: actions for team, actions in decided.items() if actions is not None})
+
+    def add_team(self, event: NewTeam, settings: BehaviorSettings, policy: Policy, stream: int) -> None:
+        collectors = self.collectors.setdefault(event.team.behavior, BehaviorCollectors(policy))
+        collectors.opponent = self._opponents.get(event.team.behavior)
+        collectors.add(event.team.number, stream, self._learning_team)
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
-        self._pool.set_parameters(parameters, reset)
+        self.pool.set_parameters(parameters, reset)
 
-    def gather(self) -> bool:
-        stage, report = self.stage, self._pool.receive()
-        stage.stopwatch.lap(GAME)
-        if report is None:
-            return False
-        self._report = report
-        if strangers := self._company.strangers_in(report):
-            self._welcome([Arrival.of(team, report, self._pool) for team in strangers])
-            if self._report is None:  # The game was lent, and starts anew.
-                return False
-        stage.log_stats(report.stats)
-        for progress in self._company.observe(report):
-            stage.league.count(stage.learners[progress.team.behavior], progress)
-        stage.stopwatch.lap(ACTING)
-        # Between observing and acting, so that the next actions already come from the updated policy.
-        for name, troupe in self._company.items():
-            learner = stage.learners[name]
-            if learner.wants(troupe.waiting):
-                learner.take(troupe.flush())
-            learner.learn()
-            if learner.is_done:
-                troupe.retire()
-        stage.stopwatch.lap(LEARNING)
-        return True
-
-    def answer(self) -> None:
-        assert self._report is not None
-        self._pool.send(self._company.act(self._report))
-        self.stage.stopwatch.lap(ACTING)
-
-    def change_sides(self) -> None:
-        for name, troupe in self._company.items():
-            self.stage.learners[name].take(troupe.assign(self.stage.league.learning_team))
-        self._pool.reset()
+    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
+        before, self._learning_team, self._opponents = self._learning_team, learning_team, opponents
+        if before not in (None, learning_team):
+            self.send()  # A step that has been observed belongs to the old sides.
+            for collectors in self.collectors.values():
+                collectors.change_sides(learning_team)
+            self.pool.reset()
 
     @contextmanager
     def lent(self) -> Iterator[Trials]:
-        trials, self._report = Trials(self._pool, self._report), None
+        trials, self._result = Trials(self.pool, self._result), None
         yield trials
         trials.restart()
-        for troupe in self._company.values():
-            troupe.forget(None)
+        self._forget(None)
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
-    def _welcome(self, arrivals: Sequence[Arrival]) -> None:
-        self.stage.meet(arrivals)
-        for name, number in (arrival.team for arrival in arrivals):
-            learner = self.stage.learners[name]
-            troupe = self._company.setdefault(name, Troupe(learner.policy, learner.opponent_policy))
-            troupe.add(number, learner.new_source())
-            troupe.cast(number, is_learning=number == self.stage.league.learning_team)
+    def _knows(self, team: Team) -> bool:
+        return team.behavior in self.collectors and team.number in self.collectors[team.behavior].by_team
+
+    def _new_team(self, team: Team, steps: Steps) -> NewTeam:
+        agents = round(len(steps) / self.pool.share_reported)
+        return NewTeam(team, self.pool.specs[team.behavior], self.pool.runtime, steps, agents)
+
+    def _forget(self, generation: int | None) -> None:
+        for collectors in self.collectors.values():
+            collectors.forget(generation)

@@ -1,201 +1,245 @@
-"""One behavior's training: its networks, its counters and its statistics."""
+"""One behavior's training. It carries chunks to the optimizer, and the new weights to the policy."""
 
+import copy
 import json
+import logging
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import numpy as np
+import torch
 
-from drillyard.acting.collector import Episodes
+from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import Progress, chunk_steps
+from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
+from drillyard.errors import InputError, RunError
 from drillyard.experience.chunk import Chunk
-from drillyard.metrics.statistics import ENTROPY, EPISODE_LENGTH, GROUP_REWARD, REWARD, Statistics
-from drillyard.run.hardware import device_for
-from drillyard.run.hooks.best_model import Judge
-from drillyard.run.hooks.diagnostics import Health
-from drillyard.run.hooks.opponents import Opponents
+from drillyard.metrics.statistics import Statistics
+from drillyard.optim.adam import Adam
+from drillyard.run.hardware import device_for, threads_for_update, torch_threads
+from drillyard.run.source import Demand, NewTeam
 from drillyard.run.start.shared_bodies import leave_body
-from drillyard.run.updater import Updater
-from drillyard.specs import Aggregation, BehaviorSpec, GoalReward, Runtime, Steps
-from drillyard.trainers.optimizer import Setup
+from drillyard.specs import BehaviorSpec, GoalReward, Runtime
+from drillyard.system.machine import usable_cores
+from drillyard.system.plugins import user_errors
+from drillyard.trainers.optimizer import Setup, build_optimizer
+
+log = logging.getLogger(__name__)
+
+_MOST_FAILED_UPDATES = 3
 
 
-class Learner:
+@dataclass
+class Interval:
+    """Comes due at each multiple of `steps`."""
+
+    steps: int
+    last: int  # The step at which it was last served.
+
+    def is_due(self, step: int) -> bool:
+        return step // self.steps > self.last // self.steps
+
+
+class Trainer:
+    """With `threaded`, only `Optimizer.learn` runs beside the game, while the policy acts with a copy of the actor.
+
+    Chunks wait until that update has ended. Once they hold a whole update's worth the game waits too, so experience is
+    at most one update old when it is learned from. Call `join` before reading the optimizer.
+    """
+
     def __init__(
         self,
         name: str,
         spec: BehaviorSpec,
         settings: BehaviorSettings,
-        runtime: Runtime,
-        statistics: Statistics,
         hardware: TorchSettings,
         seed: int,
-        inference: bool,
         goal_reward: GoalReward | None = None,
+        learns: bool = True,
     ) -> None:
-        self.name, self.spec, self.settings, self.runtime = name, spec, settings, runtime
-        self.statistics, self.inference = statistics, inference
-        self.step = self.first_step = self._summarized_step = self.saved_step = self.dataset_step = 0
-        self.dataset_interval: int | None = (
-            None if inference else getattr(settings.hyperparameters, "dataset_interval", None)
-        )
+        self.name, self.spec, self.settings, self.learns = name, spec, settings, learns
+        self.runtime: Runtime = "sentis"  # What will run its model.
+        self.step = 0  # The transitions of its learning teams, over the whole run.
+        self.teams: dict[int, int] = {}  # By number, how many agents each had at first.
         self.recent_scores: deque[float] = deque(maxlen=100)
-        self.teams: set[int] = set()
-        self.has_learned_all = False
-        self._sources = 0
+        self.statistics = Statistics(name)
+        self.resumed: Checkpoint | None = None  # Until the hooks have read their state from it.
+        self.wants_stop = False  # A hook sets it to end the training before `max_steps`.
+        self.has_finished = False  # It is done, and has learned all that it will.
+        self.deadlines: list[Interval] = []  # Hooks add those at which all finished steps must have been added.
+        self.logs_lag = settings.threaded
+        self._unreported: deque[tuple[str, Sequence[float]]] = deque()
+        self._waiting: list[Chunk] = []
+        self._waiting_steps = self._streams = self.update_step = self._announced_version = self._failed_updates = 0
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
-        acting_rng, self._learning_rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
-        setup = Setup(
-            spec,
-            settings,
-            device_for(hardware.device, spec, settings),
-            self._learning_rng,
-            statistics.add,
-            hardware.compile,
-            goal_reward,
+        acting_rng, rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
+        device = device_for(hardware.device, spec, settings)
+        setup = Setup(spec, settings, device, rng, self._report_later, hardware.compile, goal_reward)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(int(rng.integers(2**63)))
+            self.optimizer = build_optimizer(setup)
+        self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
+        actor = copy.deepcopy(self.optimizer.actor) if settings.threaded else self.optimizer.actor
+        self.policy = Policy(ActorBackend(actor, name), acting_rng, settings.network_settings.deterministic)
+        self.sync_weights()
+
+        self._threads = hardware.threads or threads_for_update(
+            self.optimizer, spec, settings.hyperparameters.batch_size
         )
-        self.updater = Updater(name, setup, acting_rng, hardware.threads, explores=not inference)
-        self.optimizer, self.policy = self.updater.optimizer, self.updater.policy
-        self.opponents: Opponents | None = None
-        if settings.self_play:
-            self.opponents = Opponents(settings.self_play, self.policy, settings.network_settings.deterministic)
-        self.chunk_steps = chunk_steps(spec)
-        self.judge = Judge(name, settings)
-        self._health = Health(name, spec, settings)
+        beside_game = hardware.threads or max(min(self._threads, usable_cores() - 1), 1)
+        self._executor = ThreadPoolExecutor(1, "drillyard-learner", torch.set_num_threads, (beside_game,))
+        self._update: Future[None] | None = None
 
     @property
     def is_done(self) -> bool:
         """A behavior that is done goes on acting while others train."""
-        return (self.step >= self.settings.max_steps or self.judge.wants_stop) and not self.inference
+        return self.learns and (self.step >= self.settings.max_steps or self.wants_stop)
 
     @property
     def mean_score(self) -> float | None:
         return fmean(self.recent_scores) if self.recent_scores else None
 
-    @property
-    def is_summary_due(self) -> bool:
-        return self._next_multiple(self._summarized_step, self.settings.summary_freq) <= self.step
-
-    @property
-    def is_checkpoint_due(self) -> bool:
-        return (
-            self._next_multiple(self.saved_step, self.settings.checkpoint_interval) <= self.step and not self.inference
-        )
-
-    @property
-    def is_dataset_due(self) -> bool:
-        interval = self.dataset_interval
-        return interval is not None and self._next_multiple(self.dataset_step, interval) <= self.step
-
-    @property
-    def opponent_policy(self) -> Policy | None:
-        """In inference every team plays the saved model."""
-        return self.opponents.policy if self.opponents and not self.inference else None
-
-    def add_team(self, team: int, first_steps: Steps, agents: int) -> None:
-        self.teams.add(team)
-        self.judge.agents += agents
-        self.updater.settle()
-        if not self.inference:
-            self.optimizer.actor.preprocessor.seed(first_steps.observations)
-        self.updater.publish()  # Also for the weights that were loaded since it was made.
-
-    def new_source(self) -> int:
-        """An id for a collector, which no other of this run has had."""
-        self._sources += 1
-        return self._sources - 1
-
     def count(self, progress: Progress) -> None:
         if progress.is_learning and not self.is_done:
-            self.step += progress.finished
-            if progress.episodes:
-                self._record(progress.episodes)
+            self.step += progress.transitions
+            self.recent_scores.extend(progress.episodes.totals if progress.episodes else ())
 
-    def wants(self, waiting: int) -> bool:
-        """Whether it is time to hand over this many transitions."""
-        wanted = self.chunk_steps if self.inference else min(self.updater.steps_wanted(), self.chunk_steps)
-        return waiting > 0 and (waiting >= wanted or self.is_summary_due or self.is_dataset_due or self.is_done)
+    def demand(self) -> Demand:
+        ahead = self.optimizer.most_steps_ahead()
+        steps = ahead - self._waiting_steps if self._update else self.optimizer.steps_until_update()
+        is_done = self.is_done
+        return Demand(steps, ahead, is_done or any(each.is_due(self.step) for each in self.deadlines), is_done)
 
-    def take(self, chunks: Iterable[Chunk]) -> None:
-        for chunk in () if self.inference or self.has_learned_all else chunks:
-            self._health.observe(chunk)
-            self.updater.add(chunk)
+    def add(self, chunk: Chunk) -> None:
+        if self.learns and not self.has_finished:
+            self._waiting.append(chunk)
+            self._waiting_steps += len(chunk.transitions)
 
-    def learn(self) -> None:
-        """Does the updates that are due."""
-        if self.has_learned_all or self.inference:
-            return
-        if self.is_done:  # No later call would take up the last chunks, or the last update's weights and error.
-            self.has_learned_all = True
-            self.updater.finish(self.step)
+    def advance(self) -> bool:
+        """Starts the update that is due, if any. Returns whether the policy has changed since the last call."""
+        if self.is_done and not self.has_finished:  # No later call would take up the last chunks or weights.
+            self.has_finished = True
+            self.join()
+            self._update_if_due()
+            self.join()
             leave_body(self.optimizer.actor)
+        elif self._update and (self._update.done() or self.demand().steps <= 0):
+            self.join()
+        if not self._update:
+            self._update_if_due()
+        before, self._announced_version = self._announced_version, self.policy.version
+        return self.policy.version != before
+
+    def join(self) -> None:
+        """Waits for an update in the thread. Its error, if it had one, is raised here."""
+        if self._update:
+            error, self._update = self._update.exception(), None
+            if error:
+                raise error
+            self._conclude_update()
+
+    def sync_weights(self) -> None:
+        """Makes the policy act with the optimizer's present actor."""
+        if self.settings.threaded:
+            self.policy.backend.set_weights(self.optimizer.actor.state_dict())
         else:
-            self.updater.advance(self.step)
+            self.policy.backend.refresh()
+        if self.learns:
+            self.policy.exploration = self.optimizer.exploration(self.update_step)
 
-    def summarize(self, lessons: dict[str, int]) -> None:
-        for parameter, lesson in lessons.items():
-            self.statistics.add(f"Environment/Lesson Number/{parameter}", [lesson], Aggregation.MOST_RECENT)
-        self._summarized_step = self.step - self.step % self.settings.summary_freq
-        self.statistics.summarize(self._summarized_step)
-        self.review_health()
+    def add_team(self, event: NewTeam) -> None:
+        if not event.spec.fits(self.spec):
+            raise InputError(
+                f"Agents of behavior '{self.name}' differ: some have {self.spec}, and others {event.spec}. "
+                "Every worker must run the same game."
+            )
+        if event.team.number not in self.teams:
+            self.teams[event.team.number] = event.agents
+            self.join()
+            if self.learns:
+                self.optimizer.actor.preprocessor.seed(event.steps.observations)
+            self.sync_weights()  # Also for the weights that were loaded since it was built.
 
-    def review_health(self) -> None:
-        self._health.review(self.statistics.latest.get(ENTROPY), self.step / self.settings.max_steps)
+    def new_stream(self) -> int:
+        """An id for a collector, which no other of this run has had."""
+        self._streams += 1
+        return self._streams - 1
 
-    def checkpoint(self, run_state: dict[str, Any]) -> Checkpoint:
-        self.updater.settle()
-        state: dict[str, Any] = {
+    def checkpoint(self) -> Checkpoint:
+        self.join()
+        state = {
             "policy_version": self.policy.version,
-            "sources": self._sources,
-            "judge": self.judge.state_dict(),
+            "sources": self._streams,
             "recent_scores": list(self.recent_scores),
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
-            "random": [json.dumps(rng.bit_generator.state) for rng in self._generators()],
+            "random": [json.dumps(rng.bit_generator.state) for rng in (self.policy.rng, self.optimizer.setup.rng)],
         }
-        if self.opponents:
-            state["self_play"] = self.opponents.state_dict()
         tensors = dict(self.optimizer.state_dict())
-        checkpoint = Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state, run_state)
-        checkpoint.snapshots = self.opponents.snapshots if self.opponents else {}
-        return checkpoint
+        return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state)
 
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
-        self.step = self.first_step = self._summarized_step = self.saved_step = self.dataset_step = checkpoint.step
-        self.has_learned_all = self.is_done
-        self.updater.step = self.step
-        self.optimizer.expect(share_left=1 - self.step / self.settings.max_steps)
-        self.judge.continue_from(self.step, checkpoint.state.get("judge", {}))
-        if state := checkpoint.state:
-            self.policy.version, self._sources = state["policy_version"], state["sources"]
-            self.recent_scores.extend([] if self.inference else state["recent_scores"])
-            for rng, saved in zip(self._generators(), state["random"], strict=True):
+        self.resumed, state = checkpoint, checkpoint.state
+        self.step = self.update_step = checkpoint.step
+        self.has_finished = self.is_done
+        for gradient_step in self.optimizer.gradient_steps:
+            gradient_step.expect(share_left=1 - self.step / self.settings.max_steps)
+        if "random" in state:  # ML-Agents' checkpoints and clones have no such state.
+            self.policy.version, self._streams = state["policy_version"], state["sources"]
+            self.recent_scores.extend(state["recent_scores"] if self.learns else ())
+            for rng, saved in zip((self.policy.rng, self.optimizer.setup.rng), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
-            if self.opponents and "self_play" in state:
-                self.updater.publish()  # The opponent may be a copy of the policy.
-                self.opponents.load_state_dict(state["self_play"], checkpoint.snapshots)
 
-    def _generators(self) -> Iterator[np.random.Generator]:
-        yield from (self.policy.rng, self._learning_rng)
+    def close(self) -> None:
+        self._executor.shutdown()
 
-    @staticmethod
-    def _next_multiple(step: int, interval: int) -> int:
-        return (step // interval + 1) * interval
+    def _update_if_due(self) -> None:
+        if not self._waiting:
+            return
+        for chunk in self._waiting:
+            if self.logs_lag and len(versions := chunk.columns["version"][chunk.transitions]):
+                self.statistics.add("Policy/Lag", [self.policy.version - float(versions.mean())])
+            self.optimizer.add(chunk)
+        self._waiting, self._waiting_steps = [], 0
+        self._report()
+        if self.optimizer.steps_until_update() > 0:
+            return
+        self.update_step = self.step
+        if self.settings.threaded:
+            self._update = self._executor.submit(self._learn)
+        else:
+            with torch_threads(self._threads):
+                self._learn()
+            self._conclude_update()
 
-    def _record(self, episodes: Episodes) -> None:
-        totals = np.add(episodes.scores, episodes.group_scores).tolist()
-        self.recent_scores.extend(totals)
-        self.judge.add_episodes(totals)
-        self.statistics.add("Environment/Success Rate", episodes.successes)
-        self.statistics.add(REWARD, episodes.scores, Aggregation.HISTOGRAM)
-        self.statistics.add(EPISODE_LENGTH, episodes.lengths)
-        if episodes.have_groups:
-            self.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)
+    def _learn(self) -> None:
+        with user_errors(f"the update of '{self.name}'"):
+            self.optimizer.learn(self.update_step)
+
+    def _conclude_update(self) -> None:
+        self.policy.version += 1
+        self.sync_weights()
+        self._report()
+        skipped = sum(adam.take_skipped() for adam in self._adams)
+        self._failed_updates = self._failed_updates + 1 if skipped else 0
+        advice = "Look for huge rewards or observations, set normalize: true, or lower learning_rate."
+        if self._failed_updates >= _MOST_FAILED_UPDATES:
+            raise RunError(f"Training of '{self.name}' has diverged: its gradients are no longer finite. {advice}")
+        if skipped:
+            log.warning(f"{self.name}: skipped {skipped} gradient steps that were not finite. {advice}")
+
+    def _report_later(self, tag: str, values: Sequence[float]) -> None:
+        """Statistics reach hooks and users' writers, so they are passed on from the loop's thread only."""
+        self._unreported.append((tag, values))
+
+    def _report(self) -> None:
+        while self._unreported:
+            self.statistics.add(*self._unreported.popleft())

@@ -72,5 +72,5 @@ class Cloning(nn.Module):
             for rows in islice(shuffled_batches(self._units, self._batch_size, self._rng), most_batches):
                 batch = Batch(self._columns, rows, device)
                 history.append((loss := cloning_loss(imitate(actor, batch), batch)).detach())
-                self.adam.descend(loss, rate)
+                self.adam.step(loss, rate)
         return {"Losses/Pretraining Loss": torch.stack(history).mean()} if history else {}

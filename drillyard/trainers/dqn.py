@@ -6,15 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from drillyard.acting.exploration import Exploration
+from drillyard.acting.policy import Exploration
 from drillyard.config.hyperparameters import DQNHyperparameters
-from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
 from drillyard.networks.body import Body
 from drillyard.networks.layers import linear
 from drillyard.trainers import losses
 from drillyard.trainers.off_policy import OffPolicyOptimizer
-from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.optimizer import Logged, Setup
 
 
 class DQN(OffPolicyOptimizer):
@@ -25,16 +24,11 @@ class DQN(OffPolicyOptimizer):
     """
 
     Hyperparameters = DQNHyperparameters
+    hyperparameters: DQNHyperparameters
 
     def __init__(self, setup: Setup) -> None:
-        if setup.spec.actions.continuous_size:
-            raise InputError(
-                f"dqn values each of a few choices, and this behavior has {setup.spec}. Use sac or td3 for "
-                "continuous actions."
-            )
         super().__init__(setup)
-        assert isinstance(self.hyperparameters, DQNHyperparameters)
-        self._own, self.target_interval = self.hyperparameters, self.hyperparameters.target_update_interval
+        self.target_interval = self.hyperparameters.target_update_interval
         assert self.actor.discrete is not None
         total = self.actor.discrete.logits
         self.shares = nn.ModuleDict(
@@ -44,7 +38,7 @@ class DQN(OffPolicyOptimizer):
         self.target_shares = self.target_of(self.shares)
 
     def exploration(self, step: int) -> Exploration:
-        own = self._own
+        own = self.hyperparameters
         progress = min(step / (own.exploration_fraction * self.setup.settings.max_steps), 1.0)
         amount = own.exploration_start + progress * (own.exploration_end - own.exploration_start)
         if own.exploration == "boltzmann":
@@ -53,17 +47,21 @@ class DQN(OffPolicyOptimizer):
         self.setup.report("Policy/Epsilon", [amount])
         return replace(super().exploration(step), random_share=amount)
 
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         inputs, weights = self.actor.preprocessor.forward(tensors.observations), tensors.get("weights")
         values = self._chosen(self._learning(inputs, tensors.get("memory")), tensors["discrete"])
         targets = self.targets(tensors, self._later_values(tensors.part("later")))
-        if self._own.loss == "huber":
+        if self.hyperparameters.loss == "huber":
             costs = functional.huber_loss(values, targets, reduction="none").sum(1)
         else:
             costs = 0.5 * (values - targets).square().sum(1)
         loss = losses.mean(costs * tensors["importance"] if "importance" in tensors else costs, weights)
         errors = (values.detach() - targets).abs().mean(1)
-        return loss, {"Losses/Value Loss": loss, "values": losses.row_mean(values.detach(), weights), "errors": errors}
+        return loss, {
+            "Losses/Value Loss": loss,
+            self.value_tags: losses.row_mean(values.detach(), weights),
+            "errors": errors,
+        }
 
     def start_values(self, observations: list[Tensor]) -> Tensor:
         q = self._learning(self.actor.preprocessor(observations), self.actor.blank_memory(len(observations[0])))
@@ -73,7 +71,9 @@ class DQN(OffPolicyOptimizer):
     def _later_values(self, later: Tensors) -> Tensor:
         inputs, memory = self.actor.preprocessor.forward(later.observations), later.get("memory")
         q = _by_signal(self.target_body, self.target_total, self.target_shares, inputs, memory)
-        return self._chosen(q, self._best(self._learning(inputs, memory) if self._own.double else q, later["masks"]))
+        return self._chosen(
+            q, self._best(self._learning(inputs, memory) if self.hyperparameters.double else q, later["masks"])
+        )
 
     def _learning(self, inputs: list[Tensor], memory: Tensor | None) -> Tensor:
         assert self.actor.discrete is not None

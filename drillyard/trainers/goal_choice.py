@@ -8,18 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.acting.exploration import GoalProposal
+from drillyard.acting.pursuit import GoalProposal
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.replay import Replay
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.specs import GOES_ON
-from drillyard.trainers.goals import Goals
+from drillyard.trainers.hindsight import Hindsight
 from drillyard.trainers.optimizer import Setup
 
 _DENSITY_SAMPLES, _MOST_PROPOSED = 10_000, 16
-_EPISODES_JUDGED, _TOO_HARD, _TOO_EASY = 10, 0.3, 0.7
+_OUTCOME_WINDOW, _TOO_HARD, _TOO_EASY = 10, 0.3, 0.7
+
+
+Values = Callable[[list[Tensor]], Tensor]  # From observations to [rows, signals].
 
 
 def log_densities(points: np.ndarray, samples: np.ndarray, bandwidth: float) -> np.ndarray:
@@ -36,19 +39,26 @@ def log_densities(points: np.ndarray, samples: np.ndarray, bandwidth: float) -> 
 
 
 class GoalChooser(nn.Module):
+    """Leaves the goals to the environment."""
+
+    proposal: GoalProposal | None = None
+
+    def observe(self, chunk: Chunk) -> None:
+        """Sees each new chunk."""
+
+    def propose(self) -> None:
+        """Renews `proposal`, after an update."""
+
+
+class SelfChosenGoals(GoalChooser):
     """Proposes a goal for each episode that has ended. A module, so that the cutoff is saved."""
 
     cutoff: Tensor
+    proposal: GoalProposal
 
-    def __init__(
-        self,
-        goals: Goals,
-        replay: Replay,
-        signals: RewardSignals,
-        values: Callable[[list[Tensor]], Tensor] | None,
-        setup: Setup,
-    ) -> None:
+    def __init__(self, replay: Hindsight, signals: RewardSignals, values: Values | None, setup: Setup) -> None:
         super().__init__()
+        goals = replay.goals
         assert goals.settings.self_chosen_goals is not None
         self._own = own = goals.settings.self_chosen_goals
         if own.cutoff is not None and values is None:
@@ -63,7 +73,7 @@ class GoalChooser(nn.Module):
         self.proposal = GoalProposal(none, goals.goal_sensor, goals.achieved_sensor, goals.reach, own.restlessness)
         self._starts: deque[list[np.ndarray]] = deque(maxlen=_MOST_PROPOSED)  # The latest first observations.
         self._have_succeeded: set[int] = set()
-        self._outcomes: deque[bool] = deque(maxlen=_EPISODES_JUDGED)
+        self._outcomes: deque[bool] = deque(maxlen=_OUTCOME_WINDOW)
         self._wanted = self._longest_episode = 0
         self._lowest_value = 0.0
 
@@ -78,7 +88,7 @@ class GoalChooser(nn.Module):
         self._longest_episode = max(self._longest_episode, int(columns["step"].max()))
         for episode in columns["episode"][rows[columns["ending"][rows] != GOES_ON]].tolist():
             self._wanted += 1
-            self._judge(episode in self._have_succeeded)
+            self._count_outcome(episode in self._have_succeeded)
             self._have_succeeded.discard(episode)
 
     @torch.no_grad()
@@ -117,13 +127,13 @@ class GoalChooser(nn.Module):
         shaped: np.ndarray = values[:, self._extrinsic].numpy(force=True) / goals.extrinsic.strength
         return shaped + goals.potentials(observations[goals.achieved_sensor], candidates)
 
-    def _judge(self, has_succeeded: bool) -> None:
+    def _count_outcome(self, has_succeeded: bool) -> None:
         self._setup.report("Policy/Own Goal Success Rate", [float(has_succeeded)])
         if self._own.cutoff is None:
             return
         self._outcomes.append(has_succeeded)
         rate, cutoff = np.mean(self._outcomes), float(self.cutoff)
-        if len(self._outcomes) == _EPISODES_JUDGED and not _TOO_HARD < rate < _TOO_EASY:
+        if len(self._outcomes) == _OUTCOME_WINDOW and not _TOO_HARD < rate < _TOO_EASY:
             self._outcomes.clear()
             # No lower than a goal that takes most of an episode is worth, nor than any goal is thought to be.
             gamma = min(self._goals.extrinsic.gamma, 0.99)
@@ -131,3 +141,9 @@ class GoalChooser(nn.Module):
             moved = max(cutoff - 1, min(floor, cutoff)) if rate >= _TOO_EASY else cutoff + 1
             self.cutoff.fill_(min(moved, self._own.cutoff))
         self._setup.report("Policy/Goal Cutoff", [float(self.cutoff)])
+
+
+def goal_chooser_for(replay: Replay, signals: RewardSignals, values: Values | None, setup: Setup) -> GoalChooser:
+    if isinstance(replay, Hindsight) and replay.goals.settings.self_chosen_goals:
+        return SelfChosenGoals(replay, signals, values, setup)
+    return GoalChooser()

@@ -6,7 +6,8 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hindsight import HindsightSettings
 from drillyard.config.signals import SignalSettings
 from drillyard.errors import InputError
-from drillyard.experience.chunk import DESIRED, Columns, Layout, observation_column
+from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import DESIRED, Layout, observation_column
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec, GoalReward, find_sensor
 
 
@@ -32,8 +33,7 @@ def goal_sensors(spec: BehaviorSpec, settings: HindsightSettings) -> tuple[int, 
 
 
 def needs_goal_reward(settings: BehaviorSettings) -> bool:
-    hindsight = getattr(settings.hyperparameters, "hindsight", None)
-    return hindsight is not None and hindsight.tolerance is None
+    return settings.hindsight is not None and settings.hindsight.tolerance is None
 
 
 def goal_layout(spec: BehaviorSpec, settings: HindsightSettings | None) -> Layout:

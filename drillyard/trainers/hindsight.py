@@ -4,15 +4,22 @@ The buffer is never changed. Each sample's records are copied to a small table o
 n-step returns, sequences and every reward signal read them as they read any others.
 """
 
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
+import torch
 
 from drillyard.config.hindsight import GoalMix
 from drillyard.demos.demo_sources import load_demonstrations
+from drillyard.errors import InputError
 from drillyard.experience.chunk import Chunk, Columns
 from drillyard.experience.episode_index import EpisodeIndex
 from drillyard.experience.links import follow
-from drillyard.experience.replay import Replay
+from drillyard.experience.replay import Draw, Replay
+from drillyard.networks.actor import Actor
 from drillyard.trainers.goals import Goals
+from drillyard.trainers.optimizer import Setup
 
 REAL, FUTURE, DESIRED, ACHIEVED, PURSUED = range(5)  # In the order of GoalMix.weights.
 _WARM_UP = GoalMix(future=1)
@@ -38,33 +45,50 @@ class GoalSources:
         return goals
 
 
-class Hindsight:
-    def __init__(self, goals: Goals, replay: Replay, span: int, rng: np.random.Generator) -> None:
+class Hindsight(Replay):
+    """Wraps another replay, whose draws it relabels."""
+
+    def __init__(self, replay: Replay, goals: Goals, span: int, setup: Setup) -> None:
         """`span` is how many records a sample reads from its start on."""
-        self.goals, self._span, self._rng = goals, span, rng
-        self._own = GoalSources(goals, replay, rng)
+        self.table, self.stride, self.burn_in, self._rng = replay.table, replay.stride, replay.burn_in, setup.rng
+        # Achieved goals will stand in the goal's place, so its scale must suit them too.
+        self.sensor_columns = [*replay.sensor_columns, (goals.goal_sensor, goals.achieved)]
+        self.goals, self._span = goals, span
+        self._warm_up_share = goals.settings.warm_up_steps / setup.settings.max_steps
+        self._own = GoalSources(goals, replay, setup.rng)
         self._shown = self._load(shown.demo_path) if (shown := goals.settings.demonstrations) else None
 
-    def stored(self, slots: np.ndarray, carried: int) -> None:
-        self._own.episodes.add(slots, carried)
+    def add(self, chunk: Chunk) -> np.ndarray:
+        slots = self._own.replay.add(chunk)
+        self._own.episodes.add(slots, chunk.carried)
+        return slots
 
-    def demonstrated(self, starts: int) -> int:
-        """How many of a batch's starts come from demonstrations."""
-        shown = self.goals.settings.demonstrations
-        return min(max(round(shown.share * starts), 1), starts - 1) if shown else 0
+    def load(self, path: Path) -> None:
+        self._own.replay.load(path)
+        self._own.episodes.add(np.arange(len(self.table)), 0)
 
-    def relabel(self, starts: np.ndarray, demonstrated: int, step: int) -> tuple[Columns, np.ndarray]:
-        """New columns, and the rows in them at which these samples start, followed by the demonstrated ones."""
-        settings = self.goals.settings
-        parts = [self._copy(self._own, starts, _WARM_UP if step < settings.warm_up_steps else settings.mode)]
-        if self._shown and settings.demonstrations and demonstrated:
-            drawn, _ = self._shown.replay.draw(demonstrated, 0)
-            parts.append(self._copy(self._shown, drawn, settings.demonstrations.mode))
-        columns = parts[0] if len(parts) == 1 else {n: np.concatenate([p[n] for p in parts]) for n in parts[0]}
+    def columns_on(self, device: torch.device) -> Columns:
+        """Relabelling happens on the host, and would never read a copy on the device."""
+        return self.table.columns
+
+    def set_errors(self, draw: Draw, errors: Callable[[], np.ndarray]) -> None:
+        self._own.replay.set_errors(draw, errors)
+
+    def draw(self, count: int, share_done: float) -> Draw | None:
+        """The buffer's samples, followed by the demonstrations' share."""
+        settings, demonstrations = self.goals.settings, self.goals.settings.demonstrations
+        shown = min(max(round(demonstrations.share * count), 1), count - 1) if demonstrations else 0
+        if (own := self._own.replay.draw(count - shown, share_done)) is None:
+            return None
+        columns = self._copy(self._own, own.starts, _WARM_UP if share_done < self._warm_up_share else settings.mode)
+        if self._shown and demonstrations and shown and (drawn := self._shown.replay.draw(shown, 0)):
+            more = self._copy(self._shown, drawn.starts, demonstrations.mode)
+            columns = {name: np.concatenate([column, more[name]]) for name, column in columns.items()}
         rows = np.arange(len(columns["next"]))
         columns["next"] = np.where(columns["next"], rows + 1, -1)
         self.goals.rescore(columns, columns.pop("original goal"))
-        return columns, rows[:: self._span]
+        importance = None if own.importance is None else np.pad(own.importance, (0, shown), constant_values=1)
+        return Draw(columns, rows[:: self._span], own.slots, importance)
 
     def _copy(self, sources: GoalSources, starts: np.ndarray, mix: GoalMix) -> Columns:
         """`span` rows for each start, all with one goal. `next` only says whether the following row is the next."""
@@ -87,3 +111,13 @@ class Hindsight:
         sources = GoalSources(self.goals, replay, self._rng)
         sources.episodes.add(replay.add(Chunk(0, missing | columns, 0, np.zeros(0, np.int64))), 0)
         return sources
+
+
+def with_hindsight(replay: Replay, span: int, actor: Actor, setup: Setup) -> Replay:
+    """The same replay, unless the settings ask for hindsight."""
+    if (settings := setup.settings.hindsight) is None:
+        return replay
+    goals = Goals(setup.spec, settings, setup.settings.reward_signals["extrinsic"], setup.goal_reward)
+    if actor.preprocessor.hides(goals.goal_sensor):
+        raise InputError("network_settings.entries hides the goal, so hindsight has nothing to teach. Show it.")
+    return Hindsight(replay, goals, span, setup)

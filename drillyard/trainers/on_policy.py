@@ -12,14 +12,14 @@ from torch import Tensor
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors, observation_columns
-from drillyard.experience.chunk import Chunk, Columns, Layout, record_layout, row_bytes
+from drillyard.experience.chunk import Chunk, Columns, row_bytes
+from drillyard.experience.keys import RECORDED, keys
 from drillyard.experience.links import cut_sequences
 from drillyard.experience.table import Table
 from drillyard.networks.distributions import ActionDistribution
-from drillyard.reward_signals.signals import notes_layout
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
-from drillyard.trainers.optimizer import Optimizer, Setup
+from drillyard.trainers.optimizer import Logged, Optimizer, Setup
 from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
@@ -40,24 +40,17 @@ class OnPolicyOptimizer(Optimizer):
     """
 
     Hyperparameters = OnPolicyHyperparameters
+    stores = RECORDED | keys("signal_rewards")
+    reads = keys("masks", "raw_actions", "discrete", "log_probs", "advantages", "returns", "memory")
+    hyperparameters: OnPolicyHyperparameters
     rate_factor: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        assert isinstance(setup.settings.hyperparameters, OnPolicyHyperparameters)
-        self.hyperparameters = setup.settings.hyperparameters
         self.table = Table(self.layout(setup.spec, setup.settings), self._capacity(setup.settings))
         self._collected = self._step = 0
         self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
         self._growth = 1  # Of the buffer. Batches grow by its root, so that a larger update also has more steps.
-
-    @classmethod
-    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
-        memory = settings.network_settings.memory
-        layout = record_layout(spec, memory.memory_size if memory else 0)
-        return (
-            layout | notes_layout(settings.reward_signals) | {"rewards": ((len(settings.reward_signals),), "float32")}
-        )
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -75,21 +68,21 @@ class OnPolicyOptimizer(Optimizer):
         """Columns for the loss to read, among them `advantages`, which is [rows]."""
 
     @abstractmethod
-    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, Logged]:
         """The current policy on a batch, the critics' loss, and what to log."""
 
     def tensors(self, batch: Batch) -> Tensors:
-        actions = ("masks", "draws", "discrete", "log_probs")
-        return batch.gather(*actions, "advantages", "returns", "memory", "critic_memory", "baseline_memory")
+        return batch.gather(self.reads)
 
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
-        (distribution, critic_loss, measured), weights = self.evaluate(tensors), tensors.get("weights")
-        log_ratios = distribution.log_prob(tensors.get("draws"), tensors.get("discrete")) - tensors["log_probs"]
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
+        """clipped surrogate + the critics' loss - beta x entropy. `learn` takes `log_ratios` out of the log, for KL."""
+        (distribution, critic_loss, logged), weights = self.evaluate(tensors), tensors.get("weights")
+        log_ratios = distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete")) - tensors["log_probs"]
         clipped = log_ratios.sum(1, keepdim=True) if self.hyperparameters.ratio == "joint" else log_ratios
         policy_loss = losses.clipped_surrogate(clipped, tensors["advantages"], tensors["bounds"], weights)
         entropy = losses.mean(distribution.entropy(), weights)
-        measured |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log ratios": log_ratios}
-        return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), measured
+        logged |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log_ratios": log_ratios}
+        return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), logged
 
     def planned_batches(self) -> float:
         """Until the batches first grow, if they do."""
@@ -106,15 +99,15 @@ class OnPolicyOptimizer(Optimizer):
         """Finished rows that the next rollout needs."""
         return np.zeros(0, np.int64)
 
-    def returns(self, rollout: Columns, values: np.ndarray, heirs: np.ndarray | None = None) -> np.ndarray:
-        """[rows, signals]. Also logs how good the values were."""
+    def returns(self, rollout: Columns, values: np.ndarray, survivors: np.ndarray | None = None) -> np.ndarray:
+        """Lambda-returns from `values`, both [rows, signals]. Also logs how good the values were."""
         links, discounts, returns = rollout["next"], self.signals.discounts(rollout["ending"]), np.empty_like(values)
         cuts = (rollout["step"] + 1) % self.setup.settings.time_horizon == 0
         for signal, (name, prefix) in enumerate(zip(self.signals.names, self.signals.tags("Policy/{}"), strict=True)):
-            own = rollout["rewards"][:, signal], values[:, signal], discounts[:, signal]
+            own = rollout["signal_rewards"][:, signal], values[:, signal], discounts[:, signal]
             # Only the environment's reward is a team's. Any other stays with the agent that earned it.
-            inherited = heirs if name == "extrinsic" else None
-            returns[:, signal] = lambda_returns(*own, links, cuts, self._lambd(), inherited)
+            passed_to = survivors if name == "extrinsic" else None
+            returns[:, signal] = lambda_returns(*own, links, cuts, self._lambd(), passed_to)
             estimates, targets = values[links >= 0, signal], returns[links >= 0, signal]
             self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
             self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
@@ -161,7 +154,7 @@ class OnPolicyOptimizer(Optimizer):
         # A rollout that is a single batch needs no shuffling, and is gathered once for all epochs.
         whole = [Batch(rollout, units, self.setup.device)] if self._units_per_batch(units) == len(units) else None
         while epochs < own.num_epoch and (own.target_kl is None or kl <= _KL_SLACK * own.target_kl):
-            log_ratios = [self._descend(batch, rate, schedules) for batch in whole or self._minibatches(rollout, units)]
+            log_ratios = [self._step_on(batch, rate, schedules) for batch in whole or self._minibatches(rollout, units)]
             epochs += 1
             if own.target_kl is not None or epochs == own.num_epoch:
                 kl = float(losses.approximate_kl(torch.cat(log_ratios)))
@@ -169,15 +162,15 @@ class OnPolicyOptimizer(Optimizer):
             if epochs == own.num_epoch == 1:  # Each batch was measured before its step, so a lone one shows no move.
                 with torch.no_grad():
                     batches = whole or self._minibatches(rollout, units)
-                    moved = [_real(self.forward(self._inputs(b, schedules))[1]["log ratios"], b) for b in batches]
+                    moved = [_real(self.forward(self._inputs(b, schedules))[1]["log_ratios"], b) for b in batches]
                 kl = float(losses.approximate_kl(torch.cat(moved)))
             self.setup.report("Policy/Epochs", [epochs])
             self._adapt_rate(kl / own.target_kl, epochs)
         self.setup.report("Policy/Approx KL", [kl])
-        self.imitate(step)
+        self.bc_update(step)
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
-        self.report_measured()
+        self.report_logged()
 
         # Only now, so that all of a rollout is acted and learned under the same statistics.
         self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
@@ -214,11 +207,11 @@ class OnPolicyOptimizer(Optimizer):
         for start in range(0, len(units) - size + 1, size):
             yield Batch(rollout, units[order[start : start + size]], self.setup.device)
 
-    def _descend(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
+    def _step_on(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
         """One gradient step. Returns the log-ratios that it started from."""
-        measured = self.step(self._inputs(batch, schedules), rate)
-        log_ratios = measured.pop("log ratios")
-        self.measure(measured | self.signals.update(batch))
+        logged = self.gradient_step(self._inputs(batch, schedules), rate)
+        log_ratios = logged.pop("log_ratios")
+        self.log(logged | self.signals.update(batch))
         return _real(log_ratios, batch)
 
     def _inputs(self, batch: Batch, schedules: dict[str, Tensor]) -> Tensors:

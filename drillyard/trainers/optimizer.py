@@ -1,4 +1,4 @@
-"""What the run asks of every algorithm."""
+"""What a trainer asks of every algorithm. on_policy.py and off_policy.py are the two kinds."""
 
 import logging
 import math
@@ -13,21 +13,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.acting.exploration import Exploration
+from drillyard.acting.policy import Exploration
+from drillyard.config.algorithms import ALGORITHMS
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
+from drillyard.experience.keys import Key, Layout, layout_of
 from drillyard.networks.actor import Actor
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import CompilePlan, GradientStep
-from drillyard.reward_signals.signals import RewardSignals
+from drillyard.reward_signals.signals import RewardSignals, notes_layout
 from drillyard.specs import BehaviorSpec, GoalReward
+from drillyard.system.plugins import import_subclass, user_errors
 from drillyard.trainers.cloning import Cloning
 
 log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
 _MOST_WORK_TO_COMPILE = 100_000_000  # Above this a step is all arithmetic, which compiling does not shorten.
+
+Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a tag for each entry.
 
 
 def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
@@ -48,55 +54,84 @@ class Setup:
 
 
 class Optimizer(nn.Module, ABC):
-    """A module, so that its `state_dict` holds all that it has learned: networks, normalizers and Adam's moments."""
+    """Networks and a loss. A trainer calls `add` with each chunk, and `learn` once `steps_until_update` is 0 or less.
+
+    It is a module, so that its `state_dict` holds all that it has learned: networks, normalizers and Adam's moments.
+    """
 
     Hyperparameters: ClassVar[type[Any]]
-    step: GradientStep
+    stores: ClassVar[dict[str, Key]]  # The columns of its table, beside the observations.
+    reads: ClassVar[dict[str, Key]]  # Those that a batch gathers for `forward`.
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup
-        self.actor = Actor(setup.spec, setup.settings.network_settings, setup.settings.hyperparameters.policy_kind)
+        self.hyperparameters: Any = setup.settings.hyperparameters
+        self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
         self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
-        self._measured: dict[str, list[Tensor]] = defaultdict(list)
-        self._steps: list[GradientStep] = []
+        self.gradient_steps: list[GradientStep] = []
+        self._logged: dict[Any, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
-    def planned_batches(self) -> float:
-        """The number of like batches that the run will bring."""
-
-    @classmethod
-    @abstractmethod
-    def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
-        """The memory that its experience will take when full."""
+    def add(self, chunk: Chunk) -> None: ...
 
     @abstractmethod
     def steps_until_update(self) -> int:
         """How many more transitions it wants before it can learn again."""
 
     @abstractmethod
-    def most_steps_ahead(self) -> int:
-        """How many transitions may be collected while an update runs in the background."""
-
-    @abstractmethod
-    def add(self, chunk: Chunk) -> None: ...
-
-    @abstractmethod
     def learn(self, step: int) -> None:
         """Does the updates that are due. `step` counts the behavior's transitions over the whole run."""
 
     @abstractmethod
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         """The loss of one batch, and what to log. A pure function of these tensors and the module's own."""
+
+    @abstractmethod
+    def most_steps_ahead(self) -> int:
+        """How many transitions may be collected while an update runs."""
+
+    @abstractmethod
+    def planned_batches(self) -> float:
+        """The number of like batches that the run will bring, which decides whether compiling repays."""
+
+    @classmethod
+    @abstractmethod
+    def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+        """The memory that its experience will take when full."""
+
+    @classmethod
+    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
+        memory, signals = settings.network_settings.memory, settings.reward_signals
+        return layout_of(spec, memory.memory_size if memory else 0, cls.stores, len(signals)) | notes_layout(signals)
 
     def prepare(self) -> None:
         """Called after `__init__`, once all networks exist."""
-        self.adam, self.step = self.gradient_step(self, self.trained_parameters())
+        self.adam, self.gradient_step = self.make_gradient_step(self, self.trained_parameters())
 
     def trained_parameters(self) -> Iterable[tuple[str, Tensor]]:
         """Those that the loss of `forward` trains. Reward signals train theirs themselves."""
         return [(name, tensor) for name, tensor in self.named_parameters() if not name.startswith("signals.")]
+
+    def make_gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
+        """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
+        setup, network, mode = self.setup, self.setup.settings.network_settings, self.setup.compile
+        # Users' code may change under a compiled library, or do what a trace does not record.
+        has_own_code = network.encoders or not type(self).__module__.startswith("drillyard.")
+        if network.memory or has_own_code or setup.device.type not in ("cpu", "cuda"):
+            if mode == "always":
+                log.warning("A network with memory or your own code, or on this device, is never compiled.")
+            mode = "never"
+        is_large = multiplications(self, setup.spec, self.hyperparameters.batch_size) > _MOST_WORK_TO_COMPILE
+        if mode == "auto" and setup.device.type == "cpu" and is_large:
+            mode = "never"
+        # A loss may hold any setting as a constant. Only the rate is known to reach the step as a tensor.
+        traced = self.hyperparameters.model_dump(exclude={"learning_rate"})
+        description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
+        adam = Adam(trained, self.hyperparameters.max_grad_norm)
+        self.gradient_steps.append(GradientStep(loss, adam, CompilePlan(mode, self.planned_batches(), description)))
+        return adam, self.gradient_steps[-1]
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""
@@ -105,29 +140,8 @@ class Optimizer(nn.Module, ABC):
     def reset_targets(self) -> None:
         """Called when a new run's networks have been given other weights than they were built with."""
 
-    def expect(self, share_left: float) -> None:
-        """A resumed run has only a share of its planned batches left."""
-        for step in self._steps:
-            step.expect(share_left)
-
-    def gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
-        """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
-        settings, setup = self.setup.settings, self.setup
-        adam, network = Adam(trained, settings.hyperparameters.max_grad_norm), settings.network_settings
-        work, mode = multiplications(self, setup.spec, settings.hyperparameters.batch_size), setup.compile
-        # Users' code may change under a compiled library, or do what a trace does not record.
-        has_own_code = network.encoders or not type(self).__module__.startswith("drillyard.")
-        if network.memory or has_own_code or setup.device.type not in ("cpu", "cuda"):
-            if mode == "always":
-                log.warning("A network with memory or your own code, or on this device, is never compiled.")
-            mode = "never"
-        elif mode == "auto" and setup.device.type == "cpu" and work > _MOST_WORK_TO_COMPILE:
-            mode = "never"
-        # A loss may hold any setting as a constant. Only the rate is known to reach the step as a tensor.
-        traced = settings.hyperparameters.model_dump(exclude={"learning_rate"})
-        description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
-        self._steps.append(GradientStep(loss, adam, CompilePlan(mode, self.planned_batches(), description)))
-        return adam, self._steps[-1]
+    def take_over(self, fresh: Collection[str]) -> None:
+        """Called when the actor was trained elsewhere or otherwise. The tensors named in `fresh` are untrained."""
 
     def save_experience(self, path_of: Callable[[str], Path]) -> None:
         """Writes what is too large for a checkpoint, if it keeps any. `path_of` places a file name in the run."""
@@ -135,13 +149,10 @@ class Optimizer(nn.Module, ABC):
     def resume_experience(self, folder: Path, step: int) -> None:
         """Called when a run continues from `step`."""
 
-    def take_over(self, fresh: Collection[str]) -> None:
-        """Called when the actor was trained elsewhere or otherwise. The tensors named in `fresh` are untrained."""
-
-    def imitate(self, step: int) -> None:
-        """Called after each update."""
+    def bc_update(self, step: int) -> None:
+        """Behavioral cloning, which follows each update."""
         if self.cloning is not None:
-            self.measure(self.cloning.learn(self.actor, step, self.setup.device))
+            self.log(self.cloning.learn(self.actor, step, self.setup.device))
 
     def scheduled(self, start: float, schedule: str, end: float, step: int) -> float:
         if schedule == "constant":
@@ -149,21 +160,48 @@ class Optimizer(nn.Module, ABC):
         return start + (end - start) * min(step / self.setup.settings.max_steps, 1.0)
 
     def learning_rate(self, step: int) -> float:
-        own = self.setup.settings.hyperparameters
+        own = self.hyperparameters
         end = min(FINAL_LEARNING_RATE, own.learning_rate)
         return self.scheduled(own.learning_rate, own.learning_rate_schedule, end, step)
 
-    def measure(self, values: Mapping[str, Tensor]) -> None:
+    def log(self, values: Mapping[Any, Tensor]) -> None:
         """Keeps a minibatch's statistics where they are, since reading a GPU's memory stalls it."""
         for tag, value in values.items():
-            self._measured[tag].append(value.detach())
+            self._logged[tag].append(value.detach())
 
-    def report_measured(self) -> None:
-        means = {tag: torch.stack(values).nanmean(0).numpy(force=True) for tag, values in self._measured.items()}
-        self._measured.clear()
-        for tag, value in self.describe(means).items():
+    def report_logged(self) -> None:
+        """Their means over the update."""
+        means: dict[str, float] = {}
+        for tag, values in self._logged.items():
+            mean = torch.stack(values).nanmean(0)
+            means |= zip(tag, mean.tolist(), strict=True) if isinstance(tag, tuple) else {tag: float(mean)}
+        self._logged.clear()
+        for tag, value in (means | self.derived_statistics(means)).items():
             self.setup.report(tag, [value])
 
-    def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
-        """From the means of what was measured to the statistics to log. Vectors are taken apart here, once."""
-        return {tag: float(value) for tag, value in measured.items()}
+    def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
+        """Those that follow from an update's others, and so need no work in each gradient step."""
+        return {}
+
+
+def optimizer_class(settings: BehaviorSettings) -> type[Optimizer]:
+    found: type[Optimizer] = import_subclass(settings.algorithm.optimizer, Optimizer, "trainer_type")
+    return found
+
+
+def build_optimizer(setup: Setup) -> Optimizer:
+    name, actions = setup.settings.trainer_type, setup.spec.actions
+    able = [
+        other
+        for other, algorithm in (ALGORITHMS | {name: setup.settings.algorithm}).items()
+        if (algorithm.continuous or not actions.continuous_size) and (algorithm.discrete or not actions.branches)
+    ]
+    if name not in able:
+        kind = "discrete" if setup.settings.algorithm.continuous else "continuous"
+        raise InputError(
+            f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {' or '.join(able)}."
+        )
+    with user_errors(f"the trainer '{name}'"):
+        optimizer = optimizer_class(setup.settings)(setup)
+        optimizer.prepare()
+    return optimizer.to(setup.device)

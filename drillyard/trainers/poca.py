@@ -1,20 +1,20 @@
 """MA-POCA: PPO's actor, with a critic that sees the group and a baseline that leaves out only the agent's action."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.hyperparameters import POCAHyperparameters
 from drillyard.experience.batch import Batch, Tensors, block_size
-from drillyard.experience.chunk import Chunk, Columns, Layout
+from drillyard.experience.chunk import Chunk, Columns
 from drillyard.experience.group_index import GroupIndex, team_rewards
+from drillyard.experience.keys import keys
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.group_critic import GroupCritic
-from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
-from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.optimizer import Logged, Setup
 from drillyard.trainers.recurrence import replay_memory
 
 VALUE_WEIGHT, BASELINE_WEIGHT = 0.5, 0.25
@@ -23,18 +23,14 @@ _TOKENS_PER_BLOCK = 16384
 
 
 class POCA(OnPolicyOptimizer):
-    Hyperparameters = POCAHyperparameters
-    _rosters: GroupIndex
+    stores = OnPolicyOptimizer.stores | keys("until", *_STATES)
+    reads = OnPolicyOptimizer.reads | keys(*_STATES)
+    _index: GroupIndex
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
         self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
-
-    @classmethod
-    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
-        layout = super().layout(spec, settings) | {"until": ((), "int64")}
-        return layout | (dict.fromkeys(_STATES, layout["memory"]) if "memory" in layout else {})
 
     def add(self, chunk: Chunk) -> None:
         """A group shares one objective, so each member is paid its groupmates' own rewards too."""
@@ -42,14 +38,15 @@ class POCA(OnPolicyOptimizer):
             rewards = team_rewards(chunk)
             rewards[: chunk.carried] += self._open_rewards.get(chunk.source, 0) if chunk.carried else 0
             self._open_rewards[chunk.source] = rewards[chunk.held]
-            chunk.columns["reward"] = rewards.astype(np.float32)
+            chunk = replace(chunk, columns=chunk.columns | {"reward": rewards.astype(np.float32)})
         super().add(chunk)
 
     def estimate(self, rollout: Columns) -> Columns:
-        self._rosters = rosters = GroupIndex(rollout, self.table.held_slots)
-        self.critic.most_agents.clamp_(min=int(rosters.sizes.max()))
+        self._index = index = GroupIndex(rollout, self.table.held_slots)
+        rollout["until"][:] = index.until
+        self.critic.most_agents.clamp_(min=int(index.sizes.max()))
         values, baselines = self._estimates(rollout)
-        returns, links = self.returns(rollout, values, rosters.heirs()), rollout["next"]
+        returns, links = self.returns(rollout, values, index.survivors()), rollout["next"]
         for tag, estimates in zip(
             self.signals.tags("Policy/{} Baseline Estimate"), baselines[links >= 0].T, strict=True
         ):
@@ -58,10 +55,10 @@ class POCA(OnPolicyOptimizer):
 
     def tensors(self, batch: Batch) -> Tensors:
         tensors = super().tensors(batch)
-        tensors.nest("group", self._groups(batch.columns, batch.rows, padded=self.step.is_compiled))
+        tensors.nest("group", self._groups(batch.columns, batch.rows, padded=self.gradient_step.is_compiled))
         return tensors
 
-    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, Logged]:
         distribution, _ = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))
         groups, errors = tensors.part("group"), []
         for features, state in zip(self._pool(groups), _STATES, strict=True):
@@ -74,32 +71,30 @@ class POCA(OnPolicyOptimizer):
 
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """Groupmates stay side by side, so that a batch encodes each of them once for all."""
-        return np.argsort(
-            self.setup.rng.permutation(len(self._rosters.sizes))[self._rosters.of_row[starts]], kind="stable"
-        )
+        return np.argsort(self.setup.rng.permutation(len(self._index.sizes))[self._index.of_row[starts]], kind="stable")
 
     def rows_to_keep(self) -> np.ndarray:
-        return self._rosters.context_for(self.table.held_slots)
+        return self._index.context_for(self.table.held_slots)
 
     def _groups(self, rollout: Columns, rows: np.ndarray, padded: bool = False) -> Tensors:
         """The agents in these rows' rosters, and the sets of their tokens: one for each roster, then one for each row.
 
         `padded` rounds the sizes up, so that nearly all batches have the one shape that a compiled step needs.
         """
-        rosters, roster_of_row = np.unique(self._rosters.of_row[rows], return_inverse=True)
-        members = self._rosters.members(rosters)
+        rosters, roster_of_row = np.unique(self._index.of_row[rows], return_inverse=True)
+        members = self._index.members(rosters)
         agents = np.unique(members[members >= 0])
         states = np.where(members >= 0, np.searchsorted(agents, members), -1)
         is_mate = (members[roster_of_row] >= 0) & (members[roster_of_row] != rows[:, None])
         if padded:
-            width = 1 << (int(self._rosters.sizes.max()) - 1).bit_length()
+            width = 1 << (int(self._index.sizes.max()) - 1).bit_length()
             usual_agents, usual_rosters = len(rows) + 2 * width, min(3 * len(rows) // width + 2, len(rows))
             agents = np.resize(agents, -(-len(agents) // usual_agents) * usual_agents)
             more_rosters = (usual_rosters if len(states) <= usual_rosters else len(rows)) - len(states)
             states = np.pad(states, ((0, more_rosters), (0, width - states.shape[1])), constant_values=-1)
             is_mate = np.pad(is_mate, ((0, 0), (0, width - is_mate.shape[1])))
         seen = Batch(rollout, agents, self.setup.device)
-        groups = seen.gather("continuous", "discrete")
+        groups = seen.gather(keys("continuous", "discrete"))
         sets = np.concatenate([states, states[roster_of_row] + len(agents) * is_mate])
         groups.update(sets=seen.tensor(sets), rosters=seen.tensor(roster_of_row), counts=self._agent_counts(rows))
         return groups
@@ -111,12 +106,12 @@ class POCA(OnPolicyOptimizer):
         return pooled.index_select(0, rosters), pooled[-len(rosters) :]
 
     def _agent_counts(self, rows: np.ndarray) -> Tensor:
-        return torch.as_tensor(self._rosters.sizes[self._rosters.of_row[rows]], device=self.setup.device)
+        return torch.as_tensor(self._index.sizes[self._index.of_row[rows]], device=self.setup.device)
 
     def _estimates(self, rollout: Columns) -> list[np.ndarray]:
         """The values and the baselines of all rows."""
-        order = np.argsort(self._rosters.of_row, kind="stable")
-        size = max(min(block_size(rollout), _TOKENS_PER_BLOCK // int(self._rosters.sizes.max())), 1)
+        order = np.argsort(self._index.of_row, kind="stable")
+        size = max(min(block_size(rollout), _TOKENS_PER_BLOCK // int(self._index.sizes.max())), 1)
         blocks = [
             self._pool(self._groups(rollout, order[start : start + size])) for start in range(0, len(order), size)
         ]

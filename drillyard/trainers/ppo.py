@@ -1,20 +1,19 @@
-"""Proximal policy optimization, with a value head for each reward signal."""
+"""Proximal policy optimization (Schulman et al. 2017, arXiv:1707.06347), with a value head for each reward signal."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import PPOHyperparameters
 from drillyard.experience.batch import Tensors, in_blocks
-from drillyard.experience.chunk import Columns, Layout
+from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import keys
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import ValueHeads
-from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
-from drillyard.trainers.optimizer import Setup
+from drillyard.trainers.optimizer import Logged, Setup
 from drillyard.trainers.recurrence import replay_memory
 
 VALUE_WEIGHT = 0.5
@@ -22,25 +21,22 @@ VALUE_WEIGHT = 0.5
 
 class PPO(OnPolicyOptimizer):
     Hyperparameters = PPOHyperparameters
+    stores = OnPolicyOptimizer.stores | keys("critic_memory")
+    reads = OnPolicyOptimizer.reads | keys("critic_memory")
+    hyperparameters: PPOHyperparameters
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        assert isinstance(self.hyperparameters, PPOHyperparameters)
         is_shared = self.hyperparameters.shared_critic
         self.critic = None if is_shared else Body(setup.spec.observations, setup.settings.network_settings)
         self.values = ValueHeads(self.actor.body.output_size, self.signals.names)
-
-    @classmethod
-    def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
-        layout = super().layout(spec, settings)
-        return layout | ({"critic_memory": layout["memory"]} if "memory" in layout else {})
 
     def estimate(self, rollout: Columns) -> Columns:
         values = self._values(rollout)
         returns = self.returns(rollout, values)
         return {"advantages": (returns - values).mean(1), "returns": returns}
 
-    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, dict[str, Tensor]]:
+    def evaluate(self, tensors: Tensors) -> tuple[ActionDistribution, Tensor, Logged]:
         inputs = self.actor.preprocessor.forward(tensors.observations)
         features, _ = self.actor.body.forward(inputs, tensors.get("memory"))
         distribution = self.actor.distribution(features, tensors.get("masks"))
@@ -50,6 +46,7 @@ class PPO(OnPolicyOptimizer):
         return distribution, VALUE_WEIGHT * value_loss, {"Losses/Value Loss": value_loss}
 
     def _values(self, rollout: Columns) -> np.ndarray:
+        """[rows, signals]"""
         body = self.actor.body if self.critic is None else self.critic
         blocks = in_blocks(rollout, np.arange(len(rollout["next"])), self.setup.device)
         features = (body.encode(self.actor.preprocessor(batch.observations)) for batch in blocks)

@@ -1,36 +1,41 @@
 """Turns rows drawn from a replay buffer into what an off-policy loss reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from drillyard.errors import InputError
 from drillyard.experience.batch import Batch
-from drillyard.experience.chunk import Columns
 from drillyard.experience.links import follow
+from drillyard.experience.replay import Draw
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.trainers.returns import n_step_returns
 
 
 @dataclass
-class Sample:
-    """The target of each row of `batch` is `returns + discounts * the value of its row in later`."""
+class ReplayBatch:
+    """The target of each row of `now` is `returns + discounts x the value of its row in later`."""
 
-    batch: Batch
+    now: Batch
     later: Batch
-    returns: Tensor  # [rows, signals]
-    discounts: Tensor
-    weights: Tensor | None  # [rows]: 0 for padding and burn-in.
-    bootstraps: Tensor | None = None  # For sequences, the position in `later` that each row bootstraps from.
-    # With n steps: the n - 1 states that each return passes through, as rows of the table, or for sequences as
-    # positions in `later`, and what a reward in each would count for. That is 0 past the return's end.
-    passed: np.ndarray | None = None  # [rows, n - 1]
-    passed_discounts: Tensor | None = None  # [rows, n - 1, signals]
+    tensors: dict[str, Tensor]  # returns and discounts, and where they apply weights, bootstraps and importance.
+    # The n - 1 states that each return passes through, as rows of the table, or for sequences as positions in
+    # `later`, and what a reward in each would count for. That is 0 past the return's end.
+    passed: np.ndarray  # [rows, n - 1]
+    passed_discounts: np.ndarray  # [rows, n - 1, signals]
+
+    def largest_errors(self, errors: Tensor | None) -> np.ndarray:
+        """From each row's error to the largest among the learned rows of each start."""
+        if errors is None:
+            raise InputError("prioritized_replay needs each row's error, which `forward` returns as 'errors'.")
+        errors = errors * self.tensors["weights"] if "weights" in self.tensors else errors
+        return errors.view(len(self.now.starts), -1).amax(1).numpy(force=True)
 
 
 @dataclass(frozen=True)
-class Sampler:
+class ReplayBatcher:
     signals: RewardSignals
     device: torch.device
     n_steps: int
@@ -39,45 +44,49 @@ class Sampler:
 
     @property
     def span(self) -> int:
-        """The most records of an episode that the sample from one start reads."""
+        """The most records of an episode that are read from one start on."""
         return self.burn_in + (self.sequence_length or 1) + self.n_steps
 
-    def sample(self, columns: Columns, starts: np.ndarray) -> Sample:
+    def batch(self, draw: Draw) -> ReplayBatch:
+        columns, starts, links = draw.columns, draw.starts, draw.columns["next"]
         if self.sequence_length is None:
-            batch = Batch(columns, starts, self.device)
-            sample, rows, lengths = self._returns(batch)
-            later = columns["next"][rows[np.arange(len(starts)), lengths - 1]]
-            passed = np.where(rows >= 0, rows, starts[:, None])[:, 1:]
-            return replace(sample, later=Batch(columns, later, self.device), passed=passed)
-
-        length, links = self.burn_in + self.sequence_length, columns["next"]
-        window = follow(links, starts, length + self.n_steps)
-        is_transition = window[:, 1 : length + 1] >= 0
-        batch = Batch(columns, np.where(is_transition, window[:, :length], -1), self.device)
-        sample, _, lengths = self._returns(batch)
-        positions = (np.arange(len(starts))[:, None] * window.shape[1] + np.arange(length)).ravel()
-        # At an episode's start the stored state is exact, so nothing needs warming up. Sequences start at multiples
-        # of their length, so each step is still learned from in exactly one of them.
-        is_warm = (np.arange(length) >= self.burn_in) | (columns["step"][starts] == 0)[:, None]
-        weights = batch.tensor((is_transition & is_warm).ravel().astype(np.float32))
-        return replace(
-            sample,
-            later=Batch(columns, window, self.device),
-            weights=weights,
-            bootstraps=batch.tensor(positions + lengths),
-            passed=positions[:, None] + np.arange(1, self.n_steps),
+            now = Batch(columns, starts, self.device)
+            rows, lengths, returns, reach = self._returns(now)
+            later = links[rows[np.arange(len(starts)), lengths - 1]]
+            passed, arrays = np.where(rows >= 0, rows, starts[:, None])[:, 1:], {}
+        else:
+            length = self.burn_in + self.sequence_length
+            later = follow(links, starts, length + self.n_steps)
+            is_transition = later[:, 1 : length + 1] >= 0
+            now = Batch(columns, np.where(is_transition, later[:, :length], -1), self.device)
+            rows, lengths, returns, reach = self._returns(now)
+            positions = (np.arange(len(starts))[:, None] * later.shape[1] + np.arange(length)).ravel()
+            passed = positions[:, None] + np.arange(1, self.n_steps)
+            # At an episode's start the stored state is exact, so nothing needs warming up. Sequences start at multiples
+            # of their length, so each step is still learned from in exactly one of them.
+            is_warm = (np.arange(length) >= self.burn_in) | (columns["step"][starts] == 0)[:, None]
+            arrays = {
+                "weights": (is_transition & is_warm).ravel().astype(np.float32),
+                "bootstraps": positions + lengths,
+            }
+        arrays |= {"returns": returns, "discounts": reach[:, -1]}
+        if draw.importance is not None:
+            arrays["importance"] = draw.importance.repeat(len(now) // len(starts))
+        tensors = {name: now.tensor(values) for name, values in arrays.items()}
+        is_passed = np.arange(1, self.n_steps) < lengths[:, None]
+        return ReplayBatch(
+            now, Batch(columns, later, self.device), tensors, passed, reach[:, :-1] * is_passed[..., None]
         )
 
-    def _returns(self, starts: Batch) -> tuple[Sample, np.ndarray, np.ndarray]:
-        """A sample that lacks its later states, the rows from each start on, and how many its return covers."""
-        columns = starts.columns
-        rows = follow(columns["next"], starts.rows, self.n_steps)
+    def _returns(self, now: Batch) -> tuple[np.ndarray, ...]:
+        """The n rows from each row on, how many of them are transitions, and what `n_step_returns` gives for them."""
+        columns = now.columns
+        rows = follow(columns["next"], now.rows, self.n_steps)
         is_transition = (rows >= 0) & (columns["next"][rows] >= 0)
-        batch = Batch(columns, rows[is_transition], self.device)
         # Scored now and not when they were stored, since learned signals change.
         rewards = np.zeros((*rows.shape, len(self.signals.names)), np.float32)
-        rewards[is_transition] = self.signals.rewards(batch).numpy(force=True)
-        returns, reach = n_step_returns(rewards, self.signals.discounts(columns["ending"][rows]), is_transition)
-        sample = Sample(starts, starts, batch.tensor(returns), batch.tensor(reach[:, -1]), None)
-        sample.passed_discounts = batch.tensor(reach[:, :-1] * is_transition[:, 1:, None])
-        return sample, rows, is_transition.sum(1)
+        rewards[is_transition] = self.signals.rewards(Batch(columns, rows[is_transition], self.device)).numpy(
+            force=True
+        )
+        discounts = self.signals.discounts(columns["ending"][rows])
+        return rows, is_transition.sum(1), *n_step_returns(rewards, discounts, is_transition)

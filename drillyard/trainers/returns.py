@@ -12,20 +12,22 @@ def lambda_returns(
     links: np.ndarray,
     cuts: np.ndarray,
     lambd: float,
-    heirs: np.ndarray | None = None,
+    survivors: np.ndarray | None = None,
 ) -> np.ndarray:
     """Of one signal, so all arrays are [rows]. Less the values, they are GAE (Schulman et al. 2015, arXiv:1506.02438).
 
         return = reward + discount * ((1 - lambd) * value[next] + lambd * return[next])
 
-    A row without a link returns its value, and a row in `cuts` has lambd = 0. A row that has an heir, which is another
-    row and otherwise -1, takes that row's return as its own.
+    A row without a link returns its value, and a row in `cuts` has lambd = 0. `survivors` is -1, or for an agent's last
+    action the row of a groupmate who plays on. It then takes that row's return as its own.
     """
     is_transition, decays = links >= 0, np.where(cuts, 0, lambd)
     terms = np.where(is_transition, rewards + discounts * (1 - decays) * values[links], values)
     weights = discounts * decays
-    if heirs is not None:
-        terms, weights, links = (np.where(heirs >= 0, *pair) for pair in ((0, terms), (1, weights), (heirs, links)))
+    if survivors is not None:
+        terms, weights, links = (
+            np.where(survivors >= 0, *pair) for pair in ((0, terms), (1, weights), (survivors, links))
+        )
     return accumulate(terms, weights, links)
 
 

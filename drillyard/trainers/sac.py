@@ -1,7 +1,6 @@
 """Soft actor-critic, with an entropy coefficient for the continuous actions and one for each discrete branch."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,51 +8,60 @@ from torch import Tensor, nn
 
 from drillyard.config.hyperparameters import SACHyperparameters
 from drillyard.experience.batch import Batch, Tensors
+from drillyard.experience.chunk import Chunk
+from drillyard.experience.keys import keys
 from drillyard.networks.body import concatenate
 from drillyard.networks.distributions import Categorical
 from drillyard.networks.twin_critic import TwinCritic
-from drillyard.trainers import losses, sac_losses
-from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.replay_batch import Sample
-from drillyard.trainers.twins import TwinCriticOptimizer
+from drillyard.trainers import losses, sac_losses, twin_losses
+from drillyard.trainers.off_policy import OffPolicyOptimizer
+from drillyard.trainers.optimizer import Logged, Setup
+from drillyard.trainers.replay_batch import ReplayBatch
 
 _LEAST_SHARE = 1e-3  # Of `init_entcoef`. A coefficient grows slowly, so it must not start too low.
 
 
-class SAC(TwinCriticOptimizer):
+class SAC(OffPolicyOptimizer):
     Hyperparameters = SACHyperparameters
+    reads = OffPolicyOptimizer.reads | keys("critic_memory")
+    stores = OffPolicyOptimizer.stores | keys("critic_memory")
+    hyperparameters: SACHyperparameters
     shares: Tensor
     branch_sizes: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        own, actions = setup.settings.hyperparameters, setup.spec.actions
-        assert isinstance(own, SACHyperparameters)
-        self._own = own
+        own, network, actions = self.hyperparameters, setup.settings.network_settings, setup.spec.actions
+        self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
+        self.target = self.target_of(self.critic)
+        parts = ["Continuous"] * bool(actions.continuous_size) + [f"Branch {b}" for b in range(len(actions.branches))]
+        self._entropy_tags = tuple(f"Policy/{part} Entropy" for part in parts)
         shares = sac_losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
 
-    def tensors(self, sample: Sample) -> Tensors:
-        tensors = super().tensors(sample)
-        if self._own.n_steps > 1:
-            assert sample.passed is not None and sample.passed_discounts is not None
-            tensors["passed_discounts"] = sample.passed_discounts
-            if sample.bootstraps is None:
-                tensors.nest(
-                    "passed", self.states(Batch(sample.batch.columns, sample.passed.ravel(), self.setup.device))
-                )
+    def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
+        twin_losses.store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
+
+    def tensors(self, batch: ReplayBatch) -> Tensors:
+        """With n steps, also the states that each return passes through, for their entropy."""
+        tensors = super().tensors(batch)
+        if batch.passed.size:
+            tensors["passed_discounts"] = batch.now.tensor(batch.passed_discounts)
+            if "bootstraps" in tensors:
+                tensors["passed_rows"] = batch.now.tensor(batch.passed)
             else:
-                tensors["passed_rows"] = sample.batch.tensor(sample.passed)
+                tensors.nest("passed", self.states(Batch(batch.now.columns, batch.passed.ravel(), self.setup.device)))
         return tensors
 
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
         weights, entropy_weights = tensors.get("weights"), self.log_coefficients.detach().exp() * self.shares
         inputs = self.actor.preprocessor.forward(tensors.observations)
         state = self.critic.state(inputs, tensors.get("critic_memory"))
-        twin_losses, errors = self.critic_losses(state, tensors, self._targets(tensors, entropy_weights))
+        targets = self._targets(tensors, entropy_weights)
+        q_losses, errors = twin_losses.critic_losses(self.critic, self.actor, state, tensors, targets)
 
         action, discrete, entropies = self._act(inputs, tensors)
         twin_values = self._policy_values(self.critic, state.detach(), action, discrete)
@@ -61,15 +69,20 @@ class SAC(TwinCriticOptimizer):
         mean_entropies = losses.row_mean(entropies.detach(), weights)
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
-        loss = twin_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
-        return loss, {"twin losses": twin_losses, "values": values, "entropies": mean_entropies, "errors": errors}
+        loss = q_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
+        return loss, {
+            twin_losses.TAGS: q_losses,
+            self.value_tags: values,
+            self._entropy_tags: mean_entropies,
+            "errors": errors,
+        }
 
-    def fit_to_actor(self, sample: Sample) -> None:
+    def fit_to_actor(self, batch: ReplayBatch) -> None:
         """Sets each coefficient so that its entropy pulls on the actor's head as hard as the critics pull against it.
 
         That is where the actor would have come to rest. A larger one would turn a trained policy back into noise.
         """
-        tensors = self.states(sample.batch)
+        tensors = self.states(batch.now)
         inputs = self.actor.preprocessor(tensors.observations)
         action, discrete, entropies = self._act(inputs, tensors)
         state = self.critic.state(inputs, tensors.get("critic_memory")).detach()
@@ -78,18 +91,18 @@ class SAC(TwinCriticOptimizer):
 
         def gradient(rows: Tensor) -> Tensor:
             parts = torch.autograd.grad(
-                losses.mean(rows, sample.weights), heads, retain_graph=True, materialize_grads=True
+                losses.mean(rows, batch.tensors.get("weights")), heads, retain_graph=True, materialize_grads=True
             )
             return torch.cat([part.flatten() for part in parts])
 
         of_entropies = torch.stack([gradient(part) for part in (entropies * self.shares).T])
         balanced = -(of_entropies @ gradient(values)) / of_entropies.square().sum(1).clamp(min=1e-20)
         self.log_coefficients.data.copy_(
-            balanced.clamp(_LEAST_SHARE * self._own.init_entcoef, self._own.init_entcoef).log()
+            balanced.clamp(_LEAST_SHARE * self.hyperparameters.init_entcoef, self.hyperparameters.init_entcoef).log()
         )
 
     def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
-        size, own, targets = self.setup.spec.actions.continuous_size, self._own, []
+        size, own, targets = self.setup.spec.actions.continuous_size, self.hyperparameters, []
         if size:
             targets.append(self.shares.new_full((1,), -size * own.continuous_target_entropy_scale))
         if self.actor.discrete is not None:
@@ -139,23 +152,15 @@ class SAC(TwinCriticOptimizer):
             return q.squeeze(3)
         return sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
 
-    def describe(self, measured: dict[str, np.ndarray]) -> dict[str, float]:
-        if "entropies" not in measured:
-            return super().describe(measured)
-        entropies, tags = measured.pop("entropies"), dict[str, Any]()
-        coefficients, size = self.log_coefficients.detach().exp().tolist(), self.setup.spec.actions.continuous_size
+    def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
+        if self._entropy_tags[0] not in means:
+            return {}
+        size, entropies = self.setup.spec.actions.continuous_size, [means[tag] for tag in self._entropy_tags]
+        coefficients = self.log_coefficients.detach().exp().tolist()
+        derived = {f"{tag} Coeff": each for tag, each in zip(self._entropy_tags, coefficients, strict=True)}
         if size:
-            tags["Policy/Continuous Entropy Coeff"], tags["Policy/Continuous Entropy"] = (
-                coefficients.pop(0),
-                entropies[0],
-            )
-        branch_entropies = entropies[1:] if size else entropies
-        for branch, (coefficient, entropy) in enumerate(zip(coefficients, branch_entropies, strict=True)):
-            tags[f"Policy/Branch {branch} Entropy Coeff"], tags[f"Policy/Branch {branch} Entropy"] = (
-                coefficient,
-                entropy,
-            )
+            entropies[0] /= size
+            del coefficients[0]
         if coefficients:
-            tags["Policy/Discrete Entropy Coeff"] = np.mean(coefficients)
-        tags["Policy/Entropy"] = branch_entropies.sum() + (entropies[0] / size if size else 0)
-        return super().describe(measured | tags)
+            derived["Policy/Discrete Entropy Coeff"] = float(np.mean(coefficients))
+        return derived | {"Policy/Entropy": sum(entropies)} | twin_losses.derived_statistics(means, self.value_tags)

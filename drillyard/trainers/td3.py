@@ -3,35 +3,37 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.acting.exploration import Exploration
+from drillyard.acting.policy import Exploration
 from drillyard.config.hyperparameters import TD3Hyperparameters
-from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
+from drillyard.experience.chunk import Chunk
+from drillyard.experience.keys import keys
 from drillyard.networks.actor import Actor
 from drillyard.networks.twin_critic import TwinCritic
-from drillyard.trainers import losses
-from drillyard.trainers.optimizer import Setup
-from drillyard.trainers.twins import TwinCriticOptimizer
+from drillyard.trainers import losses, twin_losses
+from drillyard.trainers.off_policy import OffPolicyOptimizer
+from drillyard.trainers.optimizer import Logged, Setup
 
 
-class TD3(TwinCriticOptimizer):
+class TD3(OffPolicyOptimizer):
     """`forward` is the critics' loss. The actor has an Adam of its own, whose momentum would move it between turns."""
 
     Hyperparameters = TD3Hyperparameters
+    reads = OffPolicyOptimizer.reads | keys("critic_memory")
+    stores = OffPolicyOptimizer.stores | keys("critic_memory")
+    hyperparameters: TD3Hyperparameters
 
     def __init__(self, setup: Setup) -> None:
-        if setup.spec.actions.branches:
-            raise InputError(
-                f"td3 follows the gradient of continuous actions, and this behavior has {setup.spec}. Use dqn for "
-                "discrete actions, or sac for both kinds."
-            )
         super().__init__(setup)
-        assert isinstance(self.hyperparameters, TD3Hyperparameters)
+        own, network = self.hyperparameters, setup.settings.network_settings
+        self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
+        self.target = self.target_of(self.critic)
         assert self.actor.continuous is not None
-        self._own, self.target_interval = self.hyperparameters, self.hyperparameters.policy_delay
+        self.target_interval = own.policy_delay
         self.target_body, self.target_head = self.target_of(self.actor.body), self.target_of(self.actor.continuous)
 
     def trained_parameters(self) -> Iterable[tuple[str, Tensor]]:
@@ -39,19 +41,25 @@ class TD3(TwinCriticOptimizer):
 
     def prepare(self) -> None:
         super().prepare()
-        loss = ActorLoss(self.actor, self.critic, self._own.action_penalty)
-        self.actor_adam, self.actor_step = self.gradient_step(loss, self.actor.named_parameters("actor"))
+        loss = ActorLoss(self.actor, self.critic, self.hyperparameters.action_penalty)
+        self.actor_adam, self.actor_step = self.make_gradient_step(loss, self.actor.named_parameters("actor"))
+
+    def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
+        twin_losses.store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
+
+    def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
+        return twin_losses.derived_statistics(means, self.value_tags)
 
     def exploration(self, step: int) -> Exploration:
-        is_untrained = self._own.buffer_init_steps and not (self.updates or self.is_pretrained)
-        share = 1.0 if is_untrained else self._own.random_actions
-        return replace(super().exploration(step), random_share=share, noise=self._own.exploration_noise)
+        is_untrained = self.hyperparameters.buffer_init_steps and not (self.updates or self.is_pretrained)
+        share = 1.0 if is_untrained else self.hyperparameters.random_actions
+        return replace(super().exploration(step), random_share=share, noise=self.hyperparameters.exploration_noise)
 
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         state = self.critic.state(self.actor.preprocessor.forward(tensors.observations), tensors.get("critic_memory"))
         targets = self.targets(tensors, self._later_values(tensors.part("later")))
-        twin_losses, errors = self.critic_losses(state, tensors, targets)
-        return twin_losses.sum(), {"twin losses": twin_losses, "errors": errors}
+        q_losses, errors = twin_losses.critic_losses(self.critic, self.actor, state, tensors, targets)
+        return q_losses.sum(), {twin_losses.TAGS: q_losses, "errors": errors}
 
     def start_values(self, observations: list[Tensor]) -> Tensor:
         memory = self.actor.blank_memory(len(observations[0]))
@@ -61,27 +69,27 @@ class TD3(TwinCriticOptimizer):
         )
 
     def before_targets_move(self, tensors: Tensors, rate: float) -> None:
-        self.measure(self.actor_step(tensors, rate))
+        self.log({self.value_tags: self.actor_step(tensors, rate)["values"]})
 
     @torch.no_grad()
     def _later_values(self, later: Tensors) -> Tensor:
         """The lower twin's value of the target actor's action, which noise smooths."""
-        inputs, clip = self.actor.preprocessor.forward(later.observations), self._own.target_noise_clip
+        inputs, clip = self.actor.preprocessor.forward(later.observations), self.hyperparameters.target_noise_clip
         features, _ = self.target_body.forward(inputs, later.get("memory"))
-        noise = (later["noise"] * self._own.target_noise).clamp(-clip, clip)
+        noise = (later["noise"] * self.hyperparameters.target_noise).clamp(-clip, clip)
         action = (self.target_head.forward(features).mean.tanh() + noise).clamp(-1, 1)
         values = self.target.forward(self.target.state(inputs, later.get("critic_memory")), action).squeeze(3)
         return torch.where(values[0].sum(1, True) <= values[1].sum(1, True), values[0], values[1])
 
 
 class ActorLoss(nn.Module):
-    """Minus the first critic's value of the actor's action."""
+    """-Q1(s, tanh(mean)), summed over signals, + action_penalty x mean^2"""
 
     def __init__(self, actor: Actor, critic: TwinCritic, penalty: float) -> None:
         super().__init__()
         self.actor, self.critic, self._penalty = actor, critic, penalty
 
-    def forward(self, tensors: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         inputs, weights = self.actor.preprocessor.forward(tensors.observations), tensors.get("weights")
         mean = self.actor.distribution(self.actor.body.forward(inputs, tensors.get("memory"))[0], None).continuous.mean
         with torch.no_grad():

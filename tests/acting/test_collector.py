@@ -85,7 +85,7 @@ def test_memory_stays_flat_when_every_episode_has_a_new_agent(collector):
 
 
 def test_an_action_that_is_not_finite_is_never_sent(collector):
-    collector.policy.actor.continuous.mean.bias.data.fill_(np.nan)
+    collector.policy.backend.actor.continuous.mean.bias.data.fill_(np.nan)
     collector.observe(steps_of((0, 1, 0, GOES_ON)))
     with pytest.raises(RunError, match="not finite"):
         collector.act()

@@ -11,8 +11,8 @@ import drillyard.testing
 from drillyard import InputError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.cli import main
-from drillyard.run import session
-from drillyard.run.hooks import saving as results_folder
+from drillyard.run.hooks import saving
+from drillyard.run.hooks.best_model import BestModel
 from tests.run.tiny import Pair, Probe, contents, saved, settings, status, train
 
 
@@ -114,7 +114,7 @@ def test_a_run_killed_before_any_save_goes_on_from_its_best_model(tmp_path, flag
 def test_a_kill_costs_five_minutes_at_most_and_saves_by_the_clock_do_not_pile_up(tmp_path, monkeypatch):
     run, copy = tmp_path / "run", tmp_path / "copy"
     env = killed_at(100, run, copy)
-    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: 10.0 * len(env.actions)))
+    monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: 10.0 * len(env.actions)))
     train(run, env)
     assert 100 - 30 <= saved(copy, "Probe").step < 100
     assert (copy / "Probe.onnx").exists()
@@ -122,9 +122,9 @@ def test_a_kill_costs_five_minutes_at_most_and_saves_by_the_clock_do_not_pile_up
 
 
 def test_a_checkpoint_exports_only_the_behavior_that_is_due(tmp_path, monkeypatch):
-    exported, build = [], results_folder.build_model
-    monkeypatch.setattr(results_folder, "build_model", lambda *given: exported.append(given[1]) or build(*given))
-    monkeypatch.setattr(results_folder.ResultsFolder, "keep_best", lambda *_: None)
+    exported, build = [], saving.build_model
+    monkeypatch.setattr(saving, "build_model", lambda *given: exported.append(given[1]) or build(*given))
+    monkeypatch.setattr(BestModel, "_keep", lambda *_: None)
     train(tmp_path / "run", Pair(), config={"behaviors": {"Match": {"checkpoint_interval": 32}}})
     assert sorted(exported) == ["Match"] * 4 + ["Obey"]
 

@@ -62,7 +62,7 @@ def test_wrong_input_stays_an_input_error_across_the_pipe(start_pool):
 def test_a_subprocess_that_hangs_is_killed(start_pool):
     pool = start_pool(partial(Tunable, hang_at=1), subprocesses=True, max_lifetime_restarts=0)
     process = psutil.Process(int(stat_values(play(pool, 1), "Process")[0]))
-    pool._workers[0]._timeout = 0.1  # Only now, since a start may be slow.
+    pool._adapters[0]._timeout = 0.1  # Only now, since a start may be slow.
     with pytest.raises(RunError, match=r"No answer from environment 0 .* raise --timeout-wait"):
         play_on(pool)
     assert ends_soon(process)

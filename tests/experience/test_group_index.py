@@ -18,6 +18,7 @@ def rollout_of(*reports):
 def seen_by(rollout, held=None):
     """For each observation, those in its roster."""
     rosters, seen = GroupIndex(rollout, held), rollout["obs_0"][:, 0]
+    rollout["until"][:] = rosters.until
     return {seen[row]: {*seen[members[members >= 0]]} for row, members in enumerate(rosters.members(rosters.of_row))}
 
 
@@ -70,4 +71,4 @@ def test_the_heir_of_an_agent_that_leaves_is_the_groupmate_who_lasts_longest():
         [(1, 4, 0, TERMINATED, 1, 0), (2, 5, 0, GOES_ON, 1, 0)],
         [(2, 6, 0, TERMINATED, 1, 0), (0, 7, 0, GOES_ON, 1, 0)],
     )
-    assert GroupIndex(rollout).heirs().tolist() == [2, 2, -1, -1, -1, -1, -1, -1]
+    assert GroupIndex(rollout).survivors().tolist() == [2, 2, -1, -1, -1, -1, -1, -1]

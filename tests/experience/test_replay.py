@@ -3,14 +3,14 @@ import pytest
 
 from drillyard.config.hyperparameters import PrioritizedReplaySettings
 from drillyard.errors import InputError
-from drillyard.experience.chunk import record_layout
-from drillyard.experience.replay import PrioritizedReplay, Replay
+from drillyard.experience.keys import layout_of
+from drillyard.experience.replay import Draw, PrioritizedReplay, Replay
 from drillyard.experience.sum_tree import SumTree
 from drillyard.experience.table import Table
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, transitions_in
 
-LAYOUT = record_layout(ONE_NUMBER, 0)
+LAYOUT = layout_of(ONE_NUMBER, 0)
 
 
 def filled(capacity=60, stride=1, reports=60, **priorities):
@@ -26,7 +26,7 @@ def filled(capacity=60, stride=1, reports=60, **priorities):
 
 
 def frequencies(replay):
-    return np.bincount(replay.draw(200_000, 0)[0], minlength=replay.table.capacity) / 200_000
+    return np.bincount(replay.draw(200_000, 0).starts, minlength=replay.table.capacity) / 200_000
 
 
 @pytest.mark.parametrize("size", [1, 31, 32, 33, 5000])
@@ -51,10 +51,10 @@ def test_uniform_replay_and_equal_priorities_draw_each_transition_alike_and_noth
 def test_draws_follow_the_priorities_and_weights_undo_that_by_the_end_of_the_run():
     replay, is_transition = filled(alpha=0.5, beta=0.4)
     rows = np.flatnonzero(is_transition)
-    replay.set_errors(rows, (rows + 1.0) ** 2)
+    replay.set_errors(Draw({}, rows, rows), lambda: (rows + 1.0) ** 2)
     np.testing.assert_allclose(frequencies(replay)[rows], (rows + 1) / (rows + 1).sum(), atol=1e-4)
     for share_done, beta in ((0, 0.4), (1, 1)):
-        drawn, weights = replay.draw(50, share_done)
+        _, drawn, _, weights = replay.draw(50, share_done)
         np.testing.assert_allclose(weights, ((drawn.min() + 1) / (drawn + 1)) ** beta, rtol=1e-5)
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from drillyard.experience.chunk import record_layout
+from drillyard.experience.keys import layout_of
 from drillyard.experience.table import Table
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, transitions_in
 
-LAYOUT = record_layout(ONE_NUMBER, 0)
+LAYOUT = layout_of(ONE_NUMBER, 0)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -17,7 +17,7 @@ def test_it_takes_the_steps_of_torchs_adam(max_norm):
     adam, reference = Adam(ours.named_parameters(), max_norm), torch.optim.Adam(theirs.parameters(), 0.01)
     for scale in (0.1, 30, 1, 5):
         inputs = torch.randn(4, 3)
-        adam.descend(ours(inputs).square().mean() * scale, 0.01)
+        adam.step(ours(inputs).square().mean() * scale, 0.01)
         reference.zero_grad()
         (theirs(inputs).square().mean() * scale).backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or torch.inf)
@@ -30,6 +30,6 @@ def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted(bad):
     model = network()
     adam = Adam(model.named_parameters())
     before = copy.deepcopy((model.state_dict(), adam.state_dict()))
-    adam.descend(model(torch.ones(1, 3)).sum() * bad, 0.01)
+    adam.step(model(torch.ones(1, 3)).sum() * bad, 0.01)
     torch.testing.assert_close((model.state_dict(), adam.state_dict()), before)
     assert (adam.take_skipped(), adam.take_skipped()) == (1, 0)

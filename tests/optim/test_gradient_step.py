@@ -44,7 +44,7 @@ def trained(trainer, mode, planned_steps=0, spoil=False):
     scene, own = CASES[trainer]
     network = {"hidden_units": 8, "normalize": True}
     optimizer = play(scene, 8, trainer_type=trainer, hyperparameters=own, network_settings=network, max_steps=1000)
-    optimizer.step = GradientStep(optimizer, optimizer.adam, CompilePlan(mode, planned_steps, trainer))
+    optimizer.gradient_step = GradientStep(optimizer, optimizer.adam, CompilePlan(mode, planned_steps, trainer))
     if trainer == "td3":
         optimizer.actor_step = GradientStep(
             optimizer.actor_step._module, optimizer.actor_adam, CompilePlan(mode, 0, "actor")
@@ -82,7 +82,7 @@ def test_the_compiled_step_learns_the_same_is_cached_and_skips_bad_gradients(tmp
     assert len(list(tmp_path.iterdir())) == 1
     monkeypatch.setattr(compiling, "build", None)
     assert_same_learning(eager, cached := trained("ppo", "auto", planned_steps=6000))
-    assert cached.step.is_compiled
+    assert cached.gradient_step.is_compiled
     spoiled = trained("ppo", "always", spoil=True)
     assert (spoiled.adam.steps, spoiled.adam.take_skipped()) == (0, 6)
     assert all(parameter.isfinite().all() for parameter in spoiled.parameters())
@@ -109,7 +109,9 @@ def test_it_falls_back_to_eager_and_says_so(fault, monkeypatch, caplog, tmp_path
 
 @pytest.mark.parametrize("change", [{"tau": 0.5}, {"steps_per_update": 3}, {"learning_rate": 0.5}], ids=str)
 def test_any_setting_but_the_rate_needs_a_library_of_its_own(change):
-    plans = [make_optimizer(ONE_NUMBER, trainer_type="sac", hyperparameters=own).step._plan for own in ({}, change)]
+    plans = [
+        make_optimizer(ONE_NUMBER, trainer_type="sac", hyperparameters=own).gradient_step._plan for own in ({}, change)
+    ]
     assert (plans[0].description == plans[1].description) == ("learning_rate" in change)
 
 

@@ -115,7 +115,7 @@ def test_normalization_matches_a_slow_reference_across_chunks_and_logs_stay_raw(
             if kind != "none" and finished:
                 shift = np.mean(samples) if kind == "standard" else 0
                 expected = np.clip((expected - shift) / (np.std(samples) or 1), -1.5, 1.5)
-            np.testing.assert_allclose(chunk.columns["rewards"][chunk.transitions, 0], 2 * expected, atol=1e-5)
+            np.testing.assert_allclose(chunk.columns["signal_rewards"][chunk.transitions, 0], 2 * expected, atol=1e-5)
     assert len(totals) > 50
     assert sorted(logged["Policy/Extrinsic Reward"]) == sorted(totals)
 

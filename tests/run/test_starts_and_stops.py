@@ -9,7 +9,8 @@ import yaml
 import drillyard
 from drillyard.config.auto import choices_for, resolve
 from drillyard.config.loader import load_settings
-from drillyard.run.trainer import Learner
+from drillyard.evaluation.scoring import Evaluator
+from drillyard.run.hooks.league import League
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from tests.helpers import ONE_NUMBER
 
@@ -62,7 +63,6 @@ def test_a_key_that_a_resumed_algorithm_lacks_is_explained(tmp_path):
 
 
 def test_an_evaluation_waits_for_the_update(tmp_path, monkeypatch):
-    from drillyard.evaluation import scoring as evaluation
 
     def slow_learn(optimizer, step):
         is_learning.set()
@@ -70,30 +70,29 @@ def test_an_evaluation_waits_for_the_update(tmp_path, monkeypatch):
         learn(optimizer, step)
         is_learning.clear()
 
-    def watched_play(*arguments):
+    def watched_play(*arguments, **named):
         threading.Event().wait(0.02)
         overlaps.append(is_learning.is_set())
-        return play(*arguments)
+        return play(*arguments, **named)
 
-    is_learning, overlaps, learn, play = threading.Event(), [], OnPolicyOptimizer.learn, evaluation.play
+    is_learning, overlaps, learn, play = threading.Event(), [], OnPolicyOptimizer.learn, Evaluator.play
     monkeypatch.setattr(OnPolicyOptimizer, "learn", slow_learn)
-    monkeypatch.setattr(evaluation, "play", watched_play)
+    monkeypatch.setattr(Evaluator, "play", watched_play)
     train(tmp_path, SMALL | {"threaded": True, "evaluation": {"interval": 64, "episodes": 2}})
     assert set(overlaps) == {False}
 
 
 def test_a_resumed_opponent_plays_the_saved_weights(tmp_path, monkeypatch):
-    def continue_from(learner, checkpoint):
-        original(learner, checkpoint)
-        torch.testing.assert_close(learner.opponents.policy.actor.state_dict(), learner.optimizer.actor.state_dict())
+    def on_trainer(league, trainer):
+        original(league, trainer)
+        played.append((league.pools["Contest"].policy.backend.weights(), trainer.resumed.build_actor().state_dict()))
 
-    own, original = (
-        SMALL | {"threaded": True, "self_play": {"play_against_latest_model_ratio": 1}},
-        Learner.continue_from,
-    )
+    own = SMALL | {"threaded": True, "self_play": {"play_against_latest_model_ratio": 1}}
     train(tmp_path, own, "contest")
-    monkeypatch.setattr(Learner, "continue_from", continue_from)
+    original, played = League.on_trainer, []
+    monkeypatch.setattr(League, "on_trainer", on_trainer)
     train(tmp_path, own | {"max_steps": 400}, "contest", resume=True)
+    torch.testing.assert_close(*played[0])
 
 
 def test_a_run_whose_last_update_fails_still_saves(tmp_path, monkeypatch):

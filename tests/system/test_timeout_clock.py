@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from drillyard.errors import RunError
-from drillyard.run.workers.group import Fleet, Worker
+from drillyard.run.workers.group import WorkerGroup, WorkerHandle
 from drillyard.system.processes import Child, timeout_clock
 from tests.envs.driving import next_report, play, play_on
 from tests.envs.toys import Tunable
@@ -35,7 +35,7 @@ def test_the_clock_counts_short_waits_and_leaves_out_long_gaps(monkeypatch):
 def test_a_build_outlives_a_suspension_while_it_connects_and_in_a_step(start_pool, launcher, free_port, suspend):
     arguments = ["--scene", "balance", "--step-ms", "300"]
     pool = start_pool(launcher, base_port=free_port, env_args=arguments, max_lifetime_restarts=0)
-    process = pool._workers[0]._child.process
+    process = pool._adapters[0]._child.process
     for _ in range(2):
         suspend()
         play(pool, 1)
@@ -52,15 +52,15 @@ def test_a_subprocess_outlives_a_suspension(start_pool, suspend):
     pool = start_pool(partial(Tunable, hang_at=1), subprocesses=True, max_lifetime_restarts=0)
     suspend()
     assert pool.receive() is None
-    assert pool._workers[0]._child.process.poll() is None
+    assert pool._adapters[0]._child.process.poll() is None
 
 
 def test_a_worker_outlives_a_suspension(suspend):
     replaced = []
-    fleet = SimpleNamespace(shift_seconds=1, patience=60, _replace=lambda *arguments: replaced.append(arguments))
-    worker = Worker(0, 0, None, 0, Future(), timeout_clock.now(), has_answered=True)
+    group = SimpleNamespace(time_budget=1, patience=60, _replace=lambda *arguments: replaced.append(arguments))
+    worker = WorkerHandle(0, 0, None, 0, Future(), timeout_clock.now(), has_answered=True)
     suspend()
-    Fleet._attend_to(fleet, worker)
+    WorkerGroup._poll(group, worker, worker.job)
     assert not replaced
 
 
@@ -84,7 +84,7 @@ def test_a_build_that_gave_up_during_a_suspension_is_launched_once_more(
     )
     build.chmod(0o755)
     pool = start_pool(build, base_port=free_port)
-    pool._workers[0]._child.process.wait()
+    pool._adapters[0]._child.process.wait()
     suspend()
     if failures == 1:
         assert next_report(pool).steps

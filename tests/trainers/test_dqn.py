@@ -61,7 +61,7 @@ def shares_of_first_branch(dqn, step, allowed=(1, 1, 1, 1, 1)):
     policy = make_collector(dqn).policy
     policy.exploration = dqn.exploration(step)
     masks = np.tile(np.array(allowed, bool), (20000, 1))
-    return policy.act([np.zeros((20000, 1), np.float32)], masks, None)["discrete"].mean(0)[0]
+    return policy.decide([np.zeros((20000, 1), np.float32)], masks, None)["discrete"].mean(0)[0]
 
 
 def test_epsilon_falls_linearly_and_random_choices_respect_masks():

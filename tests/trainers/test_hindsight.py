@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import drillyard
 from drillyard.config.hindsight import HindsightSettings
 from drillyard.config.signals import SignalSettings
 from drillyard.demos.dataset_file import write_dataset
+from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from drillyard.trainers.goals import Goals
 from tests.helpers import make_collector, make_optimizer
@@ -41,12 +43,14 @@ def one_episode(optimizer, path, goal, ending=TRUNCATED):
     return optimizer
 
 
-def sample(optimizer, starts, step=0, demonstrated=0):
-    return optimizer.sampler.sample(*optimizer.hindsight.relabel(np.array(starts), demonstrated, step))
+def sample(optimizer, starts, step=0):
+    starts, replay = np.array(starts), optimizer.replay._own.replay
+    with mock.patch.object(replay, "draw", return_value=Draw(replay.table.columns, starts, starts)):
+        return optimizer.batcher.batch(optimizer.replay.draw(len(starts), step / optimizer.setup.settings.max_steps))
 
 
 def goals_of(drawn):
-    return drawn.batch["obs_1"][:, 0].numpy()
+    return drawn.now["obs_1"][:, 0].numpy()
 
 
 @pytest.mark.parametrize(
@@ -101,7 +105,7 @@ def test_a_future_goal_never_crosses_an_episodes_end_also_after_the_ring_wraps_o
         table = optimizer.replay.table
         starts = np.flatnonzero(table.filled()["next"] >= 0).repeat(5)
         drawn = sample(optimizer, starts)
-        here, goals = drawn.batch["obs_0"][:, 0].numpy(), goals_of(drawn)
+        here, goals = drawn.now["obs_0"][:, 0].numpy(), goals_of(drawn)
         assert (goals // 1000 == here // 1000).all()
         assert (goals > here).all()
         assert (drawn.later["obs_1"][:, 0].numpy() == goals).all()
@@ -117,7 +121,7 @@ def test_a_future_goal_never_crosses_an_episodes_end_also_after_the_ring_wraps_o
             optimizer.add(collector.flush())
             check(optimizer)
     assert optimizer.replay.table.written > 8 * 53
-    assert sum(map(len, optimizer.hindsight._own.episodes._paths.values())) < 4 * 53
+    assert sum(map(len, optimizer.replay._own.episodes._paths.values())) < 4 * 53
     optimizer.save_experience(tmp_path.joinpath)
     (resumed := learner(own=own, mode={"future": 1})).resume_experience(tmp_path, 1000)
     check(resumed)
@@ -138,8 +142,8 @@ def test_a_future_goal_never_crosses_an_episodes_end_also_after_the_ring_wraps_o
 )
 def test_rewards_and_endings_are_recomputed_as_worked_by_hand(options, goal, ending, returns, discounts):
     drawn = sample(one_episode(learner(mode={"real": 1}, **options), range(4), goal, ending), [0, 1, 2])
-    assert drawn.returns[:, 0].tolist() == pytest.approx(returns)
-    assert drawn.discounts[:, 0].tolist() == pytest.approx(discounts)
+    assert drawn.tensors["returns"][:, 0].tolist() == pytest.approx(returns)
+    assert drawn.tensors["discounts"][:, 0].tolist() == pytest.approx(discounts)
 
 
 def test_an_end_at_the_environments_goal_is_no_end_for_another_goal_and_the_buffer_is_untouched():
@@ -147,7 +151,7 @@ def test_an_end_at_the_environments_goal_is_no_end_for_another_goal_and_the_buff
     before = {name: column.copy() for name, column in optimizer.replay.table.columns.items()}
     drawn = sample(optimizer, [2] * 50)
     assert (drawn.discounts == 0.5).all()
-    assert drawn.returns[:, 0].tolist() == ((goals_of(drawn) == 3) - 1).tolist()
+    assert drawn.tensors["returns"][:, 0].tolist() == ((goals_of(drawn) == 3) - 1).tolist()
     assert all((column == before[name]).all() for name, column in optimizer.replay.table.columns.items())
 
 
@@ -159,7 +163,7 @@ def test_an_end_just_outside_the_tolerance_is_no_failure_if_the_environment_call
     last.successes = None if success is None else np.float32([success])
     collector.observe(last)
     optimizer.add(collector.flush())
-    assert sample(optimizer, [0]).returns.item() == cost
+    assert sample(optimizer, [0]).tensors["returns"].item() == cost
 
 
 def test_the_reward_at_the_goal_is_asked_of_real_goals_and_a_dense_one_has_no_successes():
@@ -178,10 +182,10 @@ def test_the_reward_at_the_goal_is_asked_of_real_goals_and_a_dense_one_has_no_su
 def test_a_sequence_has_one_goal_throughout():
     network = {"memory": {"sequence_length": 3, "memory_size": 4}}
     drawn = sample(one_episode(learner(network=network, mode={"future": 1}), range(6), 9), [0, 3] * 20)
-    goals, is_real = goals_of(drawn).reshape(40, 3), drawn.weights.reshape(40, 3)
+    goals, is_real = goals_of(drawn).reshape(40, 3), drawn.tensors["weights"].reshape(40, 3)
     assert (goals == goals[:, :1]).all()
     assert is_real[:2].tolist() == [[1, 1, 1], [1, 1, 0]]
-    assert drawn.returns.reshape(40, 3)[::2].tolist() == ((goals[::2] == [1, 2, 3]) - 1).tolist()
+    assert drawn.tensors["returns"].reshape(40, 3)[::2].tolist() == ((goals[::2] == [1, 2, 3]) - 1).tolist()
 
 
 def test_demonstrations_fill_their_share_of_each_batch_with_their_own_mode(tmp_path):
@@ -189,7 +193,10 @@ def test_demonstrations_fill_their_share_of_each_batch_with_their_own_mode(tmp_p
     shown = {"demo_path": str(tmp_path / "expert.npz"), "share": 0.25, "mode": {"real": 1}}
     own = {"batch_size": 40, "prioritized_replay": True}
     optimizer, seen = one_episode(learner(own=own, mode={"future": 1}, demonstrations=shown), range(4), 9), []
-    step, optimizer.step = optimizer.step, lambda tensors, rate: seen.append(tensors) or step(tensors, rate)
+    step, optimizer.gradient_step = (
+        optimizer.gradient_step,
+        lambda tensors, rate: seen.append(tensors) or step(tensors, rate),
+    )
     optimizer._update(0.0, 0)
     is_shown, goals = seen[0]["obs_0"][:, 0] >= 100, seen[0]["obs_1"][:, 0]
     assert (len(goals), is_shown.sum()) == (40, 10)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer
+from tests.helpers import ONE_NUMBER, batch_at, feed, make_collector, make_optimizer
 
 NETWORK = {"hidden_units": 8, "memory": {"sequence_length": 4, "memory_size": 8}}
 
@@ -28,6 +28,6 @@ def test_exactly_the_starts_with_a_step_after_their_burn_in_are_drawn(is_priorit
     for step in range(14):  # A chunk for each step, so that a burn-in is never whole when its start arrives.
         feed(collector, [(length, 100 * length + step, 0, step == length) for length in lengths if step <= length])
         optimizer.add(collector.flush())
-    rows, columns = optimizer.replay.draw(500, 0)[0], optimizer.replay.table.columns
+    rows, columns = optimizer.replay.draw(500, 0).starts, optimizer.replay.table.columns
     assert set(columns["obs_0"][rows, 0]) == {200, 700, 800, 804, 1300, 1304, 1308}
-    assert np.all(optimizer.sampler.sample(columns, rows).weights.view(500, -1).sum(1).numpy() > 0)
+    assert np.all(batch_at(optimizer, rows).tensors["weights"].view(500, -1).sum(1).numpy() > 0)

@@ -1,17 +1,15 @@
 import pytest
 
 import drillyard
-from drillyard.config.hyperparameters import HYPERPARAMETERS
-from drillyard.trainers.registry import BUILT_IN, optimizer_class
+from drillyard.config.algorithms import ALGORITHMS, hyperparameters_of
 from tests.helpers import final_score
 
 MODULE = "tests.trainers.own_algorithms"
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_built_in_name_is_short_for_an_import_path_with_the_same_settings(name):
-    assert optimizer_class(name) is optimizer_class(BUILT_IN[name])
-    assert optimizer_class(name).Hyperparameters is HYPERPARAMETERS[name]
+    assert hyperparameters_of(name) is hyperparameters_of(ALGORITHMS[name].optimizer)
 
 
 def test_the_manuals_example_learns_resumes_and_exports(tmp_path):

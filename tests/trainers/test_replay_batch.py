@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from drillyard.experience.keys import keys
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
-from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer
+from tests.helpers import ONE_NUMBER, batch_at, feed, make_collector, make_optimizer
 
 
 def sampled(starts, ending, rewards=(1, 2, 4), network=None, **hyperparameters):
@@ -18,9 +19,11 @@ def sampled(starts, ending, rewards=(1, 2, 4), network=None, **hyperparameters):
     last = [(0, len(rewards), rewards[-1], ending)]
     feed(collector := make_collector(sac), *reports, last, *([(0, 50, 99, 0)] for _ in range(3) if ending))
     sac.add(collector.flush())
-    sample = sac.sampler.sample(sac.replay.table.columns, np.array(starts))
-    seen_later = sample.later["obs_0"][slice(None) if sample.bootstraps is None else sample.bootstraps]
-    return sample, [column[:, 0].tolist() for column in (sample.returns, sample.discounts, seen_later)]
+    sample = batch_at(sac, starts)
+    seen_later = sample.later["obs_0"][sample.tensors.get("bootstraps", slice(None))]
+    return sample, [
+        column[:, 0].tolist() for column in (sample.tensors["returns"], sample.tensors["discounts"], seen_later)
+    ]
 
 
 @pytest.mark.parametrize(("ending", "future"), [(TERMINATED, 0), (TRUNCATED, 1), (GOES_ON, 1)])
@@ -36,9 +39,9 @@ def test_sequences_are_padded_at_the_end_and_burn_in_only_after_an_episodes_star
     sample, (returns, _, seen_later) = sampled(
         [0, 2, 4], TRUNCATED, (1, 2, 4, 8, 16, 32), network, burn_in=1, n_steps=2
     )
-    learned = sample.weights.numpy() == 1
+    learned = sample.tensors["weights"].numpy() == 1
     assert learned.reshape(3, 3).tolist() == [[True, True, True], [False, True, True], [False, True, False]]
-    assert sample.batch["obs_0"][learned, 0].tolist() == [0, 1, 2, 3, 4, 5]
+    assert sample.now["obs_0"][learned, 0].tolist() == [0, 1, 2, 3, 4, 5]
     assert np.array(returns)[learned].tolist() == [2, 4, 8, 16, 32, 32]
     assert np.array(seen_later)[learned].tolist() == [2, 3, 4, 5, 6, 6]
-    assert sample.batch.gather("critic_memory")["critic_memory"].any(1).tolist() == [False, True, True]
+    assert sample.now.gather(keys("critic_memory"))["critic_memory"].any(1).tolist() == [False, True, True]

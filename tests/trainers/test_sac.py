@@ -33,8 +33,9 @@ def worked_example(monkeypatch, actions, q_values, target_q_values, ending=TRUNC
     chunk = collector.flush()
     chunk.columns.get("discrete", np.zeros(1))[:] = 0
     sac.add(chunk)
-    sac.descend(sac.sampler.sample(sac.replay.table.columns, np.array([0])), None, 1e-3)
-    sac.report_measured()
+    sac._starts_per_batch = 1
+    sac._update(1e-3, 0)
+    sac.report_logged()
     return sac, [sac.reported[f"Losses/{name} Loss"][0] for name in ("Q1", "Q2", "Policy")]
 
 
@@ -101,12 +102,8 @@ def test_two_branches_settle_at_their_own_coefficients_and_entropies():
     chunk.columns["reward"] = (chunk.columns["discrete"] == 0).mean(1, np.float32)
     sac.add(chunk)
     for step in range(600):
-        sac.descend(
-            sac.sampler.sample(sac.replay.table.columns, sac.replay.draw_transitions(128)),
-            None,
-            sac.learning_rate(step),
-        )
-        sac.report_measured()
+        sac._update(sac.learning_rate(step), 0)
+        sac.report_logged()
     entropies, coefficients = (
         [sac.reported[f"Policy/Branch {b} Entropy{kind}"][-1] for b in (0, 1)] for kind in ("", " Coeff")
     )

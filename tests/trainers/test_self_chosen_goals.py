@@ -7,7 +7,7 @@ from scipy.stats import gaussian_kde
 
 from drillyard.specs import TRUNCATED
 from drillyard.trainers.goal_choice import log_densities
-from tests.helpers import make_collector, make_optimizer
+from tests.helpers import batch_at, make_collector, make_optimizer
 from tests.trainers.test_hindsight import SPEC, learner, one_episode, report
 
 CROWD = [*np.linspace(0, 1, 60), *[5.0] * 6, *[-9.0] * 2]  # Dense near 0, sparse at 5 and sparsest at -9.
@@ -33,7 +33,7 @@ def test_by_novelty_the_goal_is_the_state_that_rnd_has_not_learned():
     optimizer = make_optimizer(SPEC, trainer_type="dqn", hyperparameters=own, reward_signals=signals)
     one_episode(optimizer, [*[0.0, 9.0] * 20, 4.0, 0.0], 99)
     for _ in range(100):
-        optimizer.signals.update(optimizer.sampler.sample(optimizer.replay.table.columns, np.arange(2)).batch)
+        optimizer.signals.update(batch_at(optimizer, [0, 1]).now)
     optimizer.goal_chooser.propose()
     assert optimizer.exploration(0).goals.goals.tolist() == [[4.0]]
 
@@ -52,7 +52,7 @@ def test_the_cutoff_follows_the_success_rate_between_its_start_and_its_floor():
 def test_an_episode_keeps_its_goal_and_grows_restless_at_it():
     collector = make_collector(learner(self_chosen_goals={"restlessness": 0.25}))
     policy, restlessness = collector.policy, []
-    act, policy.act = policy.act, lambda *given: restlessness.extend(given[3].tolist()) or act(*given)
+    act, policy.decide = policy.decide, lambda *given: restlessness.extend(given[3].tolist()) or act(*given)
     for goal, achieved, ending in ((1, 0, 0), (2, 1, 0), (2, 3, 0), (2, 1, 0), (2, 1, TRUNCATED), (2, 1, 0)):
         proposal = replace(policy.exploration.goals, goals=np.float32([[goal]]))
         policy.exploration = replace(policy.exploration, goals=proposal)

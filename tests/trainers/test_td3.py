@@ -11,9 +11,9 @@ SPEC = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(1))
 def test_it_acts_at_random_until_its_first_update_and_then_with_noise():
     td3 = make_optimizer(SPEC, trainer_type="td3", hyperparameters={"exploration_noise": 0.2})
     states = [np.zeros((20000, 1), np.float32)]
-    assert make_collector(td3).policy.act(states, None, None)["continuous"].std() == pytest.approx(3**-0.5, 0.02)
+    assert make_collector(td3).policy.decide(states, None, None)["continuous"].std() == pytest.approx(3**-0.5, 0.02)
     td3.updates += 1
-    assert make_collector(td3).policy.act(states, None, None)["continuous"].std() == pytest.approx(0.2, 0.02)
+    assert make_collector(td3).policy.decide(states, None, None)["continuous"].std() == pytest.approx(0.2, 0.02)
 
 
 def test_discrete_actions_are_refused(tmp_path):

@@ -100,7 +100,7 @@ def random_game(optimizer, actions, scripts, reports, has_groups):
             record.continuous, record.choices = torch.tensor(continuous).double(), choices.tolist()
         if time % 4 == 1 or time == reports - 1:
             chunk, stored = collector.flush(), by_observation(episodes)
-            for seen, draws in zip(chunk.columns["obs_0"], chunk.columns.get("draws", ()), strict=False):
+            for seen, draws in zip(chunk.columns["obs_0"], chunk.columns.get("raw_actions", ()), strict=False):
                 stored[tuple(seen.tolist())].draws = torch.tensor(draws).double()
             optimizer.add(chunk)
     return episodes

@@ -1,1 +1,57 @@
-"""Hooks."""
+"""All that a run does besides playing and learning. To add to it, subclass `Hook` in a new file and list it here."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.experience.chunk import Chunk
+from drillyard.run.trainer import Trainer
+
+if TYPE_CHECKING:
+    from drillyard.run.loop import Session
+
+# Modules of this package. They are called in this order, and `on_end` in the reverse one.
+HOOKS = (
+    "curriculum:Curriculum",
+    "league:League",
+    "evaluation:PeriodicEvaluation",
+    "best_model:BestModel",
+    "summaries:Summaries",
+    "diagnostics:Diagnostics",
+    "datasets:Datasets",
+    "saving:Saving",
+    "live_view:LiveView",
+)
+
+
+class Hook:
+    """Each run builds one of each before its game starts. Every method is called from the loop's own thread."""
+
+    needs_learning: ClassVar[bool] = True  # If so, it is left out with --inference.
+
+    def __init__(self, session: "Session") -> None:
+        self.session, self.context = session, session.context
+        self.trainers = session.trainers  # By behavior. It grows as behaviors appear.
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        """A behavior has appeared, and has its starting weights. `trainer.resumed` has any saved state."""
+
+    def on_event(self, event: Any) -> None:
+        """One of `ExperienceSource.receive`, before its steps are counted, or one that a hook has emitted."""
+
+    def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
+        """Experience on its way to the optimizer. experience/keys.py lists its columns."""
+
+    def on_update(self, trainer: Trainer) -> None:
+        """The policy has new weights."""
+
+    def before_send(self) -> None:
+        """The last chance to change what the game is told in this step."""
+
+    def after_send(self) -> None:
+        """The game is stepping, so work here costs the least. Also called a few times a second while it is silent."""
+
+    def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        """Adds plain values to `checkpoint.state`, or to `run_state` if they span behaviors."""
+
+    def on_end(self) -> None:
+        """The run has ended, also if it failed or no behavior ever appeared."""

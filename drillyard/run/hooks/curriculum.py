@@ -3,17 +3,24 @@
 import logging
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
+from drillyard.acting.rollout import Progress
+from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.parameters import CompletionCriteria, ParameterSettings, SamplerSettings
 from drillyard.errors import suggest
 from drillyard.metrics.statistics import REWARD
+from drillyard.run.hooks import Hook
+from drillyard.run.hooks.summaries import SummaryDue
+from drillyard.run.trainer import Trainer
+from drillyard.specs import Aggregation
 
 log = logging.getLogger(__name__)
 
 
-class _Progress:
+class _LessonProgress:
     """What has been seen in one parameter's current lesson."""
 
     def __init__(self, criteria: CompletionCriteria, window: int) -> None:
@@ -39,11 +46,11 @@ class _Progress:
         return measure > criteria.threshold if criteria.direction == "rising" else measure < criteria.threshold
 
 
-class Curriculum:
+class Lessons:
     def __init__(self, parameters: Mapping[str, ParameterSettings], seed: int) -> None:
         self._parameters, self._seed = parameters, seed
-        self.lessons = dict.fromkeys(parameters, 0)
-        self._progress: dict[str, _Progress] = {}
+        self.numbers = dict.fromkeys(parameters, 0)
+        self._progress: dict[str, _LessonProgress] = {}
         self._warned: set[str] = set()
         self._begin_lessons()
 
@@ -54,7 +61,7 @@ class Curriculum:
     def samplers(self) -> dict[str, SamplerSettings]:
         return {
             name: self._parameters[name].curriculum[lesson].value.seeded(self._seed, f"{name}/{lesson}")
-            for name, lesson in self.lessons.items()
+            for name, lesson in self.numbers.items()
         }
 
     def observe(self, behavior: str, tag: str, values: Sequence[float]) -> None:
@@ -66,14 +73,14 @@ class Curriculum:
         """Ends the lessons that are complete, and returns their criteria. `shares_done` is step / max_steps."""
         complete = {name: p.criteria for name, p in self._progress.items() if p.is_complete(shares_done)}
         for name in complete:
-            self.lessons[name] += 1
+            self.numbers[name] += 1
             self.announce(name)
         if complete:  # Any parameter changes the task, so nothing measured before it counts for any lesson.
             self._begin_lessons()
         return list(complete.values())
 
     def announce(self, name: str) -> None:
-        lesson = self._parameters[name].curriculum[self.lessons[name]]
+        lesson = self._parameters[name].curriculum[self.numbers[name]]
         values = lesson.value.sampler_parameters.model_dump(exclude={"seed"})
         described = ", ".join(f"{key}={value}" for key, value in values.items())
         log.info(f"Parameter '{name}' is in lesson '{lesson.name}': {lesson.value.sampler_type}, {described}.")
@@ -94,11 +101,11 @@ class Curriculum:
 
     def state_dict(self) -> dict[str, Any]:
         seen = {name: [p.tag, list(p.values), p.episodes, p.measure] for name, p in self._progress.items()}
-        return {"lessons": dict(self.lessons), "seen": seen}
+        return {"lessons": dict(self.numbers), "seen": seen}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name in self.lessons:  # The config may have changed since.
-            self.lessons[name] = min(state["lessons"].get(name, 0), len(self._parameters[name].curriculum) - 1)
+        for name in self.numbers:  # The config may have changed since.
+            self.numbers[name] = min(state["lessons"].get(name, 0), len(self._parameters[name].curriculum) - 1)
         self._begin_lessons()
         for name, (tag, values, episodes, measure) in state.get("seen", {}).items():
             if (progress := self._progress.get(name)) and progress.tag == tag:
@@ -109,9 +116,52 @@ class Curriculum:
         lessons = [lesson for parameter in self._parameters.values() for lesson in parameter.curriculum]
         everything = [lesson.completion_criteria for lesson in lessons if lesson.completion_criteria]
         self._progress = {}
-        for name, number in self.lessons.items():
+        for name, number in self.numbers.items():
             curriculum = self._parameters[name].curriculum
             if number < len(curriculum) - 1 and (criteria := curriculum[number].completion_criteria):
                 # As in ML-Agents, a behavior's window is the longest that any of its lessons asks for.
                 window = max(other.min_lesson_length for other in everything if other.behavior == criteria.behavior)
-                self._progress[name] = _Progress(criteria, max(window, 1))
+                self._progress[name] = _LessonProgress(criteria, max(window, 1))
+
+
+class LessonChanged(NamedTuple):
+    """An event: the game is now another task."""
+
+
+class Curriculum(Hook):
+    needs_learning = False  # The game needs its parameters in any case.
+
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self.lessons = Lessons(self.context.settings.environment_parameters, self.context.seed)
+        self._has_stepped = False
+        if saved := self.context.start.run_state.get("curriculum"):
+            self.lessons.load_state_dict(saved)
+        for parameter in self.lessons.numbers:
+            self.lessons.announce(parameter)
+        session.source.set_parameters(self.lessons.samplers())
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        trainer.statistics.listeners.append(partial(self.lessons.observe, trainer.name))
+
+    def on_event(self, event: Any) -> None:
+        self._has_stepped |= isinstance(event, Progress)
+        if isinstance(event, SummaryDue):
+            for parameter, number in self.lessons.numbers.items():
+                tag = f"Environment/Lesson Number/{parameter}"
+                event.trainer.statistics.add(tag, [number], Aggregation.MOST_RECENT)
+            if event.trainer.policy.version and self.context.learns:  # Losses are first logged by an update.
+                self.lessons.warn_of_stuck_lessons({name: t.statistics.latest for name, t in self.trainers.items()})
+
+    def before_send(self) -> None:
+        if self._has_stepped and not self.lessons.is_in_last_lessons and self.context.learns:
+            self._has_stepped = False
+            if completed := self.lessons.advance(
+                {name: t.step / t.settings.max_steps for name, t in self.trainers.items()}
+            ):
+                reset = any(criteria.require_reset for criteria in completed)
+                self.session.source.set_parameters(self.lessons.samplers(), reset)
+                self.session.emit(LessonChanged())
+
+    def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        checkpoint.run_state["curriculum"] = self.lessons.state_dict()

@@ -2,15 +2,17 @@
 
 import io
 import logging
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from drillyard.checkpoints.store import Store
 from drillyard.demos.dataset_file import write_dataset
-from drillyard.experience.chunk import observation_column
+from drillyard.experience.keys import observation_column
 from drillyard.metrics.writers import TensorBoardWriter
-from drillyard.run.trainer import Learner
+from drillyard.run.hooks import Hook
+from drillyard.run.trainer import Interval, Trainer
 from drillyard.system.files import write_atomically
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 
@@ -19,25 +21,48 @@ log = logging.getLogger(__name__)
 GRID_SIDE = 10
 
 
-def save_dataset(learner: Learner, store: Store) -> None:
-    learner.updater.settle()
-    learner.dataset_step, optimizer = learner.step, learner.optimizer
+class Datasets(Hook):
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self._intervals: dict[Trainer, Interval] = {}
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        if trainer.settings.replay and (steps := trainer.settings.replay.dataset_interval):
+            self._intervals[trainer] = Interval(steps, trainer.step)
+            trainer.deadlines.append(self._intervals[trainer])
+
+    def after_send(self) -> None:
+        for trainer, interval in self._intervals.items():
+            if interval.is_due(trainer.step):
+                interval.last = trainer.step
+                with self.context.interrupts.shielded():
+                    _save(trainer, self.context.store)
+
+    def on_end(self) -> None:
+        for trainer, interval in self._intervals.items():
+            if trainer.step > interval.last:
+                _save(trainer, self.context.store)
+
+
+def _save(trainer: Trainer, store: Store) -> None:
+    trainer.join()
+    optimizer = trainer.optimizer
     assert isinstance(optimizer, OffPolicyOptimizer)
     if not len(table := optimizer.replay.table):
         return
-    write_dataset(table, learner.name, learner.spec, path := store.claim(learner.name, f"dataset-{learner.step}.npz"))
+    write_dataset(table, trainer.name, trainer.spec, path := store.claim(trainer.name, f"dataset-{trainer.step}.npz"))
     log.info(f"Saved {len(table):,} records as {path}")
-    if table.written >= min(learner.step // 2, table.capacity):  # Not while a resumed run refills an emptied buffer.
-        _prune(store, learner.name, learner.step, learner.settings.keep_checkpoints)
-    camera = next((index for index, sensor in enumerate(learner.spec.observations) if sensor.is_image), None)
+    if table.written >= min(trainer.step // 2, table.capacity):  # Not while a resumed run refills an emptied buffer.
+        _prune(store, trainer.name, trainer.step, trainer.settings.keep_checkpoints)
+    camera = next((index for index, sensor in enumerate(trainer.spec.observations) if sensor.is_image), None)
     if camera is not None and "rnd" in optimizer.signals.names:
         novelty = optimizer.signals.novelty(table.columns, np.arange(len(table)), optimizer.setup.device)
         picture, png = Image.fromarray(novelty_grid(table.columns[observation_column(camera)], novelty)), io.BytesIO()
         picture.save(png, "PNG")
-        write_atomically(store.claim(learner.name, f"novelty-{learner.step}.png"), png.getvalue())
-        for writer in learner.statistics.writers:
+        write_atomically(store.claim(trainer.name, f"novelty-{trainer.step}.png"), png.getvalue())
+        for writer in trainer.statistics.writers:
             if isinstance(writer, TensorBoardWriter):
-                writer.write_image("Exploration/Least to Most Novel", png.getvalue(), picture.size, learner.step)
+                writer.write_image("Exploration/Least to Most Novel", png.getvalue(), picture.size, trainer.step)
 
 
 def novelty_grid(frames: np.ndarray, novelty: np.ndarray) -> np.ndarray:

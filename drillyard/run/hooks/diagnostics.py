@@ -2,14 +2,21 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.errors import InputError
-from drillyard.experience.chunk import Chunk, observation_column
+from drillyard.errors import InputError, suggest
+from drillyard.experience.chunk import Chunk
 from drillyard.experience.group_index import team_rewards
+from drillyard.experience.keys import observation_column
+from drillyard.metrics.statistics import ENTROPY
+from drillyard.run.hooks import Hook
+from drillyard.run.hooks.summaries import SummaryDue
+from drillyard.run.trainer import Trainer
 from drillyard.specs import GOES_ON, BehaviorSpec
 
 log = logging.getLogger(__name__)
@@ -20,11 +27,43 @@ _LARGE, _TINY = 50.0, 1e-3
 _COLLAPSED_STD, _COLLAPSED_SHARE = 0.05, 0.02
 
 
-class Health:
+class Diagnostics(Hook):
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self._diagnoses: dict[Trainer, BehaviorDiagnosis] = {}
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        self._diagnoses[trainer] = BehaviorDiagnosis(trainer.name, trainer.spec, trainer.settings)
+
+    def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
+        self._diagnoses[trainer].observe(chunk)
+
+    def on_update(self, trainer: Trainer) -> None:
+        entropy = trainer.statistics.latest.get(ENTROPY)
+        self._diagnoses[trainer].check_entropy(entropy, trainer.step / trainer.settings.max_steps)
+
+    def on_event(self, event: Any) -> None:
+        if isinstance(event, SummaryDue):
+            self._diagnoses[event.trainer].review()
+
+    def on_end(self) -> None:
+        for diagnosis in self._diagnoses.values():
+            diagnosis.review()
+        for name in self.context.settings.behaviors if self.trainers else ():
+            if name not in self.trainers:
+                hint = suggest(name, self.trainers)
+                log.warning(f"The config has settings for '{name}', which never appeared. {hint}")
+        bodies = Counter(trainer.settings.shared_body for trainer in self.trainers.values())
+        for body in (body for body, members in bodies.items() if body and members == 1):
+            log.warning(f"Only one behavior has the shared_body '{body}', so nothing was shared.")
+
+
+class BehaviorDiagnosis:
     """Watches a behavior's experience until its first review, and its entropy throughout. Says each thing once."""
 
     def __init__(self, behavior: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         self._behavior, self._spec, self._settings = behavior, spec, settings
+        self._uses_groups = settings.algorithm.uses_groups
         self._lowest = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self._highest = [np.full(sensor.shape, -np.inf, np.float32) for sensor in spec.observations]
         self._steps = 0
@@ -33,9 +72,9 @@ class Health:
         self._said: set[str] = set()
 
     def observe(self, chunk: Chunk) -> None:
-        if "group" not in self._said and self._settings.trainer_type != "poca":
+        if "group" not in self._said and not self._uses_groups:
             self._check_group_rewards(chunk)
-        if self._settings.trainer_type == "poca" and self._steps < _FEWEST_STEPS and len(chunk):
+        if self._uses_groups and self._steps < _FEWEST_STEPS and len(chunk):
             is_paid = (chunk.columns["reward"] != 0) & (chunk.columns["next"] >= 0)
             self._cancelled += np.bincount(team_rewards(chunk)[is_paid] == 0, minlength=2)
         if self._is_reviewed or not len(transitions := chunk.transitions):
@@ -54,13 +93,15 @@ class Health:
             np.minimum(lowest, columns[observation_column(index)].min(0), out=lowest)
             np.maximum(highest, columns[observation_column(index)].max(0), out=highest)
 
-    def review(self, entropy: float | None, share_done: float) -> None:
+    def review(self) -> None:
         if not self._is_reviewed and self._steps >= _FEWEST_STEPS:
             self._is_reviewed = True
             for finding in self._findings():
                 log.warning(f"{self._behavior}: {finding}")
+
+    def check_entropy(self, entropy: float | None, share_done: float) -> None:
         if entropy is not None and share_done < 0.5 and entropy < self._collapsed_entropy():
-            lever = "the target entropy" if self._settings.trainer_type == "sac" else "beta"
+            lever = self._settings.algorithm.entropy_setting
             self._say_once(
                 "entropy",
                 f"entropy has collapsed to {entropy:.3f} before half of max_steps, so the policy no longer explores. "
@@ -77,7 +118,7 @@ class Health:
 
     def _findings(self) -> Iterator[str]:
         after = f"in {self._steps:,} steps"
-        hindsight = getattr(self._settings.hyperparameters, "hindsight", None)
+        hindsight = self._settings.hindsight
         if not (self._has_reward or hindsight) and "extrinsic" in self._settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:

@@ -1,59 +1,56 @@
 """Periodic evaluation of the behaviors in training, in a second environment."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from drillyard.config.parameters import SamplerSettings
-from drillyard.config.run import RunSettings
+from drillyard.acting.actor_backend import ActorBackend
 from drillyard.envs.sources import OneObject
 from drillyard.errors import InputError
-from drillyard.run.trainer import Learner
+from drillyard.run.hooks import Hook
+from drillyard.run.hooks.curriculum import Curriculum
+from drillyard.run.trainer import Trainer
 from drillyard.specs import Team
 from drillyard.system.seeds import child_seed
 
 
-class Examiner:
-    def __init__(self, settings: RunSettings, factory: Callable[..., Any] | None, seed: int) -> None:
-        behaviors = filter(None, [settings.default_settings, *settings.behaviors.values()])
-        is_one_object = isinstance(factory, OneObject)
-        if any(behavior.evaluation for behavior in behaviors) and (is_one_object or not settings.launches_envs):
+class PeriodicEvaluation(Hook):
+    """`BestModel` says when."""
+
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self._settings = settings = self.context.settings.model_copy(deep=True)
+        settings.env_settings.model_fields_set.discard("base_port")  # So that it looks for free ports.
+        is_wanted = any(each and each.evaluation for each in [settings.default_settings, *settings.behaviors.values()])
+        if is_wanted and (isinstance(self.context.env_factory, OneObject) or not settings.launches_envs):
             raise InputError(
                 "`evaluation` starts a second copy of the environment, so it needs --env with a build, an id or a "
                 "function that makes one. Remove it to keep the best model by training reward."
             )
-        self._settings, self._factory = settings.model_copy(deep=True), factory
-        self._seed = child_seed(seed)  # Other episodes than the training's, and the same ones each time.
-        self._settings.env_settings.model_fields_set.discard("base_port")  # So that it looks for free ports.
 
-    def score(
-        self, learner: Learner, learners: Mapping[str, Learner], parameters: Mapping[str, SamplerSettings]
-    ) -> float:
+    def score(self, trainer: Trainer) -> float:
         """In self-play the other teams act at random, since a policy always draws with itself."""
         # Imported here, so that a run without evaluation starts without scipy.
-        from drillyard.acting.torch_backend import TorchNetwork
         from drillyard.evaluation.eval_env import EvalEnv
         from drillyard.evaluation.policies import RANDOM, EvalPolicy
-        from drillyard.evaluation.scoring import play, summarize
+        from drillyard.evaluation.scoring import Evaluator
 
-        own = learner.settings.evaluation
+        own = trainer.settings.evaluation
         assert own is not None
-        for each in learners.values():  # So that the weights stand still, and are those that a best model saves.
-            each.updater.settle()
-        current = {name: TorchNetwork(each.optimizer.actor, name) for name, each in learners.items()}
-        side = min(learner.teams) if learner.opponents else None
+        for each in self.trainers.values():  # So that the weights stand still, and are those that a best model saves.
+            each.join()
+        current = {name: ActorBackend(each.optimizer.actor, name) for name, each in self.trainers.items()}
+        side = min(trainer.teams) if trainer.settings.self_play else None
 
-        def cast(team: Team) -> EvalPolicy:
+        def assign(team: Team) -> EvalPolicy:
             is_known = team.behavior in current and side in (None, team.number)
             return EvalPolicy(team.behavior, current) if is_known else EvalPolicy(RANDOM, None)
 
-        arena = EvalEnv(
-            self._settings, self._factory, parameters, recorded={name: each.spec for name, each in current.items()}
-        )
-        played = play(arena, cast, own.episodes, self._seed, own.deterministic, learner.name)
-        played.episodes = {team: each for team, each in played.episodes.items() if side in (None, team.number)}
-        result = summarize(learner.name, played, own.episodes)
-        learner.statistics.add("Evaluation/Mean Reward", [result.mean])
-        learner.statistics.add("Evaluation/Episode Length", [result.episode_length])
+        parameters = self.session.find(Curriculum).lessons.samplers()
+        specs = {name: each.spec for name, each in current.items()}
+        env = EvalEnv(self._settings, self.context.env_factory, parameters, recorded=specs)
+        seed = child_seed(self.context.seed)  # Other episodes than the training's, and the same ones each time.
+        result = Evaluator(env, own.episodes, seed, own.deterministic, trainer.name).score(assign, side)
+        trainer.statistics.add("Evaluation/Mean Reward", [result.mean])
+        trainer.statistics.add("Evaluation/Episode Length", [result.episode_length])
         if result.success_rate is not None:
-            learner.statistics.add("Evaluation/Success Rate", [result.success_rate])
+            trainer.statistics.add("Evaluation/Success Rate", [result.success_rate])
         return result.mean

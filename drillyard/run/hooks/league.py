@@ -1,13 +1,16 @@
 """Self-play across behaviors: which team learns, who the others play as, and how the games went."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 from drillyard.acting.rollout import Progress
+from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.metrics.statistics import ELO
-from drillyard.run.hooks.opponents import Contender, Scorecard
-from drillyard.run.trainer import Learner
+from drillyard.run.hooks import Hook
+from drillyard.run.hooks.opponents import EloTracker, OpponentPool
+from drillyard.run.hooks.summaries import SummaryDue
+from drillyard.run.source import NewTeam
+from drillyard.run.trainer import Trainer
 from drillyard.specs import Aggregation, Team
 
 log = logging.getLogger(__name__)
@@ -16,78 +19,107 @@ _STEPS_TO_APPEAR = 1000  # After a resume the learning team may report last, as 
 _ENDS_TO_WARN = 100
 
 
-class League:
+class League(Hook):
     """Concerns only behaviors with `self_play`. The others learn from all their teams, all the time."""
 
-    def __init__(self, state: Mapping[str, Any]) -> None:
-        self._members: dict[Team, Learner] = {}
-        self._outsiders: set[Team] = set()
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        state = self.context.start.run_state.get("league", {})
+        self.pools: dict[str, OpponentPool] = {}  # By behavior.
+        self._learning_team: int | None = state.get("learning_team")
+        self._steps_in_turn: dict[str, int] = dict(state.get("steps_in_turn", {}))
+        self._members: dict[Team, Trainer] = {}
+        self._trackers: dict[tuple[int, str], EloTracker] = {}  # By worker and behavior.
         self._has_warned = self._has_rated = False
         self._opponents_steps = self._ends = 0
-        self._scorecards: dict[tuple[int, str], Scorecard] = {}
-        self.learning_team: int | None = state.get("learning_team")
-        self._steps_in_turn: dict[str, int] = dict(state.get("steps_in_turn", {}))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"learning_team": self.learning_team, "steps_in_turn": dict(self._steps_in_turn)}
+    def on_trainer(self, trainer: Trainer) -> None:
+        if trainer.settings.self_play:
+            self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy)
+            if trainer.resumed and (saved := trainer.resumed.state.get("self_play")):
+                pool.load_state_dict(saved, trainer.resumed.snapshots)
 
-    def admit(self, team: Team, learner: Learner) -> None:
-        if learner.opponents is None or learner.inference:
-            self._outsiders.add(team)
+    def on_event(self, event: Any) -> None:
+        if isinstance(event, Progress) and event.team in self._members:
+            self._count(event, self._members[event.team], self.pools[event.team.behavior])
+        elif isinstance(event, NewTeam) and event.team.behavior in self.pools:
+            self._members[event.team] = self.trainers[event.team.behavior]
+            self.pools[event.team.behavior].begin()
+            self._set_sides(event.team.number if self._learning_team is None else self._learning_team)
+        elif isinstance(event, SummaryDue):
+            self._warn_if_alone()
+
+    def after_send(self) -> None:
+        if not self._members or (team := self._next_team()) is None:
             return
-        if self.learning_team is None:
-            self.learning_team = team.number
-        self._members[team] = learner
-        learner.opponents.begin()
-
-    def line_up(self) -> dict[str, Contender]:
-        """By behavior, whom its teams play as while they are not learning."""
-        return {each.name: each.opponents.playing for each in self._members.values() if each.opponents}
-
-    def count(
-        self, learner: Learner, progress: Progress, venue: int = 0, line_up: Mapping[str, Contender] | None = None
-    ) -> None:
-        """In place of `learner.count`. Each worker is a `venue` with its own clock, and the line-up it was sent."""
-        is_training, team, opponents = not learner.is_done, progress.team, learner.opponents
-        learner.count(progress)
-        if opponents is None or team not in self._members:
-            return
-        if not progress.is_learning:
-            opponents.count_playing(progress.finished)
-            self._opponents_steps += progress.finished
-        elif is_training:
-            opponents.count_learning(progress.finished)
-            if team.number == self.learning_team:  # A worker's news may be from before the last change.
-                self._steps_in_turn[team.behavior] = self._steps_in_turn.get(team.behavior, 0) + progress.finished
-                self._rate(learner, progress, venue, line_up or self.line_up())
-
-    def change_team_if_due(self) -> bool:
-        """True if it did, and then the feed must change sides."""
-        if not self._members:
-            return False
-        learning = [learner for team, learner in self._members.items() if team.number == self.learning_team]
-        if not learning and self._opponents_steps < _STEPS_TO_APPEAR:
-            return False
-        waiting = sorted({team.number for team, learner in self._members.items() if not learner.is_done})
-        if self.learning_team is None or not (waiting := [n for n in waiting if n != self.learning_team]):
-            return False
-        if not (all(learner.is_done for learner in learning) or any(map(self._has_had_its_turn, learning))):
-            return False
-        self.learning_team = next((number for number in waiting if number > self.learning_team), waiting[0])
         self._steps_in_turn.clear()
-        self._scorecards.clear()
-        for opponents in dict.fromkeys(learner.opponents for learner in self._members.values()):
-            assert opponents is not None
-            opponents.draw()
-        log.info(f"Self-play: team {self.learning_team} learns now.")
-        return True
+        self._trackers.clear()
+        for behavior in dict.fromkeys(member.behavior for member in self._members):
+            self.pools[behavior].draw()
+        log.info(f"Self-play: team {team} learns now.")
+        self._set_sides(team)
 
-    def warn_if_alone(self) -> None:
+    def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        state = {"learning_team": self._learning_team, "steps_in_turn": dict(self._steps_in_turn)}
+        checkpoint.run_state["league"] = state
+        if pool := self.pools.get(trainer.name):
+            checkpoint.state["self_play"], checkpoint.snapshots = pool.state_dict(), pool.snapshots
+
+    def _set_sides(self, learning_team: int) -> None:
+        self._learning_team = learning_team
+        self.session.source.set_sides(learning_team, {name: pool.policy for name, pool in self.pools.items()})
+
+    def _count(self, progress: Progress, trainer: Trainer, pool: OpponentPool) -> None:
+        if not progress.is_learning:
+            pool.count_playing(progress.transitions)
+            self._opponents_steps += progress.transitions
+        elif not trainer.is_done:
+            pool.count_learning(progress.transitions)
+            if progress.team.number == self._learning_team:  # A worker's news may be from before the last change.
+                self._steps_in_turn[trainer.name] = self._steps_in_turn.get(trainer.name, 0) + progress.transitions
+                self._rate(progress, trainer, pool)
+
+    def _next_team(self) -> int | None:
+        """The team whose turn has come, if the learning team's is over."""
+        learning = [trainer for team, trainer in self._members.items() if team.number == self._learning_team]
+        if self._learning_team is None or (not learning and self._opponents_steps < _STEPS_TO_APPEAR):
+            return None
+        if not (all(trainer.is_done for trainer in learning) or any(map(self._has_had_its_turn, learning))):
+            return None
+        waiting = {team.number for team, trainer in self._members.items() if not trainer.is_done} - {
+            self._learning_team
+        }
+        return min([number for number in waiting if number > self._learning_team] or waiting, default=None)
+
+    def _has_had_its_turn(self, trainer: Trainer) -> bool:
+        assert trainer.settings.self_play is not None
+        return self._steps_in_turn.get(trainer.name, 0) >= trainer.settings.self_play.team_change
+
+    def _rate(self, progress: Progress, trainer: Trainer, pool: OpponentPool) -> None:
+        others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
+        facing = [self.pools[name].played_as((progress.opponents or {}).get(name)) for name in others]
+        if (tracker := self._trackers.get((progress.worker, trainer.name))) is None:
+            tracker = self._trackers[progress.worker, trainer.name] = EloTracker(pool.learner)
+            tracker.face(progress.time - 1, facing)  # For a game that is over before the learner's first move.
+        for began, result in progress.games:
+            tracker.rate(began, progress.time, result)
+            self._has_rated = True
+        tracker.face(progress.time, facing)
+        if progress.episodes:
+            before, self._ends = self._ends, self._ends + len(progress.episodes.scores)
+            if not self._has_rated and before < _ENDS_TO_WARN <= self._ends:
+                log.warning(
+                    "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is "
+                    "not rated. Terminate the games, or choose the best model with `evaluation`."
+                )
+            trainer.statistics.add(ELO, [pool.learner.rating], Aggregation.MOST_RECENT)
+
+    def _warn_if_alone(self) -> None:
         numbers = {team.number for team in self._members}
         if self._has_warned or len(numbers) != 1:
             return
         self._has_warned = True
-        if others := sorted({team.behavior for team in self._outsiders if team.number not in numbers}):
+        if others := sorted(name for name, trainer in self.trainers.items() if trainer.teams.keys() - numbers):
             log.warning(
                 "self_play is on for one team only, so no snapshot ever plays and Elo does not move. "
                 f"Give self_play to {', '.join(map(repr, others))} too, or remove it."
@@ -97,27 +129,3 @@ class League:
                 "self_play is on, but every agent is on one team, so there is no opponent. Give the sides different "
                 "Team Ids in Behavior Parameters, or different teams under pettingzoo_settings."
             )
-
-    def _has_had_its_turn(self, learner: Learner) -> bool:
-        assert learner.settings.self_play is not None
-        return self._steps_in_turn.get(learner.name, 0) >= learner.settings.self_play.team_change
-
-    def _rate(self, learner: Learner, progress: Progress, venue: int, line_up: Mapping[str, Contender]) -> None:
-        assert learner.opponents is not None
-        others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
-        facing = [line_up[name] for name in others if name in line_up]
-        if (scorecard := self._scorecards.get((venue, learner.name))) is None:
-            scorecard = self._scorecards[venue, learner.name] = Scorecard(learner.opponents.learner)
-            scorecard.face(progress.time - 1, facing)  # For a game that is over before the learner's first move.
-        for began, result in progress.games:
-            scorecard.rate(began, progress.time, result)
-            self._has_rated = True
-        if progress.episodes:
-            before, self._ends = self._ends, self._ends + len(progress.episodes.scores)
-            if not self._has_rated and before < _ENDS_TO_WARN <= self._ends:
-                log.warning(
-                    "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is "
-                    "not rated. Terminate the games, or choose the best model with `evaluation`."
-                )
-            learner.statistics.add(ELO, [learner.opponents.learner.rating], Aggregation.MOST_RECENT)
-        scorecard.face(progress.time, facing)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.policy import Policy
 from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Contender:
+class Snapshot:
     rating: float
     weights: dict[str, Tensor] | None = None  # None for the learning policy itself.
     name: str = ""  # Of the weights.
@@ -29,14 +30,15 @@ def elo_change(own: float, opponent: float, result: float) -> float:
     return float(result - 1 / (1 + 10 ** ((opponent - own) / 400)))
 
 
-class Opponents:
-    def __init__(self, settings: SelfPlaySettings, learning: Policy, deterministic: bool) -> None:
+class OpponentPool:
+    def __init__(self, settings: SelfPlaySettings, learning: Policy) -> None:
         self._settings, self._learning, self._rng = settings, learning, learning.rng
-        self.learner = Contender(settings.initial_elo)
-        self.pool: deque[Contender] = deque(maxlen=settings.window)
+        self.learner = Snapshot(settings.initial_elo)
+        self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.playing = self.learner
+        self._played: deque[Snapshot] = deque(maxlen=32)
         # What this behavior's agents act with while their team is not learning.
-        self.policy = Policy(copy.deepcopy(learning.actor), learning.rng, deterministic)
+        self.policy = Policy(ActorBackend(copy.deepcopy(learning.backend.actor)), learning.rng, learning.deterministic)
         self._steps_since_snapshot = self._steps_since_draw = 0
 
     def count_learning(self, steps: int) -> None:
@@ -59,7 +61,7 @@ class Opponents:
 
     def draw(self) -> None:
         is_latest = self._rng.random() < self._settings.play_against_latest_model_ratio
-        self._field(self.learner if is_latest else self.pool[self._rng.integers(len(self.pool))])
+        self._load(self.learner if is_latest else self.pool[self._rng.integers(len(self.pool))])
 
     @property
     def snapshots(self) -> dict[str, dict[str, Tensor]]:
@@ -67,48 +69,55 @@ class Opponents:
 
     def state_dict(self) -> dict[str, Any]:
         """Names the weights, which are in `snapshots`."""
-        contenders = [self.learner, *self.pool]
+        known = [self.learner, *self.pool]
         # A snapshot that has left the pool may still be playing.
         playing, *pool = ({"rating": each.rating, "name": each.name} for each in (self.playing, *self.pool))
         return {
             "rating": self.learner.rating,
             "pool": pool,
-            "playing": contenders.index(self.playing) if self.playing in contenders else playing,
+            "playing": known.index(self.playing) if self.playing in known else playing,
             "counters": [self._steps_since_snapshot, self._steps_since_draw],
         }
 
     def load_state_dict(self, state: Mapping[str, Any], snapshots: Mapping[str, dict[str, Tensor]]) -> None:
-        def restored(saved: Mapping[str, Any]) -> Contender:
-            return Contender(weights=snapshots[saved["name"]], **saved) if saved["name"] in snapshots else self.learner
+        def restored(saved: Mapping[str, Any]) -> Snapshot:
+            return Snapshot(weights=snapshots[saved["name"]], **saved) if saved["name"] in snapshots else self.learner
 
         self.learner.rating = state["rating"]
+        if "pool" not in state:  # ML-Agents saves only the rating.
+            return
         self._steps_since_snapshot, self._steps_since_draw = state["counters"]
-        contenders = [self.learner, *map(restored, state["pool"])]
-        self.pool.extend(each for each in contenders if each.weights)
-        if lost := contenders.count(self.learner) - 1:
+        known = [self.learner, *map(restored, state["pool"])]
+        self.pool.extend(each for each in known if each.weights)
+        if lost := known.count(self.learner) - 1:
             log.warning(f"{lost} of the checkpoint's opponents have been pruned or damaged since. It plays the others.")
         playing = state["playing"]
-        self._field(contenders[playing] if isinstance(playing, int) else restored(playing))
+        self._load(known[playing] if isinstance(playing, int) else restored(playing))
 
     def _take_snapshot(self) -> None:
-        weights = {name: tensor.detach().cpu().clone() for name, tensor in self._learning.actor.state_dict().items()}
-        self.pool.append(Contender(self.learner.rating, weights, digest(weights)))
+        weights = self._learning.backend.weights()
+        self.pool.append(Snapshot(self.learner.rating, weights, digest(weights)))
 
-    def _field(self, contender: Contender) -> None:
-        self.playing = contender
-        self.policy.actor.load_state_dict(contender.weights or self._learning.actor.state_dict())
-        self.policy.refresh()
+    def _load(self, snapshot: Snapshot) -> None:
+        self.playing = snapshot
+        self.policy.backend.set_weights(snapshot.weights or self._learning.backend.weights())
         self.policy.version += 1
+        self._played.append(snapshot)
+
+    def played_as(self, version: int | None) -> Snapshot:
+        """Who that version of `policy` was. A worker's news may be from before the last draws."""
+        age = 0 if version is None else self.policy.version - version
+        return self._played[-1 - min(age, len(self._played) - 1)]
 
 
-class Scorecard:
-    """Rates one learner's games. Opponents change mid-game, so each counts for the share of the game that it played."""
+class EloTracker:
+    """Rates the learning team's games. Opponents change mid-game, so each counts for the share that it played."""
 
-    def __init__(self, learner: Contender) -> None:
+    def __init__(self, learner: Snapshot) -> None:
         self._learner = learner
-        self._faced: deque[tuple[int, list[Contender]]] = deque(maxlen=256)  # From which time, and whom.
+        self._faced: deque[tuple[int, list[Snapshot]]] = deque(maxlen=256)  # From which time, and whom.
 
-    def face(self, time: int, opponents: list[Contender]) -> None:
+    def face(self, time: int, opponents: list[Snapshot]) -> None:
         if not self._faced or self._faced[-1][1] != opponents:
             self._faced.append((time, opponents))
 

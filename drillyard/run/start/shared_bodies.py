@@ -39,10 +39,10 @@ class SharedBodies:
 
     def join(self, body: str, behavior: str, policy: Policy, is_loaded: bool) -> None:
         """Weights that have been loaded or trained win over fresh ones, and otherwise the first member's do."""
-        if not (own := _shared_layers(actor := policy.actor)):
+        if not (own := _shared_layers(actor := policy.backend.actor)):
             raise InputError(f"'{behavior}' has one hidden layer, which it must keep. Give shared_body 2 or more.")
         if members := self._members[body]:
-            name, first = next((name, member.actor) for name, member in members.items())
+            name, first = next((name, member.backend.actor) for name, member in members.items())
             if _describe(first) != _describe(actor) or _shared_layers(first)[0].device != own[0].device:
                 raise InputError(
                     f"'{name}' and '{behavior}' cannot share the body '{body}': one has {_describe(first)}, and the "

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
+from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
-from drillyard.checkpoints.manifest import BEST
 from drillyard.checkpoints.store import Store
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.base import walk
@@ -22,7 +21,7 @@ from drillyard.errors import InputError, suggest
 from drillyard.run.start.alignment_search import align
 from drillyard.run.start.head_fit import fit_head
 from drillyard.run.start.trials import Play
-from drillyard.run.trainer import Learner
+from drillyard.run.trainer import Trainer
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path
 
@@ -35,7 +34,7 @@ _NOT_CARRIED_OVER: dict[str, Any] = {
 }
 
 
-class Origin:
+class StartingCheckpoints:
     """Decided, and its files found, before any environment starts. Nothing is written or erased here."""
 
     def __init__(self, settings: RunSettings) -> None:
@@ -43,11 +42,11 @@ class Origin:
         self.store = Store(start.run_folder)
         self.run_state: dict[str, Any] = {}
         self.replaces_earlier_run = False
-        self._inference = start.inference
+        self._settings, self._inference = settings, start.inference
         self._resumed: dict[str, Checkpoint] = {}
-        self._foreign: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
-        self._donors: dict[str, Path] = {}
-        self._sources: dict[str, Path] = {}  # The donors, and those that `init_path` names.
+        self._from_mlagents: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
+        self._initial: dict[str, Path] = {}  # Those that `initialize_from` names.
+        self._sources: dict[str, Path] = {}  # Those, and the ones that `init_path` names.
         self._ratings: dict[str, float] = {}  # Of ML-Agents' self-play.
         self.present = set(settings.behaviors)  # The behaviors that the game is known to have.
         asks_to_resume = start.resume or start.load_model
@@ -70,9 +69,10 @@ class Origin:
             self._adopt_saved_networks(settings)
 
     @property
-    def absent(self) -> dict[str, int]:
-        """The saved step of each behavior of the resumed run that has not appeared yet."""
-        return {name: checkpoint.step for name, checkpoint in self._resumed.items()}
+    def awaits_more(self) -> bool:
+        """Whether a behavior of the resumed run has yet to appear and train. One that has left the config has not."""
+        listed = self._settings.behaviors
+        return any(name in listed and each.step < listed[name].max_steps for name, each in self._resumed.items())
 
     @property
     def recorded_specs(self) -> dict[Any, BehaviorSpec]:
@@ -94,29 +94,31 @@ class Origin:
         """`auto` keeps how a run that it continues was learning, and the network of one that it starts from."""
         if behavior in self._resumed:
             checkpoint, is_continued = self._resumed[behavior], True
-        elif path := self._foreign.get(behavior) or self._donor_of(behavior, init_path):
-            checkpoint, is_continued = open_checkpoint(path, fallback=spec), behavior in self._foreign
+        elif path := self._from_mlagents.get(behavior) or self._source_of(behavior, init_path):
+            checkpoint, is_continued = open_checkpoint(path, fallback=spec), behavior in self._from_mlagents
         else:
             return choices
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
         return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
 
-    def restore(self, learner: Learner, play: Play) -> bool:
+    def restore(self, trainer: Trainer, play: Play) -> bool:
         """Whether there were weights to load."""
-        name = learner.name
-        if name in self._foreign:
-            self._resume(learner, open_checkpoint(self._foreign[name], fallback=learner.spec))
+        name = trainer.name
+        if name in self._from_mlagents:
+            checkpoint = open_checkpoint(self._from_mlagents[name], fallback=trainer.spec)
+            checkpoint.state |= {"self_play": {"rating": self._ratings[name]}} if name in self._ratings else {}
+            self._resume(trainer, checkpoint)
         elif name in self._resumed:
-            self._resume(learner, self._resumed.pop(name))
-        elif donor := self._donor_of(name, learner.settings.init_path):
-            self._initialize(learner, donor, play)
-        elif self._inference or (self._donors and self.present.isdisjoint(self._donors)):
-            known = suggest(name, [*self._donors, *self._resumed, *self._foreign])
+            self._resume(trainer, self._resumed.pop(name))
+        elif source := self._source_of(name, trainer.settings.init_path):
+            self._initialize(trainer, source, play)
+        elif self._inference or (self._initial and self.present.isdisjoint(self._initial)):
+            known = suggest(name, [*self._initial, *self._resumed, *self._from_mlagents])
             raise InputError(f"There is no checkpoint for behavior '{name}'. Give it an init_path. {known}")
         else:
-            if self.run_state or self._donors:
+            if self.run_state or self._initial:
                 log.warning(f"There is no checkpoint for behavior '{name}', so that one starts from scratch.")
-            if learner.settings.changed_entries:
+            if trainer.settings.changed_entries:
                 log.warning(f"{name}: changed_entries has no effect, since no checkpoint is loaded.")
             return False
         return True
@@ -130,7 +132,7 @@ class Origin:
                     f"mlagents-learn wrote {original.folder}. It stays as it is. Continuing in {self.store.folder}."
                 )
             if not self.store.has_checkpoints:
-                self._foreign = find_checkpoints(original.folder)
+                self._from_mlagents = find_checkpoints(original.folder)
                 self.run_state = {"curriculum": {"lessons": original.manifest.lessons}}
                 self._ratings = {name: each["elo"] for name, each in original.manifest.entries.items() if "elo" in each}
                 return
@@ -148,9 +150,9 @@ class Origin:
                     "replace it with --force, or choose another --run-id."
                 )
             self.replaces_earlier_run = True
-        if donor := start.donor_path:
-            self._donors = find_checkpoints(donor)
-        self._sources = dict(self._donors)
+        if source := start.donor_path:
+            self._initial = find_checkpoints(source)
+        self._sources = dict(self._initial)
         if (defaults := settings.default_settings) and defaults.init_path and user_path(defaults.init_path).exists():
             self._sources |= find_checkpoints(user_path(defaults.init_path))
         for name, behavior in settings.behaviors.items():
@@ -158,7 +160,7 @@ class Origin:
                 self._sources[name] = self._init_file(behavior.init_path, name)
         if self.replaces_earlier_run:
             demos = map(demo_location, filter(None, (getattr(block, "demo_path", None) for _, block in walk(settings))))
-            self.store.refuse_to_replace([*self._donors.values(), *self._sources.values(), *demos])
+            self.store.refuse_to_replace([*self._initial.values(), *self._sources.values(), *demos])
 
     def _adopt_saved_networks(self, settings: RunSettings) -> None:
         """Playing a model needs no config, since its checkpoint describes the network."""
@@ -166,7 +168,7 @@ class Origin:
         if defaults is None or set(defaults.network_settings.changed_keys()) - {"deterministic"}:
             return
         checkpoints = list(self._resumed.values())
-        for path in [*self._foreign.values(), *self._donors.values()]:
+        for path in [*self._from_mlagents.values(), *self._initial.values()]:
             with suppress(InputError):  # It may need the environment's sensors. `restore` tries again, and explains.
                 checkpoints.append(open_checkpoint(path))
         for checkpoint in checkpoints:
@@ -174,91 +176,81 @@ class Origin:
             own = defaults.model_copy(update={key: deepcopy(getattr(checkpoint.settings, key)) for key in keys})
             own.network_settings.deterministic = defaults.network_settings.deterministic
             settings.behaviors[checkpoint.behavior] = own
-            if len(checkpoints) == 1:  # A lone donor serves a behavior of any name.
+            if len(checkpoints) == 1:  # A lone source serves a behavior of any name.
                 settings.default_settings = own
 
-    def _donor_of(self, behavior: str, init_path: str | None) -> Path | None:
+    def _source_of(self, behavior: str, init_path: str | None) -> Path | None:
         if init_path:
             return self._init_file(init_path, behavior)
-        is_renamed = len(self._donors) == 1 and self.present.isdisjoint(self._donors)
-        return next(iter(self._donors.values())) if is_renamed else self._donors.get(behavior)
+        is_renamed = len(self._initial) == 1 and self.present.isdisjoint(self._initial)
+        return next(iter(self._initial.values())) if is_renamed else self._initial.get(behavior)
 
     def _init_file(self, init_path: str, behavior: str) -> Path:
         path = user_path(init_path)
-        if len(path.parts) == 1 and behavior in self._donors:
-            path = self._donors[behavior].parent / path
+        if len(path.parts) == 1 and behavior in self._initial:
+            path = self._initial[behavior].parent / path
         found = find_checkpoints(path)
         if behavior not in found and len(found) > 1:
             raise InputError(f"The init_path {path} has no behavior '{behavior}'. {suggest(behavior, found)}")
         return found.get(behavior) or next(iter(found.values()))
 
-    def _resume(self, learner: Learner, checkpoint: Checkpoint) -> None:
-        name = learner.name
-        if not checkpoint.spec.fits(learner.spec):
+    def _resume(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        name = trainer.name
+        if not checkpoint.spec.fits(trainer.spec):
             raise InputError(
-                f"'{name}' was saved with {checkpoint.spec}, and now has {learner.spec}. To keep what still fits, "
+                f"'{name}' was saved with {checkpoint.spec}, and now has {trainer.spec}. To keep what still fits, "
                 "start a new --run-id with --initialize-from."
             )
-        checkpoint.spec.refuse_other_keys(learner.spec, f"The saved '{name}'")
-        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict())
-        _refuse_other_network(learner, checkpoint, moved)
-        learner.optimizer.load_state_dict(moved.tensors)
-        learner.continue_from(checkpoint)
-        log.info(f"{name}: {'playing the model of' if learner.inference else 'resuming from'} step {checkpoint.step}.")
-        if learner.inference:
+        checkpoint.spec.refuse_other_keys(trainer.spec, f"The saved '{name}'")
+        moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict())
+        _refuse_other_network(trainer, checkpoint, moved)
+        trainer.optimizer.load_state_dict(moved.tensors)
+        trainer.continue_from(checkpoint)
+        log.info(f"{name}: {'resuming from' if trainer.learns else 'playing the model of'} step {checkpoint.step}.")
+        if not trainer.learns:
             return
         if fresh := _parts(moved.fresh):
             log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
         if checkpoint.is_from_mlagents or moved.fresh:
-            learner.optimizer.take_over(moved.fresh)
-        if learner.opponents and name in self._ratings:
-            learner.opponents.learner.rating = self._ratings[name]
+            trainer.optimizer.take_over(moved.fresh)
         if not checkpoint.is_from_mlagents:
             for change in _changes(
-                checkpoint.settings.model_dump(mode="json"), learner.settings.model_dump(mode="json")
+                checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")
             ):
                 log.info(f"{name}: changed since the checkpoint: {change}.")
-        self._recall_best(learner)
-        learner.optimizer.resume_experience(self.store.behavior_folder(name), checkpoint.step)
-        if learner.is_done:
-            log.warning(f"{name} has already reached max_steps ({learner.settings.max_steps}). Raise it to train on.")
+        trainer.optimizer.resume_experience(self.store.behavior_folder(name), checkpoint.step)
+        if trainer.is_done:
+            log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
 
-    def _recall_best(self, learner: Learner) -> None:
-        """The best model may be younger than the last checkpoint, and must not give way to a worse one."""
-        with suppress(DamagedCheckpointError, KeyError):
-            best = open_checkpoint(self.store.behavior_folder(learner.name) / BEST)
-            if best.run_state["curriculum"]["lessons"] == self.run_state["curriculum"]["lessons"]:
-                learner.judge.respect(best.state["judge"])
-
-    def _initialize(self, learner: Learner, path: Path, play: Play) -> None:
-        checkpoint = open_checkpoint(path, fallback=learner.spec)
+    def _initialize(self, trainer: Trainer, path: Path, play: Play) -> None:
+        checkpoint = open_checkpoint(path, fallback=trainer.spec)
         checkpoint.tensors = {name: each for name, each in checkpoint.tensors.items() if not _is_of_the_task(name)}
         with torch.random.fork_rng(devices=[]):
-            alignment = align(checkpoint, learner.spec, learner.settings.changed_entries, play)
-        moved = transfer(checkpoint, learner.optimizer.actor, learner.optimizer.state_dict(), alignment)
-        if checkpoint.spec.fits(learner.spec) and learner.inference:
-            _refuse_other_network(learner, checkpoint, moved)
-        differences = "; ".join(_network_changes(learner, checkpoint))
+            alignment = align(checkpoint, trainer.spec, trainer.settings.changed_entries, play)
+        moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict(), alignment)
+        if checkpoint.spec.fits(trainer.spec) and not trainer.learns:
+            _refuse_other_network(trainer, checkpoint, moved)
+        differences = "; ".join(_network_changes(trainer, checkpoint))
         if not any(name.startswith("actor.body.") and "weight" in name for name in moved.kept + moved.resized):
             raise InputError(
-                f"Nothing in {path} fits the network of '{learner.name}'. Undo these changes: {differences}."
+                f"Nothing in {path} fits the network of '{trainer.name}'. Undo these changes: {differences}."
             )
-        learner.optimizer.load_state_dict(moved.tensors)
-        actor, was_clipped = learner.optimizer.actor, checkpoint.settings.hyperparameters.policy_kind == "clipped"
+        trainer.optimizer.load_state_dict(moved.tensors)
+        actor, was_clipped = trainer.optimizer.actor, checkpoint.settings.hyperparameters.policy_kind == "clipped"
         if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
             fit_head(actor, play)
-        learner.optimizer.reset_targets()
-        learner.optimizer.take_over(moved.fresh)
+        trainer.optimizer.reset_targets()
+        trainer.optimizer.take_over(moved.fresh)
         whole = _parts(moved.kept, without=moved.resized)
-        log.info(f"{learner.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
+        log.info(f"{trainer.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
         if moved.resized:
             log.warning(
-                f"{learner.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
+                f"{trainer.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
             )
         if fresh := _parts([name for name in moved.fresh if not _is_of_the_task(name)]):
-            log.warning(f"{learner.name}: starting afresh: {fresh}.")
+            log.warning(f"{trainer.name}: starting afresh: {fresh}.")
         if differences:
-            log.warning(f"{learner.name}: the network differs from the checkpoint's: {differences}.")
+            log.warning(f"{trainer.name}: the network differs from the checkpoint's: {differences}.")
 
 
 def _is_of_the_task(name: str) -> bool:
@@ -266,32 +258,32 @@ def _is_of_the_task(name: str) -> bool:
     return bool(re.search(r"adam\.|^rate_factor$|^signals\.scales\.", name))
 
 
-def _refuse_other_network(learner: Learner, checkpoint: Checkpoint, moved: Transfer) -> None:
-    old, new = checkpoint.settings.network_settings, learner.settings.network_settings
+def _refuse_other_network(trainer: Trainer, checkpoint: Checkpoint, moved: Transfer) -> None:
+    old, new = checkpoint.settings.network_settings, trainer.settings.network_settings
     actor_names = {name for name in checkpoint.tensors if name.startswith("actor.")}
     is_whole = actor_names == {name for name in moved.kept if name.startswith("actor.")}
     is_whole &= not any(name.startswith("actor.") for name in moved.fresh + moved.resized)
-    kinds = [each.settings.hyperparameters.policy_kind for each in (checkpoint, learner)]
+    kinds = [each.settings.hyperparameters.policy_kind for each in (checkpoint, trainer)]
     if not is_whole or (old.activation, old.entries) != (new.activation, new.entries) or kinds.count("greedy") == 1:
         raise InputError(
-            f"The network of '{learner.name}' is not the one that was saved: "
-            f"{'; '.join(_network_changes(learner, checkpoint))}. Undo that, or start a new --run-id."
+            f"The network of '{trainer.name}' is not the one that was saved: "
+            f"{'; '.join(_network_changes(trainer, checkpoint))}. Undo that, or start a new --run-id."
         )
 
 
-def _network_changes(learner: Learner, checkpoint: Checkpoint) -> Iterator[str]:
+def _network_changes(trainer: Trainer, checkpoint: Checkpoint) -> Iterator[str]:
     def described(settings: Any) -> dict[str, Any]:
         network = settings.network_settings.model_dump(mode="json", exclude=unrecorded)
         return {"trainer_type": settings.trainer_type, **network, "num_layers": len(settings.network_settings.widths)}
 
     unrecorded: dict[str, Any] = {"deterministic": True, "weight_init": True, "memory": {"sequence_length"}}
-    if not any(sensor.is_goal for sensor in learner.spec.observations):
+    if not any(sensor.is_goal for sensor in trainer.spec.observations):
         unrecorded["goal_conditioning_type"] = True
-    if not any(sensor.is_vector for sensor in learner.spec.observations):
+    if not any(sensor.is_vector for sensor in trainer.spec.observations):
         unrecorded["normalize"] = True
-    if not any(sensor.is_image for sensor in learner.spec.observations):
+    if not any(sensor.is_image for sensor in trainer.spec.observations):
         unrecorded["vis_encode_type"] = True
-    return _changes(described(checkpoint.settings), described(learner.settings))
+    return _changes(described(checkpoint.settings), described(trainer.settings))
 
 
 def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:

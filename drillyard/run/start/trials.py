@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
 from drillyard.acting.policy import Policy
 from drillyard.envs.pool import EnvPool, StepResult
@@ -18,37 +19,37 @@ Play = Callable[[Actor], Chunk]
 
 
 class Trials:
-    """Plays actors in a pool that has started. `report` is the one that it has given and that awaits an answer."""
+    """Plays actors in a pool that has started. `result` is the one that it has given and that awaits an answer."""
 
-    def __init__(self, pool: EnvPool, report: StepResult | None) -> None:
-        self._pool, self._report, self._rng = pool, report, np.random.default_rng(0)
+    def __init__(self, pool: EnvPool, result: StepResult | None) -> None:
+        self._pool, self._result, self._rng = pool, result, np.random.default_rng(0)
 
     def play(self, behavior: str, actor: Actor) -> Chunk:
         """For the behavior's first team, from the start of its episodes. All other agents stand still."""
         self.restart()
-        collector, player = Collector(Policy(actor, self._rng), 0), None
+        collector, playing = Collector(Policy(ActorBackend(actor), self._rng), 0), None
         while collector.time < _FEWEST_GAME_STEPS or collector.transitions < _FEWEST_AGENT_STEPS:
             if not self._pool.running:
                 raise RunError("The game was stopped while the old policy was being fitted to it.")
-            if (report := self._pool.receive()) is None:
+            if (result := self._pool.receive()) is None:
                 continue
-            actions = self._idle(report)
-            player = player or min((team for team in report.steps if team.behavior == behavior), default=None)
-            if player in report.steps:
-                collector.observe(report.steps[player])
-                actions[player] = collector.act() or actions[player]
+            actions = self._idle(result)
+            playing = playing or min((team for team in result.steps if team.behavior == behavior), default=None)
+            if playing in result.steps:
+                collector.observe(result.steps[playing])
+                actions[playing] = collector.act() or actions[playing]
             self._pool.send(actions)
         return collector.flush()
 
     def restart(self) -> None:
         """Every episode starts again."""
         self._pool.reset()
-        if self._report is not None:
-            self._pool.send(self._idle(self._report))
-            self._report = None
+        if self._result is not None:
+            self._pool.send(self._idle(self._result))
+            self._result = None
 
-    def _idle(self, report: StepResult) -> dict[Team, Actions]:
-        return {team: _idle_actions(self._pool.specs[team.behavior], steps) for team, steps in report.steps.items()}
+    def _idle(self, result: StepResult) -> dict[Team, Actions]:
+        return {team: _idle_actions(self._pool.specs[team.behavior], steps) for team, steps in result.steps.items()}
 
 
 def _idle_actions(spec: BehaviorSpec, steps: Steps) -> Actions:

@@ -1,133 +1,147 @@
-"""A feed of workers, each of which has one order outstanding at most. Those that are lost are replaced."""
+"""Workers as one source of experience. Each has one request outstanding at most, and a lost one is replaced."""
 
 import logging
 import math
-import pickle
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
+import cloudpickle
+
+from drillyard.acting.policy import Policy
+from drillyard.acting.rollout import Progress
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
-from drillyard.envs.sources import create_pool
-from drillyard.errors import DrillyardError, RunError
-from drillyard.metrics.stopwatch import GAME, LEARNING, OTHER
-from drillyard.run.hooks.opponents import Contender
-from drillyard.run.source import Feed, Stage
+from drillyard.envs.pool import Connected, Disconnected
+from drillyard.envs.sources import OneObject
+from drillyard.errors import InputError, RunError
+from drillyard.metrics.stopwatch import GAME, Stopwatch
+from drillyard.run.source import Demand, ExperienceSource, NewTeam
 from drillyard.run.start.trials import Trials
-from drillyard.run.trainer import Learner
-from drillyard.run.workers.hosts import Host
-from drillyard.run.workers.messages import Brief, Delivery, Orders, Snapshot
-from drillyard.run.workers.worker import Crew, Recipe
-from drillyard.specs import Aggregation, Team
+from drillyard.run.workers.worker import PolicyState, RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
+from drillyard.specs import Aggregation, Stat
 from drillyard.system.processes import timeout_clock
+from drillyard.system.remote import Remote, RemoteLostError
 
 log = logging.getLogger(__name__)
 
-SHORTEST_SHIFT_SECONDS = 0.25
+SHORTEST_TIME_BUDGET = 0.25  # Seconds.
 _POLL_SECONDS, _NOTICE_SECONDS = 0.2, 60
 _MOST_LOSSES_IN_A_ROW = 3
 
 
 @dataclass(eq=False)
-class Worker:
-    seat: int
-    life: int
-    host: Host
-    losses: int  # Of its predecessors in this seat, since one of them last brought steps.
-    job: Future[bytes] | None = None
+class WorkerHandle:
+    """A worker, and what it has been sent. The dictionaries are by behavior."""
+
+    index: int
+    generation: int
+    remote: Remote
+    losses: int  # Of the workers with this index, since one of them last brought steps.
+    job: Future[RolloutResult] | None = None
     asked_at: float = 0.0
     has_answered: bool = False
-    behaviors: dict[str, int] = field(default_factory=dict)  # Those that it plays, and the version that it has of each.
+    versions: dict[str, int] = field(default_factory=dict)  # Of its policies. -1 before the first.
     opponents: dict[str, int] = field(default_factory=dict)
-    quotas: dict[str, int] = field(default_factory=dict)  # Of the job.
-    sources: dict[Team, int] = field(default_factory=dict)  # To be sent.
+    budgets: dict[str, int] = field(default_factory=dict)
     parameters: Parameters | None = None
-    line_up: dict[str, Contender] = field(default_factory=dict)
+    resets: int = 0
+    new_teams: list[tuple[NewTeam, BehaviorSettings, int]] = field(default_factory=list)  # To be sent.
+    games: list[str] = field(default_factory=list)  # Those that are connected to it.
 
     def __str__(self) -> str:
-        return f"worker {self.seat}"
+        return f"worker {self.index}"
 
 
-class Fleet(Feed):
+class WorkerGroup(ExperienceSource):
     overlaps = True
-    crew: type[Crew]
-    shift_seconds = SHORTEST_SHIFT_SECONDS
-    patience = math.inf  # Seconds beyond its shift after which a silent worker counts as lost.
+    worker_class = RolloutWorker
+    time_budget = SHORTEST_TIME_BUDGET
+    patience = math.inf  # Seconds beyond its time budget after which a silent worker counts as lost.
+    poll_seconds = _POLL_SECONDS
 
-    def __init__(self, recipe: Recipe, size: int) -> None:
-        self.recipe, self.size = recipe, size
-        self.workers: list[Worker] = []
+    def __init__(self, config: WorkerConfig, size: int) -> None:
+        if isinstance(config.env_factory, OneObject) or not config.settings.launches_envs:
+            raise InputError(
+                "Each worker starts environments of its own, so ray and hogwild need --env with a build, an id or a "
+                "function that makes one."
+            )
+        try:
+            cloudpickle.dumps(config)
+        except Exception as error:
+            raise InputError(f"The environment's function or env_kwargs cannot be sent to a worker: {error}") from error
+        self.config, self.size = config, size
+        self.workers: list[WorkerHandle] = []
+        self.policies: dict[str, Policy] = {}
+        self.demands: dict[str, Demand] = {}
         self.stack = ExitStack()
-        self._lives = count()
+        self._generations = count()
         self._parameters: Parameters = {}
         self._resets = 0
+        self._learning_team: int | None = None
+        self._opponents: dict[str, Policy] = {}
         self._said: set[str] = set()
 
     @abstractmethod
-    def new_host(self, seat: int) -> Host: ...
+    def new_remote(self, index: int, make: Callable[[], RolloutWorker]) -> Remote: ...
 
     @abstractmethod
-    def quota(self, learner: Learner) -> int:
+    def step_budget(self, behavior: str) -> int:
         """The transitions to ask of a worker now. 0 makes it wait."""
 
     @abstractmethod
-    def policy_for(self, worker: Worker, learner: Learner) -> Any: ...
+    def policy_state(self, worker: WorkerHandle, behavior: str) -> Any:
+        """What the worker needs to act for it. None if it has that."""
 
-    @abstractmethod
-    def unload(self, worker: Worker, delivery: Delivery) -> None:
-        """Takes what the learners need from a delivery whose steps have been counted."""
-
-    @abstractmethod
-    def learn(self) -> None: ...
-
-    def write_off(self, worker: Worker) -> None:
-        """It will deliver no more."""
+    def accept_chunks(self, worker: WorkerHandle, result: RolloutResult | None) -> None:
+        """None: the worker will send no more."""
 
     @property
     def running(self) -> bool:
         return bool(self.workers)
 
-    def start(self, stage: Stage) -> None:
-        self.stage = stage
-        for seat in range(self.size):
-            self._hire(seat, 0)
-        self.answer()
+    def start(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        for index in range(self.size):
+            self._start_worker(index, 0)
+        self.send()
+
+    def receive(self) -> list[Any]:
+        wait([worker.job for worker in self.workers if worker.job], self.poll_seconds, FIRST_COMPLETED)
+        self.poll_seconds = _POLL_SECONDS
+        self._stopwatch.lap(GAME)
+        return [event for worker in list(self.workers) if worker.job for event in self._poll(worker, worker.job)]
+
+    def send(self) -> None:
+        for worker in self.workers:
+            if worker.job is None and worker.versions.keys() <= self.demands.keys():
+                budgets = {name: self.step_budget(name) for name in worker.versions if not self.demands[name].is_done}
+                if all(budgets.values()):
+                    self._request(worker, budgets)
+
+    def add_team(self, event: NewTeam, settings: BehaviorSettings, policy: Policy, stream: int) -> None:
+        self.policies[event.team.behavior] = policy
+        for worker in self.workers:
+            if worker.generation == event.worker:
+                worker.versions.setdefault(event.team.behavior, -1)
+                worker.new_teams.append((event, settings, stream))
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
         self._parameters = parameters
         self._resets += reset
 
-    def change_sides(self) -> None:
-        self._resets += 1
-
-    def gather(self) -> bool:
-        wait([worker.job for worker in self.workers if worker.job], _POLL_SECONDS, FIRST_COMPLETED)
-        self.stage.stopwatch.lap(GAME)
-        for worker in [worker for worker in self.workers if worker.job]:
-            self._attend_to(worker)
-        self.answer()  # First, so that they play during the update.
-        self.learn()
-        self.stage.stopwatch.lap(LEARNING)
-        return True
-
-    def answer(self) -> None:
-        for worker in [worker for worker in self.workers if worker.job is None]:
-            learners = [self.stage.learners[name] for name in worker.behaviors]
-            quotas = {each.name: self.quota(each) for each in learners if not each.is_done}
-            if all(quotas.values()):
-                self._dispatch(worker, quotas)
-        self.stage.stopwatch.lap(OTHER)
+    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
+        self._learning_team, self._opponents = learning_team, opponents
 
     @contextmanager
     def lent(self) -> Iterator[Trials]:
         """A pool of its own, on this machine."""
-        own = self.recipe
-        factory = pickle.loads(own.packed_factory)
-        with closing(create_pool(own.settings, own.seed, own.logs, factory, self.size, own.recorded)) as pool:
+        with closing(self.config.create_pool(self.size, self.config.seed, self.config.logs)) as pool:
             pool.set_parameters(self._parameters)
             pool.start()
             yield Trials(pool, None)
@@ -135,89 +149,89 @@ class Fleet(Feed):
     def close(self) -> None:
         with self.stack as stack:  # Reaches every worker, whichever of them fails.
             for worker in self.workers:
-                stack.callback(worker.host.end, self.recipe.settings.env_settings.timeout_wait * worker.has_answered)
+                stack.callback(worker.remote.end, self.config.settings.env_settings.timeout_wait * worker.has_answered)
             for worker in self.workers:
-                stack.callback(worker.host.ask_to_quit)
+                stack.callback(worker.remote.ask_to_quit)
 
-    def _hire(self, seat: int, losses: int) -> None:
-        self.workers.append(Worker(seat, next(self._lives), self.new_host(seat), losses))
+    def _start_worker(self, index: int, losses: int) -> None:
+        generation = next(self._generations)
+        remote = self.new_remote(index, partial(self.worker_class, self.config, index, generation))
+        self.workers.append(WorkerHandle(index, generation, remote, losses))
 
-    def _dispatch(self, worker: Worker, quotas: dict[str, int]) -> None:
-        briefs = {
-            name: self._brief(worker, self.stage.learners[name], quotas.get(name, 0)) for name in worker.behaviors
-        }
-        parameters = None if worker.parameters is self._parameters else self._parameters
-        league = self.stage.league
-        orders = Orders(self.shift_seconds, briefs, worker.sources, league.learning_team, parameters, self._resets)
-        recipe = None if worker.has_answered else self.recipe.pack(self.crew, worker.seat, worker.life)
-        worker.job = worker.host.serve(recipe, pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
-        worker.asked_at, worker.quotas, worker.sources = timeout_clock.now(), quotas, {}
-        worker.parameters, worker.line_up = self._parameters, league.line_up()
+    def _request(self, worker: WorkerHandle, budgets: dict[str, int]) -> None:
+        opponents = {name: policy for name, policy in self._opponents.items() if name in worker.versions}
+        request = RolloutRequest(
+            self.time_budget,
+            dict.fromkeys(worker.versions, 0) | budgets,
+            worker.new_teams,
+            {name: state for name in worker.versions if (state := self.policy_state(worker, name))},
+            {name: PolicyState.of(own) for name, own in opponents.items() if worker.opponents.get(name) != own.version},
+            self._learning_team,
+            None if worker.parameters is self._parameters else self._parameters,
+            worker.resets != self._resets,
+        )
+        worker.job, worker.asked_at = worker.remote.call("work", request), timeout_clock.now()
+        worker.versions = {name: self.policies[name].version for name in worker.versions}
+        worker.opponents = {name: policy.version for name, policy in opponents.items()}
+        worker.budgets, worker.new_teams = budgets, []
+        worker.parameters, worker.resets = self._parameters, self._resets
 
-    def _brief(self, worker: Worker, learner: Learner, quota: int) -> Brief:
-        is_new = worker.behaviors[learner.name] < 0
-        brief = Brief(quota, learner.settings if is_new else None, self.policy_for(worker, learner))
-        worker.behaviors[learner.name] = learner.policy.version
-        if (opponent := learner.opponent_policy) and worker.opponents.get(learner.name) != opponent.version:
-            brief.opponent, worker.opponents[learner.name] = Snapshot.of(opponent), opponent.version
-        return brief
-
-    def _attend_to(self, worker: Worker) -> None:
-        assert worker.job is not None
+    def _poll(self, worker: WorkerHandle, job: Future[RolloutResult]) -> list[Any]:
         silent = timeout_clock.now() - worker.asked_at
-        if not worker.job.done():
-            if worker.has_answered and silent > self.shift_seconds + self.patience:
-                self._replace(worker, f"it has not answered for {silent:.0f} s")
-            elif not worker.has_answered and silent > _NOTICE_SECONDS:
+        if not job.done():
+            if worker.has_answered and silent > self.time_budget + self.patience:
+                return self._replace(worker, f"it has not answered for {silent:.0f} s")
+            if not worker.has_answered and silent > _NOTICE_SECONDS:
                 self._say(logging.WARNING, worker, f"{worker} is still starting. On Ray, no node may have room for it.")
-        elif (loss := worker.job.exception()) is not None:
-            self._replace(worker, (str(loss).strip() or type(loss).__name__).splitlines()[-1])
-        elif isinstance(delivery := pickle.loads(worker.job.result()), DrillyardError):
-            delivery.args = (f"In {worker}: {delivery}",)
-            raise delivery
-        else:
-            worker.job, worker.has_answered = None, True
-            self._accept(worker, delivery)
-
-    def _accept(self, worker: Worker, delivery: Delivery) -> None:
-        stage = self.stage
-        for level, message in delivery.log:
+            return []
+        if isinstance(error := job.exception(), RemoteLostError):
+            return self._replace(worker, (str(error).strip() or type(error).__name__).splitlines()[-1])
+        if error:
+            error.args = (f"In {worker}: {error}",)
+            raise error
+        worker.job, worker.has_answered, result = None, True, job.result()
+        for level, message in result.log:
             self._say(level, worker, message)
-        if delivery.arrivals:
-            stage.meet([each._replace(agents=each.agents * self.size // self.buffers) for each in delivery.arrivals])
-        for team in (arrival.team for arrival in delivery.arrivals):
-            worker.behaviors.setdefault(team.behavior, -1)
-            worker.sources[team] = stage.learners[team.behavior].new_source()
-        if worker.parameters is not self._parameters:  # The scores of a lesson that has ended must not pass the next.
-            delivery.stats, delivery.progress = [], [each._replace(episodes=None) for each in delivery.progress]
-        # Of several workers' "most recent" values only one series is kept, or the curve would zigzag.
-        leads = worker is self.workers[0]
-        stage.log_stats(stat for stat in delivery.stats if leads or stat.aggregation != Aggregation.MOST_RECENT)
-        for progress in delivery.progress:
-            stage.league.count(stage.learners[progress.team.behavior], progress, worker.life, worker.line_up)
-        if any(progress.finished for progress in delivery.progress):
-            worker.losses = 0
-        self.unload(worker, delivery)
-        if not delivery.is_running:
-            worker.host.ask_to_quit()
-            self._dismiss(worker, self.recipe.settings.env_settings.timeout_wait)
+        events = [each for event in result.events if (each := self._interpret(worker, event)) is not None]
+        self.accept_chunks(worker, result)
+        return (
+            events if result.is_running else events + self._stop(worker, self.config.settings.env_settings.timeout_wait)
+        )
 
-    def _replace(self, worker: Worker, reason: str) -> None:
-        self._dismiss(worker, 0)
+    def _interpret(self, worker: WorkerHandle, event: Any) -> Any:
+        """One worker's event as one of the whole run, or None if it does not count."""
+        is_current = worker.parameters is self._parameters  # Scores of a lesson that has ended must not pass the next.
+        if isinstance(event, Progress):
+            worker.losses = 0 if event.transitions else worker.losses
+            episodes = event.episodes if is_current else None
+            return event._replace(episodes=episodes, worker=worker.generation, opponents=worker.opponents)
+        if isinstance(event, NewTeam):
+            return event._replace(agents=event.agents * self.size // self.buffers, worker=worker.generation)
+        if isinstance(event, Stat):  # Of the workers' "most recent" values one series is kept, or it would zigzag.
+            is_kept = worker is self.workers[0] or event.aggregation != Aggregation.MOST_RECENT
+            return event if is_current and is_kept else None
+        if isinstance(event, Connected | Disconnected):
+            (worker.games.append if isinstance(event, Connected) else worker.games.remove)(event.name)
+        return event
+
+    def _replace(self, worker: WorkerHandle, reason: str) -> list[Any]:
+        events = self._stop(worker, 0)
         if worker.losses + 1 >= _MOST_LOSSES_IN_A_ROW:
             raise RunError(
                 f"Lost {worker} {_MOST_LOSSES_IN_A_ROW} times before it brought a step: {reason}\nCheck that its "
                 "machine has Drillyard, the game and enough memory. Then --resume."
             )
         log.warning(f"Lost {worker}: {reason.rstrip('.')}. Replacing it.")
-        self._hire(worker.seat, worker.losses + 1)
+        self._start_worker(worker.index, worker.losses + 1)
+        return events
 
-    def _dismiss(self, worker: Worker, patience: float) -> None:
+    def _stop(self, worker: WorkerHandle, patience: float) -> list[Any]:
         self.workers.remove(worker)
-        worker.host.end(patience)
-        self.write_off(worker)
+        worker.remote.end(patience)
+        self.accept_chunks(worker, None)
+        return list(map(Disconnected, worker.games))
 
-    def _say(self, level: int, worker: Worker, message: str) -> None:
+    def _say(self, level: int, worker: WorkerHandle, message: str) -> None:
         """Once, since all workers say the same of their settings."""
         if message not in self._said:
             self._said.add(message)

@@ -1,147 +1,152 @@
 """Hogwild (Recht et al. 2011, arXiv:1106.5730): processes that each play and learn, on one model and with no lock.
 
-The trainer's own process only keeps the books. It saves from a private copy, which nobody writes meanwhile.
+The session's own trainers get no experience. They count, and save a private copy that nobody writes meanwhile.
 """
 
 import math
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
-
-import torch
+from typing import Any, NamedTuple
 
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import chunk_steps
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.run import TorchSettings
 from drillyard.envs.sources import open_goal_reward
+from drillyard.experience.chunk import Chunk
 from drillyard.networks.normalizer import Moments
-from drillyard.run.trainer import Learner
-from drillyard.run.updater import Updater
-from drillyard.run.workers.group import Fleet, Worker
-from drillyard.run.workers.hosts import Host, ProcessHost
-from drillyard.run.workers.messages import Brief, Delivery
-from drillyard.run.workers.shared_memory import CommonMemory, adopt_moments, journals_of, merge_journals, moments_of
-from drillyard.run.workers.worker import Crew, Recipe
+from drillyard.run.hooks import Hook
+from drillyard.run.source import Demand, NewTeam
+from drillyard.run.trainer import Trainer
+from drillyard.run.workers.group import WorkerGroup, WorkerHandle
+from drillyard.run.workers.shared_memory import SharedMemory, adopt_moments, journals_of, merge_journals, moments_of
+from drillyard.run.workers.worker import RolloutWorker, WorkerConfig
+from drillyard.system.remote import ProcessRemote, Remote
 from drillyard.trainers.goals import needs_goal_reward
-from drillyard.trainers.optimizer import Setup
 
 
-@dataclass
-class Commons:
-    path: Path
+class SharedState(NamedTuple):
+    """What a worker is told of a behavior."""
+
+    path: Path  # Of the shared memory.
     step: int
-    is_under_way: bool  # The run was resumed, or this process replaces another, so its buffer has a past to refill.
+    step_budget: int
+    is_under_way: bool  # The run was resumed, or this worker replaces another, so its buffer has a past to refill.
     moments: dict[str, Moments]
 
 
-@dataclass
-class Learned:
-    updates: int = 0
-    statistics: list[tuple[str, Sequence[float]]] = field(default_factory=list)
-    journals: dict[str, Moments] = field(default_factory=dict)
+class WorkerUpdates(NamedTuple):
+    """An event: what one worker has learned of a behavior since its last result."""
+
+    behavior: str
+    updates: int
+    statistics: list[tuple[str, Sequence[float]]]
+    journals: dict[str, Moments]
 
 
-@dataclass
-class _Study:
-    """One behavior in one process."""
+class HogwildWorker(RolloutWorker):
+    def __init__(self, config: WorkerConfig, index: int, generation: int) -> None:
+        super().__init__(config, index, generation)
+        assert config.settings.hogwild is not None
+        self._own = config.settings.hogwild
+        self._trainers: dict[str, Trainer] = {}
+        self._handed_over: Counter[str] = Counter()  # Since the request.
 
-    updater: Updater
-    memory: CommonMemory
-    chunk_steps: int
-    step: int = 0  # The run's, when the shift began.
-    handed_over: int = 0  # In this shift.
+    def make_policy(self, event: NewTeam, settings: BehaviorSettings, state: SharedState) -> Policy:
+        name, run, goal_reward = event.team.behavior, self.config.settings, None
+        if needs_goal_reward(settings):
+            goal_reward = self.stack.enter_context(open_goal_reward(run, self.config.env_factory, name))
+        hardware = TorchSettings.model_construct(device="cpu", threads=run.torch_settings.threads or 1, compile="never")
+        self._trainers[name] = trainer = Trainer(name, event.spec, settings, hardware, self.seed, goal_reward)
+        SharedMemory(trainer.optimizer, state.path, create=False).attach(keeps_local_weights=self._own.mode == "synced")
+        if state.is_under_way:
+            trainer.optimizer.resume_experience(state.path.parent, state.step)
+        return trainer.policy
 
-
-class LearningCrew(Crew):
-    def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
-        super().__init__(recipe, stack)
-        assert recipe.settings.hogwild is not None
-        self._own = recipe.settings.hogwild
-        self._studies: dict[str, _Study] = {}
-
-    def make_policy(self, name: str, brief: Brief) -> Policy:
-        def report(tag: str, values: Sequence[float]) -> None:
-            self._delivery.learned.setdefault(name, Learned()).statistics.append((tag, values))
-
-        assert brief.settings is not None
-        spec, settings, commons, goal_reward = self._pool.specs[name], self._recipe.settings, brief.policy, None
-        if needs_goal_reward(brief.settings):
-            goal_reward = self._stack.enter_context(open_goal_reward(settings, self._factory, name))
-        setup = Setup(spec, brief.settings, torch.device("cpu"), self._rng, report, "never", goal_reward)
-        updater = Updater(name, setup, self._rng, settings.torch_settings.threads or 1, explores=True)
-        memory = CommonMemory(updater.optimizer, commons.path, create=False)
-        memory.attach(keeps_local_weights=self._own.mode == "synced")
-        if commons.is_under_way:
-            updater.optimizer.resume_experience(commons.path.parent, commons.step)
-        self._studies[name] = _Study(updater, memory, chunk_steps(spec))
-        return updater.policy
-
-    def follow(self, name: str, brief: Brief) -> None:
-        study = self._studies[name]
-        study.step = study.updater.step = brief.policy.step
-        study.handed_over = study.updater.policy.version = 0
-        adopt_moments(study.updater.optimizer, brief.policy.moments)
-        study.updater.publish()
+    def set_policy(self, name: str, state: SharedState) -> None:
+        trainer = self._trainers[name]
+        trainer.step = trainer.update_step = state.step
+        trainer.policy.version = self._handed_over[name] = 0
+        adopt_moments(trainer.optimizer, state.moments)
+        trainer.sync_weights()
 
     def collected(self, name: str) -> int:
-        return self._studies[name].handed_over + super().collected(name)
+        return self._handed_over[name] + super().collected(name)
 
-    def observed(self, delivery: Delivery) -> None:
-        for name, chunk in delivery.chunks:  # Of a team whose turn has ended.
-            self._studies[name].updater.add(chunk)
-        delivery.chunks.clear()
-        for name, study in self._studies.items():
-            troupe = self._company[name]
-            if troupe.waiting >= max(min(study.updater.steps_wanted(), study.chunk_steps), 1):
-                study.handed_over += troupe.waiting
-                for chunk in troupe.flush():
-                    study.updater.add(chunk)
-                study.updater.advance(study.step + study.handed_over * self._own.learners)
+    def after_receive(self) -> None:
+        for name, trainer in self._trainers.items():
+            for chunk in self.source.take(name, trainer.demand()):
+                self._handed_over[name] += len(chunk.transitions)
+                # An estimate of the run's, for the schedules. The session alone says when a behavior is done.
+                step = trainer.step + len(chunk.transitions) * self._own.learners
+                trainer.step = min(step, trainer.settings.max_steps - 1)
+                trainer.add(chunk)
+            trainer.advance()
 
-    def wrap_up(self, delivery: Delivery) -> None:
-        self.observed(delivery)
-        for name, study in self._studies.items():
-            learned = delivery.learned.setdefault(name, Learned())
-            learned.updates, learned.journals = study.updater.policy.version, journals_of(study.updater.optimizer)
+    def complete_result(self) -> None:
+        for name, trainer in self._trainers.items():
+            statistics = [(tag, summary.full_dist) for tag, summary in trainer.statistics.summarize(0).items()]
+            updates = WorkerUpdates(name, trainer.policy.version, statistics, journals_of(trainer.optimizer))
+            self.result.events.append(updates)
 
 
-class HogwildFleet(Fleet):
-    crew = LearningCrew
+class SharedWeights(Hook):
+    """Puts each trainer's tensors where the workers can map them, and takes up what they have learned."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        assert recipe.settings.hogwild is not None
-        super().__init__(recipe, recipe.settings.hogwild.learners)
-        self.buffers = self.size
-        self._folder = Path(
-            self.stack.enter_context(tempfile.TemporaryDirectory(prefix="drillyard-", ignore_cleanup_errors=True))
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self._group: HogwildGroup = session.source
+        self._memories: dict[str, SharedMemory] = {}
+        self._was_resumed: dict[str, bool] = {}
+        self._group.stack.callback(self._memories.clear)  # Windows cannot remove a file that is mapped.
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        path = self._group.folder / f"{len(self._memories)}.bin"
+        self._memories[trainer.name] = SharedMemory(trainer.optimizer, path, create=True)
+        self._was_resumed[trainer.name] = trainer.step > 0
+        self._share(trainer)
+
+    def on_event(self, event: Any) -> None:
+        if isinstance(event, WorkerUpdates) and not (trainer := self.trainers[event.behavior]).has_finished:
+            for tag, values in event.statistics:
+                trainer.statistics.add(tag, values)
+            merge_journals(trainer.optimizer, event.journals)
+            self._memories[trainer.name].pull()
+            trainer.policy.version += event.updates
+            self._share(trainer)
+
+    def _share(self, trainer: Trainer) -> None:
+        name, settings = trainer.name, trainer.settings
+        budget = math.ceil(min(settings.max_steps - trainer.step, settings.summary_freq) / self._group.size)
+        moments = moments_of(trainer.optimizer)
+        self._group.shared[name] = SharedState(
+            self._memories[name].path, trainer.step, budget, self._was_resumed[name], moments
         )
-        self._memories: dict[str, tuple[Path, CommonMemory]] = {}
-        self.stack.callback(self._memories.clear)  # Windows cannot remove a file that is mapped.
 
-    def new_host(self, seat: int) -> Host:
-        return ProcessHost(f"worker {seat}")
 
-    def quota(self, learner: Learner) -> int:
-        return math.ceil(min(learner.settings.max_steps - learner.step, learner.settings.summary_freq) / self.size)
+class HogwildGroup(WorkerGroup):
+    worker_class = HogwildWorker
+    hooks = (SharedWeights,)
 
-    def policy_for(self, worker: Worker, learner: Learner) -> Commons:
-        if learner.name not in self._memories:
-            path = self._folder / f"{len(self._memories)}.bin"
-            self._memories[learner.name] = path, CommonMemory(learner.optimizer, path, create=True)
-        is_under_way = learner.step > 0 and (learner.first_step > 0 or worker.life >= self.size)
-        return Commons(self._memories[learner.name][0], learner.step, is_under_way, moments_of(learner.optimizer))
+    def __init__(self, config: WorkerConfig) -> None:
+        assert config.settings.hogwild is not None
+        super().__init__(config, config.settings.hogwild.learners)
+        self.buffers = self.size
+        self.shared: dict[str, SharedState] = {}
+        folder = tempfile.TemporaryDirectory(prefix="drillyard-", ignore_cleanup_errors=True)
+        self.folder = Path(self.stack.enter_context(folder))
 
-    def unload(self, worker: Worker, delivery: Delivery) -> None:
-        for name, learned in delivery.learned.items():
-            if (learner := self.stage.learners[name]).has_learned_all:
-                continue
-            for tag, values in learned.statistics:
-                learner.statistics.add(tag, values)
-            merge_journals(learner.optimizer, learned.journals)
-            self._memories[name][1].pull()
-            learner.policy.version += learned.updates
+    def take(self, behavior: str, demand: Demand) -> list[Chunk]:
+        self.demands[behavior] = demand
+        return []
 
-    def learn(self) -> None:
-        for learner in self.stage.learners.values():
-            learner.learn()  # It has no experience, so this only notes when it has finished.
+    def new_remote(self, index: int, make: Callable[[], RolloutWorker]) -> Remote:
+        return ProcessRemote(f"worker {index}", make)
+
+    def step_budget(self, behavior: str) -> int:
+        return self.shared[behavior].step_budget
+
+    def policy_state(self, worker: WorkerHandle, behavior: str) -> SharedState:
+        state, is_replacement = self.shared[behavior], worker.generation >= self.size
+        return state._replace(is_under_way=state.is_under_way or (is_replacement and state.step > 0))

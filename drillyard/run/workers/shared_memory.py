@@ -13,39 +13,39 @@ from drillyard.optim.adam import Adam
 _ALIGNMENT = 64
 
 
-class CommonMemory:
+class SharedMemory:
     """Holds every saved parameter and buffer: networks, targets, Adam's moments and its count of steps."""
 
     def __init__(self, optimizer: nn.Module, path: Path, create: bool) -> None:
-        saved = optimizer.state_dict().keys()
+        self.path, saved = path, optimizer.state_dict().keys()
         named = [*optimizer.named_parameters(), *optimizer.named_buffers()]
         self._optimizer, self._own = optimizer, [tensor for name, tensor in named if name in saved]
         sizes = [math.ceil(tensor.nbytes / _ALIGNMENT) * _ALIGNMENT for tensor in self._own]
         whole = torch.from_numpy(np.memmap(path, np.uint8, "w+" if create else "r+", shape=sum(sizes)))
-        self._common = [
+        self._shared = [
             part[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
             for tensor, part in zip(self._own, whole.split(sizes), strict=True)
         ]
         if create:
-            _copy(self._common, self._own)
+            _copy(self._shared, self._own)
 
     def pull(self) -> None:
-        _copy(self._own, self._common)
+        _copy(self._own, self._shared)
 
     def attach(self, keeps_local_weights: bool) -> None:
-        """From now on the optimizer works on the common tensors, or steps them and copies the result.
+        """From now on the optimizer works on the shared tensors, or steps them and copies the result.
 
         Adam takes gradients as values, so none is left on a weight to pile up or to reach another process.
         """
         self.pull()
-        common = {id(own): shared for own, shared in zip(self._own, self._common, strict=True)}
+        twins = {id(own): shared for own, shared in zip(self._own, self._shared, strict=True)}
         adams = [module for module in self._optimizer.modules() if isinstance(module, Adam)]
         local = {id(tensor) for adam in adams for tensor in adam.trained if keeps_local_weights}
         for tensor in self._own:
             if id(tensor) not in local:
-                tensor.data = common[id(tensor)]
+                tensor.data = twins[id(tensor)]
         for adam in adams:
-            adam.share([common[id(tensor)] for tensor in adam.trained] if keeps_local_weights else None)
+            adam.share([twins[id(tensor)] for tensor in adam.trained] if keeps_local_weights else None)
 
 
 @torch.no_grad()

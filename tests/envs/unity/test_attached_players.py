@@ -78,7 +78,7 @@ def test_a_player_may_connect_again_and_again_while_its_step_is_unanswered(start
     for _ in range(6):  # More than the server has threads.
         game = dial(pool, free_port).connect()
         game.call(step_message({KEY: [record(1)]}, [brain(KEY)]))
-        next(True for _ in patiently() if pool.receive() is None and pool._seats[0].message)
+        next(True for _ in patiently() if pool.receive() is None and pool._slots[0].message)
     again = dial(pool, free_port).connect()
     assert game.reply().header.status == 400
     pool.lockstep = False

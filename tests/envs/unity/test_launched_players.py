@@ -49,7 +49,7 @@ def lines_once_written(path):
 
 
 def players_of(pool):
-    return [psutil.Process(worker._child.process.pid) for worker in pool._workers]
+    return [psutil.Process(worker._child.process.pid) for worker in pool._adapters]
 
 
 def lives_in(reports):
@@ -148,7 +148,7 @@ def test_a_crashed_player_is_restarted_within_the_limits_and_leaves_only_its_log
 
 
 def set_timeout(pool, seconds):
-    for player in pool._workers:
+    for player in pool._adapters:
         player._settings.env_settings.timeout_wait = seconds
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from drillyard.config.parameters import ParameterSettings
-from drillyard.run.hooks.curriculum import Curriculum
+from drillyard.run.hooks.curriculum import Lessons
 from tests.run.tiny import Probe, saved, settings, status, stop_at, summaries, train
 
 REWARD = "Environment/Cumulative Reward"
@@ -15,7 +15,7 @@ def lessons(*criteria, last=None):
 
 
 def curriculum(**parameters):
-    return Curriculum({name: ParameterSettings.model_validate(value) for name, value in parameters.items()}, seed=0)
+    return Lessons({name: ParameterSettings.model_validate(value) for name, value in parameters.items()}, seed=0)
 
 
 def lessons_after(scores, taught):
@@ -23,7 +23,7 @@ def lessons_after(scores, taught):
     for score in scores:
         taught.observe("Probe", REWARD, [score])
         taught.advance({"Probe": 0})
-        reached.append(taught.lessons["level"])
+        reached.append(taught.numbers["level"])
     return reached
 
 

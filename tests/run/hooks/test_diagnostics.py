@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.run.hooks.diagnostics import Health
+from drillyard.run.hooks.diagnostics import BehaviorDiagnosis
 from drillyard.specs import ActionSpec, BehaviorSpec
 from tests.networks.actors import sensor
 from tests.run.tiny import Probe, settings, train
@@ -50,11 +50,11 @@ def test_a_short_run_is_not_judged(tmp_path, caplog):
     ("actions", "sound", "collapsed"), [(ActionSpec(3), 0.0, -2.0), (ActionSpec(0, (3, 3)), 0.3, 0.01)]
 )
 def test_entropy_that_collapses_early_is_warned_of_once(caplog, actions, sound, collapsed):
-    health = Health("Agent", BehaviorSpec((sensor(2),), actions), BehaviorSettings())
-    health.review(sound, share_done=0.1)
-    health.review(collapsed, share_done=0.9)
+    health = BehaviorDiagnosis("Agent", BehaviorSpec((sensor(2),), actions), BehaviorSettings())
+    health.check_entropy(sound, share_done=0.1)
+    health.check_entropy(collapsed, share_done=0.9)
     assert not caplog.messages
-    health.review(collapsed, share_done=0.1)
-    health.review(collapsed, share_done=0.2)
+    health.check_entropy(collapsed, share_done=0.1)
+    health.check_entropy(collapsed, share_done=0.2)
     (warning,) = caplog.messages
     assert "entropy has collapsed" in warning

@@ -8,7 +8,7 @@ import torch
 import drillyard
 from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
-from drillyard.run.hooks.opponents import Contender, Opponents, Scorecard, elo_change
+from drillyard.run.hooks.opponents import EloTracker, OpponentPool, Snapshot, elo_change
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of
 
@@ -37,8 +37,8 @@ def test_elo_matches_worked_values():
 
 
 def test_each_opponent_is_rated_for_the_share_of_the_game_that_it_played():
-    learner, early, late = Contender(1200), Contender(1200, {}), Contender(1200, {})
-    scorecard = Scorecard(learner)
+    learner, early, late = Snapshot(1200), Snapshot(1200, {}), Snapshot(1200, {})
+    scorecard = EloTracker(learner)
     scorecard.face(0, [early])
     scorecard.face(13, [late])
     scorecard.rate(began=10, ended=14, result=1)
@@ -60,15 +60,15 @@ def test_a_group_plays_one_game_that_ends_with_its_last_member_and_a_time_limit_
 
 def test_opponents_are_frozen_snapshots_from_a_window_or_the_latest_weights():
     policy = make_collector(make_optimizer(ONE_NUMBER)).policy
-    opponents = Opponents(SelfPlaySettings(save_steps=10, window=2, play_against_latest_model_ratio=0.2), policy, False)
-    bias, played = policy.actor.continuous.mean.bias.data, []
+    opponents = OpponentPool(SelfPlaySettings(save_steps=10, window=2, play_against_latest_model_ratio=0.2), policy)
+    bias, played = policy.backend.actor.continuous.mean.bias.data, []
     opponents.begin()
     for _ in range(7):
         bias += 1
         opponents.count_learning(5)
     for _ in range(500):
         opponents.count_playing(2000)
-        played.append(int(opponents.policy.actor.continuous.mean.bias.item()))
+        played.append(int(opponents.policy.backend.actor.continuous.mean.bias.item()))
     np.testing.assert_allclose(np.bincount(played) / 500, [0, 0, 0, 0, 0.4, 0, 0.4, 0.2], atol=0.06)
 
 

@@ -105,7 +105,7 @@ def test_a_class_that_is_no_writer_is_refused(tmp_path):
     [(Aggregation.AVERAGE, 3), (Aggregation.HISTOGRAM, 3), (Aggregation.SUM, 9), (Aggregation.MOST_RECENT, 2)],
 )
 def test_a_period_is_aggregated_as_asked_without_values_that_are_not_finite(aggregation, expected):
-    statistics, writer = Statistics("Agent", lambda *_: None), Recorder()
+    statistics, writer = Statistics("Agent"), Recorder()
     statistics.writers = [writer]
     for values in ([1, math.nan], np.float32([6, 2]), [math.inf]):
         statistics.add("tag", values, aggregation)

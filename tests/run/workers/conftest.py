@@ -1,34 +1,43 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
+import cloudpickle
 import pytest
 
-from drillyard.run.workers import hogwild
-from drillyard.run.workers import on_ray as rollouts
-from drillyard.run.workers.hosts import Host
-from drillyard.run.workers.worker import Outpost
+from drillyard.run.workers import hogwild, on_ray
+from drillyard.run.workers.worker import RolloutWorker
+from drillyard.system.plugins import user_errors
+from drillyard.system.remote import Remote, RemoteLostError
 
 
-class ThreadHost(Host):
-    """A real crew behind the real messages, without the seconds that a process takes to start."""
+class ThreadRemote(Remote):
+    """A real worker behind pickled calls, without the seconds that a process takes to start."""
 
-    def __init__(self):
-        self._outpost, self._thread = Outpost(), ThreadPoolExecutor(1)
+    def __init__(self, make, before_call):
+        self._make, self._before_call, self._worker = cloudpickle.dumps(make), before_call, None
+        self._thread = ThreadPoolExecutor(1)
         self.calls = 0
 
-    def before_call(self):
-        pass
-
-    def serve(self, recipe, orders):
+    def call(self, method, *arguments):
         self.calls += 1
-        return self._thread.submit(lambda: self.before_call() or self._outpost.serve(recipe, orders))
+        return self._thread.submit(self._answer, method, pickle.dumps(arguments))
 
     def ask_to_quit(self):
         pass
 
     def end(self, patience):
-        self._thread.submit(self._outpost.disband)
+        self._thread.submit(lambda: self._worker and self._worker.close())
         self._thread.shutdown(wait=patience > 0)
+
+    def _answer(self, method, arguments):
+        try:
+            self._before_call(self)
+        except Exception as error:
+            raise RemoteLostError(str(error)) from error
+        with user_errors("a worker"):
+            self._worker = self._worker or pickle.loads(self._make)()
+            return pickle.loads(pickle.dumps(getattr(self._worker, method)(*pickle.loads(arguments))))
 
 
 @pytest.fixture
@@ -39,15 +48,15 @@ def hosts(monkeypatch):
         def before_call(self, number, host):
             pass
 
-    def new_host(fleet, seat):
-        host, number = ThreadHost(), len(made)
-        host.before_call = lambda: made.before_call(number, host)
-        made.append(host)
-        return host
+    def new_remote(group, index, make):
+        number = len(made)
+        made.append(ThreadRemote(make, lambda host: made.before_call(number, host)))
+        return made[-1]
 
     made = Hosts()
-    monkeypatch.setattr(rollouts, "connected", lambda *_: nullcontext())
-    monkeypatch.setattr(rollouts, "import_ray", lambda: None)
-    monkeypatch.setattr(rollouts.RolloutFleet, "new_host", new_host)
-    monkeypatch.setattr(hogwild.HogwildFleet, "new_host", new_host)
+    monkeypatch.setattr(RolloutWorker, "capture_log", lambda _: None)
+    monkeypatch.setattr(on_ray, "connected", lambda *_: nullcontext())
+    monkeypatch.setattr(on_ray, "import_ray", lambda: None)
+    monkeypatch.setattr(on_ray.RayGroup, "new_remote", new_remote)
+    monkeypatch.setattr(hogwild.HogwildGroup, "new_remote", new_remote)
     return made

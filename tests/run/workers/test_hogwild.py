@@ -5,21 +5,21 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.run.workers.shared_memory import CommonMemory, adopt_moments, journals_of, merge_journals, moments_of
+from drillyard.run.workers.shared_memory import SharedMemory, adopt_moments, journals_of, merge_journals, moments_of
 from tests.helpers import ONE_NUMBER, make_optimizer
 from tests.run.workers.runs import OFF_POLICY, PPO, SMALL, Gauge, run
 
 
 def descend(optimizer, number):
     loss = sum(((each - number) ** 2).sum() for each in optimizer.adam.trained)
-    optimizer.adam.descend(loss, 0.1)
+    optimizer.adam.step(loss, 0.1)
 
 
 @pytest.mark.parametrize("keeps_local_weights", [False, True])
 def test_learners_that_take_turns_equal_one_learner_with_one_adam(tmp_path, keeps_local_weights):
     keeper, alone, *learners = (make_optimizer(ONE_NUMBER, seed) for seed in (0, 0, 1, 2))
-    memory = CommonMemory(keeper, tmp_path / "common", create=True)
-    attached = [CommonMemory(each, tmp_path / "common", create=False) for each in learners]
+    memory = SharedMemory(keeper, tmp_path / "common", create=True)
+    attached = [SharedMemory(each, tmp_path / "common", create=False) for each in learners]
     for each in attached:
         each.attach(keeps_local_weights)
     alone.adam.share(None)

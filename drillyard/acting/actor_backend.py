@@ -1,0 +1,84 @@
+"""A torch actor as a policy's backend."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from drillyard.acting.onnx_backend import onnx_inputs
+from drillyard.acting.policy import Backend
+from drillyard.experience.chunk import Columns
+from drillyard.export.format import open_session
+from drillyard.export.model import build_acting_model
+from drillyard.networks.actor import Actor
+from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE
+from drillyard.networks.heads import GaussianHead
+from drillyard.networks.normalizer import Normalizer
+
+# ONNX Runtime runs a small network in a third of torch's time, but must be set up again for new weights.
+# That costs about as much as it saves over this many calls, plus one for each so many weights.
+_CALLS_TO_REPAY, _WEIGHTS_PER_CALL = 20, 20_000
+
+
+class ActorBackend(Backend):
+    """Whoever changes the actor's weights or normalizers in place calls `refresh` before the next `run`."""
+
+    def __init__(self, actor: Actor, behavior: str = "") -> None:
+        self.actor, self.behavior, self.spec = actor, behavior, actor.spec
+        self.memory_size, self.is_greedy = actor.body.memory_size, actor.kind == "greedy"
+        self._device = next(actor.parameters()).device
+        self._calls_to_repay = _CALLS_TO_REPAY + sum(map(torch.numel, actor.parameters())) // _WEIGHTS_PER_CALL
+        self._calls = 0
+        self.refresh()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """A copy on the CPU. The normalizers' statistics are among them."""
+        return {name: tensor.detach().cpu().clone() for name, tensor in self.actor.state_dict().items()}
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        self.actor.load_state_dict({name: torch.as_tensor(values) for name, values in weights.items()})
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._session: Any = None
+        self._calls_before, self._calls = self._calls, 0
+        head = self.actor.continuous
+        self._log_std = head.log_std.numpy(force=True).copy() if isinstance(head, GaussianHead) else None
+
+    def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        normalizers = self.actor.preprocessor.normalizers.items()
+        return {int(i): (n.moments.mean, n.moments.std) for i, n in normalizers if isinstance(n, Normalizer)}
+
+    def run(
+        self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
+    ) -> Columns:
+        """The continuous heads of networks/distributions.py, in numpy for speed."""
+        outputs = self._raw_outputs(observations, memory)
+        if (mean := outputs.pop("mean", None)) is None:
+            return outputs
+        if self.is_greedy:
+            outputs["continuous"] = np.tanh(mean)
+        elif self._log_std is None:
+            outputs["continuous"] = np.tanh(mean + np.exp(outputs.pop("log_std").clip(*LOG_STD_RANGE)) * noise)
+        else:
+            outputs["raw_actions"] = mean + np.exp(self._log_std) * noise
+            outputs["continuous"] = np.minimum(np.maximum(outputs["raw_actions"] / CLIPPED_RANGE, -1), 1)
+            outputs["log_probs"] = (-HALF_LOG_TWO_PI - self._log_std) - 0.5 * noise * noise
+        return outputs
+
+    def _raw_outputs(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
+        # Decided by counts and not by the clock, since the two ways round differently and runs must repeat.
+        self._calls += 1
+        repays = max(self._calls, self._calls_before) > self._calls_to_repay
+        if self._session is None and repays and self._device.type == "cpu":
+            self._session = open_session(build_acting_model(self.actor))
+            self._names = [output.name for output in self._session.get_outputs()]
+        if self._session is not None:
+            return dict(
+                zip(self._names, self._session.run(self._names, onnx_inputs(observations, memory)), strict=True)
+            )
+        with torch.inference_mode():
+            tensors = [torch.as_tensor(values, device=self._device) for values in observations]
+            state = None if memory is None else torch.as_tensor(memory, device=self._device)
+            return {name: values.numpy(force=True) for name, values in self.actor.raw_outputs(tensors, state).items()}

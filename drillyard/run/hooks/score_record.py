@@ -1,0 +1,108 @@
+"""One behavior's best score so far, and whether it still holds after a resume."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean, variance
+from typing import Any
+
+from drillyard.config.behavior import BehaviorSettings
+
+_LOOKS_PER_SUMMARY = 5
+_EPISODES_PER_AGENT = 3  # The first episodes to end are the short ones.
+_FEWEST_EPISODES = 3  # With fewer, their spread is unknown.
+# The scores have fallen if their mean has by this many standard errors, and by this share of itself. A false alarm
+# costs little, since the old model is kept.
+_CLEAR_FALL, _LEAST_FALL = 2.0, 0.02
+_WINDOWS_TO_RECOVER = 5  # By then a resumed policy should once have scored what it did, if the game is the same.
+
+
+class ScoreRecord:
+    """By periodic evaluation if the settings ask for it, else by Elo in self-play, else by the latest episodes."""
+
+    def __init__(self, settings: BehaviorSettings, step: int, agents: int) -> None:
+        evaluation, self._stopping = settings.evaluation, settings.early_stopping
+        self.measure = "evaluation" if evaluation else "Elo" if settings.self_play else "training reward"
+        self.best: float | None = None
+        self._interval = evaluation.interval if evaluation else max(settings.summary_freq // _LOOKS_PER_SUMMARY, 1)
+        self._scores: deque[float] = deque(maxlen=settings.score_window)
+        self._looked_at = self._improved_at = step
+        self._to_beat: float | None = None  # The score at the last improvement, so that small gains can add up.
+        self._agents = agents
+        # After a resume, until the record is known to hold: the scores before it, and those since.
+        self._before: list[float] = []
+        self._since: list[float] = []
+        self._checked = 0
+
+    def add_episodes(self, scores: Sequence[float]) -> None:
+        self._scores.extend(scores)
+        self._since += scores if self._before else ()
+
+    def training_score(self, is_final: bool) -> float | None:
+        """A few lucky episodes must not set a record, so it waits for a full window, or for the run's end."""
+        is_ready = len(self._scores) == self._scores.maxlen or (is_final and self._scores and self.best is None)
+        return fmean(self._scores) if is_ready else None
+
+    def is_due(self, step: int, is_final: bool) -> bool:
+        return step > self._looked_at and (is_final or step // self._interval > self._looked_at // self._interval)
+
+    def review(self, step: int, score: float | None) -> tuple[bool, str | None]:
+        """Whether the present model is the best yet, and any reason to stop. Of two that tie, the later wins."""
+        self._looked_at, stopping = step, self._stopping
+        if score is None:
+            return False, None
+        if self._to_beat is None or score > self._to_beat + stopping.min_improvement:
+            self._to_beat, self._improved_at = score, step
+        self.best = score if self.best is None else max(self.best, score)
+        reason = None
+        if stopping.target_score is not None and score >= stopping.target_score:
+            reason = f"its {self.measure}, {score:.3f}, has reached the target"
+        elif stopping.patience is not None and step - self._improved_at >= stopping.patience:
+            reason = f"its {self.measure} has not improved since step {self._improved_at}"
+        return score == self.best, reason
+
+    def finds_game_changed(self, step: int, is_final: bool) -> bool:
+        """Whether the resumed policy no longer scores what it did. The record is then of another game, and is void.
+
+        It looks at each further window of episodes, until one has scored as well as before.
+        """
+        before, since, window = self._before, self._since, max(len(self._before), _EPISODES_PER_AGENT * self._agents)
+        if not before or len(since) < self._checked + (1 if is_final else window):
+            return False
+        latest, self._checked = since[-window:], len(since)
+        if fmean(latest) >= fmean(before) - _LEAST_FALL * abs(fmean(before)):
+            self._before, self._since = [], []
+            return False
+        is_measurable = min(len(before), len(since)) >= _FEWEST_EPISODES
+        error = math.sqrt(variance(before) / len(before) + variance(since) / len(since)) if is_measurable else 0
+        if fmean(before) - fmean(since) <= _CLEAR_FALL * error and len(since) < _WINDOWS_TO_RECOVER * window:
+            return False
+        self.start_over(step)
+        self._scores.extend(since)
+        self._looked_at = step - self._interval
+        return True
+
+    def start_over(self, step: int) -> None:
+        """Scores from another lesson, or another game, say nothing about this one."""
+        self._scores.clear()
+        self.best, self._to_beat, self._improved_at = None, None, step
+        self._before, self._since = [], []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "measure": self.measure,
+            "best": self.best,
+            "to_beat": self._to_beat,
+            "improved_at": self._improved_at,
+            "scores": list(self._scores),
+            "before": self._before,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], of_best_model: Mapping[str, Any]) -> None:
+        if state.get("measure") == self.measure:
+            self.best, self._improved_at = state["best"], state["improved_at"]
+            self._to_beat = state.get("to_beat", self.best)
+            self._scores.extend(state["scores"])
+            self._before = [] if self.measure == "Elo" else list(state.get("before") or state["scores"])
+        if of_best_model.get("measure") == self.measure and (self.best is None or of_best_model["best"] > self.best):
+            self.best = of_best_model["best"]

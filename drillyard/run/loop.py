@@ -1,0 +1,138 @@
+"""The training loop. Start reading here.
+
+    game --Steps--> source --Chunk--> trainer --> optimizer
+      ^              |  ^                            |
+      +---Actions----+  +--------- policy <--weights-+
+
+A source (source.py) plays the game with each behavior's policy, and gathers what happens into chunks. A trainer
+(trainer.py) gives one behavior's chunks to its algorithm, and the new weights to its policy. All else is a hook
+(hooks/__init__.py), of which the loop knows only when to call it.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from drillyard.acting.rollout import Progress
+from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.errors import DrillyardError
+from drillyard.metrics.stopwatch import ACTING, LEARNING, OTHER, Stopwatch
+from drillyard.run.context import RunContext
+from drillyard.run.hooks import Hook
+from drillyard.run.source import ExperienceSource, NewTeam
+from drillyard.run.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+SomeHook = TypeVar("SomeHook", bound=Hook)
+
+
+class Session:
+    """One run. Hooks watch it, and steer it through these attributes."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        source: ExperienceSource,
+        build_trainers: Callable[[Sequence[NewTeam]], list[Trainer]],
+        hooks: Sequence[type[Hook]],
+    ) -> None:
+        self.context, self.source, self._build_trainers = context, source, build_trainers
+        self.trainers: dict[str, Trainer] = {}  # By behavior.
+        self.stopwatch = Stopwatch()
+        self.hooks = [hook(self) for hook in hooks]
+
+    def _loop(self) -> None:
+        source, trainers, lap = self.source, self.trainers, self.stopwatch.lap
+        while source.running and not self.context.interrupts.requested and not self.is_done:
+            # Receive: the game's step is linked to the actions that caused it.
+            events = source.receive()
+            if new_teams := [event for event in events if isinstance(event, NewTeam)]:
+                self._admit(new_teams)
+            for event in events:
+                self.emit(event)
+                if isinstance(event, NewTeam):
+                    trainer = trainers[event.team.behavior]
+                    source.add_team(event, trainer.settings, trainer.policy, trainer.new_stream())
+                elif isinstance(event, Progress):
+                    trainers[event.team.behavior].count(event)
+            lap(ACTING)
+
+            # Learn: before acting, so that the next actions already come from the new weights.
+            for name, trainer in trainers.items():
+                for chunk in source.take(name, trainer.demand()):
+                    self._call("on_chunk", trainer, chunk)
+                    trainer.add(chunk)
+                if trainer.advance():
+                    self._call("on_update", trainer)
+            lap(LEARNING)
+
+            # Send: the game steps while the hooks do their work.
+            self._call("before_send")
+            source.send()
+            lap(ACTING)
+            self._call("after_send")
+            lap(OTHER)
+
+    def run(self) -> None:
+        """The hooks' `on_end` is called however the run ends, and the first error is the one that is raised."""
+        try:
+            self.source.start(self.stopwatch)
+            self._loop()
+            for trainer in self.trainers.values():
+                trainer.join()
+        except KeyboardInterrupt:
+            self.context.interrupts.requested = True
+        except BaseException:
+            for error in self._end():
+                log.warning(error)
+            raise
+        if errors := self._end():
+            raise errors[0]
+
+    @property
+    def is_done(self) -> bool:
+        trainers = self.trainers.values()
+        return bool(trainers) and all(each.is_done for each in trainers) and not self.context.start.awaits_more
+
+    def emit(self, event: Any) -> None:
+        """Shows every hook an event, of the source or of another hook."""
+        for hook in self.hooks:
+            hook.on_event(event)
+
+    def find(self, kind: type[SomeHook]) -> SomeHook:
+        return next(hook for hook in self.hooks if isinstance(hook, kind))
+
+    def checkpoint(self, trainer: Trainer) -> Checkpoint:
+        """With the state of the run and of every hook."""
+        checkpoint, starts = trainer.checkpoint(), self.context.start.run_state.get("starts", 0) + 1
+        checkpoint.run_state = {"seed": self.context.seed, "starts": starts, "torch_random": torch.get_rng_state()}
+        self._call("on_checkpoint", trainer, checkpoint)
+        return checkpoint
+
+    def _admit(self, new_teams: Sequence[NewTeam]) -> None:
+        built = self._build_trainers(new_teams)
+        self.trainers.update({trainer.name: trainer for trainer in built})
+        for event in new_teams:
+            self.trainers[event.team.behavior].add_team(event)
+        for trainer in built:
+            self._call("on_trainer", trainer)
+            trainer.resumed = None
+        self.stopwatch.lap(OTHER)
+
+    def _call(self, method: str, *arguments: Any) -> None:
+        for hook in self.hooks:
+            getattr(hook, method)(*arguments)
+
+    def _end(self) -> list[Exception]:
+        """One hook's failure must not keep another from saving."""
+        errors: list[Exception] = []
+        with self.context.interrupts.shielded():
+            for hook in reversed(self.hooks):
+                try:
+                    hook.on_end()
+                except (DrillyardError, OSError) as error:
+                    errors.append(error)
+        return errors

@@ -1,0 +1,70 @@
+"""What a run writes before its first step."""
+
+import json
+import logging
+import platform
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from drillyard import __version__
+from drillyard.checkpoints.manifest import STATISTICS
+from drillyard.checkpoints.store import CONFIG, RECORD, Store
+from drillyard.errors import InputError
+from drillyard.run.context import RunContext
+from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
+
+log = logging.getLogger(__name__)
+
+RECORD_VERSION = 1
+_RECORDED_PACKAGES = ("torch", "numpy", "onnx", "gymnasium", "grpcio", "protobuf", "mlagents-envs")
+
+
+def open_run_folder(context: RunContext) -> None:
+    """Called once a behavior is ready to train, so that a run that cannot start has cost nothing."""
+    store, saved = context.store, context.settings.model_copy(deep=True)
+    saved.env_settings.seed = context.seed
+    saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
+    config = saved.to_yaml()
+    if context.start.replaces_earlier_run:
+        store.set_aside()
+    if store.has_replaced_models:
+        log.info(f"The replaced run is kept in {store.replaced_folder} until this one saves a trained model.")
+    write_atomically(store.folder / CONFIG, config)
+    _add_to_record(store.folder / RECORD, context.seed)
+
+
+def make_behavior_folder(store: Store, behavior: str) -> None:
+    """Now, so that a name which this disk cannot hold is found before the training and not after."""
+    longest = store.numbered_path(behavior, 10**9, f".onnx{PARTIAL_SUFFIX}")
+    try:
+        longest.parent.mkdir(exist_ok=True)
+        longest.touch()
+        longest.unlink()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the files of behavior '{behavior}': {error}. Rename it, or choose another --results-dir."
+        ) from error
+    for name, folder in store.manifest.folders.items():
+        is_same_folder = name != behavior and folder.exists() and folder.samefile(longest.parent)
+        if is_same_folder or f"{name}.onnx" == behavior or f"{behavior}.onnx" == name:
+            raise InputError(f"The behaviors '{name}' and '{behavior}' would share their files. Rename one.")
+    store.claim(behavior, STATISTICS)  # So that the next behavior finds this one listed.
+
+
+def _add_to_record(path: Path, seed: int) -> None:
+    starts = []
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        starts = list(json.loads(path.read_bytes())["starts"])
+    versions = {"drillyard": __version__, "python": platform.python_version()}
+    start = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": sys.argv,
+        "working_directory": str(Path.cwd()),
+        "seed": seed,
+        "platform": platform.platform(),
+        "versions": versions | {package: version(package) for package in _RECORDED_PACKAGES},
+    }
+    write_atomically(path, json.dumps({"version": RECORD_VERSION, "starts": [*starts, start]}, indent=4))
