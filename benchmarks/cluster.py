@@ -52,6 +52,7 @@ def lose_processes(steps: int, seed: int, folder: Path) -> Figures:
         second = nodes.add_node(num_cpus=2)
         command = [sys.executable, "-m", "drillyard", "train", str(CONFIG), "--json", "--seed", str(seed)]
         command += ["--env", "builtin:balance", "--results-dir", str(folder), "--set", "ray.workers=4"]
+        command += ["--torch-compile", "never"]  # So long a run would first compile its update.
         command += ["--set", f"ray.address={nodes.address}", "--set", "behaviors.Balance.early_stopping={}"]
         learner = subprocess.Popen([*command, "--set", "behaviors.Balance.max_steps=1e7"])
         try:
