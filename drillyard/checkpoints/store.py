@@ -47,6 +47,11 @@ class Store:
         return self.has_models or any(map(Path.exists, self.manifest.all_files()))
 
     @property
+    def has_users_config(self) -> bool:
+        """Whether a file has the name of a run's saved config, where no run has been."""
+        return (self.folder / CONFIG).exists() and self.manifest.is_lost and not (self.folder / RECORD).exists()
+
+    @property
     def has_replaced_models(self) -> bool:
         return Store(self.replaced_folder).has_models
 

@@ -35,8 +35,8 @@ def advise(settings: RunSettings) -> None:
 def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
     """A sentence for each `demo_path` or `init_path` that leads nowhere."""
     # A bare init_path names a file beside the checkpoints that initialize_from leads to.
-    donor = settings.checkpoint_settings.donor_path if key == "init_path" else None
-    folders = [] if donor is None else [donor.parent] if donor.is_file() else [donor, *donor.glob("*/")]
+    initial = settings.checkpoint_settings.initial_path if key == "init_path" else None
+    folders = [] if initial is None else [initial.parent] if initial.is_file() else [initial, *initial.glob("*/")]
     for path, block in walk(settings):
         if (
             (file := getattr(block, key, None))

@@ -150,7 +150,7 @@ class CheckpointSettings(Settings):
         return user_path(self.results_dir) / self.run_id.replace("\\", "/")
 
     @property
-    def donor_path(self) -> Path | None:
+    def initial_path(self) -> Path | None:
         """What `initialize_from` names. A run id beats a path."""
         if not self.initialize_from:
             return None

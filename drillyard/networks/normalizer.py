@@ -13,7 +13,7 @@ from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
 _ROUNDING = 1e-6  # Of a float32 that has been through some arithmetic, as a share of itself.
-_OUTLIER_STDS = 10
+_OUTLIER_STDS, _OUTLIER_IQRS = 10, 7  # The same distance, for a normal distribution.
 
 
 class Moments:
@@ -55,17 +55,17 @@ class Moments:
     def winsorized(self, values: np.ndarray) -> np.ndarray:
         """Pulls outliers in, since a single one could raise the std until all other values look alike.
 
-        An outlier lies far from the values so far, and from all of these but the most extreme hundredth of both. So a
+        An outlier lies far from the values so far, and far outside the quartiles of those and these together. So a
         range that has really grown is followed at once if many values show it, and else step by step.
         """
         margin = np.where(self.count > 0, _OUTLIER_STDS * self.std, -np.inf)
         low, high = self.mean - margin, self.mean + margin
         if ((values >= low) & (values <= high)).all():
             return values
-        rare = (int(self.count.max()) + len(values)) // 100 + 1
+        rare = (int(self.count.max()) + len(values)) // 4 + 1
         if 2 * rare < len(values):
             least, most = np.partition(values, [rare, -1 - rare], 0)[[rare, -1 - rare]].astype(np.float64)
-            margin = np.where(most > least, 2 * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
+            margin = np.where(most > least, _OUTLIER_IQRS * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
             low, high = np.minimum(low, least - margin), np.maximum(high, most + margin)
         return np.where(low <= high, np.clip(values, low, high), values)
 

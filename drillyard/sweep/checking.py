@@ -114,8 +114,8 @@ def _check_environment(plan: SweepPlan, resolved: RunSettings) -> None:
             find_executable(env_path)
     for sentence in (*missing_files(resolved, "demo_path"), *missing_files(resolved, "init_path")):
         raise InputError(f"{sentence} A relative path starts at the working directory, {Path.cwd()}.")
-    if start.donor_path and not start.donor_path.exists():
-        raise InputError(f"checkpoint_settings.initialize_from: {start.donor_path} does not exist.")
+    if start.initial_path and not start.initial_path.exists():
+        raise InputError(f"checkpoint_settings.initialize_from: {start.initial_path} does not exist.")
 
 
 def _check_effect(plan: SweepPlan, path: str, variants: list[RunSettings]) -> None:

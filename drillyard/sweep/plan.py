@@ -96,7 +96,7 @@ class SweepPlan:
     def job(self, values: Values, seed: int) -> Job:
         resolved = self.resolve(values)
         own: dict[str, Any] = {"env_settings.base_port": None}  # Unset, so that each run looks for free ports.
-        if source := resolved.checkpoint_settings.donor_path:  # A run id would be sought in the trial's folder.
+        if source := resolved.checkpoint_settings.initial_path:  # A run id would be sought in the trial's folder.
             own["checkpoint_settings.initialize_from"] = str(source)
         if resolved.torch_settings.threads is None and (self.settings.parallel > 1 or self.settings.ray):
             own["torch_settings.threads"] = 1  # Each run would take every core for its own.

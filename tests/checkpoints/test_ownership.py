@@ -58,6 +58,14 @@ def test_force_removes_nothing_that_a_user_put_in_the_folder(run):
     assert not (run / "run_logs/replaced").exists()
 
 
+@pytest.mark.parametrize("force", [False, True])
+def test_a_config_that_a_user_keeps_in_the_run_folder_is_not_written_over(tmp_path, force):
+    (tmp_path / "configuration.yaml").write_text("# mine")
+    with pytest.raises(InputError, match=r"write over its configuration\.yaml"):
+        train(tmp_path, force=force)
+    assert (tmp_path / "configuration.yaml").read_text() == "# mine"
+
+
 def test_a_copy_of_a_behaviors_folder_is_not_read(run):
     backup = shutil.copytree(run / "Match", run / "Match_backup")
     shutil.copy(backup / "Match-64.pt", backup / "checkpoint.pt")

@@ -58,6 +58,18 @@ def test_an_outlier_leaves_the_scale_of_the_other_values(batch, scale, outlier, 
     assert others.mean(0) == pytest.approx(0, abs=0.05)
 
 
+@pytest.mark.parametrize("start", [0, 64, 200])
+def test_an_outlier_that_many_agents_see_at_once_among_their_first_steps_is_one_too(start):
+    values = np.random.default_rng(0).uniform(-1, 1, (20_000, 1)).astype(np.float32)
+    values[start : start + 16] = 1e4
+    assert normalized(values, 128)[300:].std() == pytest.approx(1, abs=0.1)
+
+
+def test_large_values_that_are_rare_but_keep_coming_set_the_scale():
+    values = 1000 * (np.random.default_rng(0).random((40_000, 1)) < 0.1).astype(np.float32)
+    assert normalized(values, 256).std() == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("batch", [8, 1000])
 def test_a_range_that_really_grows_is_followed(batch):
     values = np.random.default_rng(0).normal(size=(6000, 1)).astype(np.float32)

@@ -75,16 +75,16 @@ def test_a_default_that_the_behavior_overrules_is_warned_of(command, fake_runs):
     assert "does not reach the scored behavior" in outcome.err
 
 
-def test_what_the_sweep_replaces_in_the_config_is_said_and_a_donor_is_still_found(command, fake_runs):
-    Path("old/donor").mkdir(parents=True)
+def test_what_the_sweep_replaces_in_the_config_is_said_and_a_source_is_still_found(command, fake_runs):
+    Path("old/source").mkdir(parents=True)
     base = {
         "env_settings": {"env_path": "builtin:match", "base_port": 6000, "seed": 7},
-        "checkpoint_settings": {"results_dir": "old", "initialize_from": "donor"},
+        "checkpoint_settings": {"results_dir": "old", "initialize_from": "source"},
     }
     assert "config's seed, base_port, results_dir." in command("sweep", write_sweep(base=base)).err
     job = fake_runs.started[0].job
     assert (job.seed, job.overrides["env_settings.base_port"]) == (1, None)
-    assert Path(job.overrides["checkpoint_settings.initialize_from"]) == Path("old/donor")
+    assert Path(job.overrides["checkpoint_settings.initialize_from"]) == Path("old/source")
 
 
 @pytest.mark.parametrize(("extra", "keys"), [("optuna", {"method": "optuna", "trials": 2}), ("ray", {"ray": {}})])

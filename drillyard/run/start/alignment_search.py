@@ -22,7 +22,7 @@ from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
 log = logging.getLogger(__name__)
 
 _MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the best of so many.
-_FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # A winner must beat the default by so many standard errors, in fresh trials.
+_FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # To beat a likelier edit takes a lead of so many standard errors, in fresh trials.
 
 Score = Callable[[Alignment], float]
 
@@ -39,13 +39,12 @@ def align(checkpoint: Checkpoint, spec: BehaviorSpec, given: Mapping[str, Sequen
         rewards, shared, endings = (
             chunk.columns[name][chunk.transitions] for name in ("reward", "group_reward", "ending")
         )
-        return float(
-            (rewards + shared).sum() / (1 + (endings == TERMINATED).sum())
-        )  # For each life, with no time limit.
+        episodes = 1 + (endings == TERMINATED).sum()  # As if there were no time limit.
+        return float((rewards + shared).sum() / episodes)
 
     best = Alignment(gaps={find_sensor(new, name, "changed_entries"): gap for name, gap in given.items()})
     if (other := replace(best, from_end=True)).sensors(old, new) != best.sensors(old, new):
-        best = _search([other, best], score)
+        best = _likeliest([best, other], score)
     for index, longer, count in _resized(best, checkpoint.spec, spec):
         if index in best.gaps:
             if not len(set(best.gaps[index]) & set(range(longer))) == len(best.gaps[index]) == count:
@@ -55,8 +54,7 @@ def align(checkpoint: Checkpoint, spec: BehaviorSpec, given: Mapping[str, Sequen
                 )
         elif count:
             log.info(f"Sensor '{new[index].name}' has another size. Playing the old policy to find what changed.")
-            gaps = (range(start, start + count) for start in range(longer - count + 1))
-            best = _search([replace(best, gaps={**best.gaps, index: list(gap)}) for gap in gaps], score)
+            best = _find_gap(best, index, longer, count, score)
             log.info(
                 f"Taking its entries {best.gaps[index]}, counted from 0, as those that were added or removed. "
                 "If they are others, list them under changed_entries."
@@ -72,8 +70,20 @@ def _resized(alignment: Alignment, old: BehaviorSpec, new: BehaviorSpec) -> Iter
             yield index, max(before, after), abs(after - before)
 
 
-def _search(candidates: Sequence[Alignment], score: Score) -> Alignment:
-    """Neighbours in `candidates` are alike, and the last is the default."""
+def _find_gap(known: Alignment, index: int, size: int, count: int, score: Score) -> Alignment:
+    """Where `count` of a vector's `size` entries lie: last, first, side by side anywhere, or at both ends."""
+
+    def starting_at(start: int) -> Alignment:
+        return replace(known, gaps={**known.gaps, index: sorted((start + each) % size for each in range(count))})
+
+    last = size - count
+    inside, wrapped = range(last + 1), range(last + 1, size)
+    found = [_best_of(list(map(starting_at, starts)), score) for starts in (inside, wrapped) if starts]
+    return _likeliest([starting_at(last), starting_at(0), *found], score)
+
+
+def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:
+    """Neighbours in `candidates` must be alike."""
     low, high = 0, len(candidates) - 1
     while True:
         spaced = np.unique(np.linspace(low, high, _MOST_CANDIDATES).round().astype(int)).tolist()
@@ -84,12 +94,18 @@ def _search(candidates: Sequence[Alignment], score: Score) -> Alignment:
             ranked = sorted(scores, key=lambda position: (fmean(scores[position]), position), reverse=True)
             scores = {position: scores[position] for position in ranked[: math.ceil(len(ranked) / 2)]}
         if len(spaced) > high - low:
-            break
+            return candidates[ranked[0]]
         place = spaced.index(ranked[0])
         low, high = spaced[max(place - 1, 0)], spaced[min(place + 1, len(spaced) - 1)]
-    winner, default = candidates[ranked[0]], candidates[-1]
-    if winner is default:
-        return default
-    own, other = ([score(each) for _ in range(_FINAL_TRIALS)] for each in (winner, default))
-    error = math.sqrt((variance(own) + variance(other)) / _FINAL_TRIALS)
-    return winner if fmean(own) - fmean(other) > _CLEAR_LEAD * error else default
+
+
+def _likeliest(candidates: Sequence[Alignment], score: Score) -> Alignment:
+    """They come in the order of how common the edit is. A later one wins only by a clear lead."""
+    distinct = [each for position, each in enumerate(candidates) if each not in candidates[:position]]
+    scores = [[score(each) for _ in range(_FINAL_TRIALS)] for each in distinct]
+    best = 0
+    for position, own in enumerate(scores):
+        error = math.sqrt((variance(own) + variance(scores[best])) / _FINAL_TRIALS)
+        if fmean(own) - fmean(scores[best]) > _CLEAR_LEAD * error:
+            best = position
+    return distinct[best]

@@ -32,8 +32,8 @@ def open_run_folder(context: RunContext) -> None:
         store.set_aside()
     if store.has_replaced_models:
         log.info(f"The replaced run is kept in {store.replaced_folder} until this one saves a trained model.")
+    _add_to_record(store.folder / RECORD, context.seed)  # First, since it marks the config as a run's.
     write_atomically(store.folder / CONFIG, config)
-    _add_to_record(store.folder / RECORD, context.seed)
 
 
 def make_behavior_folder(store: Store, behavior: str) -> None:

@@ -12,7 +12,7 @@ import torch
 
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
-from drillyard.checkpoints.store import Store
+from drillyard.checkpoints.store import CONFIG, Store
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.base import walk
 from drillyard.config.run import CheckpointSettings, RunSettings
@@ -150,7 +150,12 @@ class StartingCheckpoints:
                     "replace it with --force, or choose another --run-id."
                 )
             self.replaces_earlier_run = True
-        if source := start.donor_path:
+        elif self.store.has_users_config and not start.inference:
+            raise InputError(
+                f"A run in {folder} would write over its {CONFIG}, which no run has saved. "
+                "Rename that file, or choose another --run-id."
+            )
+        if source := start.initial_path:
             self._initial = find_checkpoints(source)
         self._sources = dict(self._initial)
         if (defaults := settings.default_settings) and defaults.init_path and user_path(defaults.init_path).exists():

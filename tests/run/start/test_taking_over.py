@@ -12,9 +12,11 @@ from gymnasium import spaces
 
 import drillyard
 from drillyard import InputError
+from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.mlagents import _twin_critic
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.twin_critic import TwinCritic
+from drillyard.run.start.alignment_search import _find_gap
 from drillyard.trainers import off_policy
 from tests.helpers import ONE_NUMBER
 from tests.run.tiny import Pair, Probe, saved, settings, status, train
@@ -103,12 +105,22 @@ def test_full_strength_stays_full_strength(tmp_path):
     assert actions(tmp_path / "sac").min() > 0.98
 
 
-@pytest.mark.parametrize("places", [(2, 3, 4), (0, 3, 4), (0, 1, 2)], ids=["front", "middle", "end"])
+@pytest.mark.parametrize(
+    "places", [(2, 3, 4), (0, 3, 4), (0, 1, 2), (1, 2, 3)], ids=["front", "middle", "end", "both ends"]
+)
 def test_weights_follow_their_entries_wherever_new_ones_were_added(trained, tmp_path, places):
     train(tmp_path / "run", lambda: Aim(places, 5), behavior("ppo", 16), initialize_from=trained / "ppo", num_envs=16)
     seen = np.ones((len(SEEN), 5), np.float32)
     seen[:, places] = SEEN
     np.testing.assert_allclose(actions(tmp_path / "run", seen), actions(trained / "ppo"), atol=1e-6)
+
+
+def test_of_places_that_score_alike_an_end_is_taken():
+    def score(alignment):
+        return noise.normal(alignment.gaps[0][0] < 3, 0.1)
+
+    noise = np.random.default_rng(0)
+    assert all(_find_gap(Alignment(), 0, 10, 2, score).gaps == {0: [0, 1]} for _ in range(10))
 
 
 def test_a_sensor_without_a_name_may_be_added_in_front(tmp_path):
