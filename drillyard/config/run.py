@@ -267,7 +267,7 @@ class RunSettings(Settings):
             tasks.append((alone, task.behavior or unnamed))
         return tasks or [(self, only_behavior)]
 
-    def behind(self, players: int) -> "RunSettings":
+    def after_players(self, players: int) -> "RunSettings":
         """For builds that come after so many others: they take later ports, and none of them is the monitor."""
         env = self.env_settings.model_copy(update={"base_port": self.env_settings.base_port + players})
         if "base_port" not in self.env_settings.model_fields_set:

@@ -84,7 +84,7 @@ def create_pool(
         if kind is None:
             from drillyard.envs.unity.players import create_players
 
-            placed = task.behind(pools_before * sum(builds) + sum(builds[:index]))
+            placed = task.after_players(pools_before * sum(builds) + sum(builds[:index]))
             own: Sequence[EnvAdapter] = create_players(placed, own_seed, logs / f"env-{index}" if index else logs)
         else:
             maker = replace(_EnvMaker.of(kind, task, behavior, factory), recorded=records)

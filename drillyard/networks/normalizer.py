@@ -173,7 +173,7 @@ class Preprocessor(nn.Module):
         if index in self._by_sensor:
             self._by_sensor[index].update(values)
 
-    def seed(self, observations: Sequence[np.ndarray]) -> None:
+    def set_provisional(self, observations: Sequence[np.ndarray]) -> None:
         """Gives each normalizer that has seen nothing provisional moments, which its first `update` replaces."""
         for index, normalizer in self._by_sensor.items():
             if not normalizer.moments.count.any():

@@ -165,7 +165,7 @@ class Trainer:
             self.teams[event.team.number] = event.agents
             self.join()
             if self.learns:
-                self.optimizer.actor.preprocessor.seed(event.steps.observations)
+                self.optimizer.actor.preprocessor.set_provisional(event.steps.observations)
             self.sync_weights()  # Also for the weights that were loaded since it was built.
 
     def new_stream(self) -> int:

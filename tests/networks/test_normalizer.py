@@ -119,5 +119,5 @@ def test_only_vectors_are_normalized_and_bytes_become_fractions():
 def test_seeding_leaves_a_normalizer_with_history_alone():
     preprocessor = make_actor([sensor(3)], normalize=True).preprocessor
     before = preprocessor.state_dict()
-    preprocessor.seed([np.full((4, 3), 1000, np.float32)])
+    preprocessor.set_provisional([np.full((4, 3), 1000, np.float32)])
     torch.testing.assert_close(preprocessor.state_dict(), before, rtol=0, atol=0)

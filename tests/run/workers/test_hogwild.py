@@ -38,7 +38,7 @@ def test_learners_that_take_turns_equal_one_learner_with_one_adam(tmp_path, keep
 def test_merged_statistics_equal_those_of_all_the_data():
     keeper, *learners = (make_optimizer(ONE_NUMBER, network_settings={"normalize": True}) for _ in range(4))
     rng, seen = np.random.default_rng(0), []
-    keeper.actor.preprocessor.seed([np.float32([[-5]])])
+    keeper.actor.preprocessor.set_provisional([np.float32([[-5]])])
     for turn in range(60):
         learner = learners[rng.integers(3)]
         adopt_moments(learner, pickle.loads(pickle.dumps(moments_of(keeper))))
