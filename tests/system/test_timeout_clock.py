@@ -52,7 +52,7 @@ def test_a_subprocess_outlives_a_suspension(start_pool, suspend):
     pool = start_pool(partial(Tunable, hang_at=1), subprocesses=True, max_lifetime_restarts=0)
     suspend()
     assert pool.receive() is None
-    assert pool._adapters[0]._child.process.poll() is None
+    assert pool._adapters[0]._remote.child.process.poll() is None
 
 
 def test_a_worker_outlives_a_suspension(suspend):
