@@ -13,9 +13,8 @@ _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost
 def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, Any]:
     """Small, frequent updates at first, held in check by KL. They grow larger and gentler as the run goes on."""
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
-    sides = [min(sensor.shape[1:]) for sensor in spec.observations if sensor.is_image]
+    has_images = any(sensor.is_image for sensor in spec.observations)
     buffer_size = max(256, 1 << (agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
-    side = min(sides, default=20)
     return {
         "trainer_type": "poca" if has_groups else "ppo",
         "hyperparameters": {
@@ -23,7 +22,7 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
             "max_buffer_size": max(buffer_size, 8192),
             "batch_size": min(buffer_size // 4, 1024),
             "num_epoch": 8,
-            "learning_rate": 1e-3 if sides else 3e-3,
+            "learning_rate": 1e-3 if has_images else 3e-3,
             "learning_rate_schedule": "adaptive",
             "target_kl": 0.03,
             "epsilon": 0.3,
@@ -36,7 +35,6 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
         "network_settings": {
             "normalize": True,
             "hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256,
-            "vis_encode_type": "simple" if side >= 20 else "match3" if side >= 5 else "fully_connected",
         },
         "reward_signals": {"extrinsic": {"reward_normalization": "return", "reward_clip": 100}},
         "time_horizon": 1000,

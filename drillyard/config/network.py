@@ -32,7 +32,9 @@ class NetworkSettings(Settings):
     )
     num_layers: Int = setting(2, "Hidden layers; 0 builds one. A list of widths sets it.", ge=0)
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = setting(
-        "simple", "The encoder for cameras and grids."
+        "simple",
+        "The encoder for cameras and grids. `simple` is `match3` for one with a side under 20, and `fully_connected` "
+        "under 5.",
     )
     memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
     goal_conditioning_type: Literal["hyper", "none"] = setting(

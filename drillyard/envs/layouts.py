@@ -115,7 +115,9 @@ def _likely_layout(name: str, space: spaces.Box | spaces.MultiBinary, is_image: 
     if len(shape) < 3:
         return "hw" if len(shape) == 2 and pixels and min(shape) >= _PICTURE else "flat"
     sides = [sorted(shape[axis : axis + 2]) for axis in range(len(shape) - 1)]
-    shortest = _BOARD if isinstance(space, spaces.Box) and pixels in ((0, 1), (0, 255)) else _PICTURE
+    # Other small arrays of floats are as often tables, such as frames of entities.
+    is_board = pixels or space.dtype.kind != "f" or any(short == long >= _BOARD for short, long in sides)
+    shortest = _BOARD if is_board else _PICTURE
     if not is_image and max(short for short, _ in sides) < shortest:
         return "flat"
     axes = [axis for axis, (short, _) in enumerate(sides) if short >= _BOARD]

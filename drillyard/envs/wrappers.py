@@ -2,7 +2,9 @@
 
 import inspect
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import vector, wrappers
 
+from drillyard.envs.masks import MASK_KEYS, find_mask
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec
 
@@ -63,15 +66,48 @@ def takes_seed_and_options(env: Any) -> bool:
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """`action_masks()`, under any wrappers. That of a vector environment gives a mask for each copy."""
+    """Gives the present mask, from under any wrappers. That of a vector environment gives one for each copy."""
     for layer in next(_stacks(env)):
-        if hasattr(layer, _MASK_METHOD):
-            method = getattr(layer, _MASK_METHOD)
-            return method if callable(method) else partial(getattr, layer, _MASK_METHOD)
-        if isinstance(layer, vector.SyncVectorEnv | vector.AsyncVectorEnv):
-            has_it = all(layer.call("has_wrapper_attr", _MASK_METHOD))
-            return (lambda copies=layer: list(copies.call(_MASK_METHOD))) if has_it else None  # type: ignore[misc]
+        if ask := _offered_mask(layer) or _dropped_mask(layer):
+            return ask
+        if isinstance(layer, vector.SyncVectorEnv):
+            return _for_each(list(map(mask_method, layer.envs)))
+        if isinstance(layer, vector.AsyncVectorEnv) and all(layer.call("has_wrapper_attr", _MASK_METHOD)):
+            return partial(_call_copies, layer)
     return None
+
+
+def _offered_mask(layer: Any) -> Callable[[], Any] | None:
+    for key in filter(partial(hasattr, layer), MASK_KEYS):
+        if not callable(method := getattr(layer, key)):
+            return partial(getattr, layer, key)
+        with suppress(TypeError):  # Some take a state, as Taxi's does.
+            inspect.signature(method).bind()
+            return partial(method)
+    return None
+
+
+def _dropped_mask(layer: Any) -> Callable[[], Any] | None:
+    """Watches what goes into a wrapper that flattens or filters the mask out of an observation."""
+    method = next((name for kind, name in _OBSERVATIONS[1].items() if isinstance(layer, kind)), None)
+    if not method or find_mask(layer.env.observation_space) is None or find_mask(layer.observation_space) is not None:
+        return None
+    transform, latest = getattr(layer, method), deque[Any](maxlen=1)
+
+    def watched(observation: Any) -> Any:
+        latest.append(find_mask(observation))
+        return transform(observation)
+
+    setattr(layer, method, watched)
+    return lambda: latest[0]
+
+
+def _for_each(asks: Sequence[Callable[[], Any] | None]) -> Callable[[], Any] | None:
+    return (lambda: [ask and ask() for ask in asks]) if any(asks) else None
+
+
+def _call_copies(env: vector.AsyncVectorEnv) -> list[Any]:
+    return list(env.call(_MASK_METHOD))
 
 
 def bypass_normalizers(envs: Sequence[Any], record: BehaviorSpec | None) -> bool:

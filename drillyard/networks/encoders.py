@@ -90,19 +90,21 @@ def build_encoders(sensors: Sequence[ObservationSpec], settings: NetworkSettings
         if index in own:
             encoders[index] = _build_own(own[index], sensor, width)
         elif sensor.is_image:
-            _check_size(sensor, kind)
-            encoders[index] = ImageEncoder(sensor.shape, width, kind), width
+            encoders[index] = ImageEncoder(sensor.shape, width, _fitting_kind(sensor, kind)), width
     return encoders
 
 
-def _check_size(sensor: ObservationSpec, kind: str) -> None:
-    side = min(sensor.shape[1:])
-    if side < _SMALLEST_SIDE[kind]:
-        fitting = [name for name, smallest in _SMALLEST_SIDE.items() if side >= smallest]
-        raise InputError(
-            f"Sensor '{sensor.name}' is {sensor.shape[1]} by {sensor.shape[2]}, and vis_encode_type '{kind}' needs at "
-            f"least {_SMALLEST_SIDE[kind]} a side. Enlarge it, or set vis_encode_type to {' or '.join(fitting)}."
-        )
+def _fitting_kind(sensor: ObservationSpec, kind: str) -> str:
+    """The default, `simple`, serves an image of any size."""
+    fitting = [name for name, smallest in _SMALLEST_SIDE.items() if min(sensor.shape[1:]) >= smallest]
+    if kind in fitting:
+        return kind
+    if kind == "simple":
+        return "match3" if "match3" in fitting else "fully_connected"
+    raise InputError(
+        f"Sensor '{sensor.name}' is {sensor.shape[1]} by {sensor.shape[2]}, and vis_encode_type '{kind}' needs at "
+        f"least {_SMALLEST_SIDE[kind]} a side. Enlarge it, or set vis_encode_type to {' or '.join(fitting)}."
+    )
 
 
 def _chosen_sensors(choice: EncoderSettings, sensors: Sequence[ObservationSpec]) -> list[int]:

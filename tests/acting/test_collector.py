@@ -48,7 +48,7 @@ def test_the_stored_action_is_the_one_that_was_sent_also_across_a_flush(collecto
 def test_a_lost_worker_costs_only_its_own_open_decisions(collector):
     other = 1 << GENERATION_SHIFT
     feed(collector, [(0, 1, 0, GOES_ON), (other, 2, 0, GOES_ON)], [(0, 3, 1, GOES_ON), (other, 4, 1, GOES_ON)])
-    collector.forget(life=0)
+    collector.forget(generation=0)
     feed(collector, [(other, 5, 1, GOES_ON)])
     chunk = collector.flush()
     assert transitions_in(chunk.columns) == [(1, 1, 0, 3), (2, 1, 0, 4), (4, 1, 0, 5)]

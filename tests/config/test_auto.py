@@ -8,7 +8,7 @@ import drillyard
 from drillyard.config.auto import choices_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
-from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
+from drillyard.specs import GOES_ON, TERMINATED
 from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, play, record_gradient_steps
 
 
@@ -18,15 +18,9 @@ def resolved(spec=ONE_NUMBER, agents=8, has_groups=False, **written):
     return resolve(saved, choices_for(spec, agents, has_groups))
 
 
-def test_it_goes_by_groups_agents_and_image_size():
+def test_it_goes_by_groups_and_agents():
     assert (resolved().trainer_type, resolved(has_groups=True).trainer_type) == ("ppo", "poca")
     assert [resolved(agents=count).hyperparameters.buffer_size for count in (1, 500)] == [256, 8192]
-    grids = [BehaviorSpec((ObservationSpec("grid", (3, side, side)),), ActionSpec(1)) for side in (3, 9, 84)]
-    assert [resolved(spec).network_settings.vis_encode_type for spec in grids] == [
-        "fully_connected",
-        "match3",
-        "simple",
-    ]
 
 
 def test_a_written_key_wins_even_at_its_default_and_after_saving():

@@ -24,7 +24,7 @@ def ten_steps(tmp_path):
 @pytest.fixture
 def rates(monkeypatch):
     seen = []
-    monkeypatch.setattr(Adam, "descend", lambda self, loss, rate: seen.append(rate))
+    monkeypatch.setattr(Adam, "step", lambda self, loss, rate: seen.append(rate))
     return seen
 
 
@@ -48,7 +48,7 @@ def test_the_cloned_action_is_the_experts_on_the_environments_scale(tmp_path, tr
     own = make_optimizer(
         spec, trainer_type=trainer, hyperparameters={"learning_rate": 0.01}, behavioral_cloning=cloning
     )
-    own.imitate(0)
+    own.bc_update(0)
     continuous, _ = imitate(own.actor, everything_in(path))
     assert continuous.action_at(torch.zeros(64, 1))[0].item() == pytest.approx(0.6, abs=0.06)
 
@@ -58,7 +58,7 @@ def test_the_rate_falls_in_a_line_and_cloning_then_stops(ten_steps, rates, steps
     cloning = {"demo_path": ten_steps, "steps": steps, "strength": 0.5, "num_epoch": 1}
     ppo = make_optimizer(SPEC, hyperparameters={"learning_rate": 0.1}, behavioral_cloning=cloning)
     for step in (0, 50, 100, 150):
-        ppo.imitate(step)
+        ppo.bc_update(step)
     assert rates == pytest.approx(expected)
 
 
@@ -69,7 +69,7 @@ def test_an_epoch_takes_at_least_one_batch_and_at_most_samples_per_update(
     ten_steps, rates, batch_size, samples, batches
 ):
     cloning = {"demo_path": ten_steps, "batch_size": batch_size, "samples_per_update": samples}
-    make_optimizer(SPEC, behavioral_cloning=cloning).imitate(0)
+    make_optimizer(SPEC, behavioral_cloning=cloning).bc_update(0)
     assert len(rates) == 3 * batches
 
 
@@ -84,17 +84,17 @@ def test_an_actor_with_memory_learns_to_recall_from_a_demo_shorter_than_a_batch(
         network_settings={"hidden_units": 16, "memory": {"sequence_length": 4, "memory_size": 16}},
         behavioral_cloning={"demo_path": path, "num_epoch": 60},
     )
-    ppo.imitate(0)
+    ppo.bc_update(0)
     _, discrete = imitate(ppo.actor, Batch(load_demonstrations(path).columns, np.array([[3, 4, 5], [10, 11, 12]]), CPU))
     assert discrete.log_probs.argmax(2)[:, 0].tolist() == [0, 0, 0, 0, 1, 1]
 
 
 def test_cloning_goes_on_identically_after_saving_and_loading(ten_steps):
     saved, loaded = (make_optimizer(SPEC, seed, behavioral_cloning={"demo_path": ten_steps}) for seed in (0, 1))
-    saved.imitate(0)
+    saved.bc_update(0)
     loaded.load_state_dict(saved.state_dict())
     for each in (saved, loaded):
-        each.imitate(1)
+        each.bc_update(1)
     torch.testing.assert_close(loaded.actor.state_dict(), saved.actor.state_dict())
     assert loaded.cloning.adam.steps == 6
 

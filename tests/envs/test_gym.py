@@ -111,6 +111,10 @@ class Asked(Counter):
         return np.arange(3) != self.state[1]
 
 
+class AskedInSingular(Counter):
+    action_mask = Asked.action_masks
+
+
 class Nested(Counter):
     def info(self):
         return {"rules": {"action_mask": np.arange(3) != self.state[1]}}
@@ -142,6 +146,11 @@ class Unflagged(VectorWrapper):
         lambda: TimeLimit(TimeLimit(Asked(), 9), 9),
         Nested,
         shown,
+        AskedInSingular,
+        lambda: gymnasium.wrappers.FlattenObservation(shown()),
+        lambda: gymnasium.wrappers.FilterObservation(shown(), ["state"]),
+        vector(AutoresetMode.SAME_STEP, *[lambda: gymnasium.wrappers.FlattenObservation(shown())] * 2),
+        lambda: gymnasium.wrappers.vector.FlattenObservation(SyncVectorEnv([shown, shown])),
         vector(AutoresetMode.SAME_STEP, lambda: TimeLimit(Asked(), 9), Asked),
         vector(AutoresetMode.DISABLED, Nested, partial(Nested, 1)),
         lambda: DictInfoToList(vector(AutoresetMode.SAME_STEP, Informative, partial(Informative, 1))()),

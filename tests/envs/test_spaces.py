@@ -136,6 +136,10 @@ def test_each_leaf_of_an_observation_is_a_named_sensor_and_choices_are_one_hot()
         (spaces.Box(0, 1, (6, 7, 17)), lambda board: np.moveaxis(board, 2, 0)),
         (spaces.Box(0, 1, (6, 6, 6)), lambda board: np.moveaxis(board, 2, 0)),
         (spaces.Box(0, 1, (17, 8, 8)), lambda board: board),
+        (spaces.Box(-1, 1, (3, 6, 7)), lambda board: (board + 1) / 2),
+        (spaces.Box(0, 6, (12, 8, 8), np.int8), np.float32),
+        (spaces.MultiBinary((8, 8, 12)), lambda board: np.float32(np.moveaxis(board, 2, 0))),
+        (spaces.Box(-np.inf, np.inf, (16, 16, 3)), lambda board: np.moveaxis(board, 2, 0)),
     ],
 )
 def test_an_image_comes_out_channels_first_in_its_own_type(space, channels_first):

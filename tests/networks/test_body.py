@@ -29,9 +29,17 @@ def test_whole_sequences_give_what_single_steps_give(cell):
 def test_an_image_encoder_takes_its_smallest_image_and_advises_on_a_smaller_one(kind, side):
     body = make_actor([sensor(2, side, side + 3)], vis_encode_type=kind).body
     assert body.sensors([torch.zeros(3, 2, side, side + 3)])[0].shape == (3, 8)
-    if kind != "fully_connected":
+    if kind not in ("simple", "fully_connected"):
         with pytest.raises(InputError, match=rf"'eye' is 50 by {side - 1}.*at least {side}.*fully_connected"):
             make_actor([sensor(2, 50, side - 1, name="eye")], vis_encode_type=kind)
+
+
+def test_the_default_encoder_suits_each_images_size():
+    body = make_actor([sensor(2, side, 30) for side in (20, 19, 4)]).body
+    kernels = [
+        [m.kernel_size[0] for m in own.modules() if isinstance(m, torch.nn.Conv2d)] for own in body.encoders.values()
+    ]
+    assert kernels == [[8, 4], [3, 3], []]
 
 
 @pytest.mark.parametrize(
