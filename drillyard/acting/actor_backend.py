@@ -25,7 +25,9 @@ class ActorBackend(Backend):
     """Whoever changes the actor's weights or normalizers in place calls `refresh` before the next `run`."""
 
     def __init__(self, actor: Actor, behavior: str = "") -> None:
-        self.actor, self.behavior, self.spec = actor, behavior, actor.spec
+        self.actor = actor
+        self.behavior = behavior
+        self.spec = actor.spec
         self.memory_size, self.is_greedy = actor.body.memory_size, actor.kind == "greedy"
         self._device = next(actor.parameters()).device
         self._calls_to_repay = _CALLS_TO_REPAY + sum(map(torch.numel, actor.parameters())) // _WEIGHTS_PER_CALL

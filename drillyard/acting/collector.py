@@ -53,7 +53,9 @@ class Collector:
         self._sensors = [observation_column(index) for index in range(len(spec.observations))]
         self._columns = allocate(self._layout, 1)
         self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
-        self._size = self._carried = self._deciding = 0
+        self._size = 0
+        self._carried = 0
+        self._deciding = 0
         self._next_episode = source << SOURCE_SHIFT
         self._is_masked = False
         self._tracker = EpisodeTracker()

@@ -99,12 +99,17 @@ class EpisodeTracker:
         self._members: dict[int, _Member] = {}
         self._dropped: dict[int, _Member] = {}
         self._groups: dict[int, Game] = {}
-        self._longest_silence, self._largest_report, self._largest_group = 1, 0, 0
+        self._longest_silence = 1
+        self._largest_report = 0
+        self._largest_group = 0
 
     def observe(self, steps: Steps) -> News:
         self.time += 1
         self._largest_report = max(self._largest_report, len(steps))
-        news, members, now, zeros = News([], [], []), self._members, self.time, [0] * len(steps)
+        news = News([], [], [])
+        members = self._members
+        now = self.time
+        zeros = [0] * len(steps)
         agents, endings = steps.agents.tolist(), steps.endings.tolist()
         groups = zeros if steps.groups is None else steps.groups.tolist()
         shared = zeros if steps.group_rewards is None else steps.group_rewards.tolist()

@@ -68,7 +68,9 @@ class Policy:
     """A policy that acts on numpy observations. `load_policy` makes one."""
 
     def __init__(self, backend: Any, rng: np.random.Generator, deterministic: bool = False) -> None:
-        self.backend, self.rng, self.deterministic = backend, rng, deterministic
+        self.backend = backend
+        self.rng = rng
+        self.deterministic = deterministic
         self.version = 0  # The updates that its weights have seen.
         self.exploration = Exploration()
         self.path: Path | None = None  # What it was loaded from.
@@ -126,7 +128,9 @@ class Policy:
 
         `restlessness` adds to each row's chance of a random action.
         """
-        shape, is_greedy, noise = (len(observations[0]), self._actions.continuous_size), self.backend.is_greedy, None
+        shape = (len(observations[0]), self._actions.continuous_size)
+        is_greedy = self.backend.is_greedy
+        noise = None
         if shape[1]:
             noise = np.zeros(shape, np.float32) if self.deterministic else self.rng.standard_normal(shape, np.float32)
         decided: Columns = self.backend.run(observations, masks, memory, noise)

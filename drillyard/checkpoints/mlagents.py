@@ -115,7 +115,8 @@ def _normalizers(policy: Weights) -> Weights:
     tensors = {}
     for name, mean in policy.items():
         if found := re.fullmatch(_SENSOR + r"normalizer\.running_mean", name):
-            theirs, ours = name.removesuffix("running_mean"), f"actor.preprocessor.normalizers.{found[1]}."
+            theirs = name.removesuffix("running_mean")
+            ours = f"actor.preprocessor.normalizers.{found[1]}."
             tensors[ours + "mean"] = mean.double()
             tensors[ours + "count"] = torch.full(mean.shape, int(policy[theirs + "normalization_steps"]))
             tensors[ours + "squares"] = policy[theirs + "running_variance"].double()

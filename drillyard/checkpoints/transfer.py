@@ -101,7 +101,9 @@ class _TensorMatcher:
     """Finds which rows and columns of a source actor's tensor are which of the new actor's."""
 
     def __init__(self, old: Actor, new: Actor, alignment: Alignment) -> None:
-        self._old, self._new, self._alignment = old, new, alignment
+        self._old = old
+        self._new = new
+        self._alignment = alignment
         self.sensors = alignment.sensors(old.spec.observations, new.spec.observations)
 
     def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:

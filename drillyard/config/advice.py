@@ -48,7 +48,8 @@ def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
 
 
 def advise_sizes(path: str, behavior: BehaviorSettings, learners: int) -> None:
-    steps, limit = behavior.max_steps / learners, "max_steps" + " for each hogwild learner" * (learners > 1)
+    steps = behavior.max_steps / learners
+    limit = "max_steps" + " for each hogwild learner" * (learners > 1)
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
     if sizes.batch_size > sizes.buffer_size:
         log.warning(f"{path}: batch_size is above buffer_size, so each batch has only {sizes.buffer_size} steps.")

@@ -65,7 +65,8 @@ class Demonstrations:
         actions = replace(first.spec.actions, branches=(*own[:declared], *widest[declared : len(own)]))
         ranged = [part.spec.actions for part in parts if part.spec.actions.low]
         if ranged and all((len(each.low), each.names) == (actions.continuous_size, ranged[0].names) for each in ranged):
-            low, high = np.min([each.low for each in ranged], 0), np.max([each.high for each in ranged], 0)
+            low = np.min([each.low for each in ranged], 0)
+            high = np.max([each.high for each in ranged], 0)
             actions = replace(actions, low=tuple(low.tolist()), high=tuple(high.tolist()))  # So that none is clipped.
         spec = replace(first.spec, actions=actions)
         parts = [part.fitted_to(spec, first.source) for part in parts]

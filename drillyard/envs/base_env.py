@@ -92,5 +92,6 @@ def _steps(batch: Any, sensors: Sequence[ObservationSpec], endings: np.ndarray, 
     agents = np.array(batch.agent_id, np.int64) & 0xFFFFFFFF
     steps = Steps(agents, observations, np.array(batch.reward, np.float32), endings.astype(np.int8), masks)
     if np.any(batch.group_id):
-        steps.groups, steps.group_rewards = np.array(batch.group_id, np.int64), np.array(batch.group_reward, np.float32)
+        steps.groups = np.array(batch.group_id, np.int64)
+        steps.group_rewards = np.array(batch.group_reward, np.float32)
     return steps

@@ -200,7 +200,9 @@ class EnvPool:
                 )
         if not slot.is_connected:
             self._events.append(Connected(slot.adapter.name))
-        slot.message, slot.has_reported, slot.is_connected = message, True, True
+        slot.message = message
+        slot.has_reported = True
+        slot.is_connected = True
 
     def _merge(self, ready: list[_Slot]) -> StepResult:
         report = StepResult(ended_generations=self._ended_generations)

@@ -147,9 +147,13 @@ def _kind(env_path: str | None) -> str | None:
 def _warn_of_unused(settings: RunSettings, kind: str | None, has_both_kinds: bool) -> None:
     env, engine = settings.env_settings, settings.engine_settings
     if kind:
-        where, unused, unused_engine = "a Python environment", _FOR_UNITY, set(engine.changed_keys())
+        where = "a Python environment"
+        unused = _FOR_UNITY
+        unused_engine = set(engine.changed_keys())
     elif env.env_path:
-        where, unused, unused_engine = "a Unity build", _FOR_PYTHON | {"editor_port"}, set()
+        where = "a Unity build"
+        unused = _FOR_PYTHON | {"editor_port"}
+        unused_engine = set()
     else:
         where = "players that Drillyard does not launch"
         unused = _FOR_PYTHON | {"env_args", "editor_port" if env.attach else "base_port"}

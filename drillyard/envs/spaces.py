@@ -107,7 +107,9 @@ class ObservationCodec:
         self._sensors: list[tuple[Path, ObservationSpec]] = []
         self.specs: tuple[ObservationSpec, ...] = ()
         for index, place in _pair(names, [sensor.name for sensor in recorded]):
-            (path, leaf), name, record = leaves[index], names[index], None if place is None else recorded[place]
+            path, leaf = leaves[index]
+            name = names[index]
+            record = None if place is None else recorded[place]
             sensor = read_sensor(name, leaf, layouts.get(name), record, normalized)
             self._sensors.append((path, sensor))
             # A model without a record stays one, since it may have learned behind a normalizing wrapper.
@@ -170,7 +172,9 @@ class ActionCodec:
         ranges = tuple(least.tolist()), tuple(most.tolist())
         self.spec = ActionSpec(len(low), tuple(branches), *ranges, tuple(starts), tuple(names), sizes)
         self._low, self._high = np.clip(least, low, high), np.clip(most, low, high)
-        self._middle, self._radius, self._starts = (most + least) / 2, (most - least) / 2, np.array(starts, np.int64)
+        self._middle = (most + least) / 2
+        self._radius = (most - least) / 2
+        self._starts = np.array(starts, np.int64)
 
     def decode(self, actions: Actions) -> list[Any]:
         """One member of the space for each row."""

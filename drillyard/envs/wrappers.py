@@ -143,7 +143,8 @@ def _bypass(layers: Sequence[Any], normalizers: tuple[type[Any], ...], transform
     for index, layer in enumerate(layers[: max(learning, default=-1) + 1]):
         method = next((name for kind, name in transforms.items() if isinstance(layer, kind)), None)
         if index in learning or (method and _clips(layer, method, type(layers[learning[-1]]).__name__)):
-            layer.step, layer.reset = partial(_call, layer.env, "step"), partial(_call, layer.env, "reset")
+            layer.step = partial(_call, layer.env, "step")
+            layer.reset = partial(_call, layer.env, "reset")
     return bool(learning)
 
 

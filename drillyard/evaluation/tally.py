@@ -38,7 +38,9 @@ class Tally:
         self._slots: list[_Slot] = []
         self._by_owner: dict[Hashable, _Slot] = {}
         self._by_game: dict[Game, _Slot] = {}
-        self._finished = self._steps = self._last_scored_step = 0
+        self._finished = 0
+        self._steps = 0
+        self._last_scored_step = 0
         self.is_complete = False
         self.needs_reset = False  # Every slot that owes episodes is stuck in one that was cut.
         self.has_given_up = False  # On an episode that seems endless, or on agents that have stopped coming.
@@ -113,7 +115,9 @@ class Tally:
     def _release_ended(self) -> None:
         for game in [game for game in self._by_game if not game.playing]:
             slot = self._by_game.pop(game)
-            slot.game, slot.is_cut, slot.emptied_at = None, False, self._finished
+            slot.game = None
+            slot.is_cut = False
+            slot.emptied_at = self._finished
 
     def _assign(self, game: Game) -> None:
         if (slot := self._by_owner.get(_owner(game))) is None or slot.game:

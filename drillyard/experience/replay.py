@@ -35,7 +35,9 @@ class Replay:
 
     def __init__(self, layout: Layout, capacity: int, stride: int, rng: np.random.Generator, burn_in: int = 0) -> None:
         self.table = Table(layout, capacity)
-        self.stride, self.burn_in, self._rng = stride, burn_in, rng
+        self.stride = stride
+        self.burn_in = burn_in
+        self._rng = rng
         # The columns whose values each sensor may be given, and that its normalizer must therefore see.
         self.sensor_columns = list(enumerate(observation_columns(layout)))
 

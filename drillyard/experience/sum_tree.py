@@ -28,7 +28,9 @@ class SumTree:
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The row at each share, in 0..1, of the way through the total. Never one whose priority is 0."""
-        remaining, nodes, draws = shares * self.total, np.zeros(len(shares), np.int64), np.arange(len(shares))
+        remaining = shares * self.total
+        nodes = np.zeros(len(shares), np.int64)
+        draws = np.arange(len(shares))
         for level in reversed(self._levels):
             children = level[nodes]
             ends = children.cumsum(1)

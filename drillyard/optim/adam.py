@@ -92,10 +92,8 @@ class Adam(nn.Module):
         steps.add_(is_good)
         step_size, correction = rate / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).sqrt()
         for parameter, gradient, mean, square in zip(parameters, gradients, moments[::2], moments[1::2], strict=True):
-            new_mean, new_square = (
-                mean.lerp(gradient / scale, 1 - BETAS[0]),
-                square.lerp((gradient / scale) ** 2, 1 - BETAS[1]),
-            )
+            new_mean = mean.lerp(gradient / scale, 1 - BETAS[0])
+            new_square = square.lerp((gradient / scale) ** 2, 1 - BETAS[1])
             moved = parameter - step_size * new_mean / (new_square.sqrt() / correction + EPSILON)
             for old, new in ((parameter, moved), (mean, new_mean), (square, new_square)):
                 old.copy_(torch.where(is_good, new, old))

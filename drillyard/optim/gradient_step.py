@@ -39,7 +39,9 @@ class GradientStep:
     """
 
     def __init__(self, module: nn.Module, adam: Adam, plan: CompilePlan) -> None:
-        self._module, self._adam, self._plan = module, adam, plan
+        self._module = module
+        self._adam = adam
+        self._plan = plan
         self.expect(share_left=1)
         self._variants: dict[Any, tuple[compiling.Step, list[str]]] = {}
         self._sightings: Counter[Any] = Counter()
@@ -66,7 +68,8 @@ class GradientStep:
 
     def _consider(self, shapes: Any, tensors: Tensors) -> tuple[compiling.Step, list[str]] | None:
         self._sightings[shapes] += 1
-        is_new, is_common = self._sightings[shapes] == 1, self._sightings[shapes] == _SIGHTINGS_OF_A_LATER_VARIANT
+        is_new = self._sightings[shapes] == 1
+        is_common = self._sightings[shapes] == _SIGHTINGS_OF_A_LATER_VARIANT
         if not (is_new or is_common) or len(self._variants) >= _MOST_VARIANTS:
             return None
         named = [*self._module.named_parameters(), *self._module.named_buffers()]

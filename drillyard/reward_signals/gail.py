@@ -67,7 +67,8 @@ class GAIL(LearnedSignal):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         drawn = self._expert_rows[torch.randint(len(self._expert_rows), (len(batch),)).numpy()]
-        expert, agent = self._inputs(Batch(self._expert.columns, drawn, batch.device)), self._inputs(batch)
+        expert = self._inputs(Batch(self._expert.columns, drawn, batch.device))
+        agent = self._inputs(batch)
         features = self._features([torch.cat(pair) for pair in zip(expert, agent, strict=True)])
         expert_logits, agent_logits = self._logits(features, noisy=True).chunk(2)
         loss = (functional.softplus(-expert_logits) + functional.softplus(agent_logits)).mean()

@@ -39,13 +39,17 @@ class Session:
         build_trainers: Callable[[Sequence[NewTeam]], list[Trainer]],
         hooks: Sequence[type[Hook]],
     ) -> None:
-        self.context, self.source, self._build_trainers = context, source, build_trainers
+        self.context = context
+        self.source = source
+        self._build_trainers = build_trainers
         self.trainers: dict[str, Trainer] = {}  # By behavior.
         self.stopwatch = Stopwatch()
         self.hooks = [hook(self) for hook in hooks]
 
     def _loop(self) -> None:
-        source, trainers, lap = self.source, self.trainers, self.stopwatch.lap
+        source = self.source
+        trainers = self.trainers
+        lap = self.stopwatch.lap
         while source.running and not self.context.interrupts.requested and not self.is_done:
             # Receive: the game's step is linked to the actions that caused it.
             events = source.receive()

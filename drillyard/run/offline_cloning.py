@@ -136,7 +136,8 @@ def _measure(
                     "baseline_accuracy": (truth == commonest).mean(),
                 }
             else:
-                error, spread = np.square(np.concatenate(parts) - truth).mean(), np.square(truth - seen.mean(0)).mean()
+                error = np.square(np.concatenate(parts) - truth).mean()
+                spread = np.square(truth - seen.mean(0)).mean()
                 scores |= {"squared_error": error, "baseline_squared_error": spread}
     return {name: float(value) for name, value in scores.items()}
 

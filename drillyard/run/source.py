@@ -140,7 +140,9 @@ class LocalSource(ExperienceSource):
         self.pool.set_parameters(parameters, reset)
 
     def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
-        before, self._learning_team, self._opponents = self._learning_team, learning_team, opponents
+        before = self._learning_team
+        self._learning_team = learning_team
+        self._opponents = opponents
         if before not in (None, learning_team):
             self.send()  # A step that has been observed belongs to the old sides.
             for collectors in self.collectors.values():

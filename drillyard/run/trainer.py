@@ -64,7 +64,10 @@ class Trainer:
         goal_reward: GoalReward | None = None,
         learns: bool = True,
     ) -> None:
-        self.name, self.spec, self.settings, self.learns = name, spec, settings, learns
+        self.name = name
+        self.spec = spec
+        self.settings = settings
+        self.learns = learns
         self.runtime: Runtime = "sentis"  # What will run its model.
         self.step = 0  # The transitions of its learning teams, over the whole run.
         self.teams: dict[int, int] = {}  # By number, how many agents each had at first.
@@ -77,7 +80,11 @@ class Trainer:
         self.logs_lag = settings.threaded
         self._unreported: deque[tuple[str, Sequence[float]]] = deque()
         self._waiting: list[Chunk] = []
-        self._waiting_steps = self._streams = self.update_step = self._announced_version = self._failed_updates = 0
+        self._waiting_steps = 0
+        self._streams = 0
+        self.update_step = 0
+        self._announced_version = 0
+        self._failed_updates = 0
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
         acting_rng, rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)

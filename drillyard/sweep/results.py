@@ -38,7 +38,9 @@ class SweepResult:
 
 
 def write_results(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial], finished: bool) -> SweepResult:
-    rows, best, report = rank(trials), folder.path / "best.yaml", folder.path / "report.html"
+    rows = rank(trials)
+    best = folder.path / "best.yaml"
+    report = folder.path / "report.html"
     if has_best := bool(rows) and rows[0].status == "finished":
         write_atomically(best, f"# The settings of {rows[0].trial}.\n{plan.config_yaml(rows[0].values)}")
     else:

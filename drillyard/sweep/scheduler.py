@@ -26,7 +26,9 @@ class Scheduler:
     """Every change of a trial's state is saved before anything follows from it, so a kill may come at any line."""
 
     def __init__(self, plan: SweepPlan, folder: SweepFolder, retry_failed: bool) -> None:
-        self._plan, self._settings, self._folder = plan, plan.settings, folder
+        self._plan = plan
+        self._settings = plan.settings
+        self._folder = folder
         self._sample = create_sampler(plan.settings)
         self._seeds = range(1, plan.settings.seeds + 1)
         self._running: dict[tuple[int, int], RunHandle] = {}  # By trial number and seed.

@@ -66,7 +66,10 @@ class SelfChosenGoals(GoalChooser):
                 "The cutoff of self_chosen_goals needs values that count steps to the goal, which "
                 f"{setup.settings.trainer_type} does not have. Use td3 or dqn, or set cutoff to null."
             )
-        self._goals, self._replay, self._values, self._setup = goals, replay, values, setup
+        self._goals = goals
+        self._replay = replay
+        self._values = values
+        self._setup = setup
         self._novelty, self._extrinsic = signals.novelty, signals.names.index("extrinsic")
         self.register_buffer("cutoff", torch.tensor(own.cutoff or 0.0))
         none = np.zeros((0, *setup.spec.observations[goals.goal_sensor].shape), np.float32)
@@ -78,7 +81,9 @@ class SelfChosenGoals(GoalChooser):
         self._lowest_value = 0.0
 
     def observe(self, chunk: Chunk) -> None:
-        columns, rows, goals = chunk.columns, chunk.transitions, self._goals
+        columns = chunk.columns
+        rows = chunk.transitions
+        goals = self._goals
         if not len(rows):
             return
         for row in rows[columns["step"][rows] == 0][-_MOST_PROPOSED:]:

@@ -46,10 +46,13 @@ class Goals:
     def __init__(
         self, spec: BehaviorSpec, settings: HindsightSettings, extrinsic: SignalSettings, reward: GoalReward | None
     ) -> None:
-        self.spec, self.settings, self.extrinsic = spec, settings, extrinsic
+        self.spec = spec
+        self.settings = settings
+        self.extrinsic = extrinsic
         self.goal_sensor, self.achieved_sensor = goal_sensors(spec, settings)
         # The names of the columns.
-        self.pursued, self.achieved = observation_column(self.goal_sensor), observation_column(self.achieved_sensor)
+        self.pursued = observation_column(self.goal_sensor)
+        self.achieved = observation_column(self.achieved_sensor)
         self.desired = DESIRED if settings.self_chosen_goals else self.pursued
         self.reach = settings.tolerance or 0.0  # The greatest distance that is known to count as a success.
         self._reward = reward if settings.tolerance is None else self._within_tolerance

@@ -29,11 +29,15 @@ class GoalSources:
     """Draws goals for the steps of one buffer, from that buffer."""
 
     def __init__(self, goals: Goals, replay: Replay, rng: np.random.Generator) -> None:
-        self._goals, self.replay, self._rng = goals, replay, rng
+        self._goals = goals
+        self.replay = replay
+        self._rng = rng
         self.episodes = EpisodeIndex(replay.table)
 
     def draw(self, rows: np.ndarray, mix: GoalMix) -> np.ndarray:
-        names, columns, bounds = self._goals, self.replay.table.columns, np.cumsum(mix.weights)
+        names = self._goals
+        columns = self.replay.table.columns
+        bounds = np.cumsum(mix.weights)
         sources = np.searchsorted(bounds, self._rng.random(len(rows)) * bounds[-1], side="right")
         goals = columns[names.pursued][rows]
         future = np.flatnonzero(sources == FUTURE)
@@ -50,7 +54,10 @@ class Hindsight(Replay):
 
     def __init__(self, replay: Replay, goals: Goals, span: int, setup: Setup) -> None:
         """`span` is how many records a sample reads from its start on."""
-        self.table, self.stride, self.burn_in, self._rng = replay.table, replay.stride, replay.burn_in, setup.rng
+        self.table = replay.table
+        self.stride = replay.stride
+        self.burn_in = replay.burn_in
+        self._rng = setup.rng
         # Achieved goals will stand in the goal's place, so its scale must suit them too.
         self.sensor_columns = [*replay.sensor_columns, (goals.goal_sensor, goals.achieved)]
         self.goals, self._span = goals, span

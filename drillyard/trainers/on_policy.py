@@ -101,7 +101,9 @@ class OnPolicyOptimizer(Optimizer):
 
     def returns(self, rollout: Columns, values: np.ndarray, survivors: np.ndarray | None = None) -> np.ndarray:
         """Lambda-returns from `values`, both [rows, signals]. Also logs how good the values were."""
-        links, discounts, returns = rollout["next"], self.signals.discounts(rollout["ending"]), np.empty_like(values)
+        links = rollout["next"]
+        discounts = self.signals.discounts(rollout["ending"])
+        returns = np.empty_like(values)
         cuts = (rollout["step"] + 1) % self.setup.settings.time_horizon == 0
         for signal, (name, prefix) in enumerate(zip(self.signals.names, self.signals.tags("Policy/{}"), strict=True)):
             own = rollout["signal_rewards"][:, signal], values[:, signal], discounts[:, signal]
@@ -132,7 +134,9 @@ class OnPolicyOptimizer(Optimizer):
         self._collected += len(chunk.transitions)
 
     def learn(self, step: int) -> None:
-        own, rollout, self._step = self.hyperparameters, self.table.filled(), step
+        own = self.hyperparameters
+        rollout = self.table.filled()
+        self._step = step
         transitions = np.flatnonzero(rollout["next"] >= 0)
         with torch.no_grad():
             rollout |= self.estimate(rollout)

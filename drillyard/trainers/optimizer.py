@@ -116,7 +116,9 @@ class Optimizer(nn.Module, ABC):
 
     def make_gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
         """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
-        setup, network, mode = self.setup, self.setup.settings.network_settings, self.setup.compile
+        setup = self.setup
+        network = self.setup.settings.network_settings
+        mode = self.setup.compile
         # Users' code may change under a compiled library, or do what a trace does not record.
         has_own_code = network.encoders or not type(self).__module__.startswith("drillyard.")
         if network.memory or has_own_code or setup.device.type not in ("cpu", "cuda"):

@@ -88,7 +88,8 @@ class POCA(OnPolicyOptimizer):
         is_mate = (members[roster_of_row] >= 0) & (members[roster_of_row] != rows[:, None])
         if padded:
             width = 1 << (int(self._index.sizes.max()) - 1).bit_length()
-            usual_agents, usual_rosters = len(rows) + 2 * width, min(3 * len(rows) // width + 2, len(rows))
+            usual_agents = len(rows) + 2 * width
+            usual_rosters = min(3 * len(rows) // width + 2, len(rows))
             agents = np.resize(agents, -(-len(agents) // usual_agents) * usual_agents)
             more_rosters = (usual_rosters if len(states) <= usual_rosters else len(rows)) - len(states)
             states = np.pad(states, ((0, more_rosters), (0, width - states.shape[1])), constant_values=-1)

@@ -48,7 +48,9 @@ class ReplayBatcher:
         return self.burn_in + (self.sequence_length or 1) + self.n_steps
 
     def batch(self, draw: Draw) -> ReplayBatch:
-        columns, starts, links = draw.columns, draw.starts, draw.columns["next"]
+        columns = draw.columns
+        starts = draw.starts
+        links = draw.columns["next"]
         if self.sequence_length is None:
             now = Batch(columns, starts, self.device)
             rows, lengths, returns, reach = self._returns(now)

@@ -31,7 +31,9 @@ class SAC(OffPolicyOptimizer):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        own, network, actions = self.hyperparameters, setup.settings.network_settings, setup.spec.actions
+        own = self.hyperparameters
+        network = setup.settings.network_settings
+        actions = setup.spec.actions
         self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
         self.target = self.target_of(self.critic)
         parts = ["Continuous"] * bool(actions.continuous_size) + [f"Branch {b}" for b in range(len(actions.branches))]
@@ -57,7 +59,8 @@ class SAC(OffPolicyOptimizer):
 
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
-        weights, entropy_weights = tensors.get("weights"), self.log_coefficients.detach().exp() * self.shares
+        weights = tensors.get("weights")
+        entropy_weights = self.log_coefficients.detach().exp() * self.shares
         inputs = self.actor.preprocessor.forward(tensors.observations)
         state = self.critic.state(inputs, tensors.get("critic_memory"))
         targets = self._targets(tensors, entropy_weights)
@@ -102,7 +105,9 @@ class SAC(OffPolicyOptimizer):
         )
 
     def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
-        size, own, targets = self.setup.spec.actions.continuous_size, self.hyperparameters, []
+        size = self.setup.spec.actions.continuous_size
+        own = self.hyperparameters
+        targets = []
         if size:
             targets.append(self.shares.new_full((1,), -size * own.continuous_target_entropy_scale))
         if self.actor.discrete is not None:
@@ -155,7 +160,8 @@ class SAC(OffPolicyOptimizer):
     def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
         if self._entropy_tags[0] not in means:
             return {}
-        size, entropies = self.setup.spec.actions.continuous_size, [means[tag] for tag in self._entropy_tags]
+        size = self.setup.spec.actions.continuous_size
+        entropies = [means[tag] for tag in self._entropy_tags]
         coefficients = self.log_coefficients.detach().exp().tolist()
         derived = {f"{tag} Coeff": each for tag, each in zip(self._entropy_tags, coefficients, strict=True)}
         if size:

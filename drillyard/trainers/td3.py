@@ -34,7 +34,8 @@ class TD3(OffPolicyOptimizer):
         self.target = self.target_of(self.critic)
         assert self.actor.continuous is not None
         self.target_interval = own.policy_delay
-        self.target_body, self.target_head = self.target_of(self.actor.body), self.target_of(self.actor.continuous)
+        self.target_body = self.target_of(self.actor.body)
+        self.target_head = self.target_of(self.actor.continuous)
 
     def trained_parameters(self) -> Iterable[tuple[str, Tensor]]:
         return self.critic.named_parameters("critic")
@@ -74,7 +75,8 @@ class TD3(OffPolicyOptimizer):
     @torch.no_grad()
     def _later_values(self, later: Tensors) -> Tensor:
         """The lower twin's value of the target actor's action, which noise smooths."""
-        inputs, clip = self.actor.preprocessor.forward(later.observations), self.hyperparameters.target_noise_clip
+        inputs = self.actor.preprocessor.forward(later.observations)
+        clip = self.hyperparameters.target_noise_clip
         features, _ = self.target_body.forward(inputs, later.get("memory"))
         noise = (later["noise"] * self.hyperparameters.target_noise).clamp(-clip, clip)
         action = (self.target_head.forward(features).mean.tanh() + noise).clamp(-1, 1)
@@ -87,7 +89,9 @@ class ActorLoss(nn.Module):
 
     def __init__(self, actor: Actor, critic: TwinCritic, penalty: float) -> None:
         super().__init__()
-        self.actor, self.critic, self._penalty = actor, critic, penalty
+        self.actor = actor
+        self.critic = critic
+        self._penalty = penalty
 
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         inputs, weights = self.actor.preprocessor.forward(tensors.observations), tensors.get("weights")

@@ -42,7 +42,8 @@ class Mimic(LockstepScene):
     def __init__(self, seed: int, agents: int = 10, sensors: int = 243, joints: int = 39) -> None:
         super().__init__(seed, agents, BehaviorSpec((ObservationSpec("body", (sensors,)),), ActionSpec(joints)))
         anatomy = np.random.default_rng(1)  # The same in every copy.
-        self._to_sensors, self._to_joints = anatomy.normal(size=(6, sensors)), anatomy.uniform(-0.3, 0.3, (6, joints))
+        self._to_sensors = anatomy.normal(size=(6, sensors))
+        self._to_joints = anatomy.uniform(-0.3, 0.3, (6, joints))
         self._pose = np.zeros((agents, 6))
 
     def begin(self, rows: np.ndarray) -> None:

@@ -46,7 +46,8 @@ def write_launcher(folder: Path) -> Path:
     if sys.platform == "win32":
         launcher, script = folder / "Scene.bat", f'@"{command[0]}" {" ".join(command[1:])} %*\n'
     else:
-        launcher, script = folder / "Scene.x86_64", f'#!/bin/sh\nOMP_NUM_THREADS=1 exec {shlex.join(command)} "$@"\n'
+        launcher = folder / "Scene.x86_64"
+        script = f'#!/bin/sh\nOMP_NUM_THREADS=1 exec {shlex.join(command)} "$@"\n'
     launcher.write_text(script, encoding="utf-8")
     launcher.chmod(0o755)
     return launcher
@@ -160,7 +161,8 @@ def _read_sampler(message: IncomingMessage) -> SamplerSettings:
     if message.read_int32() == 0:
         kind, values = "constant", {"value": message.read_float32()}
     else:
-        seed, kind = message.read_int32(), ("uniform", "gaussian", "multirangeuniform")[message.read_int32()]
+        seed = message.read_int32()
+        kind = ("uniform", "gaussian", "multirangeuniform")[message.read_int32()]
         if kind == "multirangeuniform":
             values = {"intervals": np.reshape(message.read_float32_list(), (-1, 2)).tolist()}
         else:

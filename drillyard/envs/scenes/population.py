@@ -18,7 +18,9 @@ class Churn(Scene):
 
     def __init__(self, seed: int, agents: int = 16, delay: int = 2) -> None:
         super().__init__(seed)
-        self._team, self._count, self._delay = Team("Churn"), agents, delay
+        self._team = Team("Churn")
+        self._count = agents
+        self._delay = delay
         self.specs["Churn"] = BehaviorSpec((ObservationSpec("cue", (3,)),), ActionSpec(0, (2,)))
         self._ids, self._ages = np.arange(agents), np.zeros(agents, np.int64)
         self._cues, self._answers = np.zeros(agents, np.int64), np.zeros(agents, np.int64)

@@ -42,7 +42,9 @@ class Connection(EnvAdapter):
         self.name = name
         self.connected = False
         self._configured = False
-        self._index, self._settings, self._seed = index, settings, seed
+        self._index = index
+        self._settings = settings
+        self._seed = seed
         self._server: Server | None = None
         self._call: Call | None = None
         self._answered_at = timeout_clock.now()

@@ -66,7 +66,8 @@ class BehaviorDecoder:
             self._allowed(masks) if any(masks) else None,
         )
         if any(groups):
-            steps.groups, steps.group_rewards = np.array(groups, np.int64), np.array(group_rewards, np.float32)
+            steps.groups = np.array(groups, np.int64)
+            steps.group_rewards = np.array(group_rewards, np.float32)
         return steps
 
     def _allowed(self, masks: Sequence[bytes]) -> np.ndarray:

@@ -84,7 +84,9 @@ class LaunchedPlayer(Connection):
         logs: Path,
     ) -> None:
         super().__init__(f"player {index}", index, settings, seed)
-        self._executable, self._ports, self._skip_busy_ports = executable, ports, skip_busy_ports
+        self._executable = executable
+        self._ports = ports
+        self._skip_busy_ports = skip_busy_ports
         self._log_file = (logs / f"Player-{index}.log").absolute()
         self._child: Child | None = None
         self._may_relaunch = True
@@ -168,7 +170,8 @@ class LaunchedPlayer(Connection):
         raise InputError(f"None of the {_PORTS_TO_TRY} ports after the base port is free. Choose another --base-port.")
 
     def _command(self) -> list[str]:
-        engine, own_arguments = self._settings.engine_settings, self._settings.env_settings.env_args or []
+        engine = self._settings.engine_settings
+        own_arguments = self._settings.env_settings.env_args or []
         command = [str(self._executable)]
         if engine.no_graphics or (engine.no_graphics_monitor and self._index > 0):
             command += ["-nographics", "-batchmode"]

@@ -28,7 +28,8 @@ def add_records(records: Any, steps: Steps, spec: BehaviorSpec, package: tuple[i
         if steps.masks is not None:
             record.action_mask.extend((~steps.masks[row]).tolist())
         if steps.groups is not None and steps.group_rewards is not None:
-            record.group_id, record.group_reward = int(steps.groups[row]), float(steps.group_rewards[row])
+            record.group_id = int(steps.groups[row])
+            record.group_reward = float(steps.group_rewards[row])
         for sensor, values in zip(spec.observations, steps.observations, strict=True):
             proto = record.observations.add(name=sensor.name, observation_type=int(sensor.is_goal))
             _fill(proto, sensor, values[row], package)

@@ -173,7 +173,9 @@ def _png_size(file: bytes) -> tuple[int, int]:
 
 def _split_pngs(data: bytes) -> list[bytes]:
     """Walks the chunks, because the signature's bytes may also occur inside a file."""
-    files, start, position = [], 0, len(_PNG_SIGNATURE)
+    files = []
+    start = 0
+    position = len(_PNG_SIGNATURE)
     while position + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, position)
         position += length + 12

@@ -57,7 +57,8 @@ def _save(trainer: Trainer, store: Store) -> None:
     camera = next((index for index, sensor in enumerate(trainer.spec.observations) if sensor.is_image), None)
     if camera is not None and "rnd" in optimizer.signals.names:
         novelty = optimizer.signals.novelty(table.columns, np.arange(len(table)), optimizer.setup.device)
-        picture, png = Image.fromarray(novelty_grid(table.columns[observation_column(camera)], novelty)), io.BytesIO()
+        picture = Image.fromarray(novelty_grid(table.columns[observation_column(camera)], novelty))
+        png = io.BytesIO()
         picture.save(png, "PNG")
         write_atomically(store.claim(trainer.name, f"novelty-{trainer.step}.png"), png.getvalue())
         for writer in trainer.statistics.writers:

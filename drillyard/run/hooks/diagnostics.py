@@ -62,13 +62,17 @@ class BehaviorDiagnosis:
     """Watches a behavior's experience until its first review, and its entropy throughout. Says each thing once."""
 
     def __init__(self, behavior: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
-        self._behavior, self._spec, self._settings = behavior, spec, settings
+        self._behavior = behavior
+        self._spec = spec
+        self._settings = settings
         self._uses_groups = settings.algorithm.uses_groups
         self._lowest = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self._highest = [np.full(sensor.shape, -np.inf, np.float32) for sensor in spec.observations]
         self._steps = 0
         self._cancelled = np.zeros(2, np.int64)  # Of the agents' own rewards: those that their group keeps, and not.
-        self._has_reward = self._has_ending = self._is_reviewed = False
+        self._has_reward = False
+        self._has_ending = False
+        self._is_reviewed = False
         self._said: set[str] = set()
 
     def observe(self, chunk: Chunk) -> None:

@@ -32,7 +32,9 @@ def elo_change(own: float, opponent: float, result: float) -> float:
 
 class OpponentPool:
     def __init__(self, settings: SelfPlaySettings, learning: Policy) -> None:
-        self._settings, self._learning, self._rng = settings, learning, learning.rng
+        self._settings = settings
+        self._learning = learning
+        self._rng = learning.rng
         self.learner = Snapshot(settings.initial_elo)
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.playing = self.learner

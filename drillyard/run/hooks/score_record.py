@@ -66,7 +66,9 @@ class ScoreRecord:
 
         It looks at each further window of episodes, until one has scored as well as before.
         """
-        before, since, window = self._before, self._since, max(len(self._before), _EPISODES_PER_AGENT * self._agents)
+        before = self._before
+        since = self._since
+        window = max(len(self._before), _EPISODES_PER_AGENT * self._agents)
         if not before or len(since) < self._checked + (1 if is_final else window):
             return False
         latest, self._checked = since[-window:], len(since)
@@ -85,7 +87,9 @@ class ScoreRecord:
     def start_over(self, step: int) -> None:
         """Scores from another lesson, or another game, say nothing about this one."""
         self._scores.clear()
-        self.best, self._to_beat, self._improved_at = None, None, step
+        self.best = None
+        self._to_beat = None
+        self._improved_at = step
         self._before, self._since = [], []
 
     def state_dict(self) -> dict[str, Any]:

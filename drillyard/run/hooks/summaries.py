@@ -28,10 +28,8 @@ class Summaries(Hook):
     def on_trainer(self, trainer: Trainer) -> None:
         writers: list[StatsWriter] = [ConsoleWriter(self.session.stopwatch.started, trainer.learns)]
         if trainer.learns:
-            path_of, described = (
-                partial(self.context.store.claim, trainer.name),
-                dump_yaml(trainer.settings.as_written()),
-            )
+            path_of = partial(self.context.store.claim, trainer.name)
+            described = dump_yaml(trainer.settings.as_written())
             writers += [TensorBoardWriter(path_of, trainer.step, described), JsonLinesWriter(path_of, trainer.step)]
         trainer.statistics.writers = [*writers, *self.context.writers]
         self._intervals[trainer] = Interval(trainer.settings.summary_freq, trainer.step)

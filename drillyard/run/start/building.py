@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 class TrainerBuilder:
     def __init__(self, context: RunContext, source: ExperienceSource, stack: ExitStack) -> None:
         """`stack` closes the trainers, and what they need, when the run ends."""
-        self._context, self._source, self._stack = context, source, stack
+        self._context = context
+        self._source = source
+        self._stack = stack
         self._trainers: dict[str, Trainer] = {}
         self._automatic: set[str] = set()  # The behaviors whose settings were chosen for them.
         self._bodies = SharedBodies()
@@ -53,7 +55,9 @@ class TrainerBuilder:
         return built
 
     def _build(self, teams: Sequence[NewTeam]) -> Trainer:
-        context, name, spec = self._context, teams[0].team.behavior, teams[0].spec
+        context = self._context
+        name = teams[0].team.behavior
+        spec = teams[0].spec
         settings, goal_reward = self._settings_for(teams), None
         if context.learns:
             needed = self._source.buffers * optimizer_class(settings).buffer_bytes(spec, settings)

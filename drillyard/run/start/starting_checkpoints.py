@@ -95,7 +95,8 @@ class StartingCheckpoints:
         if behavior in self._resumed:
             checkpoint, is_continued = self._resumed[behavior], True
         elif path := self._from_mlagents.get(behavior) or self._source_of(behavior, init_path):
-            checkpoint, is_continued = open_checkpoint(path, fallback=spec), behavior in self._from_mlagents
+            checkpoint = open_checkpoint(path, fallback=spec)
+            is_continued = behavior in self._from_mlagents
         else:
             return choices
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
@@ -241,7 +242,8 @@ class StartingCheckpoints:
                 f"Nothing in {path} fits the network of '{trainer.name}'. Undo these changes: {differences}."
             )
         trainer.optimizer.load_state_dict(moved.tensors)
-        actor, was_clipped = trainer.optimizer.actor, checkpoint.settings.hyperparameters.policy_kind == "clipped"
+        actor = trainer.optimizer.actor
+        was_clipped = checkpoint.settings.hyperparameters.policy_kind == "clipped"
         if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
             fit_head(actor, play)
         trainer.optimizer.reset_targets()

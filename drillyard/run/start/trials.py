@@ -22,7 +22,9 @@ class Trials:
     """Plays actors in a pool that has started. `result` is the one that it has given and that awaits an answer."""
 
     def __init__(self, pool: EnvPool, result: StepResult | None) -> None:
-        self._pool, self._result, self._rng = pool, result, np.random.default_rng(0)
+        self._pool = pool
+        self._result = result
+        self._rng = np.random.default_rng(0)
 
     def play(self, behavior: str, actor: Actor) -> Chunk:
         """For the behavior's first team, from the start of its episodes. All other agents stand still."""

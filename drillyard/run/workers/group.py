@@ -189,7 +189,9 @@ class WorkerGroup(ExperienceSource):
         if error:
             error.args = (f"In {worker}: {error}",)
             raise error
-        worker.job, worker.has_answered, result = None, True, job.result()
+        worker.job = None
+        worker.has_answered = True
+        result = job.result()
         for level, message in result.log:
             self._say(level, worker, message)
         events = [each for event in result.events if (each := self._interpret(worker, event)) is not None]

@@ -54,7 +54,9 @@ class HogwildWorker(RolloutWorker):
         self._handed_over: Counter[str] = Counter()  # Since the request.
 
     def make_policy(self, event: NewTeam, settings: BehaviorSettings, state: SharedState) -> Policy:
-        name, run, goal_reward = event.team.behavior, self.config.settings, None
+        name = event.team.behavior
+        run = self.config.settings
+        goal_reward = None
         if needs_goal_reward(settings):
             goal_reward = self.stack.enter_context(open_goal_reward(run, self.config.env_factory, name))
         hardware = TorchSettings.model_construct(device="cpu", threads=run.torch_settings.threads or 1, compile="never")

@@ -83,7 +83,9 @@ class RolloutWorker(logging.Handler):
     def __init__(self, config: WorkerConfig, index: int, generation: int) -> None:
         """`generation` counts the run's workers, replacements too."""
         super().__init__()
-        self.config, self.seed, self._generation = config, child_seed(config.seed, generation), generation
+        self.config = config
+        self.seed = child_seed(config.seed, generation)
+        self._generation = generation
         self.result = RolloutResult()
         self.stack = ExitStack()
         self._rng = np.random.default_rng(self.seed)
