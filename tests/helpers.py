@@ -35,10 +35,10 @@ def make_optimizer(spec, seed=0, **settings):
     return optimizer
 
 
-def make_collector(optimizer, source=0):
-    policy = Policy(ActorBackend(optimizer.actor), np.random.default_rng(source))
+def make_collector(optimizer, stream=0):
+    policy = Policy(ActorBackend(optimizer.actor), np.random.default_rng(stream))
     policy.exploration = optimizer.exploration(0)
-    return Collector(policy, source)
+    return Collector(policy, stream)
 
 
 def batch_at(optimizer, starts):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drillyard.acting.episodes import Episode, EpisodeTracker, Game
+from drillyard.acting.episodes import Episode, EpisodeTracker, OpenEpisode
 from drillyard.acting.policy import Policy
 from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import RunError
-from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, allocate
+from drillyard.experience.chunk import STREAM_SHIFT, Chunk, allocate
 from drillyard.experience.keys import layout_of, observation_column
 from drillyard.specs import Actions, BehaviorSpec, Steps
 
@@ -40,11 +40,11 @@ class Collector:
     for the previous record of an agent that has none.
     """
 
-    def __init__(self, policy: Policy, source: int, spec: BehaviorSpec | None = None) -> None:
+    def __init__(self, policy: Policy, stream: int, spec: BehaviorSpec | None = None) -> None:
         """`spec` is that of the steps, where their types are not those that the policy was trained with."""
         self.policy = policy
         self.transitions = 0  # Finished since the last flush.
-        self._source = source
+        self._stream = stream
         spec = spec or policy.backend.spec
         self._layout = layout_of(spec, policy.backend.memory_size)
         if "memory" in self._layout:
@@ -56,10 +56,10 @@ class Collector:
         self._size = 0
         self._carried = 0
         self._deciding = 0
-        self._next_episode = source << SOURCE_SHIFT
+        self._next_episode = stream << STREAM_SHIFT
         self._is_masked = False
         self._tracker = EpisodeTracker()
-        self._ended: list[tuple[Game, Episode]] = []  # By the last `observe`.
+        self._ended: list[tuple[OpenEpisode, Episode]] = []  # By the last `observe`.
 
     @property
     def time(self) -> int:
@@ -119,7 +119,7 @@ class Collector:
     def flush(self) -> Chunk:
         held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
         columns = {name: column[: self._size].copy() for name, column in self._columns.items() if name not in _PRIVATE}
-        chunk = Chunk(self._source, columns, self._carried, held)
+        chunk = Chunk(self._stream, columns, self._carried, held)
         self.discard()
         return chunk
 

@@ -40,11 +40,11 @@ class Episode:
 
 
 @dataclass(slots=True, eq=False)
-class Game:
+class OpenEpisode:
     """The agents that share an episode."""
 
     group: int
-    founder: int
+    first_agent: int
     began: int
     playing: dict[int, "_Member"] = field(default_factory=dict)  # By agent, eldest first.
     left: list["_Member"] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Game:
 
 @dataclass(slots=True, eq=False)
 class _Member:
-    game: Game
+    game: OpenEpisode
     joined: int
     heard: int
     own_return: float = 0.0
@@ -75,11 +75,11 @@ class _Member:
 
 def _episode(members: list[_Member], last: list[_Member]) -> Episode:
     """Every member is told the group's reward, so it is read from one: the eldest of those who stayed to the end."""
-    witness = min(last, key=lambda member: member.joined)
+    eldest = min(last, key=lambda member: member.joined)
     verdicts = [member.success for member in members if not math.isnan(member.success)]
     return Episode(
         [member.own_return for member in members],
-        witness.missed + witness.group_return,
+        eldest.missed + eldest.group_return,
         max(member.length for member in members),
         fmean(verdicts) if verdicts else math.nan,
         sum(member.last_reward for member in last),
@@ -87,9 +87,9 @@ def _episode(members: list[_Member], last: list[_Member]) -> Episode:
     )
 
 
-class News(NamedTuple):
-    begun: list[Game]
-    ended: list[tuple[Game, Episode]]
+class EpisodeChanges(NamedTuple):
+    begun: list[OpenEpisode]
+    ended: list[tuple[OpenEpisode, Episode]]
     vanished: list[int]  # Agents that are no longer waited for.
 
 
@@ -98,15 +98,15 @@ class EpisodeTracker:
         self.time = 0
         self._members: dict[int, _Member] = {}
         self._dropped: dict[int, _Member] = {}
-        self._groups: dict[int, Game] = {}
+        self._groups: dict[int, OpenEpisode] = {}
         self._longest_silence = 1
         self._largest_report = 0
         self._largest_group = 0
 
-    def observe(self, steps: Steps) -> News:
+    def observe(self, steps: Steps) -> EpisodeChanges:
         self.time += 1
         self._largest_report = max(self._largest_report, len(steps))
-        news = News([], [], [])
+        changes = EpisodeChanges([], [], [])
         members = self._members
         now = self.time
         zeros = [0] * len(steps)
@@ -114,12 +114,12 @@ class EpisodeTracker:
         groups = zeros if steps.groups is None else steps.groups.tolist()
         shared = zeros if steps.group_rewards is None else steps.group_rewards.tolist()
         for row in [row for row, agent in enumerate(agents) if agent in self._dropped] if self._dropped else ():
-            self._join(agents[row], groups[row], news)
+            self._join(agents[row], groups[row], changes)
         for row in () if steps.walkovers is None else np.flatnonzero(steps.walkovers).tolist():
-            member = self._join(agents[row], groups[row], news)
+            member = self._join(agents[row], groups[row], changes)
             member.length, member.game.began = -1, min(member.game.began, now - 1)  # It ends with no decision.
 
-        arrivals, leavers = [], dict[Game, list[_Member]]()
+        arrivals, leavers = [], dict[OpenEpisode, list[_Member]]()
         for row, reward in enumerate(steps.rewards.tolist()):
             if (known := members.get(agents[row])) is None:
                 if not endings[row]:  # Unity also reports the end of an episode that never began.
@@ -136,16 +136,16 @@ class EpisodeTracker:
                 known.success = math.nan if steps.successes is None else float(steps.successes[row])
                 leavers.setdefault(known.game, []).append(self._leave(agents[row]))
         for game, last in leavers.items():
-            self._settle(game, last, news)
+            self._settle(game, last, changes)
         for row, reward in arrivals:
-            self._restart_if_deserted(groups[row], news)
-            member = self._join(agents[row], groups[row], news)
+            self._restart_if_deserted(groups[row], changes)
+            member = self._join(agents[row], groups[row], changes)
             member.own_return = reward
             if member is member.game.eldest:  # Any other has it from the eldest.
                 member.group_return = shared[row]
         if now % (_OVERDUE // 4) == 0:
-            self._drop(self._vanished(), news)
-        return news
+            self._drop(self._vanished(), changes)
+        return changes
 
     def forget(self, generation: int | None = None) -> None:
         """Drops the open episodes of a worker that crashed or was reset, or of all workers."""
@@ -155,9 +155,9 @@ class EpisodeTracker:
             a: member for a, member in self._dropped.items() if generation not in (None, a >> GENERATION_SHIFT)
         }
 
-    def _join(self, agent: int, group: int, news: News) -> _Member:
+    def _join(self, agent: int, group: int, changes: EpisodeChanges) -> _Member:
         if (game := self._groups.get(group)) is None:
-            news.begun.append(game := Game(group, agent, self.time))
+            changes.begun.append(game := OpenEpisode(group, agent, self.time))
             if group:
                 self._groups[group] = game
         member = self._dropped.pop(agent, None)
@@ -175,7 +175,7 @@ class EpisodeTracker:
         member.game.left.append(member.game.playing.pop(agent))
         return member
 
-    def _settle(self, game: Game, last: list[_Member], news: News) -> None:
+    def _settle(self, game: OpenEpisode, last: list[_Member], changes: EpisodeChanges) -> None:
         """After `last` have left it."""
         if not game.playing:
             self._groups.pop(game.group, None)
@@ -185,18 +185,18 @@ class EpisodeTracker:
         if game.is_endless:
             for member in game.left:
                 member.missed = 0.0
-            news.ended.extend((game, _episode([member], [member])) for member in game.left if member.ending)
+            changes.ended.extend((game, _episode([member], [member])) for member in game.left if member.ending)
             game.left.clear()
         elif not game.playing and last:
-            news.ended.append((game, _episode(game.left, last)))
+            changes.ended.append((game, _episode(game.left, last)))
 
-    def _restart_if_deserted(self, group: int, news: News) -> None:
+    def _restart_if_deserted(self, group: int, changes: EpisodeChanges) -> None:
         """A newcomer starts its group's next episode if every member has ended, or has broken off a steady pace."""
         if (game := self._groups.get(group)) and game.left:
             usual = 2 + _MARGIN * (self._longest_silence - 1)
             heard_by = min(self.time - usual, game.left[-1].heard)
             if all(member.length and member.heard < heard_by for member in game.playing.values()):
-                self._drop(list(game.playing), news)
+                self._drop(list(game.playing), changes)
 
     def _vanished(self) -> list[int]:
         """Silence alone proves little, since some agents decide rarely. But those do not grow in number."""
@@ -206,12 +206,12 @@ class EpisodeTracker:
         spared = max(_FEWEST_SPARED, self._largest_report)
         return [agent for rank, (silence, agent) in enumerate(overdue) if rank >= spared or silence > _GONE]
 
-    def _drop(self, agents: Iterable[int], news: News) -> None:
+    def _drop(self, agents: Iterable[int], changes: EpisodeChanges) -> None:
         for agent in agents:
-            news.vanished.append(agent)
+            changes.vanished.append(agent)
             member = self._dropped[agent] = self._leave(agent)
             ended = [each for each in member.game.left if each.ending]
             latest = max((each.heard for each in ended), default=0)
-            self._settle(member.game, [each for each in ended if each.heard == latest], news)
+            self._settle(member.game, [each for each in ended if each.heard == latest], changes)
             if len(self._dropped) > _REMEMBERED:
                 del self._dropped[next(iter(self._dropped))]

@@ -25,9 +25,11 @@ def _fold_in_unit_sample(tensors: dict[str, Tensor]) -> None:
 
 
 def _from_1(content: Content) -> None:
-    """Normalizers use the plain variance, and self-play's snapshots are files of their own."""
+    """Normalizers use the plain variance, self-play's snapshots are files of their own, and one key has a new name."""
     content["config_version"], content["snapshots"] = 1, {}
     _fold_in_unit_sample(content["tensors"])
+    if "judge" in content["state"]:
+        content["state"]["score_record"] = content["state"].pop("judge")
     if self_play := content["state"].get("self_play"):
         for opponent in (each for each in (*self_play["pool"], self_play["playing"]) if isinstance(each, dict)):
             _fold_in_unit_sample(weights := opponent.pop("weights"))

@@ -91,12 +91,12 @@ def _record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _clone(arguments: argparse.Namespace) -> dict[str, Any]:
     from drillyard.demos.demo_file import float_image_order
-    from drillyard.run.offline_cloning import Schedule, clone
+    from drillyard.run.offline_cloning import CloningOptions, clone
 
     flags = {name: getattr(arguments, name) for name in _CLONE_FLAGS}
     flags["run_id"] = flags["run_id"] or "cloned"  # Not the config's, which is for the training that follows.
     overrides = dict(map(parse_override, arguments.set))
     settings = load_settings(arguments.config or {"default_settings": {}}, overrides, **flags)
-    schedule = Schedule(arguments.epochs, arguments.batch_size, arguments.learning_rate, arguments.held_out)
+    schedule = CloningOptions(arguments.epochs, arguments.batch_size, arguments.learning_rate, arguments.held_out)
     with float_image_order(settings.env_settings.float_image_order):
         return clone(arguments.demo, settings, schedule, arguments.behavior)

@@ -73,7 +73,7 @@ def _signals_model(custom_names: frozenset[str]) -> type[Settings]:
 
 class BehaviorSettings(Settings):
     trainer_type: str = setting(
-        "ppo", "`ppo`, `sac`, `poca`, `dqn`, `td3`, your own as MODULE:CLASS, or `auto` to have the settings chosen."
+        "ppo", f"`{'`, `'.join(ALGORITHMS)}`, your own as MODULE:CLASS, or `auto` to have the settings chosen."
     )
     hyperparameters: SerializeAsAny[Hyperparameters] = setting(dict, "The algorithm's settings.", validate_default=True)
     network_settings: NetworkSettings = setting(NetworkSettings, "The actor's and critics' networks.")

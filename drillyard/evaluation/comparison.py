@@ -87,7 +87,7 @@ def compare(
             if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
                 raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
             scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
-            return judge(names, scores, over_runs, is_match, seed)
+            return compare_scores(names, scores, over_runs, is_match, seed)
 
         is_match = _has_rivals(evaluator, groups[0][0]) if head_to_head is None else head_to_head
         if is_match is not None:
@@ -101,7 +101,7 @@ def compare(
         return apart
 
 
-def judge(
+def compare_scores(
     names: Sequence[str], scores: Sequence[np.ndarray], over_runs: bool, is_match: bool = False, seed: int = 0
 ) -> Comparison:
     alpha = 1 - intervals.LEVEL

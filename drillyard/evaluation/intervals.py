@@ -62,11 +62,11 @@ def p_value(first: np.ndarray, second: np.ndarray, are_opponents: bool = False) 
     return float(stats.ttest_ind_from_stats(*fewer, *more, equal_var=fewer.size == 1).pvalue)
 
 
-class _Moments(NamedTuple):
+class _SampleSummary(NamedTuple):
     mean: float
     std: float
     size: int
 
 
-def _moments(scores: np.ndarray) -> _Moments:
-    return _Moments(scores.mean(), scores.std(ddof=1) if len(scores) > 1 else 0.0, len(scores))
+def _moments(scores: np.ndarray) -> _SampleSummary:
+    return _SampleSummary(scores.mean(), scores.std(ddof=1) if len(scores) > 1 else 0.0, len(scores))

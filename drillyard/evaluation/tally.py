@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from drillyard.acting.episodes import Episode, EpisodeTracker, Game
+from drillyard.acting.episodes import Episode, EpisodeTracker, OpenEpisode
 from drillyard.specs import Steps
 
 LONGEST_EPISODE = 50_000  # Decisions. Without a limit from the user, a longer episode is taken to be endless.
@@ -21,9 +21,9 @@ _PATIENCE = 50
 
 
 @dataclass(eq=False)
-class _Slot:
+class _EpisodeSlot:
     owner: Hashable = None
-    game: Game | None = None
+    game: OpenEpisode | None = None
     episodes: list[Episode] = field(default_factory=list)
     emptied_at: int = 0
     is_cut: bool = False  # Its game has been scored at the limit, and plays on.
@@ -35,9 +35,9 @@ class Tally:
     def __init__(self, wanted: int, limit: int | None = None) -> None:
         self._wanted, self._limit = wanted, limit
         self._tracker = EpisodeTracker()
-        self._slots: list[_Slot] = []
-        self._by_owner: dict[Hashable, _Slot] = {}
-        self._by_game: dict[Game, _Slot] = {}
+        self._slots: list[_EpisodeSlot] = []
+        self._by_owner: dict[Hashable, _EpisodeSlot] = {}
+        self._by_game: dict[OpenEpisode, _EpisodeSlot] = {}
         self._finished = 0
         self._steps = 0
         self._last_scored_step = 0
@@ -61,7 +61,7 @@ class Tally:
         if ended or vanished:
             self._release_ended()
         # In the order of their ids, since the rows' order would give walkovers the first slots.
-        for game in sorted(begun, key=lambda game: (_owner(game) not in self._by_owner, game.founder)):
+        for game in sorted(begun, key=lambda game: (_owner(game) not in self._by_owner, game.first_agent)):
             self._assign(game)
         if walkovers:
             self._score(walkovers)
@@ -92,7 +92,7 @@ class Tally:
         self.is_complete = is_stuck and not (incomplete and self._limit)
         self.needs_reset = is_stuck and not self.is_complete
 
-    def _cut(self, slots: list[_Slot]) -> bool:
+    def _cut(self, slots: list[_EpisodeSlot]) -> bool:
         """Says whether it cut any."""
         if not (slots := [slot for slot in slots if not slot.is_cut]):
             return False
@@ -104,7 +104,7 @@ class Tally:
             slot.is_cut = True
         return True
 
-    def _score(self, ended: list[tuple[Game, Episode]]) -> None:
+    def _score(self, ended: list[tuple[OpenEpisode, Episode]]) -> None:
         for game, episode in ended:
             if not (slot := self._by_game[game]).is_cut:
                 self._finished += 1
@@ -119,12 +119,12 @@ class Tally:
             slot.is_cut = False
             slot.emptied_at = self._finished
 
-    def _assign(self, game: Game) -> None:
+    def _assign(self, game: OpenEpisode) -> None:
         if (slot := self._by_owner.get(_owner(game))) is None or slot.game:
             free = (each for each in self._slots if each.game is None)
             slot = min(free, key=lambda each: len(each.episodes), default=None)
             if slot is None:
-                slot = _Slot()
+                slot = _EpisodeSlot()
                 self._slots.append(slot)
             self._by_owner.pop(slot.owner, None)
             slot.owner = _owner(game)
@@ -132,11 +132,11 @@ class Tally:
         slot.game = game
         self._by_game[game] = slot
 
-    def _quotas(self) -> Iterator[tuple[_Slot, int]]:
+    def _quotas(self) -> Iterator[tuple[_EpisodeSlot, int]]:
         longest_wait = _PATIENCE * len(self._slots)
         slots = [slot for slot in self._slots if slot.game or self._finished - slot.emptied_at <= longest_wait]
         return ((slot, (self._wanted + len(slots) - 1 - index) // len(slots)) for index, slot in enumerate(slots))
 
 
-def _owner(game: Game) -> Hashable:
-    return ("group", game.group) if game.group else game.founder
+def _owner(game: OpenEpisode) -> Hashable:
+    return ("group", game.group) if game.group else game.first_agent

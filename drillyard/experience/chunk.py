@@ -11,7 +11,7 @@ import numpy as np
 
 from drillyard.experience.keys import Layout
 
-SOURCE_SHIFT = 40  # An episode's id is its source, shifted by this, plus a count.
+STREAM_SHIFT = 40  # An episode's id is its stream, shifted by this, plus a count.
 
 Columns = dict[str, np.ndarray]
 
@@ -32,7 +32,7 @@ class Chunk:
     rows, which lets a table recognize them and store them only once.
     """
 
-    source: int  # The same for all chunks of one stream.
+    stream: int  # The same for all chunks of one collector.
     columns: Columns
     carried: int
     held: np.ndarray

@@ -8,7 +8,7 @@ keeps an episode's last records apart from the next one's first.
 
 import numpy as np
 
-from drillyard.experience.chunk import SOURCE_SHIFT, Chunk, Columns
+from drillyard.experience.chunk import STREAM_SHIFT, Chunk, Columns
 
 _OPEN = np.iinfo(np.int64).max
 
@@ -16,9 +16,9 @@ _OPEN = np.iinfo(np.int64).max
 def _teams(columns: Columns) -> np.ndarray:
     """A small number for each group. An agent without one is a group of its own."""
     groups, episodes = columns["group"], columns["episode"]
-    _, within_source = np.unique(np.where(groups != 0, groups, -1 - episodes), return_inverse=True)
-    sources = episodes >> SOURCE_SHIFT
-    return np.unique((sources - sources.min()) * len(groups) + within_source, return_inverse=True)[1]
+    _, within_stream = np.unique(np.where(groups != 0, groups, -1 - episodes), return_inverse=True)
+    streams = episodes >> STREAM_SHIFT
+    return np.unique((streams - streams.min()) * len(groups) + within_stream, return_inverse=True)[1]
 
 
 def team_rewards(chunk: Chunk) -> np.ndarray:

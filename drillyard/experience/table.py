@@ -20,7 +20,7 @@ class Table:
         self.capacity = capacity
         self.columns = allocate(layout, capacity)
         self.written = 0
-        self._held: dict[int, np.ndarray] = {}  # By source: the ids of the rows that its next chunk repeats.
+        self._held: dict[int, np.ndarray] = {}  # By stream: the ids of the rows that its next chunk repeats.
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)
@@ -37,14 +37,14 @@ class Table:
         """Returns the slot of each of the chunk's rows. Columns that the chunk lacks start as zeros."""
         assert len(chunk) <= self.capacity
         ids = np.full(len(chunk), -1)
-        if chunk.carried and chunk.source in self._held:
-            ids[: chunk.carried] = self._held[chunk.source]
+        if chunk.carried and chunk.stream in self._held:
+            ids[: chunk.carried] = self._held[chunk.stream]
         # A carried row is written anew if the ring has dropped it, or may do so now.
         is_new = ids < max(self.written + len(chunk) - self.capacity, 0)
         count = int(np.count_nonzero(is_new))
         ids[is_new] = np.arange(self.written, self.written + count)
         self.written += count
-        self._held[chunk.source] = ids[chunk.held]
+        self._held[chunk.stream] = ids[chunk.held]
         slots = ids % self.capacity
         for name, column in self.columns.items():
             if name == "next":
@@ -72,7 +72,7 @@ class Table:
             column[: len(slots)] = column[slots]
         self.columns["next"][: len(slots)] = -1
         self.written = 0
-        for source, ids in self._held.items():
-            self._held[source] = np.arange(self.written, self.written + len(ids))
+        for stream, ids in self._held.items():
+            self._held[stream] = np.arange(self.written, self.written + len(ids))
             self.written += len(ids)
         self.written = len(slots)

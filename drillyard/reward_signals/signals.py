@@ -48,7 +48,7 @@ class RewardScale(RunningMoments):
         super().__init__(())
         self._is_by_return = settings.reward_normalization == "return"
         self._gamma, self._clip = settings.gamma, settings.reward_clip
-        self._open_sums: dict[int, np.ndarray] = {}  # By source: the discounted sums so far, for its held rows.
+        self._open_sums: dict[int, np.ndarray] = {}  # By stream: the discounted sums so far, for its held rows.
 
     def forward(self, rewards: Tensor) -> Tensor:
         shift = 0.0 if self._is_by_return else float(self.moments.mean)
@@ -63,9 +63,9 @@ class RewardScale(RunningMoments):
         links = chunk.columns["next"]
         previous = reverse(links)
         arriving = np.where(previous >= 0, rewards[previous], 0).astype(np.float64)
-        arriving[: chunk.carried] = self._open_sums.get(chunk.source, 0) if chunk.carried else 0
+        arriving[: chunk.carried] = self._open_sums.get(chunk.stream, 0) if chunk.carried else 0
         sums = accumulate(arriving, np.array(self._gamma), previous)
-        self._open_sums[chunk.source] = sums[chunk.held]
+        self._open_sums[chunk.stream] = sums[chunk.held]
         self.moments.update(sums[links[links >= 0]])
 
 
@@ -85,7 +85,7 @@ class RewardSignals(nn.Module):
         self._strengths = {name: own.strength for name, own in settings.items()}
         self._gammas = np.array([own.gamma for own in settings.values()], np.float32)
         self._stops = np.array([signal.stops_at_termination for signal in self._signals.values()])
-        self._open_totals: dict[int, np.ndarray] = {}  # By source: the episodes' sums so far, for its held rows.
+        self._open_totals: dict[int, np.ndarray] = {}  # By stream: the episodes' sums so far, for its held rows.
 
     def tags(self, template: str) -> Iterator[str]:
         return (template.format(name.capitalize()) for name in self.names)
@@ -152,9 +152,9 @@ class RewardSignals(nn.Module):
     def _close_episodes(self, chunk: Chunk, rewards: np.ndarray, report: Callable[[str, list[float]], None]) -> None:
         episodes, episode_of_row = np.unique(chunk.columns["episode"], return_inverse=True)
         totals = np.zeros((len(episodes), len(self.names)))
-        totals[episode_of_row[: chunk.carried]] = self._open_totals.get(chunk.source, 0) if chunk.carried else 0
+        totals[episode_of_row[: chunk.carried]] = self._open_totals.get(chunk.stream, 0) if chunk.carried else 0
         np.add.at(totals, episode_of_row, rewards)
-        self._open_totals[chunk.source] = totals[episode_of_row[chunk.held]]
+        self._open_totals[chunk.stream] = totals[episode_of_row[chunk.held]]
         transitions = chunk.transitions
         ends = transitions[chunk.columns["ending"][transitions] != GOES_ON]
         if len(ends):

@@ -69,8 +69,8 @@ class Session:
                 for chunk in source.take(name, trainer.demand()):
                     self._call("on_chunk", trainer, chunk)
                     trainer.add(chunk)
-                if trainer.advance():
-                    self._call("on_update", trainer)
+                trainer.advance()
+                self._announce_updates(trainer)
             lap(LEARNING)
 
             # Send: the game steps while the hooks do their work.
@@ -111,7 +111,9 @@ class Session:
 
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
         """With the state of the run and of every hook."""
-        checkpoint, starts = trainer.checkpoint(), self.context.start.run_state.get("starts", 0) + 1
+        checkpoint = trainer.checkpoint()
+        self._announce_updates(trainer)  # It has waited for one that was under way.
+        starts = self.context.start.run_state.get("starts", 0) + 1
         checkpoint.run_state = {"seed": self.context.seed, "starts": starts, "torch_random": torch.get_rng_state()}
         self._call("on_checkpoint", trainer, checkpoint)
         return checkpoint
@@ -125,6 +127,10 @@ class Session:
             self._call("on_trainer", trainer)
             trainer.resumed = None
         self.stopwatch.lap(OTHER)
+
+    def _announce_updates(self, trainer: Trainer) -> None:
+        for _ in range(trainer.take_updates()):
+            self._call("on_update", trainer)
 
     def _call(self, method: str, *arguments: Any) -> None:
         for hook in self.hooks:

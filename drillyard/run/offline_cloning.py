@@ -29,14 +29,14 @@ _BLOCK_STEPS = 256
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CloningOptions:
     epochs: int
     batch_size: int
     learning_rate: float  # Falls to 0 over the epochs.
     held_out: float  # The share of the episodes that is kept back to measure on.
 
 
-def clone(demo_path: str, settings: RunSettings, schedule: Schedule, behavior: str | None) -> dict[str, object]:
+def clone(demo_path: str, settings: RunSettings, schedule: CloningOptions, behavior: str | None) -> dict[str, object]:
     if not (
         schedule.epochs > 0 and schedule.batch_size > 0 and schedule.learning_rate > 0 and 0 <= schedule.held_out < 1
     ):
@@ -97,7 +97,7 @@ def _fit(
     actor: Actor,
     columns: Columns,
     units: np.ndarray,
-    schedule: Schedule,
+    schedule: CloningOptions,
     rng: np.random.Generator,
     device: torch.device,
 ) -> None:

@@ -12,7 +12,7 @@ from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.stopwatch import GAME, Stopwatch
-from drillyard.run.start.trials import Trials
+from drillyard.run.start.previews import Previews
 from drillyard.specs import BehaviorSpec, Runtime, Steps, Team
 
 
@@ -75,7 +75,7 @@ class ExperienceSource(ABC):
         """In self-play: other teams act with their behavior's opponent. A change of team restarts every episode."""
 
     @abstractmethod
-    def lent(self) -> AbstractContextManager[Trials]:
+    def previews(self) -> AbstractContextManager[Previews]:
         """The game, to try policies in while a trainer is being built."""
 
     @abstractmethod
@@ -150,10 +150,10 @@ class LocalSource(ExperienceSource):
             self.pool.reset()
 
     @contextmanager
-    def lent(self) -> Iterator[Trials]:
-        trials, self._result = Trials(self.pool, self._result), None
-        yield trials
-        trials.restart()
+    def previews(self) -> Iterator[Previews]:
+        previews, self._result = Previews(self.pool, self._result), None
+        yield previews
+        previews.restart()
         self._forget(None)
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ from drillyard.metrics.statistics import Statistics
 from drillyard.optim.adam import Adam
 from drillyard.run.hardware import device_for, threads_for_update, torch_threads
 from drillyard.run.source import Demand, NewTeam
-from drillyard.run.start.shared_bodies import leave_body
+from drillyard.run.start.shared_bodies import unshare_body
 from drillyard.specs import BehaviorSpec, GoalReward, Runtime
 from drillyard.system.machine import usable_cores
 from drillyard.system.plugins import user_errors
@@ -83,7 +83,7 @@ class Trainer:
         self._waiting_steps = 0
         self._streams = 0
         self.update_step = 0
-        self._announced_version = 0
+        self._new_updates = 0
         self._failed_updates = 0
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
@@ -130,20 +130,27 @@ class Trainer:
             self._waiting.append(chunk)
             self._waiting_steps += len(chunk.transitions)
 
-    def advance(self) -> bool:
-        """Starts the update that is due, if any. Returns whether the policy has changed since the last call."""
+    def advance(self) -> None:
+        """Takes up an update that has ended, and starts the one that is due, if any."""
         if self.is_done and not self.has_finished:  # No later call would take up the last chunks or weights.
             self.has_finished = True
             self.join()
             self._update_if_due()
             self.join()
-            leave_body(self.optimizer.actor)
+            unshare_body(self.optimizer.actor)
         elif self._update and (self._update.done() or self.demand().steps <= 0):
             self.join()
         if not self._update:
             self._update_if_due()
-        before, self._announced_version = self._announced_version, self.policy.version
-        return self.policy.version != before
+
+    def count_updates(self, count: int) -> None:
+        self.policy.version += count
+        self._new_updates += count
+
+    def take_updates(self) -> int:
+        """How many have reached the policy since the last call."""
+        count, self._new_updates = self._new_updates, 0
+        return count
 
     def join(self) -> None:
         """Waits for an update in the thread. Its error, if it had one, is raised here."""
@@ -232,7 +239,7 @@ class Trainer:
             self.optimizer.learn(self.update_step)
 
     def _conclude_update(self) -> None:
-        self.policy.version += 1
+        self.count_updates(1)
         self.sync_weights()
         self._report()
         skipped = sum(adam.take_skipped() for adam in self._adams)

@@ -30,14 +30,14 @@ class POCA(OnPolicyOptimizer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
-        self._open_rewards: dict[int, np.ndarray] = {}  # By source: what the groups of its held rows have earned.
+        self._open_rewards: dict[int, np.ndarray] = {}  # By stream: what the groups of its held rows have earned.
 
     def add(self, chunk: Chunk) -> None:
         """A group shares one objective, so each member is paid its groupmates' own rewards too."""
         if len(chunk):
             rewards = team_rewards(chunk)
-            rewards[: chunk.carried] += self._open_rewards.get(chunk.source, 0) if chunk.carried else 0
-            self._open_rewards[chunk.source] = rewards[chunk.held]
+            rewards[: chunk.carried] += self._open_rewards.get(chunk.stream, 0) if chunk.carried else 0
+            self._open_rewards[chunk.stream] = rewards[chunk.held]
             chunk = replace(chunk, columns=chunk.columns | {"reward": rewards.astype(np.float32)})
         super().add(chunk)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from drillyard.evaluation import intervals
-from drillyard.evaluation.comparison import judge
+from drillyard.evaluation.comparison import compare_scores
 
 SCORES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -31,7 +31,7 @@ def test_a_gain_of_one_deviation_is_found_in_30_episodes_nine_times_in_ten():
 def test_the_verdict_is_that_of_the_test():
     pairs = np.random.default_rng(0).normal(size=(30, 2, 3)) + np.array([[0], [2]])
     expected = ["b" if stats.ttest_ind(a, b, equal_var=False).pvalue < 0.05 else None for a, b in pairs]
-    assert [judge("ab", pair, True).better for pair in pairs] == expected
+    assert [compare_scores("ab", pair, True).better for pair in pairs] == expected
     assert set(expected) == {"b", None}
 
 
@@ -71,7 +71,7 @@ def test_the_figures_of_a_worked_example():
 
 def test_the_best_of_three_must_beat_both_others():
     noise = np.random.default_rng(0).normal(size=(3, 30))
-    result = judge("abc", noise + np.array([[3], [3], [0]]), False)
+    result = compare_scores("abc", noise + np.array([[3], [3], [0]]), False)
     assert result.better is None
     assert [each.is_worse for each in result.policies] == [False, False, True]
-    assert judge("abc", noise + np.array([[0], [3], [0]]), False).better == "b"
+    assert compare_scores("abc", noise + np.array([[0], [3], [0]]), False).better == "b"

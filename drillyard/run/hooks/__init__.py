@@ -33,7 +33,7 @@ class Hook:
         self.trainers = session.trainers  # By behavior. It grows as behaviors appear.
 
     def on_trainer(self, trainer: Trainer) -> None:
-        """A behavior has appeared, and has its starting weights. `trainer.resumed` has any saved state."""
+        """A behavior has appeared, and has its starting weights. On a resume, `trainer.resumed` is its checkpoint."""
 
     def on_event(self, event: Any) -> None:
         """One of `ExperienceSource.receive`, before its steps are counted, or one that a hook has emitted."""
@@ -42,7 +42,7 @@ class Hook:
         """Experience on its way to the optimizer. experience/keys.py lists its columns."""
 
     def on_update(self, trainer: Trainer) -> None:
-        """The policy has new weights."""
+        """Once for each update, when the policy has its weights."""
 
     def before_send(self) -> None:
         """The last chance to change what the game is told in this step."""
@@ -51,7 +51,10 @@ class Hook:
         """The game is stepping, so work here costs the least. Also called a few times a second while it is silent."""
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        """Adds plain values to `checkpoint.state`, or to `run_state` if they span behaviors."""
+        """Adds plain values to `checkpoint.state`, or to `run_state` if they span behaviors. Also for a best model.
+
+        After a resume, `on_trainer` finds them in `trainer.resumed.state`, or in `context.start.run_state`.
+        """
 
     def on_end(self) -> None:
         """The run has ended, also if it failed or no behavior ever appeared."""

@@ -31,7 +31,7 @@ class BestModel(Hook):
     def on_trainer(self, trainer: Trainer) -> None:
         self._records[trainer.name] = record = ScoreRecord(trainer.settings, trainer.step, sum(trainer.teams.values()))
         if trainer.resumed:
-            record.load_state_dict(trainer.resumed.state.get("judge", {}), self._saved_best(trainer))
+            record.load_state_dict(trainer.resumed.state.get("score_record", {}), self._saved_best(trainer))
 
     def on_event(self, event: Any) -> None:
         if isinstance(event, Progress) and event.episodes and event.is_learning:
@@ -51,7 +51,7 @@ class BestModel(Hook):
                 self._review(trainer, record, is_final)
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        checkpoint.state["judge"] = self._records[trainer.name].state_dict()
+        checkpoint.state["score_record"] = self._records[trainer.name].state_dict()
 
     def _review(self, trainer: Trainer, record: ScoreRecord, is_final: bool) -> None:
         score: float | None
@@ -92,5 +92,5 @@ class BestModel(Hook):
         with suppress(DamagedCheckpointError, KeyError):
             best = open_checkpoint(self.context.store.behavior_folder(trainer.name) / BEST)
             if best.run_state["curriculum"]["lessons"] == self.context.start.run_state["curriculum"]["lessons"]:
-                return dict(best.state["judge"])
+                return dict(best.state["score_record"])
         return {}

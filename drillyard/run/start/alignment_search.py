@@ -16,7 +16,7 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import transfer
 from drillyard.errors import InputError
 from drillyard.networks.actor import Actor
-from drillyard.run.start.trials import Play
+from drillyard.run.start.previews import Play
 from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
 
 log = logging.getLogger(__name__)

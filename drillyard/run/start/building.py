@@ -73,8 +73,8 @@ class TrainerBuilder:
         trainer.runtime = teams[0].runtime if runtime == "auto" else runtime
         trainer.logs_lag |= self._source.overlaps
         with ExitStack() as stack:
-            trials = cache(lambda: stack.enter_context(self._source.lent()))
-            is_loaded = context.start.restore(trainer, lambda actor: trials().play(name, actor))
+            previews = cache(lambda: stack.enter_context(self._source.previews()))
+            is_loaded = context.start.restore(trainer, lambda actor: previews().play(name, actor))
         if context.learns:
             if settings.shared_body and not trainer.is_done:
                 self._bodies.join(settings.shared_body, name, trainer.policy, is_loaded)

@@ -9,7 +9,7 @@ import torch
 from drillyard.experience.batch import in_blocks
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE
-from drillyard.run.start.trials import Play
+from drillyard.run.start.previews import Play
 
 _TRIALS = 4
 _FULL_STRENGTH = 0.995  # tanh never gives 1.

@@ -26,7 +26,7 @@ def _describe(actor: Actor) -> str:
     return f"hidden layers {widths}, {trunk.activation}{', layer_norm' * bool(trunk.norms)}"
 
 
-def leave_body(actor: Actor) -> None:
+def unshare_body(actor: Actor) -> None:
     """For a behavior that has finished, whose own layers could no longer follow the others' changes."""
     for parameter in _shared_layers(actor):
         parameter.data = parameter.data.clone()

@@ -20,7 +20,7 @@ from drillyard.config.signals import demo_location
 from drillyard.errors import InputError, suggest
 from drillyard.run.start.alignment_search import align
 from drillyard.run.start.head_fit import fit_head
-from drillyard.run.start.trials import Play
+from drillyard.run.start.previews import Play
 from drillyard.run.trainer import Trainer
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path

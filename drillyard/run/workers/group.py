@@ -22,7 +22,7 @@ from drillyard.envs.sources import OneObject
 from drillyard.errors import InputError, RunError
 from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.source import Demand, ExperienceSource, NewTeam
-from drillyard.run.start.trials import Trials
+from drillyard.run.start.previews import Previews
 from drillyard.run.workers.worker import PolicyState, RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
 from drillyard.specs import Aggregation, Stat
 from drillyard.system.processes import timeout_clock
@@ -139,12 +139,12 @@ class WorkerGroup(ExperienceSource):
         self._learning_team, self._opponents = learning_team, opponents
 
     @contextmanager
-    def lent(self) -> Iterator[Trials]:
+    def previews(self) -> Iterator[Previews]:
         """A pool of its own, on this machine."""
         with closing(self.config.create_pool(self.size, self.config.seed, self.config.logs)) as pool:
             pool.set_parameters(self._parameters)
             pool.start()
-            yield Trials(pool, None)
+            yield Previews(pool, None)
 
     def close(self) -> None:
         with self.stack as stack:  # Reaches every worker, whichever of them fails.

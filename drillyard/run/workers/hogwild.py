@@ -115,7 +115,7 @@ class SharedWeights(Hook):
                 trainer.statistics.add(tag, values)
             merge_journals(trainer.optimizer, event.journals)
             self._memories[trainer.name].pull()
-            trainer.policy.version += event.updates
+            trainer.count_updates(event.updates)
             self._share(trainer)
 
     def _share(self, trainer: Trainer) -> None:

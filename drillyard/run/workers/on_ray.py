@@ -73,7 +73,7 @@ class RayGroup(WorkerGroup):
     def accept_chunks(self, worker: WorkerHandle, result: RolloutResult | None) -> None:
         for name, chunk in result.chunks if result else ():
             self._chunks[name].append(chunk)
-            self._closing[worker][name, chunk.source] = _closing(chunk)
+            self._closing[worker][name, chunk.stream] = _closing(chunk)
         for (name, _), chunk in () if result else self._closing.pop(worker, {}).items():
             self._chunks[name].append(chunk)
         self.demands.clear()  # They do not count these chunks yet.
@@ -82,4 +82,4 @@ class RayGroup(WorkerGroup):
 def _closing(chunk: Chunk) -> Chunk:
     """What would follow this chunk if its open decisions were abandoned. It lets the optimizer forget them."""
     columns = {name: column[chunk.held] for name, column in chunk.columns.items()}
-    return Chunk(chunk.source, columns, len(chunk.held), np.zeros(0, np.int64))
+    return Chunk(chunk.stream, columns, len(chunk.held), np.zeros(0, np.int64))

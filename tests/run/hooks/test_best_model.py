@@ -68,7 +68,7 @@ def test_a_target_met_in_an_early_lesson_does_not_stop_training(tmp_path):
     behavior = settings(early_stopping={"target_score": 50}, **LOOK_EVERY_16)
     config = {"behaviors": {"Match": behavior}, "environment_parameters": {"bonus": {"curriculum": lessons}}}
     assert train(tmp_path / "run", config=config).steps == {"Match": 128}
-    assert open_checkpoint(tmp_path / "run" / "Match" / "best.pt").state["judge"]["best"] < 1
+    assert open_checkpoint(tmp_path / "run" / "Match" / "best.pt").state["score_record"]["best"] < 1
 
 
 def test_periodic_evaluation_chooses_the_best_model_and_leaves_training_as_it_was(tmp_path):

@@ -55,7 +55,7 @@ def test_statistics_equal_those_of_all_the_workers_data_taken_together(tmp_path,
     behavior["reward_signals"] = {"extrinsic": {"reward_normalization": "standard"}}
     result, _ = run(tmp_path, Gauge, behavior, THREE, num_envs=2)
     chunks, updates = absorbed
-    assert len({chunk.source for chunk, _ in chunks}) == 3
+    assert len({chunk.stream for chunk, _ in chunks}) == 3
     saved = open_checkpoint(result.run_folder / "Gauge" / "checkpoint.pt").tensors
     for prefix, column, learned in (
         ("actor.preprocessor.normalizers.0.", "obs_0", chunks[: updates[-1]]),

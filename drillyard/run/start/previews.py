@@ -18,7 +18,7 @@ _FEWEST_GAME_STEPS, _FEWEST_AGENT_STEPS = 100, 400
 Play = Callable[[Actor], Chunk]
 
 
-class Trials:
+class Previews:
     """Plays actors in a pool that has started. `result` is the one that it has given and that awaits an answer."""
 
     def __init__(self, pool: EnvPool, result: StepResult | None) -> None:
