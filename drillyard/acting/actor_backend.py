@@ -1,24 +1,20 @@
 """A torch actor as a policy's backend."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 import torch
 
-from drillyard.acting.onnx_backend import onnx_inputs
+from drillyard.acting.actor_session import ActorSession
 from drillyard.acting.policy import Backend
 from drillyard.experience.chunk import Columns
-from drillyard.export.format import open_session
-from drillyard.export.model import build_acting_model
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from drillyard.networks.heads import GaussianHead
 from drillyard.networks.normalizer import Normalizer
-
-# ONNX Runtime runs a small network in a third of torch's time, but must be set up again for new weights.
-# That costs about as much as it saves over this many calls, plus one for each so many weights.
-_CALLS_TO_REPAY, _WEIGHTS_PER_CALL = 20, 20_000
+from drillyard.optim import kernels
 
 
 class ActorBackend(Backend):
@@ -30,8 +26,7 @@ class ActorBackend(Backend):
         self.spec = actor.spec
         self.memory_size, self.is_greedy = actor.body.memory_size, actor.kind == "greedy"
         self._device = next(actor.parameters()).device
-        self._calls_to_repay = _CALLS_TO_REPAY + sum(map(torch.numel, actor.parameters())) // _WEIGHTS_PER_CALL
-        self._calls = 0
+        self._session: ActorSession | None = None
         self.refresh()
 
     def weights(self) -> dict[str, torch.Tensor]:
@@ -42,9 +37,21 @@ class ActorBackend(Backend):
         self.actor.load_state_dict({name: torch.as_tensor(values) for name, values in weights.items()})
         self.refresh()
 
+    @torch.no_grad()
+    def copy_from(self, source: Actor) -> None:
+        """`set_weights` for an actor in this process, at a tenth of the cost."""
+        kernels.copy_all(*([*actor.parameters(), *actor.buffers()] for actor in (self.actor, source)))
+        for own, other in zip(
+            *(actor.preprocessor.normalizers.values() for actor in (self.actor, source)), strict=True
+        ):
+            own.moments = copy(other.moments)
+        self.refresh()
+
     def refresh(self) -> None:
-        self._session: Any = None
-        self._calls_before, self._calls = self._calls, 0
+        if self._session and self._session.is_stale:
+            self._session = None
+        elif self._session:
+            self._session.refresh()
         head = self.actor.continuous
         self._log_std = head.log_std.numpy(force=True).copy() if isinstance(head, GaussianHead) else None
 
@@ -70,16 +77,9 @@ class ActorBackend(Backend):
         return outputs
 
     def _raw_outputs(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
-        # Decided by counts and not by the clock, since the two ways round differently and runs must repeat.
-        self._calls += 1
-        repays = max(self._calls, self._calls_before) > self._calls_to_repay
-        if self._session is None and repays and self._device.type == "cpu":
-            self._session = open_session(build_acting_model(self.actor))
-            self._names = [output.name for output in self._session.get_outputs()]
-        if self._session is not None:
-            return dict(
-                zip(self._names, self._session.run(self._names, onnx_inputs(observations, memory)), strict=True)
-            )
+        if self._device.type == "cpu":
+            self._session = self._session or ActorSession(self.actor)
+            return self._session.run(observations, memory)
         with torch.inference_mode():
             tensors = [torch.as_tensor(values, device=self._device) for values in observations]
             state = None if memory is None else torch.as_tensor(memory, device=self._device)

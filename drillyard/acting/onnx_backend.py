@@ -11,8 +11,9 @@ import onnx
 from drillyard.acting.policy import Backend
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
-from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
+from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from drillyard.system.onnx_graph import open_session
 
 _NOISE = "drillyard_noise"
 

@@ -1,21 +1,24 @@
-"""One behavior's saved state, and its file."""
+"""One behavior's saved state, and its file. Torch is imported late, so that a new run starts its game first."""
+
+from __future__ import annotations
 
 import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from drillyard.checkpoints.migrations import VERSION, migrate
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.errors import InputError
-from drillyard.networks.actor import Actor
 from drillyard.specs import BehaviorSpec, Runtime
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from drillyard.networks.actor import Actor
 
 FORMAT = "drillyard-checkpoint"
 _STORED_AS_THEY_ARE = ("behavior", "runtime", "step", "state", "run_state", "save")
@@ -45,6 +48,10 @@ class Checkpoint:
         return all(bool(tensor.isfinite().all()) for tensor in self.tensors.values())
 
     def build_actor(self) -> Actor:
+        import torch
+
+        from drillyard.networks.actor import Actor
+
         with torch.random.fork_rng(devices=[]):  # Its starting weights must not use up the caller's random numbers.
             actor = Actor(self.spec, self.settings.network_settings, self.settings.hyperparameters.policy_kind)
         own = {name.removeprefix("actor."): value for name, value in self.tensors.items() if name.startswith("actor.")}
@@ -67,7 +74,7 @@ class Checkpoint:
         return serialize(content | {key: getattr(self, key) for key in _STORED_AS_THEY_ARE})
 
     @staticmethod
-    def from_content(content: dict[str, Any], path: Path) -> "Checkpoint":
+    def from_content(content: dict[str, Any], path: Path) -> Checkpoint:
         if content.get("format") != FORMAT:
             raise DamagedCheckpointError(f"{path} is a torch file, but not a checkpoint of Drillyard or ML-Agents.")
         try:
@@ -82,6 +89,8 @@ class Checkpoint:
 
 
 def serialize(content: Mapping[str, Any]) -> bytes:
+    import torch
+
     buffer = io.BytesIO()
     torch.save(content, buffer)
     return buffer.getvalue()
@@ -89,6 +98,8 @@ def serialize(content: Mapping[str, Any]) -> bytes:
 
 def read_content(path: Path) -> dict[str, Any]:
     """Tensors and plain values only, so that an untrusted file cannot run code."""
+    import torch
+
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -100,6 +111,10 @@ def read_content(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise _damaged(path)
     return content
+
+
+def is_mlagents_content(content: Mapping[str, Any]) -> bool:
+    return "Policy" in content and "global_step" in content
 
 
 def _damaged(path: Path) -> DamagedCheckpointError:

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content
+from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, is_mlagents_content, read_content
 from drillyard.checkpoints.manifest import Manifest, latest_first
-from drillyard.checkpoints.mlagents import convert, is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, ObservationSpec
 from drillyard.system.files import name_of_file
@@ -57,6 +56,8 @@ def open_checkpoint(
     """A checkpoint of ML-Agents lacks its sensors' shapes. They come from `sensors`, its ONNX model or `fallback`."""
     content = read_content(path)
     if is_mlagents_content(content):
+        from drillyard.checkpoints.mlagents import convert  # It loads torch.
+
         checkpoint = convert(content, path, sensors, fallback)
     else:
         checkpoint = Checkpoint.from_content(content, path)

@@ -1,12 +1,15 @@
 """Brings the content of a checkpoint that an earlier version saved up to date: its tensors, state and settings."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from drillyard.config.migrations import migrate_behavior
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Content = dict[str, Any]
 

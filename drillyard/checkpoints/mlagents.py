@@ -28,10 +28,6 @@ _DENSE_POSITIONS = {"simple": 5, "nature_cnn": 7, "match3": 5, "resnet": 14, "fu
 _NO_MODEL: tuple[list[ObservationSpec], Runtime] = ([], "sentis")
 
 
-def is_mlagents_content(content: Mapping[str, Any]) -> bool:
-    return "Policy" in content and "global_step" in content
-
-
 def convert(
     content: Mapping[str, Any], path: Path, sensors: Sequence[ObservationSpec] | None, fallback: BehaviorSpec | None
 ) -> Checkpoint:

@@ -8,16 +8,21 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
-from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError, read_content, serialize
+from drillyard.checkpoints.checkpoint import (
+    Checkpoint,
+    DamagedCheckpointError,
+    is_mlagents_content,
+    read_content,
+    serialize,
+)
 from drillyard.checkpoints.manifest import BEST, LATEST, Manifest
-from drillyard.checkpoints.mlagents import is_mlagents_content
 from drillyard.errors import InputError
 from drillyard.system.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
 
@@ -146,7 +151,7 @@ class Store:
             outdated[each.behavior] = self._record(each, rewards[each.behavior], interim=each.behavior not in kept)
         for parameter, lesson in lessons.items():
             manifest.entries.setdefault(parameter, {})["lesson_num"] = lesson
-        manifest.metadata.update(torch_version=str(torch.__version__), save=save)
+        manifest.metadata.update(torch_version=version("torch"), save=save)
         manifest.write()
         for behavior, paths in outdated.items():
             for path in paths.intersection(manifest.files(behavior)):

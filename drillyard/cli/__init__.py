@@ -32,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Not the locale's, which may lack a name.
-    if argv is None:  # The process is ours. A last sweep over all of torch's objects would take half a second.
+    if argv is None:  # The process is ours. Sweeps over all of torch's objects, as it loads and at exit, cost a second.
+        gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     arguments = _parser().parse_args(argv)
     try:

@@ -93,7 +93,7 @@ class BehaviorSettings(Settings):
         "By sensor, the entries that were added or removed since the checkpoint that a new run starts from, counted "
         "from 0 in the longer vector. Otherwise they are found by playing.",
     )
-    threaded: bool = setting(False, "Learn in a background thread while the game steps.")
+    threaded: bool | None = setting(None, "Learn while the game steps. Null: if the game has a process of its own.")
     shared_body: str | None = setting(None, "Behaviors with the same name here share all hidden layers but the first.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")

@@ -167,7 +167,8 @@ class TorchSettings(Settings):
         None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0
     )
     compile: Literal["auto", "always", "never"] = added_setting(
-        "auto", "Compile the update. `auto`: if an earlier run has, or this one is long enough to repay it."
+        "auto",
+        "Replay the update as a graph. `auto`: for each shape of batch that is common, unless the network is large.",
     )
 
 
@@ -244,10 +245,8 @@ class RunSettings(Settings):
         for name, behavior in {"default_settings": self.default_settings, **self.behaviors}.items():
             if behavior:
                 check_sharing(name, behavior, self.hogwild)
-        if self.hogwild and (
-            self.torch_settings.device not in (None, "cpu") or self.torch_settings.compile == "always"
-        ):
-            raise ValueError("hogwild learners share the CPU's memory and run eagerly. Remove device and compile")
+        if self.hogwild and self.torch_settings.device not in (None, "cpu"):
+            raise ValueError("hogwild learners share the CPU's memory. Remove device")
         if self.hogwild:
             self.torch_settings.device = "cpu"
         return self

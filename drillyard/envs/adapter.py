@@ -39,6 +39,8 @@ class EnvAdapter(ABC):
     name: str
     runtime: Runtime = "sentis"
     restartable = True
+    has_own_process = True
+    starts_early = False  # Whether `start` may come before `set_parameters`.
 
     @abstractmethod
     def start(self, post: Callable[[Any], None]) -> None:

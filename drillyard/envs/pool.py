@@ -51,6 +51,7 @@ class Disconnected(NamedTuple):
 class _Slot:
     adapter: EnvAdapter
     generation: int = -1
+    has_started: bool = False
     has_reported: bool = False
     is_connected: bool = False
     needs_reset: bool = False
@@ -96,9 +97,20 @@ class EnvPool:
         """Of the adapters, in the last report."""
         return len(self._reported) / len(self._adapters)
 
+    @property
+    def processes(self) -> int:
+        return sum(adapter.has_own_process for adapter in self._adapters)
+
+    def launch(self) -> None:
+        """Starts the games that can load while the trainer does."""
+        for slot in self._slots:
+            if slot.adapter.starts_early:
+                self._start(slot)
+
     def start(self) -> None:
         for slot in self._slots:
-            self._start(slot)
+            if not slot.has_started:
+                self._start(slot)
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
         for slot in self._slots:
@@ -158,6 +170,7 @@ class EnvPool:
                 stack.callback(adapter.ask_to_quit)
 
     def _start(self, slot: _Slot) -> None:
+        slot.has_started = True
         slot.adapter.start(lambda posted: self._inbox.put((slot, posted)))
 
     def _read_inbox(self, block: bool) -> bool:

@@ -95,6 +95,7 @@ class ExternalEnv(PythonEnv):
 
 class InProcessAdapter(EnvAdapter):
     restartable = False
+    has_own_process = False
 
     def __init__(self, name: str, make: Callable[[], PythonEnv]) -> None:
         self.name = name

@@ -116,7 +116,10 @@ def _rounds(
         for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
             if team not in collectors:
                 # The other team of this behavior may be read in another way, so the steps themselves say how.
-                sensors = tuple(ObservationSpec("", each.shape[1:], each.dtype.name) for each in steps.observations)
+                sensors = tuple(
+                    ObservationSpec("", each.shape[1:], "uint8" if each.dtype == "uint8" else "float32")
+                    for each in steps.observations
+                )
                 spec = replace(pool.specs[team.behavior], observations=sensors)
                 policy = _policy(
                     cast(team), team.behavior, pool.specs, spec, deterministic, child_seed(seed, len(collectors))

@@ -40,6 +40,7 @@ RECORDED = {
 }
 # What algorithms work out from the records.
 DERIVED = {
+    "lag": _WHOLE_NUMBER,  # How many updates the acting policy was behind the one that learns from the row.
     "signal_rewards": Key("signals"),  # Normalized where that is asked for, and times `strength`.
     "critic_memory": _RECURRENT_STATE,
     "baseline_memory": _RECURRENT_STATE,

@@ -1,4 +1,4 @@
-"""Builds an opset-9 graph node by node, from operators that every Unity runtime imports.
+"""A graph of opset 9, from operators that every Unity runtime imports.
 
 torch's own exporter cannot write that opset. The writers of torch's standard layers are here too.
 """
@@ -8,44 +8,24 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
-from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from drillyard.errors import InputError
+from drillyard.system.onnx_graph import GraphBuilder
 
-OPSET, IR_VERSION = 9, 4
-FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+OPSET = 9
 Operand = str | float | np.ndarray | Tensor
 ACTIVATIONS = {"swish": nn.SiLU(), "relu": nn.ReLU(), "leaky_relu": nn.LeakyReLU(), "elu": nn.ELU(), "tanh": nn.Tanh()}
 
 
-class Graph:
-    """Values are named by strings. Any other operand becomes a constant."""
-
+class Graph(GraphBuilder):
     def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
+        super().__init__(OPSET)
+        self.tensors: dict[str, Tensor] = {}  # By name, the constants that were given as tensors.
 
-    def input(self, name: str, shape: Sequence[int]) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, FLOAT, ["batch", *shape]))
-        return name
-
-    def output(self, name: str, value: Operand, shape: Sequence[int | str], dtype: int = FLOAT) -> None:
-        self._nodes.append(helper.make_node("Identity", [self._named(value)], [name], name=name))
-        self._outputs.append(helper.make_tensor_value_info(name, dtype, shape))
-
-    def op(self, operator: str, *operands: Operand, **attributes: Any) -> str:
-        return self.op_with_outputs(operator, 1, *operands, **attributes)[0]
-
-    def op_with_outputs(self, operator: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
-        name = f"{operator}_{len(self._nodes)}"
-        outputs = [name, *(f"{name}_{index}" for index in range(1, count))]
-        self._nodes.append(helper.make_node(operator, list(map(self._named, operands)), outputs, name, **attributes))
-        return outputs
+    def batch_input(self, name: str, shape: Sequence[int]) -> str:
+        return self.input(name, ["batch", *shape])
 
     def module(self, module: nn.Module, *inputs: Any) -> Any:
         return write(module, self, *inputs)
@@ -64,19 +44,15 @@ class Graph:
         pairs = zip(sizes, ends, strict=True)
         return [self.op("Slice", value, starts=[end - size], ends=[end], axes=[axis]) for size, end in pairs]
 
-    def to_model(self, name: str) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
-
     def _named(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
-        if isinstance(operand, Tensor):
-            operand = operand.detach().cpu().numpy()
-        values = operand if isinstance(operand, np.ndarray) else np.array([operand], np.float32)
-        values = values.astype(np.float32) if values.dtype.kind == "f" else values
-        self._constants.append(numpy_helper.from_array(values, f"constant_{len(self._constants)}"))
-        return self._constants[-1].name
+        values = operand.numpy(force=True) if isinstance(operand, Tensor) else operand
+        values = values if isinstance(values, np.ndarray) else np.array([values], np.float32)
+        name = self.constant(values.astype(np.float32) if values.dtype.kind == "f" else values)
+        if isinstance(operand, Tensor) and operand.dtype == torch.float32:
+            self.tensors[name] = operand.detach()
+        return name
 
 
 @singledispatch

@@ -8,11 +8,12 @@ import torch
 
 from drillyard import __version__
 from drillyard.errors import InputError
-from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
-from drillyard.export.graph import INT64, Graph
+from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
+from drillyard.export.graph import Graph
 from drillyard.export.modules import write_features
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec, Runtime
+from drillyard.system.onnx_graph import INT64, open_session
 
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
 
@@ -26,7 +27,7 @@ def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProt
     if actor.continuous is not None:
         _continuous_outputs(graph, actions, *graph.module(actor.continuous, features))
     if actor.discrete is not None:
-        allowed = graph.input("action_masks", [sum(actions.branches)])
+        allowed = graph.batch_input("action_masks", [sum(actions.branches)])
         _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
     if memory is not None:
         graph.output("recurrent_out", memory, ["batch", 1, actor.body.memory_size])
@@ -62,7 +63,7 @@ def _discrete_outputs(graph: Graph, spec: ActionSpec, sampled: str, deterministi
     graph.output("deterministic_discrete_actions", in_own_range(deterministic), shape, INT64)
 
 
-def build_acting_model(actor: Actor) -> bytes:
+def acting_graph(actor: Actor) -> Graph:
     """Has the inputs of Unity's model, less the masks, and the outputs of `Actor.raw_outputs`."""
     graph, size = Graph(), actor.body.memory_size
     features, memory = write_features(graph, actor, "sentis")
@@ -70,7 +71,7 @@ def build_acting_model(actor: Actor) -> bytes:
         graph.output("memory_after", graph.reshape(memory, -1, size), ["batch", size])
     for name, layer in actor.output_layers.items():
         graph.output(name, graph.module(layer, features), ["batch", layer.out_features])
-    return graph.to_model("acting").SerializeToString()
+    return graph
 
 
 def try_export(actor: Actor, behavior: str, runtime: Runtime) -> None:
@@ -84,7 +85,7 @@ def try_export(actor: Actor, behavior: str, runtime: Runtime) -> None:
         name = f"The encoder {type(encoder).__name__} of sensor '{sensor.name}'"
         try:
             graph = Graph()
-            features = graph.module(encoder, graph.input("x", sensor.shape))
+            features = graph.module(encoder, graph.batch_input("x", sensor.shape))
             graph.output("features", features, ["batch", expected.shape[1]])
             (exported,) = open_session(graph.to_model("trial").SerializeToString()).run(None, {"x": sample})
         except Exception as error:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from drillyard.export.graph import ACTIVATIONS, FLOAT, INT64, Graph, linear_on_sets, standardize, write
+from drillyard.export.graph import ACTIVATIONS, Graph, linear_on_sets, standardize, write
 from drillyard.networks import attention
 from drillyard.networks.actor import Actor
 from drillyard.networks.body import Sensors
@@ -21,6 +21,7 @@ from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
 from drillyard.specs import ObservationSpec, Runtime
+from drillyard.system.onnx_graph import FLOAT, INT64
 
 _TANH_SATURATES = 20.0
 
@@ -28,7 +29,7 @@ _TANH_SATURATES = 20.0
 def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
     """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
     specs, body = actor.spec.observations, actor.body
-    inputs = [graph.input(f"obs_{index}", spec.shape) for index, spec in enumerate(specs)]
+    inputs = [graph.batch_input(f"obs_{index}", spec.shape) for index, spec in enumerate(specs)]
     for index, stage in actor.preprocessor.stages:
         inputs[index] = graph.module(stage, inputs[index])
     for index, spec in enumerate(specs):
@@ -40,7 +41,7 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
         features = graph.module(body.hyper, features, goal)
     if body.memory is None:
         return features, None
-    return graph.module(body.memory, features, graph.input("recurrent_in", [1, body.memory_size]))
+    return graph.module(body.memory, features, graph.batch_input("recurrent_in", [1, body.memory_size]))
 
 
 @write.register

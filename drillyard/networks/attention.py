@@ -14,25 +14,17 @@ ENTITY_WIDTH = 128
 ABSENT_SCORE = -1e6
 PADDING_ENERGY = 0.01  # Unity sends no count: a row whose squares sum to less than this is padding.
 EMPTY_SET_GUARD = 1e-7
-_LARGEST_BROADCAST = 320  # Members times width.
 
 
 def embedding(inputs: int, width: int) -> nn.Linear:
     return linear(inputs, width, gain=math.sqrt(0.125 * inputs / width))
 
 
-def _mix_by_products(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
+def _mix(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
     """softmax(query key^T) value. All but `present` are [batch, members, heads, features], as is the result."""
     scores = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
     attention = scores.masked_fill(~present[:, None, None, :], ABSENT_SCORE).softmax(3)
     return (attention @ value.transpose(1, 2)).transpose(1, 2)
-
-
-def _mix_by_broadcasting(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
-    """The same, for small sets: a compiler fuses these loops, while each tiny matrix product is a library call."""
-    scores = (key.transpose(0, 1).unsqueeze(2) * query).sum(4)
-    attention = scores.masked_fill(~present.T[:, :, None, None], ABSENT_SCORE).softmax(0)
-    return (attention.unsqueeze(4) * value.transpose(0, 1).unsqueeze(2)).sum(0)
 
 
 class SelfAttention(nn.Module):
@@ -55,8 +47,7 @@ class SelfAttention(nn.Module):
     def attend(self, projected: Tensor, present: Tensor) -> Tensor:
         members, *parts = projected.chunk(4, 2)
         query, key, value = (part.unflatten(2, (HEADS, -1)) for part in parts)
-        mix = _mix_by_broadcasting if members.shape[1] * self.width <= _LARGEST_BROADCAST else _mix_by_products
-        attended = standardize(self.out(mix(query / math.sqrt(self.width), key, value, present).flatten(2)) + members)
+        attended = standardize(self.out(_mix(query / math.sqrt(self.width), key, value, present).flatten(2)) + members)
         weights = present.to(members.dtype)
         return (attended * weights.unsqueeze(2)).sum(1) / (weights.sum(1, keepdim=True) + EMPTY_SET_GUARD)
 

@@ -1,5 +1,6 @@
 """Adam for many small steps."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -49,51 +50,39 @@ class Adam(nn.Module):
         self.skipped.zero_()
         return count
 
-    def step(self, loss: Tensor, learning_rate: float) -> None:
-        """One step. A gradient that is not finite changes nothing and is counted in `skipped`."""
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        """One for each parameter, then what clipping divides them by, then 1 if any is not finite and else 0."""
         gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        gradients = tuple(gradient.contiguous() for gradient in gradients)  # The kernel ignores strides.
         norm = torch.linalg.vector_norm(torch.stack(kernels.norm_of_each(gradients)))
-        is_bad = (norm * 0).nan_to_num_(1.0)
+        scale = (norm / (self._max_grad_norm or math.inf)).clamp(min=1)
+        return [*gradients, scale, (~(norm < math.inf)).float()]
+
+    def step(self, loss: Tensor, learning_rate: float) -> None:
+        self.apply_gradients([each.contiguous() for each in self.gradients(loss)], learning_rate)
+
+    @torch.no_grad()
+    def apply_gradients(self, computed: Sequence[Tensor], learning_rate: float) -> None:
+        """Takes what `gradients` gave, contiguous. A bad step changes nothing, and is counted in `skipped`."""
+        *gradients, scale, is_bad = computed
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
         moments: list[Any] = list(self._buffers.values())[2:]
-        with torch.no_grad():
-            kernels.fused_adam(
-                self._stepped,
-                gradients,
-                moments[::2],
-                moments[1::2],
-                [],
-                [self.steps] * len(gradients),
-                lr=learning_rate,
-                beta1=BETAS[0],
-                beta2=BETAS[1],
-                weight_decay=0.0,
-                eps=self._epsilon,
-                amsgrad=False,
-                maximize=False,
-                grad_scale=None if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp_(min=1),
-                found_inf=is_bad,
-            )
-            if self._stepped is not self._trained:
-                kernels.copy_all(self._trained, self._stepped)
-
-    @torch.no_grad()
-    def step_traceably(
-        self, parameters: Sequence[Tensor], gradients: Sequence[Tensor], buffers: Sequence[Tensor], rate: Tensor
-    ) -> None:
-        """The same step in operators that a compiler can fuse, on stand-ins for the parameters and `buffers()`."""
-        steps, skipped, *moments = buffers
-        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
-        is_good = norm.isfinite()
-        scale = 1 if self._max_grad_norm is None else (norm / self._max_grad_norm).clamp(min=1)
-        skipped.add_(~is_good)
-        steps.add_(is_good)
-        step_size, correction = rate / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).sqrt()
-        for parameter, gradient, mean, square in zip(parameters, gradients, moments[::2], moments[1::2], strict=True):
-            new_mean = mean.lerp(gradient / scale, 1 - BETAS[0])
-            new_square = square.lerp((gradient / scale) ** 2, 1 - BETAS[1])
-            moved = parameter - step_size * new_mean / (new_square.sqrt() / correction + EPSILON)
-            for old, new in ((parameter, moved), (mean, new_mean), (square, new_square)):
-                old.copy_(torch.where(is_good, new, old))
+        kernels.fused_adam(
+            self._stepped,
+            gradients,
+            moments[::2],
+            moments[1::2],
+            [],
+            [self.steps] * len(gradients),
+            lr=learning_rate,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            weight_decay=0.0,
+            eps=self._epsilon,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=None if self._max_grad_norm is None else scale,
+            found_inf=is_bad,
+        )
+        if self._stepped is not self._trained:
+            kernels.copy_all(self._trained, self._stepped)

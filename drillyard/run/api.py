@@ -3,7 +3,7 @@
 import random
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,15 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.sources import bound_kwargs, create_pool, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
+from drillyard.metrics.writers import UserWriter
+from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
+from drillyard.run.start.starting_checkpoints import StartingCheckpoints
 from drillyard.system.console import console_logging
 from drillyard.system.plugins import import_object, import_subclass, user_errors
 from drillyard.system.seeds import child_seed
 
 if TYPE_CHECKING:
-    from drillyard.run.context import RunContext
     from drillyard.run.source import ExperienceSource
 
 
@@ -81,20 +83,7 @@ def train(
 
 
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
-    # Imported here, so that a mistake in the settings is reported before torch has loaded.
-    import torch
-
-    from drillyard.demos.demo_file import float_image_order
-    from drillyard.metrics.writers import UserWriter
-    from drillyard.run.context import RunContext
-    from drillyard.run.hardware import choose_device, explaining_allocations, torch_threads
-    from drillyard.run.hooks import HOOKS
-    from drillyard.run.hooks.saving import Saving
-    from drillyard.run.loop import Session
-    from drillyard.run.start.building import TrainerBuilder
-    from drillyard.run.start.starting_checkpoints import StartingCheckpoints
-
-    choose_device(settings.torch_settings.device)
+    """Launches the game, and only then loads torch, so that the two start side by side."""
     start, seed = StartingCheckpoints(settings), settings.env_settings.seed
     if seed < 0:
         seed = start.run_state.get("seed", random.SystemRandom().randrange(10_000))
@@ -103,45 +92,66 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
             stack.enter_context(closing(UserWriter(_as_writer(each)))) for each in (*given, *settings.stats_writers)
         ]
         context = RunContext(settings, seed, start, factory, writers, stack.enter_context(Interrupts()))
-        logs = start.store.locked() if context.learns else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        source = stack.enter_context(closing(_create_source(context, Path(stack.enter_context(logs)))))
-        # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.enter_context(torch_threads(1))
-        stack.enter_context(explaining_allocations())
-        stack.enter_context(float_image_order(settings.env_settings.float_image_order))
-        stack.callback(context.interrupts.stand_down)
-        torch.manual_seed(seed)
-        if "torch_random" in start.run_state:
-            torch.set_rng_state(start.run_state["torch_random"])
+        if settings.torch_settings.device:  # A mistake in it is worth reporting before a window opens.
+            from drillyard.run.hardware import choose_device
 
-        hooks = [*(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in HOOKS), *source.hooks]
-        hooks = [hook for hook in hooks if context.learns or not hook.needs_learning]
-        session = Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
-        session.run()
-        return TrainResult(
-            start.store.folder,
-            session.find(Saving).models if context.learns else {},
-            {name: trainer.step for name, trainer in session.trainers.items()},
-            {name: trainer.mean_score for name, trainer in session.trainers.items()},
-            session.is_done,
-            context.interrupts.requested,
+            choose_device(settings.torch_settings.device)
+        logs: AbstractContextManager[Any] = (
+            start.store.locked() if context.learns else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         )
+        source = _open_source(context, Path(stack.enter_context(logs)), stack)
+        return _train(context, source, stack)
 
 
-def _create_source(context: "RunContext", logs: Path) -> "ExperienceSource":
-    from drillyard.run.source import LocalSource
-
+def _open_source(context: RunContext, logs: Path, stack: ExitStack) -> "ExperienceSource":
     settings, recorded = context.settings, context.start.recorded_specs
     seed = child_seed(context.seed, context.start.run_state.get("starts", 0))  # A resume should not replay episodes.
     if not (context.learns and (settings.ray or settings.hogwild)):
-        return LocalSource(create_pool(settings, seed, logs, context.env_factory, recorded=recorded))
+        pool = stack.enter_context(closing(create_pool(settings, seed, logs, context.env_factory, recorded=recorded)))
+        pool.launch()
+        from drillyard.run.source import LocalSource
+
+        return LocalSource(pool)
     from drillyard.run.workers.hogwild import HogwildGroup
     from drillyard.run.workers.on_ray import RayGroup
     from drillyard.run.workers.worker import WorkerConfig
 
     config = WorkerConfig(settings, context.env_factory, seed, logs.absolute(), recorded)
-    return RayGroup(config) if settings.ray else HogwildGroup(config)
+    return stack.enter_context(closing(RayGroup(config) if settings.ray else HogwildGroup(config)))
+
+
+def _train(context: RunContext, source: "ExperienceSource", stack: ExitStack) -> TrainResult:
+    import torch
+
+    from drillyard.demos.demo_file import float_image_order
+    from drillyard.run.hardware import explaining_allocations, torch_threads
+    from drillyard.run.hooks import HOOKS
+    from drillyard.run.hooks.saving import Saving
+    from drillyard.run.loop import Session
+    from drillyard.run.start.building import TrainerBuilder
+
+    # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
+    stack.enter_context(torch.random.fork_rng(devices=[]))
+    stack.enter_context(torch_threads(1))
+    stack.enter_context(explaining_allocations())
+    stack.enter_context(float_image_order(context.settings.env_settings.float_image_order))
+    stack.callback(context.interrupts.stand_down)
+    torch.manual_seed(context.seed)
+    if "torch_random" in context.start.run_state:
+        torch.set_rng_state(context.start.run_state["torch_random"])
+
+    hooks: list[Any] = [*(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in HOOKS), *source.hooks]
+    hooks = [hook for hook in hooks if context.learns or not hook.needs_learning]
+    session = Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
+    session.run()
+    return TrainResult(
+        context.store.folder,
+        session.find(Saving).models if context.learns else {},
+        {name: trainer.step for name, trainer in session.trainers.items()},
+        {name: trainer.mean_score for name, trainer in session.trainers.items()},
+        session.is_done,
+        context.interrupts.requested,
+    )
 
 
 def _as_writer(given: Any) -> StatsWriter:

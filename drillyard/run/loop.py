@@ -112,7 +112,7 @@ class Session:
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
         """With the state of the run and of every hook."""
         checkpoint = trainer.checkpoint()
-        self._announce_updates(trainer)  # It has waited for one that was under way.
+        self._announce_updates(trainer)  # A hook may have joined one.
         starts = self.context.start.run_state.get("starts", 0) + 1
         checkpoint.run_state = {"seed": self.context.seed, "starts": starts, "torch_random": torch.get_rng_state()}
         self._call("on_checkpoint", trainer, checkpoint)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from drillyard.acting.policy import Policy
 from drillyard.acting.rollout import BehaviorCollectors
@@ -14,6 +14,9 @@ from drillyard.experience.chunk import Chunk
 from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.start.previews import Previews
 from drillyard.specs import BehaviorSpec, Runtime, Steps, Team
+
+if TYPE_CHECKING:
+    from drillyard.run.hooks import Hook
 
 
 class NewTeam(NamedTuple):
@@ -41,7 +44,8 @@ class ExperienceSource(ABC):
 
     buffers = 1  # How many of each behavior's buffer this machine must hold.
     overlaps = False  # Whether the game steps during updates, whatever `threaded` says.
-    hooks: ClassVar[tuple[type, ...]] = ()  # Those that a run needs with this source.
+    game_processes = 0  # How many play on this machine, each on a core that an update should leave it.
+    hooks: ClassVar[tuple[type["Hook"], ...]] = ()  # Those that a run needs with this source.
 
     @property
     @abstractmethod
@@ -87,6 +91,7 @@ class LocalSource(ExperienceSource):
 
     def __init__(self, pool: EnvPool) -> None:
         self.pool = pool
+        self.game_processes = pool.processes
         self.collectors: dict[str, BehaviorCollectors] = {}
         self._result: StepResult | None = None  # Received and not yet answered.
         self._is_observed = False

@@ -6,7 +6,7 @@ import logging
 import zlib
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -23,11 +23,11 @@ from drillyard.errors import InputError, RunError
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.statistics import Statistics
 from drillyard.optim.adam import Adam
-from drillyard.run.hardware import device_for, threads_for_update, torch_threads
+from drillyard.run.hardware import device_for, threads_for_update
+from drillyard.run.learner import Learner
 from drillyard.run.source import Demand, NewTeam
 from drillyard.run.start.shared_bodies import unshare_body
 from drillyard.specs import BehaviorSpec, GoalReward, Runtime
-from drillyard.system.machine import usable_cores
 from drillyard.system.plugins import user_errors
 from drillyard.trainers.optimizer import Setup, build_optimizer
 
@@ -48,10 +48,10 @@ class Interval:
 
 
 class Trainer:
-    """With `threaded`, only `Optimizer.learn` runs beside the game, while the policy acts with a copy of the actor.
+    """If it `overlaps`, `Optimizer.learn` runs beside the game, while the policy acts with a copy of the actor.
 
-    Chunks wait until that update has ended. Once they hold a whole update's worth the game waits too, so experience is
-    at most one update old when it is learned from. Call `join` before reading the optimizer.
+    Chunks wait meanwhile. The new weights are taken up after `steps_during_update` more steps, however soon they were
+    ready, so a seed repeats. If they are not ready by then, the game waits. Call `join` before reading the optimizer.
     """
 
     def __init__(
@@ -61,8 +61,10 @@ class Trainer:
         settings: BehaviorSettings,
         hardware: TorchSettings,
         seed: int,
+        learner: Learner,
         goal_reward: GoalReward | None = None,
         learns: bool = True,
+        overlaps: bool = False,
     ) -> None:
         self.name = name
         self.spec = spec
@@ -77,7 +79,8 @@ class Trainer:
         self.wants_stop = False  # A hook sets it to end the training before `max_steps`.
         self.has_finished = False  # It is done, and has learned all that it will.
         self.deadlines: list[Interval] = []  # Hooks add those at which all finished steps must have been added.
-        self.logs_lag = settings.threaded
+        self.logs_lag = self._overlaps = overlaps
+        self._learner = learner
         self._unreported: deque[tuple[str, Sequence[float]]] = deque()
         self._waiting: list[Chunk] = []
         self._waiting_steps = 0
@@ -94,15 +97,13 @@ class Trainer:
             torch.manual_seed(int(rng.integers(2**63)))
             self.optimizer = build_optimizer(setup)
         self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
-        actor = copy.deepcopy(self.optimizer.actor) if settings.threaded else self.optimizer.actor
+        actor = copy.deepcopy(self.optimizer.actor) if overlaps else self.optimizer.actor
         self.policy = Policy(ActorBackend(actor, name), acting_rng, settings.network_settings.deterministic)
         self.sync_weights()
 
-        self._threads = hardware.threads or threads_for_update(
-            self.optimizer, spec, settings.hyperparameters.batch_size
-        )
-        beside_game = hardware.threads or max(min(self._threads, usable_cores() - 1), 1)
-        self._executor = ThreadPoolExecutor(1, "drillyard-learner", torch.set_num_threads, (beside_game,))
+        useful = threads_for_update(self.optimizer, spec, settings.hyperparameters.batch_size)
+        self._threads = hardware.threads or (min(useful, learner.spare_cores) if overlaps else useful)
+        self._steps_to_take_up = 0
         self._update: Future[None] | None = None
 
     @property
@@ -120,10 +121,14 @@ class Trainer:
             self.recent_scores.extend(progress.episodes.totals if progress.episodes else ())
 
     def demand(self) -> Demand:
-        ahead = self.optimizer.most_steps_ahead()
-        steps = ahead - self._waiting_steps if self._update else self.optimizer.steps_until_update()
+        steps = self._steps_to_take_up - self._waiting_steps if self._update else self.optimizer.steps_until_update()
         is_done = self.is_done
-        return Demand(steps, ahead, is_done or any(each.is_due(self.step) for each in self.deadlines), is_done)
+        return Demand(
+            steps,
+            self.optimizer.most_steps_ahead(),
+            is_done or any(each.is_due(self.step) for each in self.deadlines),
+            is_done,
+        )
 
     def add(self, chunk: Chunk) -> None:
         if self.learns and not self.has_finished:
@@ -131,14 +136,14 @@ class Trainer:
             self._waiting_steps += len(chunk.transitions)
 
     def advance(self) -> None:
-        """Takes up an update that has ended, and starts the one that is due, if any."""
+        """Takes up the update whose time has come, and starts the one that is due, if any."""
         if self.is_done and not self.has_finished:  # No later call would take up the last chunks or weights.
             self.has_finished = True
             self.join()
             self._update_if_due()
             self.join()
             unshare_body(self.optimizer.actor)
-        elif self._update and (self._update.done() or self.demand().steps <= 0):
+        elif self._update and self._waiting_steps >= self._steps_to_take_up:
             self.join()
         if not self._update:
             self._update_if_due()
@@ -153,7 +158,7 @@ class Trainer:
         return count
 
     def join(self) -> None:
-        """Waits for an update in the thread. Its error, if it had one, is raised here."""
+        """Waits for the update under way, and takes up its weights or raises its error."""
         if self._update:
             error, self._update = self._update.exception(), None
             if error:
@@ -162,8 +167,8 @@ class Trainer:
 
     def sync_weights(self) -> None:
         """Makes the policy act with the optimizer's present actor."""
-        if self.settings.threaded:
-            self.policy.backend.set_weights(self.optimizer.actor.state_dict())
+        if self._overlaps:
+            self.policy.backend.copy_from(self.optimizer.actor)
         else:
             self.policy.backend.refresh()
         if self.learns:
@@ -188,7 +193,7 @@ class Trainer:
         return self._streams - 1
 
     def checkpoint(self) -> Checkpoint:
-        self.join()
+        self._learner.wait()  # Without taking up the weights, or the clock of a save would change the run.
         state = {
             "policy_version": self.policy.version,
             "sources": self._streams,
@@ -204,34 +209,30 @@ class Trainer:
         self.resumed, state = checkpoint, checkpoint.state
         self.step = self.update_step = checkpoint.step
         self.has_finished = self.is_done
-        for gradient_step in self.optimizer.gradient_steps:
-            gradient_step.expect(share_left=1 - self.step / self.settings.max_steps)
         if "random" in state:  # ML-Agents' checkpoints and clones have no such state.
             self.policy.version, self._streams = state["policy_version"], state["sources"]
             self.recent_scores.extend(state["recent_scores"] if self.learns else ())
             for rng, saved in zip((self.policy.rng, self.optimizer.setup.rng), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
 
-    def close(self) -> None:
-        self._executor.shutdown()
-
     def _update_if_due(self) -> None:
         if not self._waiting:
             return
         for chunk in self._waiting:
-            if self.logs_lag and len(versions := chunk.columns["version"][chunk.transitions]):
-                self.statistics.add("Policy/Lag", [self.policy.version - float(versions.mean())])
+            chunk.columns["lag"] = self.policy.version - chunk.columns["version"]
+            if self.logs_lag and len(chunk.transitions):
+                self.statistics.add("Policy/Lag", [chunk.columns["lag"][chunk.transitions].mean()])
             self.optimizer.add(chunk)
         self._waiting, self._waiting_steps = [], 0
         self._report()
         if self.optimizer.steps_until_update() > 0:
             return
         self.update_step = self.step
-        if self.settings.threaded:
-            self._update = self._executor.submit(self._learn)
+        if self._overlaps:
+            self._steps_to_take_up = self.optimizer.steps_during_update()
+            self._update = self._learner.start(self._learn, self._threads)
         else:
-            with torch_threads(self._threads):
-                self._learn()
+            self._learner.run(self._learn, self._threads)
             self._conclude_update()
 
     def _learn(self) -> None:

@@ -169,11 +169,11 @@ class OffPolicyOptimizer(Optimizer):
     def steps_until_update(self) -> int:
         return self.schedule.steps_until_update()
 
+    def steps_during_update(self) -> int:
+        return self.schedule.steps_per_burst
+
     def most_steps_ahead(self) -> int:
         return self.schedule.most_steps_ahead
-
-    def planned_batches(self) -> float:
-        return self.setup.settings.max_steps / self.hyperparameters.steps_per_update
 
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
@@ -210,7 +210,8 @@ class OffPolicyOptimizer(Optimizer):
         self.is_pretrained = True
         self.schedule.refill(min(_REFILL_STEPS, self.setup.settings.max_steps // 4))
         if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
-            self._warm_up_updates = min(_CRITIC_WARM_UP_UPDATES, math.ceil(self.planned_batches()))
+            planned = math.ceil(self.setup.settings.max_steps / self.hyperparameters.steps_per_update)
+            self._warm_up_updates = min(_CRITIC_WARM_UP_UPDATES, planned)
 
     def _warm_up_critics(self, rate: float, share_done: float) -> None:
         """Updates after each of which the actor is put back."""

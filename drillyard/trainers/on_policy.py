@@ -1,6 +1,7 @@
 """The rollout and the update loop that PPO and its relatives share."""
 
 import math
+import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OnPolicyHyperparameters
-from drillyard.experience.batch import Batch, DeviceCopy, Tensors, observation_columns
+from drillyard.experience.batch import Batch, DeviceCopy, Tensors, block_size, observation_columns
 from drillyard.experience.chunk import Chunk, Columns, row_bytes
 from drillyard.experience.keys import RECORDED, keys
 from drillyard.experience.links import cut_sequences
@@ -25,6 +26,10 @@ from drillyard.trainers.returns import explained_variance, lambda_returns, stand
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 _KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
 _RUN_PER_BUFFER = 32
+_OVERLAP = float(
+    os.environ.get("OV", 0.25)
+)  # The share of a rollout that the old weights collect while an update runs.
+_LARGEST_IMPORTANCE = 2
 
 
 def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
@@ -40,7 +45,7 @@ class OnPolicyOptimizer(Optimizer):
     """
 
     Hyperparameters = OnPolicyHyperparameters
-    stores = RECORDED | keys("signal_rewards")
+    stores = RECORDED | keys("signal_rewards", "lag")
     reads = keys("masks", "raw_actions", "discrete", "log_probs", "advantages", "returns", "memory")
     hyperparameters: OnPolicyHyperparameters
     rate_factor: Tensor
@@ -84,13 +89,6 @@ class OnPolicyOptimizer(Optimizer):
         logged |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log_ratios": log_ratios}
         return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), logged
 
-    def planned_batches(self) -> float:
-        """Until the batches first grow, if they do."""
-        own, steps = self.hyperparameters, self.setup.settings.max_steps
-        if _growth_at(steps, own) >= 4:
-            steps = 4 * _RUN_PER_BUFFER * own.buffer_size
-        return steps * own.num_epoch / own.batch_size
-
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """An order in which to learn from the transitions or sequences that start at these rows."""
         return self.setup.rng.permutation(len(starts))
@@ -124,6 +122,9 @@ class OnPolicyOptimizer(Optimizer):
         sequences = len(self.table.held_slots) * memory.sequence_length if memory else 0
         return max(self.hyperparameters.buffer_size * self._growth, sequences)
 
+    def steps_during_update(self) -> int:
+        return math.ceil(_OVERLAP * self.most_steps_ahead())
+
     def resume_experience(self, folder: Path, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
 
@@ -149,6 +150,7 @@ class OnPolicyOptimizer(Optimizer):
         beta = self.scheduled(own.beta, own.beta_schedule, FINAL_BETA, step)
         memory = self.setup.settings.network_settings.memory
         units = cut_sequences(rollout["next"], memory.sequence_length) if memory else transitions
+        self._correct_for_lag(rollout, units)
         values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
         schedules = {
             name: torch.tensor(value, dtype=torch.float32, device=self.setup.device) for name, value in values.items()
@@ -180,6 +182,25 @@ class OnPolicyOptimizer(Optimizer):
         self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
         self.table.clear(self.rows_to_keep())
         self._collected, self._growth = 0, _growth_at(step, own)
+
+    @torch.no_grad()
+    def _correct_for_lag(self, rollout: Columns, units: np.ndarray) -> None:
+        """Decoupled PPO (Hilton et al. 2021, arXiv:2110.00641), for the rows that older weights have acted in.
+
+        Ratios are clipped around the present policy, or the last update's progress would count against this one's.
+        The advantage is then weighted by min(present probability / acting probability, 2).
+        """
+        is_late = ((rollout["lag"][units] > 0) & (units >= 0)).reshape(len(units), -1).any(1)
+        late, size = units[is_late], max(block_size(rollout) // units[:1].size, 1)
+        for start in range(0, len(late), size):
+            batch = Batch(rollout, late[start : start + size], self.setup.device)
+            tensors = batch.gather(self.reads)
+            distribution, _ = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))
+            present = _real(distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete")), batch)
+            rows, log_probs = batch.without_padding().rows, present.numpy(force=True)
+            log_ratios = (log_probs - rollout["log_probs"][rows]).sum(1, keepdims=True)
+            rollout["advantages"][rows] *= np.exp(np.minimum(log_ratios, math.log(_LARGEST_IMPORTANCE)))
+            rollout["log_probs"][rows] = log_probs
 
     def _adapt_rate(self, kl_over_target: float, epochs: int) -> None:
         """The rate is too high if the policy would have passed its limit within half of the passes."""

@@ -22,7 +22,7 @@ from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import Key, Layout, layout_of
 from drillyard.networks.actor import Actor
 from drillyard.optim.adam import Adam
-from drillyard.optim.gradient_step import CompilePlan, GradientStep
+from drillyard.optim.gradient_step import GradientStep
 from drillyard.reward_signals.signals import RewardSignals, notes_layout
 from drillyard.specs import BehaviorSpec, GoalReward
 from drillyard.system.plugins import import_subclass, user_errors
@@ -31,7 +31,6 @@ from drillyard.trainers.cloning import Cloning
 log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
-_MOST_WORK_TO_COMPILE = 100_000_000  # Above this a step is all arithmetic, which compiling does not shorten.
 
 Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a tag for each entry.
 
@@ -70,7 +69,6 @@ class Optimizer(nn.Module, ABC):
         self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
         self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
-        self.gradient_steps: list[GradientStep] = []
         self._logged: dict[Any, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
@@ -90,11 +88,11 @@ class Optimizer(nn.Module, ABC):
 
     @abstractmethod
     def most_steps_ahead(self) -> int:
-        """How many transitions may be collected while an update runs."""
+        """How many transitions workers may collect before they must wait for an update."""
 
     @abstractmethod
-    def planned_batches(self) -> float:
-        """The number of like batches that the run will bring, which decides whether compiling repays."""
+    def steps_during_update(self) -> int:
+        """How many the old weights collect, where an update runs beside the game."""
 
     @classmethod
     @abstractmethod
@@ -116,24 +114,17 @@ class Optimizer(nn.Module, ABC):
 
     def make_gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
         """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
-        setup = self.setup
-        network = self.setup.settings.network_settings
         mode = self.setup.compile
-        # Users' code may change under a compiled library, or do what a trace does not record.
-        has_own_code = network.encoders or not type(self).__module__.startswith("drillyard.")
-        if network.memory or has_own_code or setup.device.type not in ("cpu", "cuda"):
+        # Users' code may do what a recording does not show, such as count its calls.
+        has_own_code = self.setup.settings.network_settings.encoders or not type(self).__module__.startswith(
+            "drillyard."
+        )
+        if has_own_code or self.setup.device.type not in ("cpu", "cuda"):
             if mode == "always":
-                log.warning("A network with memory or your own code, or on this device, is never compiled.")
+                log.warning("A network with your own code, or on this device, is never compiled.")
             mode = "never"
-        is_large = multiplications(self, setup.spec, self.hyperparameters.batch_size) > _MOST_WORK_TO_COMPILE
-        if mode == "auto" and setup.device.type == "cpu" and is_large:
-            mode = "never"
-        # A loss may hold any setting as a constant. Only the rate is known to reach the step as a tensor.
-        traced = self.hyperparameters.model_dump(exclude={"learning_rate"})
-        description = repr((type(loss), setup.spec, network.model_dump(), self.signals.names, traced))
         adam = Adam(trained, self.hyperparameters.max_grad_norm)
-        self.gradient_steps.append(GradientStep(loss, adam, CompilePlan(mode, self.planned_batches(), description)))
-        return adam, self.gradient_steps[-1]
+        return adam, GradientStep(loss, adam, mode)
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""

@@ -15,6 +15,8 @@ class UpdateSchedule:
         self._settings = settings
         self._largest_chunk = max(settings.buffer_size // 4, 1)  # It must fit in the ring.
         self.most_steps_ahead = min(_BURST_STEPS, self._largest_chunk)
+        self._burst = max(min(_BURST_UPDATES, self.most_steps_ahead // settings.steps_per_update), 1)
+        self.steps_per_burst = min(math.ceil(self._burst * settings.steps_per_update), self.most_steps_ahead)
         self.steps_to_fill = max(settings.buffer_init_steps, min(settings.batch_size, settings.buffer_size))
         self._updates_owed = self._signal_updates_owed = 0.0
 
@@ -29,11 +31,8 @@ class UpdateSchedule:
         self._signal_updates_owed += earning / self._settings.reward_signal_steps_per_update
 
     def steps_until_update(self) -> int:
-        per_update = self._settings.steps_per_update
-        burst = max(min(_BURST_UPDATES, self.most_steps_ahead // per_update), 1)
-        return min(
-            self.steps_to_fill + math.ceil((burst - self._updates_owed) * per_update - 1e-6), self._largest_chunk
-        )
+        earning = math.ceil((self._burst - self._updates_owed) * self._settings.steps_per_update - 1e-6)
+        return min(self.steps_to_fill + earning, self._largest_chunk)
 
     def take(self) -> tuple[int, int]:
         """The whole updates that have been earned, of the algorithm and of the reward signals."""

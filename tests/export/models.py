@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drillyard.export.format import open_session
+from drillyard.system.onnx_graph import open_session
 from tests.networks.actors import decide, observe
 
 

@@ -16,13 +16,13 @@ def disable_telemetry_events(): print("events off")
 @pytest.mark.parametrize(
     ("program", "expected"),
     [
-        ("import drillyard.export.format", "variable at load: 1"),
+        ("import drillyard.system.onnx_graph", "variable at load: 1"),
         ("import drillyard, onnxruntime", "variable at load: 1"),
         (
             "import drillyard, subprocess, sys; subprocess.run([sys.executable, '-c', 'import onnxruntime'])",
             "variable at load: 1",
         ),
-        ("import onnxruntime, drillyard.export.format", "events off"),
+        ("import onnxruntime, drillyard.system.onnx_graph", "events off"),
     ],
 )
 def test_onnx_runtimes_telemetry_is_off(tmp_path, program, expected):

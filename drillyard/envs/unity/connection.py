@@ -38,6 +38,8 @@ _CAPABILITIES = (
 class Connection(EnvAdapter):
     """Subclasses decide who starts the player, and what its silence means."""
 
+    starts_early = True
+
     def __init__(self, name: str, index: int, settings: RunSettings, seed: int) -> None:
         self.name = name
         self.connected = False

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 
 from pydantic import ValidationError
@@ -17,7 +17,9 @@ from drillyard.errors import InputError, suggest
 from drillyard.export.model import try_export
 from drillyard.run.context import RunContext
 from drillyard.run.hardware import reserve_memory
+from drillyard.run.learner import Learner
 from drillyard.run.source import ExperienceSource, NewTeam
+from drillyard.run.start.restoring import restore
 from drillyard.run.start.run_folder import make_behavior_folder, open_run_folder
 from drillyard.run.start.shared_bodies import SharedBodies
 from drillyard.run.trainer import Trainer
@@ -30,18 +32,20 @@ log = logging.getLogger(__name__)
 
 class TrainerBuilder:
     def __init__(self, context: RunContext, source: ExperienceSource, stack: ExitStack) -> None:
-        """`stack` closes the trainers, and what they need, when the run ends."""
+        """`stack` closes what the trainers need, when the run ends."""
         self._context = context
         self._source = source
         self._stack = stack
         self._trainers: dict[str, Trainer] = {}
         self._automatic: set[str] = set()  # The behaviors whose settings were chosen for them.
         self._bodies = SharedBodies()
+        self._learner = stack.enter_context(closing(Learner(source.game_processes)))
         self._buffer_bytes = 0
 
     def build(self, events: Sequence[NewTeam]) -> list[Trainer]:
         """For the behaviors that have none yet. All are checked before anything is written."""
         context, is_first = self._context, not self._trainers
+        self._learner.wait()  # Building draws from torch's random numbers, as an update may.
         names = dict.fromkeys(event.team.behavior for event in events if event.team.behavior not in self._trainers)
         context.start.present.update(names)
         built = [self._build([event for event in events if event.team.behavior == name]) for name in names]
@@ -67,14 +71,21 @@ class TrainerBuilder:
             goal_reward = self._stack.enter_context(open_goal_reward(context.settings, context.env_factory, name))
         hardware, runtime = context.settings.torch_settings, context.settings.env_settings.runtime
         self._trainers[name] = trainer = Trainer(
-            name, spec, settings, hardware, context.seed, goal_reward, context.learns
+            name,
+            spec,
+            settings,
+            hardware,
+            context.seed,
+            self._learner,
+            goal_reward,
+            context.learns,
+            self._overlaps(name, settings),
         )
-        self._stack.callback(trainer.close)
         trainer.runtime = teams[0].runtime if runtime == "auto" else runtime
         trainer.logs_lag |= self._source.overlaps
         with ExitStack() as stack:
             previews = cache(lambda: stack.enter_context(self._source.previews()))
-            is_loaded = context.start.restore(trainer, lambda actor: previews().play(name, actor))
+            is_loaded = restore(trainer, context.start, lambda actor: previews().play(name, actor))
         if context.learns:
             if settings.shared_body and not trainer.is_done:
                 self._bodies.join(settings.shared_body, name, trainer.policy, is_loaded)
@@ -97,13 +108,18 @@ class TrainerBuilder:
         log.info(f"{name}: {teams[0].spec}.")
         if settings.is_auto:
             settings = self._choose(settings, teams)
-        if settings.threaded and self._source.overlaps:
-            log.warning(f"{name}: threaded has no effect, since workers play while it learns in any case.")
-            settings = settings.model_copy(update={"threaded": False})
         if settings.hindsight and not self._context.learns:  # Its files may be long gone.
             own = settings.hyperparameters.model_copy(update={"hindsight": None})
             settings = settings.model_copy(update={"hyperparameters": own})
         return settings
+
+    def _overlaps(self, name: str, settings: BehaviorSettings) -> bool:
+        """Whether the behavior learns while its game steps. One in this process would wait for the interpreter."""
+        if settings.threaded and self._source.overlaps:
+            log.warning(f"{name}: threaded has no effect, since workers play while it learns in any case.")
+        if self._source.overlaps or settings.shared_body or not self._context.learns:
+            return False
+        return self._source.game_processes > 0 if settings.threaded is None else settings.threaded
 
     def _choose(self, settings: BehaviorSettings, teams: Sequence[NewTeam]) -> BehaviorSettings:
         name, spec = teams[0].team.behavior, teams[0].spec

@@ -1,27 +1,18 @@
 """What a run starts from: nothing, its own last save, or another run's weights."""
 
 import logging
-import re
-from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.store import CONFIG, Store
-from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.base import walk
 from drillyard.config.run import CheckpointSettings, RunSettings
 from drillyard.config.signals import demo_location
 from drillyard.errors import InputError, suggest
-from drillyard.run.start.alignment_search import align
-from drillyard.run.start.head_fit import fit_head
-from drillyard.run.start.previews import Play
-from drillyard.run.trainer import Trainer
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path
 
@@ -94,7 +85,7 @@ class StartingCheckpoints:
         """`auto` keeps how a run that it continues was learning, and the network of one that it starts from."""
         if behavior in self._resumed:
             checkpoint, is_continued = self._resumed[behavior], True
-        elif path := self._from_mlagents.get(behavior) or self._source_of(behavior, init_path):
+        elif path := self._from_mlagents.get(behavior) or self.source_of(behavior, init_path):
             checkpoint = open_checkpoint(path, fallback=spec)
             is_continued = behavior in self._from_mlagents
         else:
@@ -102,27 +93,21 @@ class StartingCheckpoints:
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
         return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
 
-    def restore(self, trainer: Trainer, play: Play) -> bool:
-        """Whether there were weights to load."""
-        name = trainer.name
-        if name in self._from_mlagents:
-            checkpoint = open_checkpoint(self._from_mlagents[name], fallback=trainer.spec)
-            checkpoint.state |= {"self_play": {"rating": self._ratings[name]}} if name in self._ratings else {}
-            self._resume(trainer, checkpoint)
-        elif name in self._resumed:
-            self._resume(trainer, self._resumed.pop(name))
-        elif source := self._source_of(name, trainer.settings.init_path):
-            self._initialize(trainer, source, play)
-        elif self._inference or (self._initial and self.present.isdisjoint(self._initial)):
-            known = suggest(name, [*self._initial, *self._resumed, *self._from_mlagents])
-            raise InputError(f"There is no checkpoint for behavior '{name}'. Give it an init_path. {known}")
-        else:
-            if self.run_state or self._initial:
-                log.warning(f"There is no checkpoint for behavior '{name}', so that one starts from scratch.")
-            if trainer.settings.changed_entries:
-                log.warning(f"{name}: changed_entries has no effect, since no checkpoint is loaded.")
-            return False
-        return True
+    def take_resumed(self, behavior: str, spec: BehaviorSpec) -> Checkpoint | None:
+        """The checkpoint that a behavior continues from, if any. It is handed out once."""
+        if behavior not in self._from_mlagents:
+            return self._resumed.pop(behavior, None)
+        checkpoint = open_checkpoint(self._from_mlagents[behavior], fallback=spec)
+        checkpoint.state |= {"self_play": {"rating": self._ratings[behavior]}} if behavior in self._ratings else {}
+        return checkpoint
+
+    def admit_untrained(self, behavior: str) -> None:
+        """For one that has no weights to load, which is a mistake if nothing else would be loaded or learned."""
+        if self._inference or (self._initial and self.present.isdisjoint(self._initial)):
+            known = suggest(behavior, [*self._initial, *self._resumed, *self._from_mlagents])
+            raise InputError(f"There is no checkpoint for behavior '{behavior}'. Give it an init_path. {known}")
+        if self.run_state or self._initial:
+            log.warning(f"There is no checkpoint for behavior '{behavior}', so that one starts from scratch.")
 
     def _prepare_resume(self, start: CheckpointSettings) -> None:
         if self.store.is_from_mlagents:
@@ -185,7 +170,7 @@ class StartingCheckpoints:
             if len(checkpoints) == 1:  # A lone source serves a behavior of any name.
                 settings.default_settings = own
 
-    def _source_of(self, behavior: str, init_path: str | None) -> Path | None:
+    def source_of(self, behavior: str, init_path: str | None) -> Path | None:
         if init_path:
             return self._init_file(init_path, behavior)
         is_renamed = len(self._initial) == 1 and self.present.isdisjoint(self._initial)
@@ -199,113 +184,3 @@ class StartingCheckpoints:
         if behavior not in found and len(found) > 1:
             raise InputError(f"The init_path {path} has no behavior '{behavior}'. {suggest(behavior, found)}")
         return found.get(behavior) or next(iter(found.values()))
-
-    def _resume(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        name = trainer.name
-        if not checkpoint.spec.fits(trainer.spec):
-            raise InputError(
-                f"'{name}' was saved with {checkpoint.spec}, and now has {trainer.spec}. To keep what still fits, "
-                "start a new --run-id with --initialize-from."
-            )
-        checkpoint.spec.refuse_other_keys(trainer.spec, f"The saved '{name}'")
-        moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict())
-        _refuse_other_network(trainer, checkpoint, moved)
-        trainer.optimizer.load_state_dict(moved.tensors)
-        trainer.continue_from(checkpoint)
-        log.info(f"{name}: {'resuming from' if trainer.learns else 'playing the model of'} step {checkpoint.step}.")
-        if not trainer.learns:
-            return
-        if fresh := _parts(moved.fresh):
-            log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
-        if checkpoint.is_from_mlagents or moved.fresh:
-            trainer.optimizer.take_over(moved.fresh)
-        if not checkpoint.is_from_mlagents:
-            for change in _changes(
-                checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")
-            ):
-                log.info(f"{name}: changed since the checkpoint: {change}.")
-        trainer.optimizer.resume_experience(self.store.behavior_folder(name), checkpoint.step)
-        if trainer.is_done:
-            log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
-
-    def _initialize(self, trainer: Trainer, path: Path, play: Play) -> None:
-        checkpoint = open_checkpoint(path, fallback=trainer.spec)
-        checkpoint.tensors = {name: each for name, each in checkpoint.tensors.items() if not _is_of_the_task(name)}
-        with torch.random.fork_rng(devices=[]):
-            alignment = align(checkpoint, trainer.spec, trainer.settings.changed_entries, play)
-        moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict(), alignment)
-        if checkpoint.spec.fits(trainer.spec) and not trainer.learns:
-            _refuse_other_network(trainer, checkpoint, moved)
-        differences = "; ".join(_network_changes(trainer, checkpoint))
-        if not any(name.startswith("actor.body.") and "weight" in name for name in moved.kept + moved.resized):
-            raise InputError(
-                f"Nothing in {path} fits the network of '{trainer.name}'. Undo these changes: {differences}."
-            )
-        trainer.optimizer.load_state_dict(moved.tensors)
-        actor = trainer.optimizer.actor
-        was_clipped = checkpoint.settings.hyperparameters.policy_kind == "clipped"
-        if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
-            fit_head(actor, play)
-        trainer.optimizer.reset_targets()
-        trainer.optimizer.take_over(moved.fresh)
-        whole = _parts(moved.kept, without=moved.resized)
-        log.info(f"{trainer.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
-        if moved.resized:
-            log.warning(
-                f"{trainer.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}."
-            )
-        if fresh := _parts([name for name in moved.fresh if not _is_of_the_task(name)]):
-            log.warning(f"{trainer.name}: starting afresh: {fresh}.")
-        if differences:
-            log.warning(f"{trainer.name}: the network differs from the checkpoint's: {differences}.")
-
-
-def _is_of_the_task(name: str) -> bool:
-    """Adam's moments, an adapted learning rate and the scale of rewards say nothing about another task."""
-    return bool(re.search(r"adam\.|^rate_factor$|^signals\.scales\.", name))
-
-
-def _refuse_other_network(trainer: Trainer, checkpoint: Checkpoint, moved: Transfer) -> None:
-    old, new = checkpoint.settings.network_settings, trainer.settings.network_settings
-    actor_names = {name for name in checkpoint.tensors if name.startswith("actor.")}
-    is_whole = actor_names == {name for name in moved.kept if name.startswith("actor.")}
-    is_whole &= not any(name.startswith("actor.") for name in moved.fresh + moved.resized)
-    kinds = [each.settings.hyperparameters.policy_kind for each in (checkpoint, trainer)]
-    if not is_whole or (old.activation, old.entries) != (new.activation, new.entries) or kinds.count("greedy") == 1:
-        raise InputError(
-            f"The network of '{trainer.name}' is not the one that was saved: "
-            f"{'; '.join(_network_changes(trainer, checkpoint))}. Undo that, or start a new --run-id."
-        )
-
-
-def _network_changes(trainer: Trainer, checkpoint: Checkpoint) -> Iterator[str]:
-    def described(settings: Any) -> dict[str, Any]:
-        network = settings.network_settings.model_dump(mode="json", exclude=unrecorded)
-        return {"trainer_type": settings.trainer_type, **network, "num_layers": len(settings.network_settings.widths)}
-
-    unrecorded: dict[str, Any] = {"deterministic": True, "weight_init": True, "memory": {"sequence_length"}}
-    if not any(sensor.is_goal for sensor in trainer.spec.observations):
-        unrecorded["goal_conditioning_type"] = True
-    if not any(sensor.is_vector for sensor in trainer.spec.observations):
-        unrecorded["normalize"] = True
-    if not any(sensor.is_image for sensor in trainer.spec.observations):
-        unrecorded["vis_encode_type"] = True
-    return _changes(described(checkpoint.settings), described(trainer.settings))
-
-
-def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        for key in {**old, **new}:
-            yield from _changes(old.get(key), new.get(key), f"{path}.{key}" if path else key)
-    elif old != new:
-        yield f"{path} was {old}, and is {new}"
-
-
-def _parts(tensor_names: Sequence[str], without: Sequence[str] = ()) -> str:
-    """Tensors by the part of the network that they belong to, less the parts that hold one of `without`."""
-
-    def part(name: str) -> str:
-        return re.sub(r"^(actor\.body\.\w+|actor\.\w+|signals\.by_name\.\w+|\w+).*", r"\1", name)
-
-    left_out = set(map(part, without))
-    return ", ".join(each for each in dict.fromkeys(map(part, tensor_names)) if each not in left_out)

@@ -6,7 +6,7 @@ The session's own trainers get no experience. They count, and save a private cop
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from drillyard.envs.sources import open_goal_reward
 from drillyard.experience.chunk import Chunk
 from drillyard.networks.normalizer import Moments
 from drillyard.run.hooks import Hook
+from drillyard.run.learner import Learner
 from drillyard.run.source import Demand, NewTeam
 from drillyard.run.trainer import Trainer
 from drillyard.run.workers.group import WorkerGroup, WorkerHandle
@@ -41,7 +42,7 @@ class WorkerUpdates(NamedTuple):
 
     behavior: str
     updates: int
-    statistics: list[tuple[str, Sequence[float]]]
+    statistics: list[tuple[str, list[float]]]
     journals: dict[str, Moments]
 
 
@@ -59,8 +60,12 @@ class HogwildWorker(RolloutWorker):
         goal_reward = None
         if needs_goal_reward(settings):
             goal_reward = self.stack.enter_context(open_goal_reward(run, self.config.env_factory, name))
-        hardware = TorchSettings.model_construct(device="cpu", threads=run.torch_settings.threads or 1, compile="never")
-        self._trainers[name] = trainer = Trainer(name, event.spec, settings, hardware, self.seed, goal_reward)
+        hardware = TorchSettings.model_construct(
+            device="cpu", threads=run.torch_settings.threads or 1, compile=run.torch_settings.compile
+        )
+        self._trainers[name] = trainer = Trainer(
+            name, event.spec, settings, hardware, self.seed, Learner(), goal_reward
+        )
         SharedMemory(trainer.optimizer, state.path, create=False).attach(keeps_local_weights=self._own.mode == "synced")
         if state.is_under_way:
             trainer.optimizer.resume_experience(state.path.parent, state.step)

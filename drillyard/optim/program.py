@@ -1,0 +1,101 @@
+"""Replays a recording on the CPU, with nothing but wheels.
+
+An eager step of a small network is nearly all dispatch. ONNX Runtime runs hundreds of small operators in one call, and
+without the interpreter's lock. What it lacks, or does more slowly, stays with torch: convolutions, the fused LSTM, and
+the large arrays. So a program is a list of stages that take turns, and exchange values through fixed buffers.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch import Tensor
+
+from drillyard.optim import kernels
+from drillyard.optim.onnx_rules import RULES, StepGraph
+from drillyard.optim.recording import Call, Origin, Value, record, substitute
+from drillyard.system.onnx_graph import open_session, shared_value
+
+_MOST_ENTRIES = int(os.environ.get("ME", 100_000_000))
+
+
+class Program:
+    """`run` computes `outputs` anew, from what the tensors that the function read hold by then."""
+
+    def __init__(self, function: Callable[[], Sequence[Tensor]]) -> None:
+        calls, results = record(function)
+        self._buffers: dict[Value, Tensor] = {}
+        groups = _stages(calls)
+        read_by = [{value for call in group for value in call.reads} for group in groups]
+        self._stages: list[Callable[[], None]] = []
+        for index, group in enumerate(groups):
+            wanted = set(results).union(*read_by[index + 1 :])
+            made = [value for call in group for value in call.results if value and value in wanted]
+            if group:
+                self._stages.append((self._torch_stage if index % 2 else self._onnx_stage)(group, made))
+        self.outputs = [self._buffer(value) for value in results]
+        self.run()
+        _check([value.tensor for value in results], self.outputs)
+
+    def run(self) -> None:
+        for stage in self._stages:
+            stage()
+
+    def _buffer(self, value: Value) -> Tensor:
+        if value not in self._buffers:
+            tensor = value.tensor.detach()
+            self._buffers[value] = tensor.new_empty(tensor.shape) if value.origin is Origin.COMPUTED else tensor
+        return self._buffers[value]
+
+    def _onnx_stage(self, calls: list[Call], made: list[Value]) -> Callable[[], None]:
+        graph = StepGraph()
+        for call in calls:
+            graph.add(call)
+        outputs = {graph.expose(value): value for value in made}
+        session = open_session(graph.serialized())
+        binding = session.io_binding()
+        for bind, values in ((binding.bind_ortvalue_input, graph.inputs), (binding.bind_ortvalue_output, outputs)):
+            for name, value in values.items():
+                bind(name, shared_value(self._buffer(value).numpy()))
+        return partial(session.run_with_iobinding, binding)
+
+    def _torch_stage(self, calls: list[Call], made: list[Value]) -> Callable[[], None]:
+        own = {value for call in calls for value in call.results}
+        given = {value: self._buffer(value) for call in calls for value in call.reads if value not in own}
+        buffers = [self._buffer(value) for value in made]
+
+        def run() -> None:
+            tensors: dict[Value | None, Tensor] = dict(given)
+            for call in calls:
+                args, kwargs = substitute((call.args, call.kwargs), Value, tensors.__getitem__)
+                result = call.operator(*args, **kwargs)
+                tensors.update(zip(call.results, [result] if isinstance(result, Tensor) else result, strict=True))
+            kernels.copy_all(buffers, [tensors[value] for value in made])
+
+        return run
+
+
+def _stages(calls: list[Call]) -> list[list[Call]]:
+    """Even ones are for ONNX Runtime, and odd ones for torch. Each call joins the first that can have its arguments."""
+    stage_of: dict[Value | None, int] = defaultdict(int)
+    stages: list[list[Call]] = []
+    for call in calls:
+        stage = max(stage_of[value] for value in call.reads)
+        stage += (stage + _needs_torch(call)) % 2
+        stages += [[] for _ in range(stage + 1 - len(stages))]
+        stages[stage].append(call)
+        stage_of.update(dict.fromkeys(call.results, stage))
+    return stages
+
+
+def _needs_torch(call: Call) -> bool:
+    values = [value for value in (*call.reads, *call.results) if value]
+    return call.name not in RULES or max(value.tensor.numel() for value in values) > _MOST_ENTRIES
+
+
+def _check(expected: Sequence[Tensor], computed: Sequence[Tensor]) -> None:
+    """Finds a wrong graph before it has taught anything. Rounding differences are far smaller."""
+    for first, second in zip(expected, computed, strict=True):
+        if first.numel() and (first - second).abs().max() > 1e-2 * first.abs().max() + 1e-5:
+            raise ValueError("its results differ from those of the eager step")
