@@ -1,6 +1,9 @@
 """Turns stored observations into network inputs."""
 
+import math
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,10 @@ from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
 _ROUNDING = 1e-6  # Of a float32 that has been through some arithmetic, as a share of itself.
-_OUTLIER_STDS, _OUTLIER_IQRS = 10, 7  # The same distance, for a normal distribution.
+_OUTLIER_STDS = 10
+_OUTLIER_QUARTILES = 8  # About as far, in units of the distance that a quarter of the values exceed.
+_WINDOW_BATCHES = 5  # So that a batch in which every agent sends a glitch is less than a quarter of its window.
+_FEWEST_WINDOW_ROWS = 256
 
 
 class Moments:
@@ -29,6 +35,10 @@ class Moments:
     def forget(self) -> None:
         self.count, self.squares = 0 * self.count, 0 * self.squares
         self.is_provisional = False
+
+    def restore(self, earlier: "Moments") -> None:
+        """Goes back to a copy made earlier, and so does the journal."""
+        vars(self).update(vars(deepcopy(earlier)))
 
     def update(self, values: np.ndarray) -> None:
         if len(values):
@@ -52,22 +62,40 @@ class Moments:
         measured = np.sqrt(self.squares / np.maximum(self.count, 1))
         return np.where(self.squares == 0, 1, np.maximum(measured, _ROUNDING * np.abs(self.mean) + 1e-30))
 
-    def winsorized(self, values: np.ndarray) -> np.ndarray:
+    def are_far(self, values: np.ndarray) -> np.ndarray:
+        """Which values lie outside the range so far. With no history all do."""
+        far: np.ndarray = (np.abs(values - self.mean) > _OUTLIER_STDS * self.std) | (self.count == 0)
+        return far
+
+    def winsorized(self, values: np.ndarray, planned: int = 0) -> np.ndarray:
         """Pulls outliers in, since a single one could raise the std until all other values look alike.
 
-        An outlier lies far from the values so far, and far outside the quartiles of those and these together. So a
-        range that has really grown is followed at once if many values show it, and else step by step.
+        An outlier lies far from the values so far, and much farther out than the outer quarter of these. So a range
+        that has really grown is followed at once if many values show it, and else step by step. If these are the first
+        of `planned` values, the quarter is of all of those, unless the whole history is shorter.
         """
-        margin = np.where(self.count > 0, _OUTLIER_STDS * self.std, -np.inf)
-        low, high = self.mean - margin, self.mean + margin
-        if ((values >= low) & (values <= high)).all():
+        if not self.are_far(values).any():
             return values
-        rare = (int(self.count.max()) + len(values)) // 4 + 1
-        if 2 * rare < len(values):
-            least, most = np.partition(values, [rare, -1 - rare], 0)[[rare, -1 - rare]].astype(np.float64)
-            margin = np.where(most > least, _OUTLIER_IQRS * (most - least), np.where(self.count > 0, 0, _OUTLIER_STDS))
-            low, high = np.minimum(low, least - margin), np.maximum(high, most + margin)
-        return np.where(low <= high, np.clip(values, low, high), values)
+        is_known = self.count > 0
+        centre = (
+            self.mean if is_known.all() else np.where(is_known, self.mean, np.quantile(values, 0.5, 0, method="lower"))
+        )
+        reach = np.where(is_known, _OUTLIER_STDS * self.std, 0)
+        quarter = math.ceil(min(max(planned, len(values)), int(self.count.max()) + len(values)) / 4)
+        if quarter <= len(values):
+            reach = np.maximum(reach, _OUTLIER_QUARTILES * np.partition(np.abs(values - centre), -quarter, 0)[-quarter])
+        reach = np.where(reach > 0, reach, _OUTLIER_STDS)  # As for any entry that has never changed.
+        clipped: np.ndarray = np.clip(values, centre - reach, centre + reach)
+        return clipped
+
+
+@dataclass
+class _Window:
+    """The values from a surprising batch on. Only the batches after it tell a glitch from a new range."""
+
+    before: Moments
+    planned: int  # The rows that it takes to tell.
+    values: np.ndarray
 
 
 class RunningMoments(nn.Module):
@@ -98,6 +126,8 @@ class Normalizer(RunningMoments):
     def __init__(self, shape: tuple[int, ...], clip: float) -> None:
         super().__init__(shape)
         self.clip = clip
+        self._block_rows = max(1_000_000 // max(math.prod(shape), 1), 1)  # Bounds the float64 copy, and the window.
+        self._window: _Window | None = None
         self.register_buffer("shift", torch.zeros(shape), persistent=False)
         self.register_buffer("scale", torch.ones(shape), persistent=False)
 
@@ -105,15 +135,35 @@ class Normalizer(RunningMoments):
         return ((values - self.shift) * self.scale).clamp(-self.clip, self.clip)
 
     def update(self, values: np.ndarray) -> None:
-        size = max(1_000_000 // max(self.shift.numel(), 1), 1)  # Bounds the float64 copy.
         if self.moments.is_provisional and len(values):
             self.moments.forget()
-        for start in range(0, len(values), size):
-            block = values[start : start + size]
-            self.moments.update(block / 255 if block.dtype == np.uint8 else self.moments.winsorized(block))
-        self.refresh()
+        for start in range(0, len(values), self._block_rows):
+            self._add(values[start : start + self._block_rows])
+        self._set_buffers()
 
     def refresh(self) -> None:
+        self._window = None  # It would undo the change.
+        self._set_buffers()
+
+    def _add(self, block: np.ndarray) -> None:
+        if block.dtype == np.uint8:
+            self.moments.update(block / 255)
+        elif self._window:
+            self._revise(self._window, block)
+        elif (self.moments.are_far(block).mean(0) >= 0.25).any():
+            planned = max(_WINDOW_BATCHES * len(block), _FEWEST_WINDOW_ROWS)
+            self._revise(_Window(deepcopy(self.moments), planned, block[:0]), block)
+        else:
+            self.moments.update(self.moments.winsorized(block))
+
+    def _revise(self, window: _Window, block: np.ndarray) -> None:
+        """Counts the whole window afresh, which takes back a glitch, or gives a new range its full weight."""
+        window.values = np.concatenate([window.values, block])
+        self.moments.restore(window.before)
+        self.moments.update(window.before.winsorized(window.values, window.planned))
+        self._window = window if len(window.values) < min(window.planned, self._block_rows) else None
+
+    def _set_buffers(self) -> None:
         self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))
         self.scale.copy_(torch.as_tensor(1 / self.moments.std, dtype=torch.float32))
 

@@ -65,6 +65,47 @@ def test_an_outlier_that_many_agents_see_at_once_among_their_first_steps_is_one_
     assert normalized(values, 128)[300:].std() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("agents", [1, 8, 512])
+@pytest.mark.parametrize("step", [0, 1, 2, 5, 1000])
+def test_an_outlier_that_fills_a_whole_batch_is_one_too(agents, step):
+    values = np.random.default_rng(0).uniform(-1, 1, (4000 * min(agents, 2), agents)).astype(np.float32)
+    values[step] = 1e20
+    others = np.delete(normalized(values.reshape(-1, 1), agents).reshape(values.shape), step, 0)
+    assert others.std() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("agents", [8, 512])
+def test_a_late_outlier_does_not_flatten_the_other_values_even_for_one_step(agents):
+    values = np.random.default_rng(0).normal(size=(1000 * agents, 1)).astype(np.float32)
+    normalizer = Normalizer((1,), clip=5)
+    for batch in [*np.split(values, 10), np.full((agents, 1), 1e20, np.float32), *np.split(values[: 8 * agents], 8)]:
+        normalizer.update(batch)
+        assert normalizer.moments.std == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(("batch", "batches"), [(1, 256), (64, 5), (2048, 5)])
+@pytest.mark.parametrize(("shift", "scale"), [(1000, 1), (0, 1000)])
+def test_a_new_range_counts_in_full_within_a_few_batches_however_long_the_history(batch, batches, shift, scale):
+    rng, normalizer = np.random.default_rng(0), Normalizer((1,), clip=5)
+    values = [*rng.normal(size=(5, 20_000, 1)), *rng.normal(shift, scale, (batches, batch, 1))]
+    for each in values:
+        normalizer.update(each)
+    assert normalizer.moments.mean == pytest.approx(np.concatenate(values).mean())
+    assert normalizer.moments.std == pytest.approx(np.concatenate(values).std())
+
+
+def test_a_journal_gets_each_value_once_and_loading_ends_a_revision():
+    normalizer, other = Normalizer((1,), clip=5), Normalizer((1,), clip=5)
+    normalizer.moments.journal = Moments((1,))
+    for value in (1.0, 2.0, 3.0):
+        normalizer.update(np.full((4, 1), value))
+    assert (normalizer.moments.journal.count, normalizer.moments.journal.mean) == (12, 2)
+    other.update(np.full((4, 1), 5.0))
+    normalizer.load_state_dict(other.state_dict())
+    normalizer.update(np.full((4, 1), 7.0))
+    assert (normalizer.moments.count, normalizer.moments.mean) == (8, 6)
+
+
 def test_large_values_that_are_rare_but_keep_coming_set_the_scale():
     values = 1000 * (np.random.default_rng(0).random((40_000, 1)) < 0.1).astype(np.float32)
     assert normalized(values, 256).std() == pytest.approx(1, abs=0.1)
@@ -96,6 +137,7 @@ def test_a_loaded_normalizer_is_the_saved_one_and_does_not_share_its_arrays():
     saved, loaded = Normalizer((2,), clip=5), Normalizer((2,), clip=5)
     saved.update(np.random.default_rng(0).normal(1800, 3, (100, 2)))
     saved.moments.count += 2**40
+    saved.refresh()
     saved.update(np.full((1, 2), 1800.0))
     loaded.load_state_dict(saved.state_dict())
     for name in ("count", "mean", "squares"):
