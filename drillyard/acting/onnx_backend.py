@@ -57,8 +57,8 @@ class OnnxBackend(Backend):
         elif actions.branches:  # Exported with no sampling at all.
             choices = given["discrete_actions"].reshape(count, -1) - np.array(actions.starts or 0)
             outputs["logits"] = np.hstack([np.eye(n)[row] for n, row in zip(actions.branches, choices.T, strict=True)])
-        if self.memory_size:
-            outputs["memory_after"] = given["recurrent_out"].reshape(count, -1)
+        if memory is not None:  # Some of ML-Agents' models declare a memory, and have no output for it.
+            outputs["memory_after"] = given.get("recurrent_out", memory).reshape(memory.shape)
         return outputs
 
     def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
