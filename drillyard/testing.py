@@ -146,7 +146,8 @@ def _compared(backend: Backend, outputs: Columns, allowed: np.ndarray) -> Column
     if backend.memory_size:
         compared["memory entry"] = outputs["memory_after"]
     if actions.branches:
-        logits = CategoricalSampler(actions.branches).by_branch(outputs["logits"], allowed)
+        masks = None if backend.applies_masks else allowed  # Masking again would hide a model that fails to.
+        logits = CategoricalSampler(actions.branches).by_branch(outputs["logits"], masks)
         weights = np.eye(logits.shape[2])[logits.argmax(2)] if backend.is_greedy else np.exp(logits)
         for branch, own in enumerate(weights.swapaxes(0, 1)):
             compared[f"the probability in branch {branch} of choice"] = own / own.sum(1, keepdims=True)

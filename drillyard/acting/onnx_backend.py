@@ -29,6 +29,8 @@ def onnx_inputs(observations: Sequence[np.ndarray], memory: np.ndarray | None) -
 class OnnxBackend(Backend):
     """Any model of Unity's version 3, from Drillyard or from ML-Agents."""
 
+    applies_masks = True
+
     def __init__(self, path: Path) -> None:
         try:
             model = onnx.load(path, load_external_data=False)

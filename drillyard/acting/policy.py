@@ -22,6 +22,7 @@ class Backend(ABC):
     spec: BehaviorSpec
     memory_size = 0
     is_greedy = False  # It takes no noise, and its logits are values, of which the largest is chosen.
+    applies_masks = False  # Masking the logits is its own job, since nothing else does that in a game.
 
     @abstractmethod
     def run(
