@@ -85,7 +85,7 @@ def _find_gap(known: Alignment, index: int, size: int, count: int, score: Score)
 def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:
     """Neighbours in `candidates` must be alike."""
     low, high = 0, len(candidates) - 1
-    while True:
+    while low < high:
         spaced = np.unique(np.linspace(low, high, _MOST_CANDIDATES).round().astype(int)).tolist()
         scores: dict[int, list[float]] = {position: [] for position in spaced}
         for trials in (1, 1, 2, 4):  # Successive halving.
@@ -97,6 +97,7 @@ def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:
             return candidates[ranked[0]]
         place = spaced.index(ranked[0])
         low, high = spaced[max(place - 1, 0)], spaced[min(place + 1, len(spaced) - 1)]
+    return candidates[low]
 
 
 def _likeliest(candidates: Sequence[Alignment], score: Score) -> Alignment:
