@@ -25,9 +25,9 @@ class RayGroup(WorkerGroup):
 
     def __init__(self, config: WorkerConfig) -> None:
         assert config.settings.ray is not None
-        import_ray()
         self._own = config.settings.ray
         super().__init__(config, self._own.workers)
+        import_ray()  # After the checks, so that nobody installs it for a run that cannot work.
         self.patience = config.settings.env_settings.timeout_wait
         self._chunks: dict[str, list[Chunk]] = defaultdict(list)
         self._closing: dict[WorkerHandle, dict[tuple[str, int], Chunk]] = defaultdict(dict)
