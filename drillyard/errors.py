@@ -1,6 +1,6 @@
 """The errors that users are meant to read: each names a cause and a fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -19,6 +19,11 @@ class InputError(DrillyardError):
 
 class RunError(DrillyardError):
     """The input was accepted, and then the run failed."""
+
+
+def either(options: Sequence[str]) -> str:
+    """The options as a sentence lists them: "a, b or c"."""
+    return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

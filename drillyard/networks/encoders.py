@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.network import EncoderSettings, NetworkSettings
-from drillyard.errors import InputError
+from drillyard.errors import InputError, either
 from drillyard.networks.layers import linear
 from drillyard.specs import ObservationSpec, find_sensor
 from drillyard.system.plugins import import_subclass
@@ -103,7 +103,7 @@ def _fitting_kind(sensor: ObservationSpec, kind: str) -> str:
         return "match3" if "match3" in fitting else "fully_connected"
     raise InputError(
         f"Sensor '{sensor.name}' is {sensor.shape[1]} by {sensor.shape[2]}, and vis_encode_type '{kind}' needs at "
-        f"least {_SMALLEST_SIDE[kind]} a side. Enlarge it, or set vis_encode_type to {' or '.join(fitting)}."
+        f"least {_SMALLEST_SIDE[kind]} a side. Enlarge it, or set vis_encode_type to {either(fitting)}."
     )
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from drillyard.acting.policy import Exploration
 from drillyard.config.algorithms import ALGORITHMS
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.errors import InputError
+from drillyard.errors import InputError, either
 from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import Key, Layout, layout_of
@@ -191,9 +191,7 @@ def build_optimizer(setup: Setup) -> Optimizer:
     ]
     if name not in able:
         kind = "discrete" if setup.settings.algorithm.continuous else "continuous"
-        raise InputError(
-            f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {' or '.join(able)}."
-        )
+        raise InputError(f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {either(able)}.")
     with user_errors(f"the trainer '{name}'"):
         optimizer = optimizer_class(setup.settings)(setup)
         optimizer.prepare()

@@ -17,7 +17,7 @@ def test_it_acts_at_random_until_its_first_update_and_then_with_noise():
 
 
 def test_discrete_actions_are_refused(tmp_path):
-    with pytest.raises(drillyard.InputError, match="Use dqn for discrete actions"):
+    with pytest.raises(drillyard.InputError, match=r"td3 cannot learn discrete actions.*Use ppo, sac, poca or dqn\."):
         final_score(tmp_path, "corridor", 100, trainer_type="td3")
 
 
