@@ -180,7 +180,9 @@ def test_leaves_without_entries_are_passed_over():
     assert space.contains(decode(space, [1]))
 
 
-@pytest.mark.parametrize("space", [spaces.Box(-5, 5, (6, 6, 3)), spaces.Box(0, 255, (128,), np.uint8)])
+@pytest.mark.parametrize(
+    "space", [spaces.Box(-5, 5, (6, 7, 3)), spaces.Box(-5, 5, (4, 4, 3)), spaces.Box(0, 255, (128,), np.uint8)]
+)
 def test_a_box_that_is_no_picture_is_a_vector(space):
     assert ObservationCodec(space).specs[0].is_vector
 

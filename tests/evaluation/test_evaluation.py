@@ -93,7 +93,7 @@ def test_a_build_is_found_from_another_folder_and_a_crash_costs_no_episode(tmp_p
     result = evaluate(run, episodes=64, env_args=["--crash-after", "48"], restarts_rate_limit_n=-1)
     assert "Restarting" in caplog.text
     assert result.episodes == 64
-    assert min(result.returns) > 100
+    assert 99.65 <= min(result.returns) <= max(result.returns) <= 101, "The bonus, and a reward in -0.35..1."
     assert evaluate(run, os.fspath(launcher), episodes=4).mean > 100, "Another build keeps the run's parameters."
 
 

@@ -35,10 +35,8 @@ def test_an_image_encoder_takes_its_smallest_image_and_advises_on_a_smaller_one(
 
 
 def test_the_default_encoder_suits_each_images_size():
-    body = make_actor([sensor(2, side, 30) for side in (20, 19, 4)]).body
-    kernels = [
-        [m.kernel_size[0] for m in own.modules() if isinstance(m, torch.nn.Conv2d)] for own in body.encoders.values()
-    ]
+    encoders = make_actor([sensor(2, side, 30) for side in (20, 19, 4)]).body.sensors.encoders
+    kernels = [[m.kernel_size[0] for m in own.modules() if isinstance(m, torch.nn.Conv2d)] for own in encoders.values()]
     assert kernels == [[8, 4], [3, 3], []]
 
 

@@ -82,8 +82,8 @@ def test_each_signal_learns_its_own_value_and_the_actor_gives_their_sum():
     tensors = one_step()
     tensors.update(returns=torch.tensor([[1.0, -3.0]]), discounts=torch.zeros(1, 2))
     for step in range(300):
-        measured = dqn.step(tensors, 0.01 * (1 - step / 300))
-    assert measured["values"].tolist() == pytest.approx([1, -3], abs=0.01)
+        measured = dqn.gradient_step(tensors, 0.01 * (1 - step / 300))
+    assert measured[dqn.value_tags].tolist() == pytest.approx([1, -3], abs=0.01)
     assert dqn.actor.raw_outputs([torch.zeros(1, 1)], None)["logits"][0, [0, 4]].mean().item() == pytest.approx(
         -2, 0.01
     )
@@ -105,7 +105,7 @@ def test_a_run_is_not_resumed_as_a_policy_that_reads_or_acts_differently(tmp_pat
 
 
 def test_continuous_actions_are_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(drillyard.InputError, match=r"dqn values each of a few choices.*Use sac or td3"):
+    with pytest.raises(drillyard.InputError, match=r"dqn cannot learn continuous actions.*Use ppo, sac, poca or td3\."):
         final_score(tmp_path, "balance", 100, trainer_type="dqn")
     assert not list(tmp_path.iterdir())
 

@@ -150,7 +150,7 @@ def test_an_end_at_the_environments_goal_is_no_end_for_another_goal_and_the_buff
     optimizer = one_episode(learner(mode={"achieved": 1}), range(4), 3, TERMINATED)
     before = {name: column.copy() for name, column in optimizer.replay.table.columns.items()}
     drawn = sample(optimizer, [2] * 50)
-    assert (drawn.discounts == 0.5).all()
+    assert (drawn.tensors["discounts"] == 0.5).all()
     assert drawn.tensors["returns"][:, 0].tolist() == ((goals_of(drawn) == 3) - 1).tolist()
     assert all((column == before[name]).all() for name, column in optimizer.replay.table.columns.items())
 

@@ -43,7 +43,7 @@ def test_the_cutoff_follows_the_success_rate_between_its_start_and_its_floor():
     chooser._longest_episode, chooser._lowest_value, cutoffs = 10, -99, []
     for successes in (0, 7, 10, 10, 10, 3, 0, 0, 0):
         for episode in range(10):
-            chooser._judge(episode < successes)
+            chooser._count_outcome(episode < successes)
         cutoffs.append(chooser.cutoff.item())
     floor = -(1 - 0.9**8) / 0.1
     assert cutoffs == pytest.approx([-3, -4, -5, floor, floor, floor + 1, floor + 2, -3, -3])
