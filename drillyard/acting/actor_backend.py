@@ -40,7 +40,7 @@ class ActorBackend(Backend):
     @torch.no_grad()
     def copy_from(self, source: Actor) -> None:
         """`set_weights` for an actor in this process, at a tenth of the cost."""
-        kernels.copy_all(*([*actor.parameters(), *actor.buffers()] for actor in (self.actor, source)))
+        kernels.copy_all([*self.actor.parameters(), *self.actor.buffers()], [*source.parameters(), *source.buffers()])
         for own, other in zip(
             *(actor.preprocessor.normalizers.values() for actor in (self.actor, source)), strict=True
         ):

@@ -15,7 +15,8 @@ from drillyard.optim.program import Program
 
 log = logging.getLogger(__name__)
 
-_STEPS_TO_REPAY = 40  # Recording takes about as long as this many eager steps.
+_STEPS_TO_REPAY = 40  # Recording takes about as long as this many eager steps on a small batch.
+_ENTRIES_OF_A_SMALL_BATCH = 25_000
 _MOST_RECORDINGS = 6
 
 
@@ -48,7 +49,7 @@ class GradientStep:
         shapes = (*tensors, *(tensor.shape for tensor in tensors.values()))
         recording = self._recordings.pop(shapes, None)
         if recording is None or recording.is_stale:
-            self._sightings[shapes] += 1
+            self._sightings[shapes] += 1 + sum(map(torch.numel, tensors.values())) // _ENTRIES_OF_A_SMALL_BATCH
             if self._sightings[shapes] <= self._eager_steps:
                 return None
             del self._sightings[shapes]

@@ -1,23 +1,21 @@
 """Replays a recording on the CPU, with nothing but wheels.
 
 An eager step of a small network is nearly all dispatch. ONNX Runtime runs hundreds of small operators in one call, and
-without the interpreter's lock. What it lacks, or does more slowly, stays with torch: convolutions, the fused LSTM, and
-the large arrays. So a program is a list of stages that take turns, and exchange values through fixed buffers.
+without the interpreter's lock. What it lacks stays with torch: convolutions and the fused LSTM, for their backward
+passes. So a program is a list of stages that take turns, and exchange values through fixed buffers.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from drillyard.optim import kernels
 from drillyard.optim.onnx_rules import RULES, StepGraph
 from drillyard.optim.recording import Call, Origin, Value, record, substitute
 from drillyard.system.onnx_graph import open_session, shared_value
-
-_MOST_ENTRIES = int(os.environ.get("ME", 100_000_000))
 
 
 class Program:
@@ -37,6 +35,8 @@ class Program:
         self.outputs = [self._buffer(value) for value in results]
         self.run()
         _check([value.tensor for value in results], self.outputs)
+        for value in (value for call in calls for value in call.results if value):
+            value.tensor = torch.empty(0)  # The stages keep the calls, and must not keep a whole step's activations.
 
     def run(self) -> None:
         for stage in self._stages:
@@ -53,7 +53,7 @@ class Program:
         for call in calls:
             graph.add(call)
         outputs = {graph.expose(value): value for value in made}
-        session = open_session(graph.serialized())
+        session = open_session(graph.serialized(), threads=torch.get_num_threads())
         binding = session.io_binding()
         for bind, values in ((binding.bind_ortvalue_input, graph.inputs), (binding.bind_ortvalue_output, outputs)):
             for name, value in values.items():
@@ -66,7 +66,7 @@ class Program:
         buffers = [self._buffer(value) for value in made]
 
         def run() -> None:
-            tensors: dict[Value | None, Tensor] = dict(given)
+            tensors: dict[Value | None, Tensor] = {**given}
             for call in calls:
                 args, kwargs = substitute((call.args, call.kwargs), Value, tensors.__getitem__)
                 result = call.operator(*args, **kwargs)
@@ -82,16 +82,11 @@ def _stages(calls: list[Call]) -> list[list[Call]]:
     stages: list[list[Call]] = []
     for call in calls:
         stage = max(stage_of[value] for value in call.reads)
-        stage += (stage + _needs_torch(call)) % 2
+        stage += (stage + (call.name not in RULES)) % 2
         stages += [[] for _ in range(stage + 1 - len(stages))]
         stages[stage].append(call)
         stage_of.update(dict.fromkeys(call.results, stage))
     return stages
-
-
-def _needs_torch(call: Call) -> bool:
-    values = [value for value in (*call.reads, *call.results) if value]
-    return call.name not in RULES or max(value.tensor.numel() for value in values) > _MOST_ENTRIES
 
 
 def _check(expected: Sequence[Tensor], computed: Sequence[Tensor]) -> None:

@@ -54,14 +54,15 @@ class GraphBuilder:
 
 
 def open_session(
-    model: bytes, weights: Mapping[str, onnxruntime.OrtValue] | None = None
+    model: bytes, weights: Mapping[str, onnxruntime.OrtValue] | None = None, threads: int = 1
 ) -> onnxruntime.InferenceSession:
-    """On the caller's thread alone.
+    """The caller's thread is one of the `threads`.
 
     `weights` replace the constants of those names, and are read anew at each run. They must outlive the session.
     """
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores are the game's.
     options.log_severity_level = 3
     if weights:  # Both would keep copies of them.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

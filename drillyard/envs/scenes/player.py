@@ -31,7 +31,7 @@ from drillyard.envs.unity.encoding import CLOSE, CONTINUE, RESET
 from drillyard.envs.unity.records import add_records, brain_parameters
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import parse_version
-from drillyard.envs.unity.server import METHOD, SERVICE
+from drillyard.envs.unity.server import EXCHANGE
 from drillyard.specs import Actions, Steps, Team
 
 _PARAMETERS_CHANNEL = EnvironmentParametersChannel().channel_id
@@ -196,7 +196,7 @@ def main() -> None:
         print(write_launcher(options.write_launcher))
         return
     with grpc.insecure_channel(f"localhost:{options.mlagents_port}", [("grpc.enable_http_proxy", 0)]) as channel:
-        exchange = channel.unary_unary(f"/{SERVICE}/{METHOD}", _Message.SerializeToString, _Message.FromString)
+        exchange = channel.unary_unary(EXCHANGE, _Message.SerializeToString, _Message.FromString)
         player = ScenePlayer(options, exchange)
         with suppress(grpc.RpcError):  # A player quits when its trainer is gone.
             player.play()

@@ -109,7 +109,7 @@ class Connection(EnvAdapter):
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
             self._shake_hands(call, output.rl_initialization_output)
             if self._call:
-                self._call.answer(encoding.CLOSE_REPLY)  # If it is still open, it holds one of the server's threads.
+                self._call.answer(encoding.CLOSE_REPLY)  # The old player may still wait for it.
                 raise EnvRestartedError
             return None
         if not self.connected:  # A late message from a player that has been replaced.

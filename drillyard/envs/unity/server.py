@@ -1,30 +1,18 @@
 """The gRPC server that one player calls."""
 
 import errno
-import os
+import selectors
 import socket
-import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 from drillyard.envs.unity.encoding import CLOSE_REPLY
+from drillyard.envs.unity.http2 import GrpcChannel
 from drillyard.errors import InputError
 
-# Both are read when grpc loads. Its logs would bury the run's own, and no child uses grpc after a fork.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-import grpc
-
-SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
-_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.max_send_message_length", -1),
-    ("grpc.so_reuseport", 0),  # Or two trainers would share a port and each get some of the calls.
-    ("grpc.keepalive_time_ms", 2**31 - 1),  # Never: a ping's deadline would run on while the trainer is suspended.
-]
+EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
 _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
@@ -35,71 +23,95 @@ class PortInUseError(InputError):
         )
 
 
+@dataclass(eq=False, slots=True)
 class Call:
-    """A request whose sender is blocked until `answer`."""
+    """A request whose sender is blocked until `answer`. Only the first answer counts."""
 
-    def __init__(self, request: bytes) -> None:
-        self.request = request
-        self.replies: SimpleQueue[bytes] = SimpleQueue()
+    request: bytes
+    channel: GrpcChannel
+    stream: int
+    is_open: bool = True
 
     def answer(self, reply: bytes) -> None:
-        self.replies.put(reply)
+        if self.is_open:
+            self.is_open = False
+            self.channel.reply(self.stream, reply)
 
 
 class Server:
+    """Accepts and reads in threads of its own, so that a player can connect while the trainer is busy."""
+
     def __init__(self, address: str, port: int, post: Callable[[Call], None]) -> None:
         self._post = post
-        self._open_calls: set[Call] = set()
-        self._closing = False
-        hosts = _bindable_hosts(address, port)
-        self._threads = ThreadPoolExecutor(4, f"drillyard-port-{port}")
-        handlers = {METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
-        self._server = grpc.server(
-            self._threads, [grpc.method_handlers_generic_handler(SERVICE, handlers)], options=_OPTIONS
-        )
-        try:
-            for host in hosts:
-                self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-        except RuntimeError as error:  # Taken since the trial.
-            raise PortInUseError(port) from error
-        self._server.start()
+        self._name = f"drillyard-port-{port}"
+        self._readers: dict[GrpcChannel, threading.Thread] = {}
+        self._latest: dict[GrpcChannel, Call] = {}
+        self._quitting = threading.Lock()
+        self._is_quitting = False
+        self._listeners = _listen(address, port)
+        self._stop_signal, self._stop_sender = socket.socketpair()
+        self._acceptor = threading.Thread(target=self._accept, name=self._name, daemon=True)
+        self._acceptor.start()
 
     def ask_to_quit(self) -> None:
         """Tells the player to quit, in its open call or in its next one."""
-        self._closing = True
-        for call in list(self._open_calls):
-            call.answer(CLOSE_REPLY)
+        with self._quitting:
+            self._is_quitting = True
+            for call in self._latest.values():
+                call.answer(CLOSE_REPLY)
 
     def stop(self) -> None:
         self.ask_to_quit()
-        self._server.stop(grace=1).wait()
-        self._threads.shutdown()
+        self._stop_sender.close()
+        self._acceptor.join()
+        for channel, reader in list(self._readers.items()):
+            channel.close()
+            reader.join(1)
 
-    def _exchange(self, request: bytes, _context: Any) -> bytes:
-        call = Call(request)
-        self._open_calls.add(call)
-        try:
-            if self._closing:
-                return CLOSE_REPLY
-            self._post(call)
-            return call.replies.get()
-        finally:
-            self._open_calls.discard(call)
+    def _accept(self) -> None:
+        with ExitStack() as stack:
+            selector = stack.enter_context(selectors.DefaultSelector())
+            for each in (*self._listeners, self._stop_signal):
+                selector.register(stack.enter_context(each), selectors.EVENT_READ, each)
+            while self._stop_signal not in (ready := [key.data for key, _ in selector.select()]):
+                for listener in ready:
+                    with suppress(OSError):  # The client has already left.
+                        self._start_reader(listener.accept()[0])
+
+    def _start_reader(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        channel = GrpcChannel(connection, EXCHANGE)
+        reader = threading.Thread(target=self._read, args=(channel,), name=self._name, daemon=True)
+        self._readers[channel] = reader
+        reader.start()
+
+    def _read(self, channel: GrpcChannel) -> None:
+        for stream, request in channel.calls():
+            with self._quitting:
+                self._latest[channel] = call = Call(request, channel, stream)
+                if self._is_quitting:
+                    call.answer(CLOSE_REPLY)
+                else:
+                    self._post(call)
+        with self._quitting:
+            self._latest.pop(channel, None)
+            del self._readers[channel]
 
 
-def _bindable_hosts(address: str, port: int) -> list[str]:
+def _listen(address: str, port: int) -> list[socket.socket]:
     """Unity dials "localhost", which may mean either loopback, so both are served where both exist."""
-    hosts = []
+    listeners: list[socket.socket] = []
     for host in ("127.0.0.1", "::1") if address == "localhost" else (address,):
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        takes_both = host == "::" and socket.has_dualstack_ipv6()
         try:
-            with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
-                if sys.platform != "win32":  # There the option would allow binding a port that is in use.
-                    trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                trial.bind((host, port))
-            hosts.append(host)
+            listeners.append(socket.create_server((host, port), family=family, dualstack_ipv6=takes_both))
+            listeners[-1].setblocking(False)
         except OSError as error:
-            if error.errno not in _NO_SUCH_ADDRESS and not isinstance(error, socket.gaierror):
+            if error.errno not in _NO_SUCH_ADDRESS and not isinstance(error.__context__, socket.gaierror):
+                for listener in listeners:
+                    listener.close()
                 raise PortInUseError(port) from error
-    if not hosts:
+    if not listeners:
         raise InputError(f"Cannot listen on '{address}': it is not an address of this machine. Check --listen-address.")
-    return hosts
+    return listeners

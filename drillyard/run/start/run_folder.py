@@ -19,7 +19,7 @@ from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
 log = logging.getLogger(__name__)
 
 RECORD_VERSION = 1
-_RECORDED_PACKAGES = ("torch", "numpy", "onnx", "gymnasium", "grpcio", "protobuf", "mlagents-envs")
+_RECORDED_PACKAGES = ("torch", "numpy", "onnx", "gymnasium", "protobuf", "mlagents-envs")
 
 
 def open_run_folder(context: RunContext) -> None:
