@@ -168,7 +168,7 @@ class TorchSettings(Settings):
     )
     compile: Literal["auto", "always", "never"] = added_setting(
         "auto",
-        "Replay the update as a graph. `auto`: for each shape of batch that is common, unless the network is large.",
+        "Replay the update as a graph. `auto`: for each shape of batch that is common.",
     )
 
 

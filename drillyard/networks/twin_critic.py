@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +25,14 @@ class TwinLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(TWINS, 1, outputs))
 
     def forward(self, values: Tensor, frozen: bool) -> Tensor:
-        """From [twins, batch, inputs]. If `frozen`, gradients reach the input and not the weights."""
-        weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
-        return torch.baddbmm(bias, values, weight.view(TWINS, -1, values.shape[2]).mT)
+        """From [twins, batch, inputs]. If `frozen`, gradients reach the input and not the weights.
+
+        Then the input may also be for the first twin alone.
+        """
+        weight, bias = self.weight.view(TWINS, -1, values.shape[2]), cast(Tensor, self.bias)
+        if frozen:
+            weight, bias = weight.detach()[: len(values)], bias.detach()[: len(values)]
+        return torch.baddbmm(bias, values, weight.mT)
 
 
 class TwinMLP(nn.Module):
@@ -37,7 +43,6 @@ class TwinMLP(nn.Module):
         self._activate, self._layer_norm = ACTIVATIONS[settings.activation], layer_norm
 
     def forward(self, values: Tensor, frozen: bool) -> Tensor:
-        values = values.expand(TWINS, -1, -1)
         for layer in self.layers:
             values = layer.forward(values, frozen)
             values = self._activate(standardize(values) if self._layer_norm else values)
@@ -75,8 +80,9 @@ class TwinCritic(nn.Module):
             return features
         return torch.cat([features, self.recall.memory(self.recall.trunk(features), memory)[0]], 1)
 
-    def forward(self, state: Tensor, continuous: Tensor | None, frozen: bool = False) -> Tensor:
+    def forward(self, state: Tensor, continuous: Tensor | None, frozen: bool = False, twins: int = TWINS) -> Tensor:
         """[twins, batch, signals, choices of all branches], with one choice where there are no branches."""
-        hidden = self.trunk.forward(state if continuous is None else torch.cat([state, continuous], 1), frozen)
+        inputs = state if continuous is None else torch.cat([state, continuous], 1)
+        hidden = self.trunk.forward(inputs.expand(twins, -1, -1), frozen)
         values = [head.forward(hidden, frozen) for head in self.heads.values()]
         return values[0].unsqueeze(2) if len(values) == 1 else torch.stack(values, 2)

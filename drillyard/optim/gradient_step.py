@@ -52,7 +52,7 @@ class GradientStep:
             self._sightings[shapes] += 1 + sum(map(torch.numel, tensors.values())) // _ENTRIES_OF_A_SMALL_BATCH
             if self._sightings[shapes] <= self._eager_steps:
                 return None
-            del self._sightings[shapes]
+            del self._sightings[shapes], recording  # Frees a stale one's memory first.
             try:
                 recording = _Recording(self._module, self._adam, tensors)
             except Exception as error:  # Runtimes and drivers fail in countless ways, and none should end a run.
@@ -80,7 +80,7 @@ class _Recording:
             return [*outputs.values(), *adam.gradients(loss)]
 
         self._state = [*module.parameters(), *module.buffers()]
-        self._addresses = [tensor.data_ptr() for tensor in self._state]
+        self._made_for = self._circumstances()
         device = self._inputs[0].device
         self._replay = CudaGraph(differentiate, device) if device.type == "cuda" else Program(differentiate)
         self._outputs = self._replay.outputs[: len(self._names)]
@@ -88,11 +88,14 @@ class _Recording:
 
     @property
     def is_stale(self) -> bool:
-        """Whether a weight has been given other memory, as when behaviors begin to share a body."""
-        return [tensor.data_ptr() for tensor in self._state] != self._addresses
+        return self._circumstances() != self._made_for
 
     def run(self, tensors: Tensors) -> tuple[list[Tensor], dict[str, Tensor]]:
         """The gradients, which the next run overwrites, and the module's outputs."""
         kernels.copy_all(self._inputs, list(tensors.values()))
         self._replay.run()
         return self._gradients, {name: each.clone() for name, each in zip(self._names, self._outputs, strict=True)}
+
+    def _circumstances(self) -> list[int]:
+        """A weight is given other memory when behaviors begin to share a body."""
+        return [torch.get_num_threads(), *map(Tensor.data_ptr, self._state)]

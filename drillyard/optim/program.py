@@ -22,7 +22,7 @@ class Program:
     """`run` computes `outputs` anew, from what the tensors that the function read hold by then."""
 
     def __init__(self, function: Callable[[], Sequence[Tensor]]) -> None:
-        calls, results = record(function)
+        calls, results, expected = record(function)
         self._buffers: dict[Value, Tensor] = {}
         groups = _stages(calls)
         read_by = [{value for call in group for value in call.reads} for group in groups]
@@ -34,9 +34,7 @@ class Program:
                 self._stages.append((self._torch_stage if index % 2 else self._onnx_stage)(group, made))
         self.outputs = [self._buffer(value) for value in results]
         self.run()
-        _check([value.tensor for value in results], self.outputs)
-        for value in (value for call in calls for value in call.results if value):
-            value.tensor = torch.empty(0)  # The stages keep the calls, and must not keep a whole step's activations.
+        _check(expected, self.outputs)
 
     def run(self) -> None:
         for stage in self._stages:

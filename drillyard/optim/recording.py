@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from drillyard.optim.decompositions import DECOMPOSITIONS
@@ -27,7 +28,7 @@ class Origin(Enum):
 
 @dataclass(eq=False)
 class Value:
-    tensor: Tensor  # As it was recorded.
+    tensor: Tensor  # A computed one keeps only its shape and type, or a recording would hold every activation.
     origin: Origin
 
 
@@ -49,8 +50,8 @@ class Call:
         return list(_values_in([*self.args, *self.kwargs.values()]))
 
 
-def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Call], list[Value]]:
-    """The calls that the function's results depend on, in order, and those results."""
+def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Call], list[Value], Sequence[Tensor]]:
+    """The calls that the function's results depend on, in order, then the results' values and the results themselves."""
     with _Recorder() as recorder:
         results = function()
     outputs = [recorder.value_of(result) for result in results]
@@ -59,7 +60,7 @@ def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Call], list[V
         if not needed.isdisjoint(call.results):
             needed.update(call.reads)
             calls.append(call)
-    return calls[::-1], outputs
+    return calls[::-1], outputs, results
 
 
 def substitute(argument: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
@@ -76,7 +77,6 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self._values: dict[Any, Value] = {}
-        self._made: list[Any] = []  # Kept, so that no address is used twice.
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -95,19 +95,21 @@ class _Recorder(TorchDispatchMode):
         if name.endswith("_"):
             return self._in_place(operator, args, kwargs)
         call = Call(operator, *substitute((tuple(args), kwargs), Tensor, self.value_of))
-        self._made.append(made := operator(*args, **kwargs))
+        made = operator(*args, **kwargs)
         if name in _ALIASES:
             return made
         is_constant = name in _READ_ONLY_THE_SHAPE or all(value.origin is Origin.CONSTANT for value in call.reads)
         for tensor in made if isinstance(made, list | tuple) else [made]:
-            call.results.append(
-                None if tensor is None else Value(tensor, Origin.CONSTANT if is_constant else Origin.COMPUTED)
-            )
-        for value in filter(None, call.results):  # A view that changes nothing leaves the address to what it views.
-            self._values.setdefault(_address_of(value.tensor), value)
+            call.results.append(None if tensor is None else self._add(tensor, is_constant))
         if not is_constant:
             self.calls.append(call)
         return made
+
+    def _add(self, tensor: Tensor, is_constant: bool) -> Value:
+        shape_only = tensor.new_empty(()).expand(tensor.shape)
+        value = Value(tensor, Origin.CONSTANT) if is_constant else Value(shape_only, Origin.COMPUTED)
+        self._values.setdefault(_address_of(tensor), value)  # A view that changes nothing stays what it views.
+        return value
 
     def _in_place(self, operator: Any, args: Any, kwargs: Any) -> Tensor:
         """Recorded as its twin that returns a new tensor. Torch's own layers do this to their temporaries."""
@@ -116,7 +118,8 @@ class _Recorder(TorchDispatchMode):
             raise ValueError(f"the loss changes a tensor by {name}")
         with self:
             result = getattr(torch.ops.aten, name.removesuffix("_"))(*args, **kwargs)
-        target.tensor = target.tensor.clone()
+        if target.origin is Origin.CONSTANT:
+            target.tensor = target.tensor.clone()
         made: Tensor = operator(*args, **kwargs)
         self._values[_address_of(made)] = self.value_of(result)
         return made
@@ -128,8 +131,17 @@ def _name_of(operator: Any) -> str:
 
 
 def _address_of(tensor: Tensor) -> Any:
-    """Autograd hands back a saved tensor as another object, so tensors are told apart by the memory that they view."""
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    """Autograd hands back a saved tensor as another object, so tensors are told apart by the memory that they view.
+
+    The weak reference lets that memory be freed, and still differs from that of any later storage.
+    """
+    return (
+        StorageWeakRef(tensor.untyped_storage()),
+        tensor.storage_offset(),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+    )
 
 
 def _values_in(arguments: Sequence[Any]) -> Iterator[Value]:

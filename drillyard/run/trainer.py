@@ -102,7 +102,8 @@ class Trainer:
         self.sync_weights()
 
         useful = threads_for_update(self.optimizer, spec, settings.hyperparameters.batch_size)
-        self._threads = hardware.threads or (min(useful, learner.spare_cores) if overlaps else useful)
+        self._threads = hardware.threads or useful
+        self._threads_beside_game = hardware.threads or min(useful, learner.spare_cores)
         self._steps_to_take_up = 0
         self._update: Future[None] | None = None
 
@@ -227,10 +228,12 @@ class Trainer:
         self._report()
         if self.optimizer.steps_until_update() > 0:
             return
-        self.update_step = self.step
-        if self._overlaps:
-            self._steps_to_take_up = self.optimizer.steps_during_update()
-            self._update = self._learner.start(self._learn, self._threads)
+        between_updates, self.update_step = self.step - self.update_step, self.step
+        self._steps_to_take_up = self.optimizer.steps_during_update(self.step)
+        # A large update that the game would mostly wait for is over sooner with the game's cores.
+        needs_all_cores = self._threads > self._threads_beside_game and 2 * self._steps_to_take_up < between_updates
+        if self._overlaps and not needs_all_cores:
+            self._update = self._learner.start(self._learn, self._threads_beside_game)
         else:
             self._learner.run(self._learn, self._threads)
             self._conclude_update()

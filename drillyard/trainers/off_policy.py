@@ -169,7 +169,7 @@ class OffPolicyOptimizer(Optimizer):
     def steps_until_update(self) -> int:
         return self.schedule.steps_until_update()
 
-    def steps_during_update(self) -> int:
+    def steps_during_update(self, step: int) -> int:
         return self.schedule.steps_per_burst
 
     def most_steps_ahead(self) -> int:

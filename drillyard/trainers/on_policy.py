@@ -1,7 +1,6 @@
 """The rollout and the update loop that PPO and its relatives share."""
 
 import math
-import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,9 +25,7 @@ from drillyard.trainers.returns import explained_variance, lambda_returns, stand
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 _KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
 _RUN_PER_BUFFER = 32
-_OVERLAP = float(
-    os.environ.get("OV", 0.25)
-)  # The share of a rollout that the old weights collect while an update runs.
+_DELAY_SHARE = 0.1  # Of the steps so far.
 _LARGEST_IMPORTANCE = 2
 
 
@@ -122,8 +119,9 @@ class OnPolicyOptimizer(Optimizer):
         sequences = len(self.table.held_slots) * memory.sequence_length if memory else 0
         return max(self.hyperparameters.buffer_size * self._growth, sequences)
 
-    def steps_during_update(self) -> int:
-        return math.ceil(_OVERLAP * self.most_steps_ahead())
+    def steps_during_update(self, step: int) -> int:
+        """Late weights put the score off by as many steps, so early in a run they may be only a little late."""
+        return min(math.ceil(_DELAY_SHARE * step), self.most_steps_ahead())
 
     def resume_experience(self, folder: Path, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)

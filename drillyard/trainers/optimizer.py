@@ -91,8 +91,8 @@ class Optimizer(nn.Module, ABC):
         """How many transitions workers may collect before they must wait for an update."""
 
     @abstractmethod
-    def steps_during_update(self) -> int:
-        """How many the old weights collect, where an update runs beside the game."""
+    def steps_during_update(self, step: int) -> int:
+        """How many the old weights collect, where the update of this step runs beside the game."""
 
     @classmethod
     @abstractmethod

@@ -98,5 +98,5 @@ class ActorLoss(nn.Module):
         mean = self.actor.distribution(self.actor.body.forward(inputs, tensors.get("memory"))[0], None).continuous.mean
         with torch.no_grad():
             state = self.critic.state(inputs, tensors.get("critic_memory"))
-        values = losses.row_mean(self.critic.forward(state, mean.tanh(), frozen=True)[0].squeeze(2), weights)
+        values = losses.row_mean(self.critic.forward(state, mean.tanh(), frozen=True, twins=1)[0].squeeze(2), weights)
         return self._penalty * losses.mean(mean.square(), weights) - values.sum(), {"values": values}

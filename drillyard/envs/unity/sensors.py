@@ -128,18 +128,17 @@ class SensorDecoder:
     def _decode_png(self, proto: Any) -> np.ndarray:
         channels = self.spec.shape[0]
         planes = np.concatenate([self._planes(file) for file in _split_pngs(proto.compressed_data)])
-        mapping = np.array(proto.compressed_channel_mapping or ([0, 0, 0] if channels == 1 else range(channels)))
+        mapping = list(proto.compressed_channel_mapping or ([0, 0, 0] if channels == 1 else range(channels)))
         if len(mapping) > max(len(planes), 3 * channels):  # No blank frame needs more, so none is made up for it.
             raise MalformedError(f"the channel mapping of '{self.spec.name}' is too long for {channels} channels")
         if len(planes) < len(mapping):
             planes = _restore_blank_frames(planes, len(mapping))
-        if set(mapping.tolist()) - {-1} != set(range(channels)):
+        sources = [[plane for plane, target in enumerate(mapping) if target == each] for each in range(channels)]
+        if not all(sources) or min(mapping) < -1 or max(mapping) >= channels:
             raise MalformedError(f"the channel mapping of '{self.spec.name}' does not cover its {channels} channels")
-        kept = np.flatnonzero(mapping >= 0)
-        if len(kept) == channels:
-            return planes[kept[np.argsort(mapping[kept])]]
-        means = [planes[np.flatnonzero(mapping == channel)].mean(0, np.float32) for channel in range(channels)]
-        return (np.stack(means) + 0.5).astype(np.uint8)
+        if max(map(len, sources)) == 1:
+            return planes.take([plane for (plane,) in sources], 0)
+        return (np.stack([planes[each].mean(0, np.float32) for each in sources]) + 0.5).astype(np.uint8)
 
     def _planes(self, file: bytes) -> np.ndarray:
         from PIL import Image
