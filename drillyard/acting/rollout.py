@@ -10,7 +10,7 @@ from drillyard.experience.chunk import Chunk, row_bytes
 from drillyard.experience.keys import layout_of
 from drillyard.specs import BehaviorSpec, Steps, Team
 
-_CHUNK_STEPS, _CHUNK_BYTES = 1024, 8_000_000
+_CHUNK_STEPS, _CHUNK_BYTES = 1024, 2_000_000
 
 
 def chunk_steps(spec: BehaviorSpec) -> int:

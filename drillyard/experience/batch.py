@@ -13,7 +13,7 @@ from torch import Tensor
 from drillyard.experience.chunk import Columns
 from drillyard.experience.keys import Key, observation_column
 
-_BLOCK_BYTES = 2_000_000
+_BLOCK_ENTRIES = 400_000
 
 
 class Tensors(dict[str, Tensor]):
@@ -116,8 +116,8 @@ def observation_columns(columns: Container[str]) -> list[str]:
 
 def block_size(columns: Columns) -> int:
     """Rows to evaluate at once: few enough that a network's activations on images stay small."""
-    observation_bytes = sum(columns[name][:1].nbytes for name in observation_columns(columns))
-    return min(max(_BLOCK_BYTES // max(observation_bytes, 1), 32), 4096)
+    entries = sum(columns[name][:1].size for name in observation_columns(columns))
+    return min(max(_BLOCK_ENTRIES // max(entries, 1), 32), 4096)
 
 
 def in_blocks(columns: Columns, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:

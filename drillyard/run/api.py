@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
+from drillyard.config.yaml_file import release_encoding_models
 from drillyard.envs.sources import bound_kwargs, create_pool, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
@@ -84,6 +85,7 @@ def train(
 
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
     """Launches the game, and only then loads torch, so that the two start side by side."""
+    release_encoding_models()
     start, seed = StartingCheckpoints(settings), settings.env_settings.seed
     if seed < 0:
         seed = start.run_state.get("seed", random.SystemRandom().randrange(10_000))

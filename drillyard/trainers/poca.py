@@ -19,7 +19,7 @@ from drillyard.trainers.recurrence import replay_memory
 
 VALUE_WEIGHT, BASELINE_WEIGHT = 0.5, 0.25
 _STATES = ("critic_memory", "baseline_memory")
-_TOKENS_PER_BLOCK = 16384
+_TOKENS_PER_BLOCK = 2048
 
 
 class POCA(OnPolicyOptimizer):
