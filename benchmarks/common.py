@@ -21,7 +21,7 @@ HERE = Path(__file__).absolute().parent
 PACKAGE = Path(drillyard.__file__).parent
 PLAYER = "player"  # As `env`: the project's own player, which is launched as a Unity build is.
 
-Figures = dict[str, float | str]  # One seed's row of a table, by column.
+Figures = dict[str, float | str | list[float]]  # One seed's row of a table, by column. A list is by trainer.
 
 
 def add_arguments(parser: argparse.ArgumentParser, cases: Collection[str], seeds: int) -> None:

@@ -1,149 +1,119 @@
-"""Times Drillyard against another trainer: whole processes, default flags, an empty cache. Needs an idle machine."""
+"""Times Drillyard against another trainer, with default flags. Needs an idle machine."""
 
 import argparse
-import json
-import os
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
-import psutil
-import yaml
-from common import HERE, Figures, add_arguments, behaviors, load_config, record, write_player
+from common import HERE, Figures, add_arguments, record
+from timing import (
+    DRILLYARD,
+    NULL_SERVER,
+    Run,
+    Scene,
+    seconds_to_first_action,
+    train_on_gymnasium,
+    train_on_player,
+    write_config,
+)
 
-TRAIN = ["-m", "drillyard", "train"]
-DEFAULT_MAX_STEPS = 500_000
-SCORED_SHARE = 0.2  # A player's score is the mean of the episodes that end in this last share of its steps.
+LIMIT_SHARE = 0.25  # Of a case's steps, which is enough for a rate.
 
 
 @dataclass(frozen=True)
 class Case:
     config: str
-    player_args: tuple[str, ...] = ()  # Empty where the config names a Gymnasium environment.
-
-
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    megabytes: float
-    steps: int = 0
-    score: float = 0.0
+    steps: int
+    scene: Scene | None = None  # None where the config names a Gymnasium environment.
 
 
 UNITY = {
-    "ppo_ball": Case("ball_ppo", ("--scene", "balance")),
-    "ppo_walker": Case("walker_ppo", ("--scene", "mimic")),
-    "sac_ball": Case("ball_sac", ("--scene", "balance")),
-    "poca_squad": Case("sacrifice_poca", ("--scene", "sacrifice")),
-    "poca_16": Case("sacrifice_poca", ("--scene", "sacrifice", "--options", "{groups: 2, fewest: 16, most: 16}")),
+    "ppo_ball": Case("ball_ppo", 120_000, Scene("balance", "ball")),
+    "ppo_walker": Case("walker_ppo", 130_000, Scene("mimic", "walker")),
+    "sac_ball": Case("ball_sac", 60_000, Scene("balance", "ball")),
+    "poca_squad": Case("sacrifice_poca", 30_000, Scene("sacrifice", "squad")),
+    "ppo_lstm": Case("hallway_ppo", 60_000, Scene("remember --options 'longest: 60'", "hallway")),
+    "ppo_camera": Case("camera_ppo", 10_000, Scene("spot --options 'height: 40'", "camera")),
 }
 GYMNASIUM = {
-    "ppo_cartpole": Case("cartpole_zoo"),
-    "sac_pendulum": Case("pendulum_zoo"),
-    "dqn_acrobot": Case("acrobot_zoo"),
+    "ppo_cartpole": Case("cartpole_zoo", 100_000),
+    "sac_pendulum": Case("pendulum_zoo", 6000),
+    "dqn_acrobot": Case("acrobot_zoo", 20_000),
 }
-SLOW = {"slow_ball": Case("ball_ppo", ("--scene", "balance", "--step-ms", "10", "--until", "45", "--window", "12"))}
-# By table: its cases, the other trainer's column, and the executable that --other names.
+
+
+def in_turn(trainers: dict[str, Callable[[Path], Run]], seed: int, folder: Path) -> dict[str, Run]:
+    """The order changes with the seed, in case the machine's speed drifts."""
+    runs = {name: trainers[name](folder / name) for name in sorted(trainers, reverse=seed % 2 == 0)}
+    return {name: runs[name] for name in trainers}
+
+
+def speedup(run: Run, other: Run) -> float:
+    """Of rates, since trainers overshoot max_steps by different amounts."""
+    return (run.steps / run.seconds) / (other.steps / other.seconds)
+
+
+def against_mlagents(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+    steps = options.steps or case.steps
+    flags = [write_config(case.config, steps, folder), "--seed", seed]
+    game = partial(case.scene.command, options.player, folder)
+    commands = {"Drillyard": [*DRILLYARD, *flags], "mlagents-learn": [options.other.absolute(), *flags]}
+    runs = in_turn({name: partial(train_on_player, each, game()) for name, each in commands.items()}, seed, folder)
+    ours, theirs = runs.values()
+    limit = train_on_player([*NULL_SERVER, int(LIMIT_SHARE * steps)], game(), folder / "limit")
+    return {
+        "Times as fast": speedup(ours, theirs),
+        "Limit": (limit.steps / limit.playing_seconds) / (theirs.steps / theirs.seconds),
+        "Steps": steps,
+        "Seconds": [ours.seconds, theirs.seconds],
+        "MB": [ours.megabytes, theirs.megabytes],
+        "First score": [ours.first_score, theirs.first_score],
+        "Last score": [ours.score, theirs.score],
+        "Seconds to the first action": seconds_to_first_action(commands["Drillyard"], game(), folder / "first"),
+    }
+
+
+def against_sb3(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+    steps = options.steps or case.steps
+    commands = {"Drillyard": [*DRILLYARD, write_config(case.config, steps, folder)]} | {
+        library: [options.other.absolute(), HERE / "train_sb3.py", library, case.config, steps]
+        for library in ("stable_baselines3", "sbx", "random")
+    }
+    trainers = {name: partial(train_on_gymnasium, [*each, "--seed", seed]) for name, each in commands.items()}
+    ours, sb3, sbx, limit = runs = list(in_turn(trainers, seed, folder).values())
+    return {
+        "Times SB3": speedup(ours, sb3),
+        "Times SBX": speedup(ours, sbx),
+        "Limit": speedup(limit, sb3),
+        "Steps": steps,
+        "Seconds": [run.seconds for run in runs[:3]],
+        "MB": [run.megabytes for run in runs[:3]],
+        "Score": [run.score for run in runs[:3]],
+        "Random score": limit.score,
+    }
+
+
+def against_checkout(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+    flags = [write_config(case.config, options.steps or case.steps, folder), "--seed", seed]
+
+    def train(python: Path | str, own: Path) -> Run:
+        command = [python, *DRILLYARD[1:], *flags]
+        if case.scene:
+            return train_on_player(command, case.scene.command(options.player, folder), own)
+        return train_on_gymnasium(command, own)
+
+    trainers = {"this": partial(train, DRILLYARD[0]), "other": partial(train, options.other.absolute())}
+    ours, theirs = in_turn(trainers, seed, folder).values()
+    return {"Times as fast": speedup(ours, theirs), "Score": [ours.score, theirs.score]}
+
+
+# By table: its cases, its trial, and the executable that --other names.
 TABLES = {
-    "mlagents": (UNITY, "mlagents-learn", "mlagents-learn, in an environment of its own"),
-    "no_config": (SLOW, "mlagents-learn", "mlagents-learn, which gets a tuned config while Drillyard gets none"),
-    "sb3": (GYMNASIUM, "SB3", "a Python that has stable-baselines3"),
-    "checkout": (UNITY | GYMNASIUM, "Other checkout", "the Python of another checkout of Drillyard"),
+    "mlagents": (UNITY, against_mlagents, "mlagents-learn, in an environment of its own"),
+    "sb3": (GYMNASIUM, against_sb3, "a Python that has stable-baselines3 and sbx-rl"),
+    "checkout": (UNITY | GYMNASIUM, against_checkout, "the Python of another checkout of Drillyard"),
 }
-
-
-def time_process(command: list[Any], folder: Path) -> Run:
-    """From start to exit. Memory is the peak of the trainer's largest process, as a sum counts shared pages twice."""
-    environment = os.environ | {"DRILLYARD_CACHE": str(folder / "cache")}
-    peak = 0
-    with (folder / "stdout").open("wb") as stdout, (folder / "stderr").open("wb") as stderr:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=stdout, stderr=stderr)
-        while process.poll() is None:
-            peak = max(peak, largest_resident_size(process.pid))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
-        seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit(f"{command[0]} failed:\n{(folder / 'stderr').read_text(encoding='utf-8', errors='replace')[-3000:]}")
-    return Run(seconds, peak / 1e6)
-
-
-def largest_resident_size(pid: int) -> int:
-    with suppress(psutil.Error):
-        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-        return max(each.memory_info().rss for each in family if "--mlagents-port" not in each.cmdline())
-    return 0
-
-
-def free_port() -> int:
-    with socket.socket() as trial:
-        trial.bind(("127.0.0.1", 0))
-        return trial.getsockname()[1]
-
-
-def train_on_player(trainer: list[Any], case: Case, folder: Path) -> Run:
-    """Steps and scores are the player's own count."""
-    report = folder / "report.json"
-    command = [*trainer, "--env", write_player(folder), "--base-port", free_port()]
-    if "--until" in case.player_args:
-        command += ["--max-lifetime-restarts", 0]  # Or mlagents-learn would restart the player after it has quit.
-    run = time_process([*command, "--env-args", *case.player_args, "--report", report], folder)
-    played = json.loads(report.read_bytes())
-    scores = [score for step, _, score in played["episodes"] if step >= (1 - SCORED_SHARE) * played["steps"]]
-    return replace(run, steps=played["steps"], score=fmean(scores or [float("nan")]))
-
-
-def train_on_gymnasium(trainer: list[Any], case: Case, folder: Path) -> Run:
-    """The score is the mean of the last 100 training episodes."""
-    run = time_process([*trainer, "--json"], folder)
-    printed = json.loads((folder / "stdout").read_bytes())
-    (steps,) = printed["steps"].values()
-    (score,) = printed["mean_rewards"].values()
-    return replace(run, steps=steps, score=score)
-
-
-def compare(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
-    until_score = options.table == "no_config"
-    steps = options.steps or (DEFAULT_MAX_STEPS if until_score else None)
-    config = load_config(case.config, steps)
-    path = folder / "config.yaml"
-    path.write_text(yaml.safe_dump(config), encoding="utf-8")
-    ours = [sys.executable, *TRAIN, path]
-    theirs = [options.other.absolute(), path]
-    if until_score:
-        ours = [sys.executable, *TRAIN, "--set", f"default_settings.max_steps={steps}"]
-    elif options.table == "checkout":
-        theirs = [options.other.absolute(), *TRAIN, path]
-    elif options.table == "sb3":
-        theirs = [options.other.absolute(), HERE / "train_sb3.py", case.config, behaviors(config)[0]["max_steps"]]
-
-    other = TABLES[options.table][1]
-    trainers = {other: theirs, "Drillyard": ours}
-    train = train_on_player if case.player_args else train_on_gymnasium
-    runs = {}
-    for name in sorted(trainers, reverse=seed % 2 == 0):  # Each goes first in turn, in case the machine's speed drifts.
-        (folder / name).mkdir()
-        runs[name] = train([*trainers[name], "--seed", seed], case, folder / name)
-
-    figures: Figures = {}
-    for name in trainers:
-        run = runs[name]
-        figures[f"{name}, steps"] = run.steps
-        figures[f"{name}, seconds"] = run.seconds
-        figures[f"{name}, MB"] = run.megabytes
-        figures[f"{name}, score"] = run.score
-    speedup = runs[other].seconds / runs["Drillyard"].seconds
-    if not until_score:
-        speedup *= runs["Drillyard"].steps / runs[other].steps  # Trainers overshoot max_steps by different amounts.
-    return {"Times as fast": speedup, **figures}
 
 
 def main() -> None:
@@ -152,11 +122,14 @@ def main() -> None:
     for table, (cases, _, executable) in TABLES.items():
         own = tables.add_parser(table, help=f"against {executable}")
         own.add_argument("--other", required=True, type=Path, help=executable)
-        add_arguments(own, cases, seeds=1)
+        own.add_argument("--player", type=Path, help="another stand-in for Unity, in place of the project's own")
+        add_arguments(own, cases, seeds=3)
     options = parser.parse_args()
+    cases, trial, _ = TABLES[options.table]
     for name in options.cases:
-        case = TABLES[options.table][0][name]
-        record(options.table, name, vars(case), partial(compare, case, options), options)
+        case = cases[name]
+        flags = {"config": case.config} | (case.scene.flags(options.player) if case.scene else {})
+        record(options.table, name, flags, partial(trial, case, options), options)
 
 
 if __name__ == "__main__":

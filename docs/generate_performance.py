@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
+from statistics import median
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
@@ -16,16 +16,19 @@ BLOCK = re.compile(r"(<!-- (table|claim): (\w+) -->\n).*?(<!-- end -->)", re.DOT
 Entries = dict[str, dict[str, Any]]  # A result file, by case.
 
 
-def show(value: float | str) -> str:
-    if isinstance(value, str):
-        return value
+def show(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def cell(runs: list[dict[str, Any]], column: str) -> str:
-    """Each seed's value, or the one that they share."""
-    values = [show(run[column]) for run in runs if column in run]
-    return values[0] if len(set(values)) == 1 else " / ".join(values)
+    """The median over the seeds, with their range. A figure that has an entry for each trainer gives only medians."""
+    values = [run[column] for run in runs if column in run]
+    if not values or isinstance(values[0], str):
+        return ", ".join(dict.fromkeys(values))
+    if isinstance(values[0], list):
+        return " / ".join(show(median(each)) for each in zip(*values, strict=True))
+    least, most = show(min(values)), show(max(values))
+    return least if least == most else f"{show(median(values))} ({least} to {most})"
 
 
 def table(entries: Entries) -> str:
@@ -34,7 +37,7 @@ def table(entries: Entries) -> str:
     cases_by_origin = defaultdict(list)
     for case, entry in entries.items():
         rows.append([f"`{case}`", *(cell(entry["runs"], column) for column in columns)])
-        origin = f"Commit {entry['commit']}; seeds: {' / '.join(map(str, entry['seeds']))}; {entry['machine']}"
+        origin = f"Commit {entry['commit']}; seeds: {', '.join(map(str, entry['seeds']))}; {entry['machine']}"
         if entry["steps"]:
             origin += f"; `--steps {entry['steps']}`"
         cases_by_origin[origin].append(f"`{case}`")
@@ -45,9 +48,9 @@ def table(entries: Entries) -> str:
 
 
 def claim(entries: Entries) -> str:
-    speedups = [fmean(run["Times as fast"] for run in entry["runs"]) for entry in entries.values()]
+    speedups = [median(run["Times as fast"] for run in entry["runs"]) for entry in entries.values()]
     return (
-        f"With default flags and an empty cache, Drillyard does {min(speedups):.1f} to {max(speedups):.1f} times as"
+        f"With default flags and no compiler, Drillyard does {min(speedups):.1f} to {max(speedups):.1f} times as"
         " many agent steps a second as\n`mlagents-learn` 1.1.0 on the same YAML and a stand-in player, start-up"
         " included.\n"
     )

@@ -59,13 +59,6 @@ def _is_free(port):
     return True
 
 
-@pytest.fixture(autouse=True, scope="session")
-def own_compile_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DRILLYARD_CACHE", str(tmp_path_factory.mktemp("compiled")))
-        yield
-
-
 @pytest.fixture
 def start_pool(tmp_path):
     """Starts a pool from flags or from `settings`, and closes it after the test. `env` may be a factory."""

@@ -24,12 +24,14 @@ CPU = torch.device("cpu")
 ONE_NUMBER = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(1, (2,)))
 
 
-def make_optimizer(spec, seed=0, **settings):
+def make_optimizer(spec, seed=0, compile="never", **settings):
     """With `reported`, which gathers all that it logs."""
     torch.manual_seed(seed)
     settings.setdefault("network_settings", {"hidden_units": 16})
     parsed, reported = BehaviorSettings.model_validate(settings), defaultdict(list)
-    setup = Setup(spec, parsed, CPU, np.random.default_rng(seed), lambda tag, values: reported[tag].extend(values))
+    setup = Setup(
+        spec, parsed, CPU, np.random.default_rng(seed), lambda tag, values: reported[tag].extend(values), compile
+    )
     optimizer = build_optimizer(setup)
     optimizer.reported = reported
     return optimizer

@@ -62,7 +62,7 @@ class _GymEnv(ExternalEnv):
         if ending:
             observation, reward = deepcopy((observation, reward))
         if self._actions.spec.branches:  # The value of a truncated episode's last state depends on its mask too.
-            offered = find_mask((info, observation))
+            offered = find_mask((info, observation) if info else observation)
             mask = self._actions.mask(ask() if offered is None and ask and ending != TERMINATED else offered)
         return _AgentStep(agent, observation, reward, ending, mask, success)
 

@@ -9,11 +9,12 @@ from drillyard.errors import InputError
 from drillyard.specs import ActionSpec
 
 MASK_KEYS = ("action_mask", "action_masks")
+_PLAIN = (np.ndarray, float, int)  # Most values, and far quicker to tell than a Mapping.
 
 
 def find_mask(holder: Any) -> Any:
     """The first mask in an info or an observation, at any depth, or None."""
-    if isinstance(holder, np.ndarray | float | int):  # Most values, and far quicker to tell than a Mapping.
+    if isinstance(holder, _PLAIN):
         return None
     if isinstance(holder, Mapping):
         for key in MASK_KEYS:

@@ -1,5 +1,6 @@
 """`drillyard.train`, which puts a session together. loop.py is the session."""
 
+import os
 import random
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -85,6 +86,8 @@ def train(
 
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
     """Launches the game, and only then loads torch, so that the two start side by side."""
+    # Read as torch loads. Its idle threads would spin on the cores that ONNX Runtime and the game need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     release_encoding_models()
     start, seed = StartingCheckpoints(settings), settings.env_settings.seed
     if seed < 0:

@@ -1,6 +1,7 @@
 """The device, threads and memory that a behavior's networks use."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ from drillyard.trainers.optimizer import multiplications
 
 log = logging.getLogger(__name__)
 
-# Multiplications in a minibatch for each thread. Below this, waking a thread costs more than it saves.
-_WORK_PER_THREAD = 20_000_000
+# n threads need n^2 times this many multiplications in a minibatch, or waking them costs more than it saves.
+_WORK_UNIT = 4_000_000
 _LEAST_WORK_FOR_A_GPU = 5_000_000  # The actor's share of a batch.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 _users_threads = ContextVar("users_threads", default=0)  # Torch's count before `torch_threads` first changed it.
@@ -52,7 +53,7 @@ def threads_for_update(networks: torch.nn.Module, spec: BehaviorSpec, batch_size
     """Never more than the user allows, by a variable or by `torch.set_num_threads`."""
     values = (os.environ.get(name, "").split(",")[0].strip() for name in _THREAD_VARIABLES)  # "4,2" is for nesting.
     limits = [int(value) for value in values if value.isdecimal() and int(value)]
-    useful = multiplications(networks, spec, batch_size) // _WORK_PER_THREAD
+    useful = math.isqrt(multiplications(networks, spec, batch_size) // _WORK_UNIT)
     return max(1, min(useful, usable_cores(), _users_threads.get() or torch.get_num_threads(), *limits))
 
 

@@ -115,7 +115,7 @@ class OffPolicyOptimizer(Optimizer):
             self.before_targets_move(tensors, rate)
             self._move_targets(self.hyperparameters.tau)
         self.replay.set_errors(draw, lambda: batch.largest_errors(errors))
-        self.updates += 1
+        self.updates.add_(1)
 
     def tensors(self, batch: ReplayBatch) -> Tensors:
         """What `forward` reads."""

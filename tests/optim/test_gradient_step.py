@@ -1,54 +1,69 @@
+"""A replayed step is the eager step, for every algorithm and every kind of network."""
+
 import logging
 
 import numpy as np
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch import nn
 
-from drillyard.experience.batch import Batch, DeviceCopy
-from drillyard.optim import compiling
-from drillyard.optim.gradient_step import CompilePlan, GradientStep
-from tests.helpers import CPU, ONE_NUMBER, make_optimizer, play
+from drillyard.experience.batch import Batch, DeviceCopy, Tensors
+from drillyard.optim import gradient_step, onnx_rules
+from drillyard.optim.adam import Adam
+from drillyard.optim.gradient_step import GradientStep
+from drillyard.optim.program import Program
+from drillyard.run.hardware import torch_threads
+from tests.helpers import CPU, play
 
+ON_POLICY = {"batch_size": 32, "max_grad_norm": 0.1, "num_epoch": 2}
+OFF_POLICY = {"batch_size": 32, "steps_per_update": 20, "buffer_init_steps": 0}
+PRIORITIES = OFF_POLICY | {"prioritized_replay": True, "n_steps": 2}
+LSTM = {"memory": {"sequence_length": 4, "memory_size": 8}}
+GRU = {"memory": {"sequence_length": 4, "memory_size": 8, "type": "gru"}}
 CASES = {
-    "ppo": ("match", {"batch_size": 32, "max_grad_norm": 0.1, "num_epoch": 2}),
-    "poca": ("sacrifice", {"batch_size": 32, "num_epoch": 2}),
-    "sac": ("match", {"batch_size": 32, "steps_per_update": 20, "prioritized_replay": True, "n_steps": 2}),
-    "dqn": ("bits", {"batch_size": 32, "steps_per_update": 20, "prioritized_replay": True}),
-    "td3": ("balance", {"batch_size": 32, "steps_per_update": 10, "buffer_init_steps": 0}),
+    "ppo hybrid masked": ("match", ON_POLICY, {}),
+    "ppo joint ratio": ("match", ON_POLICY | {"ratio": "joint", "shared_critic": True}, {"activation": "tanh"}),
+    "ppo layer norm": ("balance", ON_POLICY, {"layer_norm": True, "activation": "elu"}),
+    "ppo camera": ("spot", ON_POLICY, {}),
+    "ppo resnet": ("spot", ON_POLICY, {"vis_encode_type": "resnet"}),
+    "ppo entities": ("crowd", ON_POLICY, {}),
+    "ppo goals": ("obey", ON_POLICY, {"activation": "leaky_relu"}),
+    "ppo lstm": ("remember", ON_POLICY, LSTM),
+    "ppo gru": ("remember", ON_POLICY, GRU),
+    "poca": ("sacrifice", ON_POLICY, {}),
+    "poca lstm": ("sacrifice", ON_POLICY, LSTM),
+    "sac hybrid masked": ("match", PRIORITIES, {}),
+    "sac camera": ("spot", OFF_POLICY, {}),
+    "sac lstm": ("remember", PRIORITIES | {"burn_in": 1}, LSTM),
+    "dqn": ("bits", PRIORITIES, {"activation": "relu"}),
+    "dqn lstm": ("remember", OFF_POLICY, LSTM),
+    "td3": ("balance", OFF_POLICY | {"steps_per_update": 10, "critic_layer_norm": True}, {}),
 }
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DRILLYARD_CACHE", str(tmp_path))
-
-
 @pytest.fixture
-def only_traced(monkeypatch):
-    """Builds the graph that the compiler would be given, and runs it as it is. Returns the graphs by path."""
-    graphs = {}
+def programs(monkeypatch):
+    """Each that is built, with the number of its `runs`."""
+    built = []
 
-    def build(step, examples, path):
-        graphs[path] = make_fx(lambda *tensors: step(list(tensors)), tracing_mode="fake")(*examples)
-        path.touch()
+    class Counted(Program):
+        runs = -1  # The first is its own check.
 
-    monkeypatch.setattr(compiling, "has_compiler", lambda: True)
-    monkeypatch.setattr(compiling, "build", build)
-    monkeypatch.setattr(compiling, "load", lambda path: lambda tensors: graphs[path](*tensors))
-    return graphs
+        def run(self):
+            built.extend([self] if self.runs < 0 else [])
+            self.runs += 1
+            super().run()
+
+    monkeypatch.setattr(gradient_step, "Program", Counted)
+    return built
 
 
-def trained(trainer, mode, planned_steps=0, spoil=False):
+def trained(case, mode, spoil=False):
     """After two updates, between which the normalizers and the learning rate change."""
-    scene, own = CASES[trainer]
-    network = {"hidden_units": 8, "normalize": True}
-    optimizer = play(scene, 8, trainer_type=trainer, hyperparameters=own, network_settings=network, max_steps=1000)
-    optimizer.gradient_step = GradientStep(optimizer, optimizer.adam, CompilePlan(mode, planned_steps, trainer))
-    if trainer == "td3":
-        optimizer.actor_step = GradientStep(
-            optimizer.actor_step._module, optimizer.actor_adam, CompilePlan(mode, 0, "actor")
-        )
+    scene, own, network = CASES[case]
+    network = {"hidden_units": 8, "normalize": True, **network}
+    settings = {"trainer_type": case.split()[0], "hyperparameters": own, "network_settings": network, "max_steps": 1000}
+    optimizer = play(scene, 8, compile=mode, **settings)
     if spoil:
         optimizer.table.columns["log_probs"][:] = np.nan
     optimizer.learn(0)
@@ -68,51 +83,76 @@ def assert_same_learning(first, second):
         assert second.reported[tag] == pytest.approx(values, rel=1e-3, abs=1e-5), tag
 
 
-@pytest.mark.parametrize("trainer", CASES)
-def test_the_traced_step_learns_what_the_eager_one_does(trainer, only_traced):
-    assert_same_learning(trained(trainer, "never"), trained(trainer, "always"))
-    assert len(only_traced) == 1 + (trainer == "td3")
+@pytest.mark.parametrize("case", CASES)
+def test_the_replayed_step_learns_what_the_eager_one_does(case, programs, caplog):
+    eager, replayed = trained(case, "never"), trained(case, "always")
+    assert caplog.messages == []
+    assert sum(each.runs for each in programs) == sum(m.steps for m in replayed.modules() if isinstance(m, Adam)) > 3
+    assert_same_learning(eager, replayed)
 
 
-@pytest.mark.skipif(not compiling.has_compiler(), reason="needs a C++ compiler")
-@pytest.mark.timeout(400)
-def test_the_compiled_step_learns_the_same_is_cached_and_skips_bad_gradients(tmp_path, caplog, monkeypatch):
-    eager = trained("ppo", "never")
-    assert_same_learning(eager, trained("ppo", "always"))
-    assert len(list(tmp_path.iterdir())) == 1
-    monkeypatch.setattr(compiling, "build", None)
-    assert_same_learning(eager, cached := trained("ppo", "auto", planned_steps=6000))
-    assert cached.gradient_step.is_compiled
-    spoiled = trained("ppo", "always", spoil=True)
-    assert (spoiled.adam.steps, spoiled.adam.take_skipped()) == (0, 6)
+def test_a_replayed_step_with_bad_gradients_changes_nothing(programs):
+    spoiled = trained("ppo hybrid masked", "always", spoil=True)
+    assert (spoiled.adam.steps, spoiled.adam.take_skipped(), programs[0].runs) == (0, 6, 6)
     assert all(parameter.isfinite().all() for parameter in spoiled.parameters())
-    assert not [record for record in caplog.records if record.levelno > logging.INFO]
 
 
-@pytest.mark.parametrize(("planned_steps", "graphs"), [(100, 0), (10_000, 0), (100_000, 1)])
-def test_auto_compiles_only_when_the_run_repays_it(only_traced, planned_steps, graphs):
-    trained("ppo", "auto", planned_steps)
-    assert len(only_traced) == graphs
-
-
-@pytest.mark.parametrize("fault", ["no compiler", "failing compiler", "damaged cache"])
-def test_it_falls_back_to_eager_and_says_so(fault, monkeypatch, caplog, tmp_path):
-    monkeypatch.setattr(compiling, "has_compiler", lambda: fault != "no compiler")
-    build = {"failing compiler": lambda *_: 1 / 0}.get(fault, lambda step, examples, path: path.write_bytes(b"junk"))
-    monkeypatch.setattr(compiling, "build", build)
-    torch.testing.assert_close(
-        trained("ppo", "always").state_dict(), trained("ppo", "never").state_dict(), atol=0, rtol=0
-    )
+@pytest.mark.parametrize("rule", [lambda *_: 1 / 0, lambda graph, x: graph.op("Sigmoid", x)], ids=["fails", "is wrong"])
+def test_a_bad_graph_is_never_learned_from(rule, monkeypatch, caplog):
+    monkeypatch.setitem(onnx_rules.RULES, "exp", rule)
+    states = [trained("ppo hybrid masked", mode).state_dict() for mode in ("always", "never")]
+    torch.testing.assert_close(*states, atol=0, rtol=0)
     assert [record.levelname for record in caplog.records if record.levelno > logging.INFO] == ["WARNING"]
-    assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("change", [{"tau": 0.5}, {"steps_per_update": 3}, {"learning_rate": 0.5}], ids=str)
-def test_any_setting_but_the_rate_needs_a_library_of_its_own(change):
-    plans = [
-        make_optimizer(ONE_NUMBER, trainer_type="sac", hyperparameters=own).gradient_step._plan for own in ({}, change)
-    ]
-    assert (plans[0].description == plans[1].description) == ("learning_rate" in change)
+class Line(nn.Module):
+    def __init__(self, cost=torch.square):
+        super().__init__()
+        self.slope, self.cost = nn.Parameter(torch.zeros(())), cost
+
+    def forward(self, tensors):
+        loss = self.cost(self.slope * tensors["x"] - 1).mean()
+        return loss, {"loss": loss}
+
+
+def step_of(line, mode):
+    step = GradientStep(line, Adam(line.named_parameters()), mode)
+    return lambda rows: step(Tensors(x=torch.ones(rows)), 0.1)["loss"].item()
+
+
+@pytest.mark.parametrize(("rows", "eager_steps"), [(4, 40), (500_000, 1)])
+def test_auto_records_a_shape_once_that_would_have_paid_off(programs, rows, eager_steps):
+    step = step_of(Line(), "auto")
+    for _ in range(eager_steps):
+        step(rows)
+    assert not programs
+    step(rows), step(rows), step(5)
+    assert [each.runs for each in programs] == [2]
+
+
+def test_shapes_that_never_repeat_stop_being_recorded(programs):
+    step = step_of(Line(), "always")
+    losses = [step(rows) for rows in range(1, 30)]
+    assert len(programs) == 7
+    eager = step_of(Line(), "never")
+    assert losses == pytest.approx([eager(rows) for rows in range(1, 30)], abs=1e-6)
+
+
+def test_it_records_anew_for_other_memory_or_threads(programs):
+    step = step_of(line := Line(), "always")
+    step(4)
+    line.slope.data = torch.tensor(3.0)
+    assert step(4) == 4
+    with torch_threads(2):
+        step(4)
+    assert [each.runs for each in programs] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("cost", [lambda e: e * float(e.detach().sum()), lambda e: e * torch.rand(())])
+def test_a_loss_that_a_recording_would_freeze_runs_eagerly(programs, caplog, cost):
+    step_of(Line(cost), "always")(4)
+    assert not programs
+    assert "no pure function" in caplog.text
 
 
 def test_batches_come_from_a_mirror_which_follows_its_columns_when_refreshed():

@@ -1,6 +1,8 @@
 """What happens to a run id that has, or lacks, results."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -187,3 +189,15 @@ def test_the_memory_for_pixels_is_announced_at_a_byte_each(tmp_path, caplog):
     sizes = [float(line.split()[-4]) for line in caplog.messages if "will need" in line]
     assert 14.4 <= sizes[0] < 30
     assert sizes[1] / sizes[0] == pytest.approx(4, abs=0.3)
+
+
+def test_a_player_is_launched_before_torch_loads(tmp_path, launcher, free_port):
+    script = """
+import sys
+import drillyard
+sys.addaudithook(lambda event, given: event == "subprocess.Popen" and print(given[0], "torch" in sys.modules))
+config = {"default_settings": {"max_steps": 16}}
+drillyard.train(config, env=sys.argv[1], base_port=int(sys.argv[2]))
+"""
+    command = [sys.executable, "-c", script, launcher, str(free_port)]
+    assert f"{launcher} False" in subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()

@@ -1,10 +1,16 @@
 import json
+import random
 import threading
+import time
 
 import pytest
+import torch
 
 import drillyard
-from drillyard.envs.scenes.basics import Match
+from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.run import hooks
+from drillyard.run.hooks.diagnostics import Diagnostics
+from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from tests.helpers import final_score
 
@@ -33,28 +39,58 @@ def test_it_learns_with_a_bounded_lag(tmp_path, trainer, steps, most_lag):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("drillyard")]
 
 
-def test_the_game_steps_on_during_an_update_but_only_for_one_buffer(tmp_path, monkeypatch):
-    class Counting(Match):
-        steps = 0
+def test_new_weights_are_late_by_a_tenth_of_the_run_and_at_most_a_buffer_however_slow_the_update(tmp_path, monkeypatch):
+    first_acted, learn = {}, OnPolicyOptimizer.learn
 
-        def advance(self, actions):
-            Counting.steps += self.count
-            if Counting.steps == 512:
-                has_run_ahead.set()
-            return super().advance(actions)
+    class Noting(Diagnostics):
+        def before_send(self):
+            for trainer in self.session.trainers.values():
+                first_acted.setdefault(trainer.policy.version, trainer.step)
 
     def slow_learn(optimizer, step):
-        has_run_ahead.wait(30)
-        threading.Event().wait(0.2)
-        seen.append(Counting.steps)
+        time.sleep(0.05 * (step % 512 == 0))
         learn(optimizer, step)
 
-    has_run_ahead, seen, learn = threading.Event(), [], OnPolicyOptimizer.learn
     monkeypatch.setattr(OnPolicyOptimizer, "learn", slow_learn)
+    monkeypatch.setattr(hooks.diagnostics, "Diagnostics", Noting)
+    final_score(tmp_path, "match", 4000, {"agents": 16}, **settings())
+    delays = [first_acted[update] - 256 * update for update in range(1, 14)]
+    assert delays == [32, 64, 80, 112, 128, 160, 192, 208, 240, 256, 256, 256, 256]  # In whole steps of 16 agents.
+
+
+@pytest.mark.parametrize("trainer", OWN)
+def test_a_seed_repeats_however_long_updates_take_and_whenever_it_saves(tmp_path, monkeypatch, trainer):
+    def weights(name, **more):
+        final_score(tmp_path / name, "match", 1500, **settings(trainer), **more)
+        return open_checkpoint(tmp_path / name / "ppo/Match/checkpoint.pt").tensors
+
+    first, learn = weights("first"), Trainer._learn
+    monkeypatch.setattr(Trainer, "_learn", lambda self: (time.sleep(random.random() / 50), learn(self)))
+    torch.testing.assert_close(first, weights("again", checkpoint_interval=272), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("has_process", "threaded", "overlaps"), [(True, None, True), (True, False, False), (False, None, False)]
+)
+def test_it_is_the_default_for_a_game_with_its_own_process(
+    tmp_path, monkeypatch, launcher, free_port, has_process, threaded, overlaps
+):
+    threads, learn = set(), Trainer._learn
+    monkeypatch.setattr(Trainer, "_learn", lambda self: (threads.add(threading.current_thread()), learn(self)))
+    game = {"env": launcher, "base_port": free_port} if has_process else {"env": "builtin:match"}
     drillyard.train(
-        {"default_settings": settings() | {"max_steps": 600}}, env=lambda: Counting(0), results_dir=tmp_path
+        {"default_settings": settings() | {"threaded": threaded, "max_steps": 600}}, results_dir=tmp_path, **game
     )
-    assert seen[0] == 512
+    assert [thread is not threading.main_thread() for thread in threads] == [overlaps]
+
+
+def test_a_large_update_takes_the_games_cores_until_the_game_has_enough_to_do_meanwhile(tmp_path, monkeypatch):
+    counts, learn = [], Trainer._learn
+    monkeypatch.setattr(Trainer, "_learn", lambda self: (counts.append(torch.get_num_threads()), learn(self)))
+    monkeypatch.setattr("drillyard.run.trainer.threads_for_update", lambda *_: 2)
+    monkeypatch.setattr("drillyard.run.learner.usable_cores", lambda: 2)
+    final_score(tmp_path, "match", 1600, **settings())
+    assert counts == [2, 2, 2, 2, 1, 1]
 
 
 @pytest.mark.parametrize("max_steps", [256, 100_000])

@@ -68,6 +68,10 @@ class ScenePlayer:
     def seconds(self) -> float:
         return time.perf_counter() - self._started
 
+    @property
+    def wants_stop(self) -> bool:
+        return self.steps >= self._options.stop_after or self._has_scored_enough()
+
     def play(self) -> None:
         options = self._options
         hello = {"communication_version": "1.5.0", "package_version": options.package}
@@ -88,7 +92,7 @@ class ScenePlayer:
             self._keep_score(report)
             if self.steps >= options.crash_after:
                 os._exit(139)
-            if self.steps >= options.stop_after or self._has_scored_enough():
+            if self.wants_stop:
                 return
             if options.step_ms or self.steps >= options.hang_after:
                 time.sleep(1e6 if self.steps >= options.hang_after else options.step_ms / 1000)
@@ -203,7 +207,7 @@ def main() -> None:
         if options.report:
             summary = {"steps": player.steps, "seconds": player.seconds, "episodes": player.episodes}
             options.report.write_text(json.dumps(summary), encoding="utf-8")
-        if player.steps >= options.stop_after:
+        if player.wants_stop:
             with suppress(grpc.RpcError):
                 player.quit()
 
