@@ -223,7 +223,7 @@ def _layer_norm(graph: StepGraph, x: Value, shape: Sequence[int], weight: Any, b
 
 
 _ELEMENTWISE = {
-    **{name: name.capitalize() for name in ("abs", "div", "elu", "exp", "log", "mul", "neg", "relu", "sqrt")},
+    **{name: name.capitalize() for name in ("abs", "div", "exp", "log", "mul", "neg", "relu", "sqrt")},
     **{name: name.capitalize() for name in ("reciprocal", "sigmoid", "tanh")},
     "minimum": "Min",
     "maximum": "Max",
@@ -250,6 +250,7 @@ RULES: dict[str, Callable[..., str | list[str]]] = {
     "clamp": _clamp,
     "where": _where,
     "index_add": _index_add,
+    "elu": lambda graph, x, alpha=1: graph.op("Elu", x, alpha=float(alpha)),
     "leaky_relu": lambda graph, x, slope=0.01: graph.op("LeakyRelu", x, alpha=slope),
     "leaky_relu_backward": lambda graph, gradient, x, slope, _: _rectifier_backward(graph, gradient, x, slope=slope),
     "threshold_backward": _rectifier_backward,

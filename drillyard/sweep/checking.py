@@ -146,7 +146,9 @@ def check_defaults(plan: SweepPlan, folder: SweepFolder, trials: Collection[Tria
     for trial in trials:
         if (path := folder.config_path(trial.name)).exists():
             earlier, now = load_quietly(read_yaml(path), {}), plan.resolve(trial.values)
-            if changed := differing_settings(earlier.to_dict(), now.to_dict()):
+            differing = differing_settings(earlier.to_dict(), now.to_dict())
+            # `threaded` only says when updates run, which is no reason to refuse a sweep.
+            if changed := [path for path in differing if not path.endswith(".threaded")]:
                 raise InputError(
                     f"{path} has other settings than this version gives that trial: {', '.join(changed)}. Choose "
                     "another --out, or give --mix-versions to rank them together."

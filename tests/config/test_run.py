@@ -64,7 +64,7 @@ def test_saved_settings_resolve_to_themselves(load):
 
 
 def test_a_configuration_saved_by_mlagents_means_what_its_source_did(load, caplog):
-    source = "behaviors: {Ball: {hyperparameters: {batch_size: 64}}}"
+    source = "behaviors: {Ball: {hyperparameters: {batch_size: 64}, threaded: false}}"
     assert load(SAVED_BY_MLAGENTS).to_dict() == load(source).to_dict()
     assert not caplog.messages
 

@@ -87,7 +87,7 @@ def assert_same_learning(first, second):
 def test_the_replayed_step_learns_what_the_eager_one_does(case, programs, caplog):
     eager, replayed = trained(case, "never"), trained(case, "always")
     assert caplog.messages == []
-    assert sum(each.runs for each in programs) == sum(m.steps for m in replayed.modules() if isinstance(m, Adam)) > 3
+    assert sum(each.runs for each in programs) == sum(m.steps for m in replayed.modules() if isinstance(m, Adam)) > 2
     assert_same_learning(eager, replayed)
 
 

@@ -11,7 +11,7 @@ def same(first, second):
 def test_a_seed_decides_the_weights_whether_or_not_gymnasium_runs_in_subprocesses(tmp_path):
     def weights(run_id, **flags):
         torch.rand(1)  # The caller's random state must not matter.
-        train(tmp_path / run_id, "gym:CartPole-v1", num_envs=2, **flags)
+        train(tmp_path / run_id, "gym:CartPole-v1", settings(threaded=False), num_envs=2, **flags)
         return saved(tmp_path / run_id, "CartPole").tensors
 
     first = weights("first")

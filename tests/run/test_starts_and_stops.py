@@ -53,7 +53,7 @@ def test_a_resume_under_auto_keeps_the_learning_but_not_what_the_config_has_drop
     train(tmp_path, SMALL | {"threaded": True, "early_stopping": {"patience": 5000}})
     saved = chosen(train(tmp_path, {"trainer_type": "auto", "max_steps": 400}, resume=True))
     assert (saved["hyperparameters"]["batch_size"], saved["network_settings"]["hidden_units"]) == (32, 8)
-    assert (saved["threaded"], saved["early_stopping"]["patience"]) == (False, None)
+    assert (saved["threaded"], saved["early_stopping"]["patience"]) == (None, None)
 
 
 def test_a_key_that_a_resumed_algorithm_lacks_is_explained(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 RUNTIME = """
 import os
 print("variable at load:", os.environ.get("ORT_DISABLE_TELEMETRY"))
-InferenceSession = object
+InferenceSession = OrtValue = object
 def disable_telemetry_events(): print("events off")
 """
 

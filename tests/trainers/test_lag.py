@@ -18,7 +18,7 @@ def test_late_rows_are_clipped_around_the_present_policy_and_weighted_by_their_i
         optimizer = play(scene, 12, network_settings={"hidden_units": 8, **memory}, **settings)
         with torch.no_grad():  # The update that has come between.
             for layer in optimizer.actor.output_layers.values():
-                layer.bias += torch.randn(layer.bias.shape, generator=torch.Generator().manual_seed(1))
+                layer.bias += 3 * torch.randn(layer.bias.shape, generator=torch.Generator().manual_seed(1))
         present = copy.deepcopy(optimizer.actor)
         optimizer.table.columns["lag"][:] = lag
         (step,) = record_gradient_steps(optimizer, 0)
@@ -29,7 +29,7 @@ def test_late_rows_are_clipped_around_the_present_policy_and_weighted_by_their_i
     distribution, _ = present(plain.observations, plain.get("masks"), plain.get("memory"))
     log_probs = distribution.log_prob(plain.get("raw_actions"), plain["discrete"]).detach()
     importance = (log_probs - plain["log_probs"]).sum(1, keepdim=True).exp()[real]
-    assert importance.min() < 0.5 < 1.5 < importance.max()
+    assert importance.min() < 0.5 < 2 < importance.max()
     np.testing.assert_allclose(late["log_probs"][real], log_probs[real], atol=1e-5)
     np.testing.assert_allclose(late["advantages"][real], plain["advantages"][real] * importance.clamp(max=2), atol=1e-4)
     assert torch.equal(late["returns"], plain["returns"])
