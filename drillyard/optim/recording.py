@@ -51,7 +51,7 @@ class Call:
 
 
 def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Call], list[Value], Sequence[Tensor]]:
-    """The calls that the function's results depend on, in order, then the results' values and the results themselves."""
+    """The calls that the function's results depend on, in order, then the results as values and as tensors."""
     with _Recorder() as recorder:
         results = function()
     outputs = [recorder.value_of(result) for result in results]
