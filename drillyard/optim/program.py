@@ -8,6 +8,7 @@ passes. So a program is a list of stages that take turns, and exchange values th
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -64,7 +65,7 @@ class Program:
         buffers = [self._buffer(value) for value in made]
 
         def run() -> None:
-            tensors: dict[Value | None, Tensor] = {**given}
+            tensors: dict[Any, Tensor] = dict(given)
             for call in calls:
                 args, kwargs = substitute((call.args, call.kwargs), Value, tensors.__getitem__)
                 result = call.operator(*args, **kwargs)

@@ -8,9 +8,8 @@ import socket
 import struct
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import BinaryIO
 
 import hpack
 
@@ -56,7 +55,7 @@ class GrpcChannel:
             with suppress(OSError, ValueError, IndexError, struct.error, hpack.HPACKError):
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if incoming.read(len(PREFACE)) == PREFACE:
-                    yield from self._serve(incoming)
+                    yield from self._serve(incoming.read)
             with self._changed:
                 self._credits.clear()
                 self._changed.notify_all()
@@ -74,16 +73,16 @@ class GrpcChannel:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _serve(self, incoming: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    def _serve(self, read: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
         limits = _SETTING.pack(INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(MAX_FRAME_SIZE, _LARGEST_FRAME)
         self._write(frame(SETTINGS, 0, 0, limits) + _window_update(_LARGEST_WINDOW - _FIRST_WINDOW))
         requests: dict[int, list[bytes]] = defaultdict(list)
         first_headers: bytes | None = b""  # Only these are decoded, since a player never calls another method.
         received = 0
-        while head := incoming.read(_FRAME_HEAD.size):
+        while head := read(_FRAME_HEAD.size):
             size_and_kind, flags, stream = _FRAME_HEAD.unpack(head)
             size, kind = divmod(size_and_kind, 256)
-            payload = incoming.read(size)
+            payload = read(size)
             if kind in (DATA, HEADERS) and flags & PADDED:
                 payload = payload[1 : size - payload[0]]
             if kind == DATA:
@@ -98,7 +97,7 @@ class GrpcChannel:
                 if first_headers is not None:
                     first_headers += payload[5:] if flags & PRIORITY else payload
                     if flags & END_HEADERS:
-                        if (":path", self._path) not in hpack.Decoder().decode(first_headers):
+                        if (":path", self._path) not in map(tuple, hpack.Decoder().decode(first_headers)):
                             return
                         first_headers = None
             else:
