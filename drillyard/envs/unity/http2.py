@@ -43,7 +43,7 @@ class GrpcChannel:
 
     def __init__(self, connection: socket.socket, path: str) -> None:
         self._socket = connection
-        self._path = path
+        self._path = path.encode()
         self._changed = threading.Condition()  # Guards the windows, and keeps writes whole.
         self._first_window = _FIRST_WINDOW
         self._window = _FIRST_WINDOW  # The bytes that the client will take, over all streams.
@@ -97,7 +97,7 @@ class GrpcChannel:
                 if first_headers is not None:
                     first_headers += payload[5:] if flags & PRIORITY else payload
                     if flags & END_HEADERS:
-                        if (":path", self._path) not in map(tuple, hpack.Decoder().decode(first_headers)):
+                        if (b":path", self._path) not in map(tuple, hpack.Decoder().decode(first_headers, raw=True)):
                             return
                         first_headers = None
             else:
