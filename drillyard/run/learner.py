@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from drillyard.run.hardware import torch_threads
 from drillyard.system.machine import usable_cores
 
+_POLL_SECONDS = 0.2  # On Windows, Ctrl+C does not end a wait.
+
 
 class Learner:
     """Runs the updates of all behaviors one after the other, in the order in which they came due.
@@ -29,8 +31,8 @@ class Learner:
 
     def wait(self) -> None:
         """Until every update has ended. Their errors stay in their futures."""
-        if self._latest:
-            wait([self._latest])
+        while self._latest and not self._latest.done():
+            wait([self._latest], _POLL_SECONDS)
 
     def close(self) -> None:
         self._executor.shutdown()

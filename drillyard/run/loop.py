@@ -140,6 +140,8 @@ class Session:
         """One hook's failure must not keep another from saving."""
         errors: list[Exception] = []
         with self.context.interrupts.shielded():
+            for trainer in self.trainers.values():
+                trainer.cancel()  # After an error or a second interrupt, an update may still be under way.
             for hook in reversed(self.hooks):
                 try:
                     hook.on_end()

@@ -161,10 +161,20 @@ class Trainer:
     def join(self) -> None:
         """Waits for the update under way, and takes up its weights or raises its error."""
         if self._update:
-            error, self._update = self._update.exception(), None
-            if error:
-                raise error
+            self.wait()
+            self._update = None
             self._conclude_update()
+
+    def wait(self) -> None:
+        """Like `join`, but it leaves the weights for their step. Or the clock of a save would change the run."""
+        self._learner.wait()
+        if self._update:
+            self._update.result()
+
+    def cancel(self) -> None:
+        """Ends the update under way before its next gradient step. Only a save may follow."""
+        self.optimizer.is_cancelled = True
+        self._update = None
 
     def sync_weights(self) -> None:
         """Makes the policy act with the optimizer's present actor."""
@@ -194,7 +204,7 @@ class Trainer:
         return self._streams - 1
 
     def checkpoint(self) -> Checkpoint:
-        self._learner.wait()  # Without taking up the weights, or the clock of a save would change the run.
+        self.wait()
         state = {
             "policy_version": self.policy.version,
             "sources": self._streams,

@@ -103,6 +103,7 @@ class OffPolicyOptimizer(Optimizer):
 
     def _update(self, rate: float, share_done: float) -> None:
         """One gradient step, and a move of the targets if that is due."""
+        self.stop_if_cancelled()
         if (draw := self.replay.draw(self._starts_per_batch, share_done)) is None:
             return
         batch = self.batcher.batch(draw)

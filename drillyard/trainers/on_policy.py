@@ -232,6 +232,7 @@ class OnPolicyOptimizer(Optimizer):
 
     def _step_on(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
         """One gradient step. Returns the log-ratios that it started from."""
+        self.stop_if_cancelled()
         logged = self.gradient_step(self._inputs(batch, schedules), rate)
         log_ratios = logged.pop("log_ratios")
         self.log(logged | self.signals.update(batch))

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -69,6 +70,7 @@ class Optimizer(nn.Module, ABC):
         self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
         self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
         self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
+        self.is_cancelled = False  # Set from another thread.
         self._logged: dict[Any, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
@@ -141,6 +143,10 @@ class Optimizer(nn.Module, ABC):
 
     def resume_experience(self, folder: Path, step: int) -> None:
         """Called when a run continues from `step`."""
+
+    def stop_if_cancelled(self) -> None:
+        if self.is_cancelled:
+            raise CancelledError
 
     def bc_update(self, step: int) -> None:
         """Behavioral cloning, which follows each update."""

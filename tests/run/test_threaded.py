@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 import threading
 import time
 
@@ -8,7 +10,9 @@ import torch
 
 import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.export.model import build_model
 from drillyard.run import hooks
+from drillyard.run.hooks.best_model import BestModel
 from drillyard.run.hooks.diagnostics import Diagnostics
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
@@ -98,3 +102,39 @@ def test_an_error_in_the_learner_fails_the_run(tmp_path, monkeypatch, max_steps)
     monkeypatch.setattr(OnPolicyOptimizer, "learn", lambda *_: 1 / 0)
     with pytest.raises(drillyard.RunError, match="update of 'Match' raised ZeroDivisionError"):
         final_score(tmp_path, "match", max_steps, **settings())
+
+
+def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypatch):
+    keep, were_ahead = BestModel._keep, []
+
+    def checked_keep(hook, trainer):
+        keep(hook, trainer)
+        acting, name = trainer.policy.backend.actor, "actor.discrete.logits.weight"
+        best = tmp_path / "ppo/Match/best"
+        assert torch.equal(open_checkpoint(best.with_suffix(".pt")).tensors[name], acting.discrete.logits.weight)
+        assert best.with_suffix(".onnx").read_bytes() == build_model(acting, "Match", "sentis").SerializeToString()
+        were_ahead.append(not torch.equal(trainer.optimizer.state_dict()[name], acting.discrete.logits.weight))
+
+    monkeypatch.setattr(BestModel, "_keep", checked_keep)
+    final_score(tmp_path, "match", 4000, summary_freq=300, **settings())
+    assert any(were_ahead)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="terminate sends no signal there")
+@pytest.mark.parametrize("checkpoint_interval", [272, 10**6])
+def test_an_interrupt_breaks_off_a_long_update_and_the_run_is_saved(tmp_path, checkpoint_interval):
+    program = "from drillyard.run import interrupts; interrupts._STEP_PATIENCE_SECONDS = 1; "
+    program += "from drillyard.cli import main; main()"
+    own = settings() | {"hyperparameters": OWN["ppo"] | {"num_epoch": 10**7}, "summary_freq": 272}
+    config = {"default_settings": own | {"checkpoint_interval": checkpoint_interval}}
+    (tmp_path / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
+    command = [sys.executable, "-c", program, "train", "config.yaml", "--env", "builtin:match"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        try:
+            next(line for line in run.stdout if "its buffer will need" in line)
+            time.sleep(3)
+            run.terminate()
+            run.communicate(timeout=60)
+        finally:
+            run.kill()
+    assert 0 < open_checkpoint(tmp_path / "results/ppo/Match/checkpoint.pt").tensors["adam.steps"] < 10**6

@@ -62,7 +62,8 @@ class Server:
 
     def stop(self) -> None:
         self.ask_to_quit()
-        self._stop_sender.close()
+        with self._stop_sender, suppress(OSError):  # Closing is no signal while a forked child has a copy.
+            self._stop_sender.send(b"!")
         self._acceptor.join()
         for channel, reader in list(self._readers.items()):
             channel.close()

@@ -67,12 +67,16 @@ class BestModel(Hook):
             trainer.wants_stop = True
             log.info(f"{trainer.name} stops at step {trainer.step}: {reason_to_stop}.")
         if is_best:
+            trainer.wait()  # While an interrupt can still break it off.
             with self.context.interrupts.shielded():
                 self._keep(trainer)
 
     def _keep(self, trainer: Trainer) -> None:
-        if (checkpoint := self.session.checkpoint(trainer)).is_finite:
-            model = build_model(trainer.optimizer.actor, trainer.name, trainer.runtime)
+        """With the actor that has earned the score. The optimizer's may be an update ahead, which has never acted."""
+        checkpoint, acting = self.session.checkpoint(trainer), trainer.policy.backend.actor
+        checkpoint.tensors |= acting.state_dict(prefix="actor.")
+        if checkpoint.is_finite:
+            model = build_model(acting, trainer.name, trainer.runtime)
             write_atomically(self.context.store.claim(trainer.name, BEST), checkpoint.to_bytes())
             write_atomically(self.context.store.claim(trainer.name, _BEST_MODEL), model.SerializeToString())
 

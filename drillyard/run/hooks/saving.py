@@ -34,6 +34,8 @@ class Saving(Hook):
         due = [name for name, interval in self._intervals.items() if interval.is_due(self.trainers[name].step)]
         is_late = self._intervals and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
         if (due or is_late) and not self.session.is_done:
+            for trainer in self.trainers.values():
+                trainer.wait()  # While an interrupt can still break it off.
             with self.context.interrupts.shielded():
                 self._save(kept=due, exported=self.trainers if is_late else due)
 
