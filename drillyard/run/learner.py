@@ -21,6 +21,10 @@ class Learner:
         self._executor = ThreadPoolExecutor(1, "drillyard-learner")
         self._latest: Future[None] | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return self._latest is None or self._latest.done()
+
     def run(self, update: Callable[[], None], threads: int) -> None:
         self.wait()
         _run_with(threads, update)

@@ -80,7 +80,7 @@ class Trainer:
         self.has_finished = False  # It is done, and has learned all that it will.
         self.deadlines: list[Interval] = []  # Hooks add those at which all finished steps must have been added.
         self.logs_lag = self._overlaps = overlaps
-        self._learner = learner
+        self.learner = learner
         self._unreported: deque[tuple[str, Sequence[float]]] = deque()
         self._waiting: list[Chunk] = []
         self._waiting_steps = 0
@@ -167,7 +167,7 @@ class Trainer:
 
     def wait(self) -> None:
         """Like `join`, but it leaves the weights for their step. Or the clock of a save would change the run."""
-        self._learner.wait()
+        self.learner.wait()
         if self._update:
             self._update.result()
 
@@ -243,9 +243,9 @@ class Trainer:
         # A large update that the game would mostly wait for is over sooner with the game's cores.
         needs_all_cores = self._threads > self._threads_beside_game and 2 * self._steps_to_take_up < between_updates
         if self._overlaps and not needs_all_cores:
-            self._update = self._learner.start(self._learn, self._threads_beside_game)
+            self._update = self.learner.start(self._learn, self._threads_beside_game)
         else:
-            self._learner.run(self._learn, self._threads)
+            self.learner.run(self._learn, self._threads)
             self._conclude_update()
 
     def _learn(self) -> None:

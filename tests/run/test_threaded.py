@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import subprocess
@@ -14,6 +15,7 @@ from drillyard.export.model import build_model
 from drillyard.run import hooks
 from drillyard.run.hooks.best_model import BestModel
 from drillyard.run.hooks.diagnostics import Diagnostics
+from drillyard.run.learner import Learner
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from tests.helpers import final_score
@@ -104,20 +106,24 @@ def test_an_error_in_the_learner_fails_the_run(tmp_path, monkeypatch, max_steps)
         final_score(tmp_path, "match", max_steps, **settings())
 
 
-def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypatch):
-    keep, were_ahead = BestModel._keep, []
+@pytest.mark.parametrize("is_ever_idle", [True, False])
+def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypatch, is_ever_idle):
+    review, acted = BestModel._review, {}
 
-    def checked_keep(hook, trainer):
-        keep(hook, trainer)
-        acting, name = trainer.policy.backend.actor, "actor.discrete.logits.weight"
-        best = tmp_path / "ppo/Match/best"
-        assert torch.equal(open_checkpoint(best.with_suffix(".pt")).tensors[name], acting.discrete.logits.weight)
-        assert best.with_suffix(".onnx").read_bytes() == build_model(acting, "Match", "sentis").SerializeToString()
-        were_ahead.append(not torch.equal(trainer.optimizer.state_dict()[name], acting.discrete.logits.weight))
+    def review_with_a_peak(hook, trainer, record, is_final):
+        record.training_score = lambda _: -abs(trainer.step - 3000)
+        acted[trainer.step] = copy.deepcopy(trainer.policy.backend.actor)
+        review(hook, trainer, record, is_final)
 
-    monkeypatch.setattr(BestModel, "_keep", checked_keep)
-    final_score(tmp_path, "match", 4000, summary_freq=300, **settings())
-    assert any(were_ahead)
+    monkeypatch.setattr(BestModel, "_review", review_with_a_peak)
+    if not is_ever_idle:
+        monkeypatch.setattr(Learner, "is_idle", False)
+    final_score(tmp_path, "match", 4000, summary_freq=500, **settings())
+    best = open_checkpoint(tmp_path / "ppo/Match/best.pt")
+    assert best.step == 3008
+    assert torch.equal(best.tensors["actor.discrete.logits.weight"], acted[3008].discrete.logits.weight)
+    model = build_model(acted[3008], "Match", "sentis")
+    assert (tmp_path / "ppo/Match/best.onnx").read_bytes() == model.SerializeToString()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="terminate sends no signal there")

@@ -4,8 +4,9 @@ import io
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from drillyard.specs import ObservationSpec
 
 _PNG, _GOAL_SIGNAL = 1, 1
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # In a PNG's header: 8 bits, three colours, not interlaced.
 _MOST_VALUES = 2**28
 
 
@@ -143,11 +145,15 @@ class SensorDecoder:
     def _planes(self, file: bytes) -> np.ndarray:
         from PIL import Image
 
-        if _png_size(file) != self.spec.shape[1:]:
+        _, height, width = self.spec.shape
+        if _png_size(file) != (height, width):
             raise MalformedError(
                 f"sensor '{self.spec.name}' has shape {self._declared} but sent a {_png_size(file)} PNG"
             )
         try:
+            if file[24:29] == _PLAIN_RGB:  # As Unity writes it. Opening a small file takes longer than decoding it.
+                pixels = b"".join(file[start + 8 : end - 4] for kind, start, end in _chunks(file) if kind == b"IDAT")
+                return np.asarray(Image.frombytes("RGB", (width, height), pixels, "zip", "RGB")).transpose(2, 0, 1)
             image = Image.open(io.BytesIO(file), formats=["PNG"])
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
         except (OSError, ValueError, SyntaxError) as error:
@@ -170,20 +176,21 @@ def _png_size(file: bytes) -> tuple[int, int]:
     return height, width
 
 
+def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """The kind, start and end of each chunk, in one PNG file or several in a row."""
+    start = len(_PNG_SIGNATURE)
+    while start + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, start)
+        yield kind, start, (end := start + length + 12)
+        start = end + len(_PNG_SIGNATURE) * (kind == b"IEND")
+
+
 def _split_pngs(data: bytes) -> list[bytes]:
-    """Walks the chunks, because the signature's bytes may also occur inside a file."""
-    files = []
-    start = 0
-    position = len(_PNG_SIGNATURE)
-    while position + 12 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
-        position += length + 12
-        if kind == b"IEND":
-            files.append(data[start:position])
-            start, position = position, position + len(_PNG_SIGNATURE)
-    if not files or start != len(data):
+    """By their chunks, because the signature's bytes may also occur inside a file."""
+    ends = [end for kind, _, end in _chunks(data) if kind == b"IEND"]
+    if ends[-1:] != [len(data)]:
         raise MalformedError("PNG data is cut short")
-    return files
+    return [data[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _restore_blank_frames(planes: np.ndarray, expected: int) -> np.ndarray:

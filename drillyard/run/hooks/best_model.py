@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from drillyard.acting.rollout import Progress
@@ -10,6 +11,7 @@ from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.checkpoints.manifest import BEST
 from drillyard.export.model import build_model
+from drillyard.networks.actor import Actor
 from drillyard.run.hooks import Hook
 from drillyard.run.hooks.curriculum import Curriculum, LessonChanged
 from drillyard.run.hooks.evaluation import PeriodicEvaluation
@@ -27,6 +29,7 @@ class BestModel(Hook):
     def __init__(self, session: Any) -> None:
         super().__init__(session)
         self._records: dict[str, ScoreRecord] = {}
+        self._unsaved: dict[str, tuple[int, Actor]] = {}  # A best actor, with its step.
 
     def on_trainer(self, trainer: Trainer) -> None:
         self._records[trainer.name] = record = ScoreRecord(trainer.settings, trainer.step, sum(trainer.teams.values()))
@@ -38,6 +41,7 @@ class BestModel(Hook):
             if not self.trainers[event.team.behavior].is_done:
                 self._records[event.team.behavior].add_episodes(event.episodes.totals)
         elif isinstance(event, LessonChanged):
+            self._unsaved.clear()
             for name, record in self._records.items():
                 record.start_over(self.trainers[name].step)
 
@@ -49,9 +53,14 @@ class BestModel(Hook):
                 self._retire(trainer)
             if record.is_due(trainer.step, is_final):
                 self._review(trainer, record, is_final)
+            if name in self._unsaved and trainer.learner.is_idle:
+                with self.context.interrupts.shielded():
+                    self._keep(trainer)
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         checkpoint.state["score_record"] = self._records[trainer.name].state_dict()
+        if trainer.name in self._unsaved:
+            self._keep(trainer)
 
     def _review(self, trainer: Trainer, record: ScoreRecord, is_final: bool) -> None:
         score: float | None
@@ -66,17 +75,17 @@ class BestModel(Hook):
         if reason_to_stop and not is_final and self.session.find(Curriculum).lessons.is_in_last_lessons:
             trainer.wants_stop = True
             log.info(f"{trainer.name} stops at step {trainer.step}: {reason_to_stop}.")
-        if is_best:
-            trainer.wait()  # While an interrupt can still break it off.
-            with self.context.interrupts.shielded():
-                self._keep(trainer)
+        if is_best:  # The acting weights have earned the score. The optimizer's may be an update ahead.
+            self._unsaved[trainer.name] = trainer.step, deepcopy(trainer.policy.backend.actor)
 
     def _keep(self, trainer: Trainer) -> None:
-        """With the actor that has earned the score. The optimizer's may be an update ahead, which has never acted."""
-        checkpoint, acting = self.session.checkpoint(trainer), trainer.policy.backend.actor
-        checkpoint.tensors |= acting.state_dict(prefix="actor.")
+        """A checkpoint waits for the update under way, so this is left until there is none, or until the next save."""
+        step, actor = self._unsaved.pop(trainer.name)
+        checkpoint = self.session.checkpoint(trainer)
+        checkpoint.step = step
+        checkpoint.tensors |= actor.state_dict(prefix="actor.")
         if checkpoint.is_finite:
-            model = build_model(acting, trainer.name, trainer.runtime)
+            model = build_model(actor, trainer.name, trainer.runtime)
             write_atomically(self.context.store.claim(trainer.name, BEST), checkpoint.to_bytes())
             write_atomically(self.context.store.claim(trainer.name, _BEST_MODEL), model.SerializeToString())
 
