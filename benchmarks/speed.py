@@ -29,9 +29,9 @@ class Case:
 
 
 UNITY = {
-    "ppo_ball": Case("ball_ppo", 120_000, Scene("balance", "ball")),
+    "ppo_ball": Case("ball_ppo", 200_000, Scene("balance", "ball")),
     "ppo_walker": Case("walker_ppo", 130_000, Scene("mimic", "walker")),
-    "sac_ball": Case("ball_sac", 60_000, Scene("balance", "ball")),
+    "sac_ball": Case("ball_sac", 80_000, Scene("balance", "ball")),
     "poca_squad": Case("sacrifice_poca", 30_000, Scene("sacrifice", "squad")),
     "ppo_lstm": Case("hallway_ppo", 60_000, Scene("remember --options 'longest: 60'", "hallway")),
     "ppo_camera": Case("camera_ppo", 10_000, Scene("spot --options 'height: 40'", "camera")),

@@ -239,14 +239,17 @@ class Trainer:
         if self.optimizer.steps_until_update() > 0:
             return
         between_updates, self.update_step = self.step - self.update_step, self.step
-        self._steps_to_take_up = self.optimizer.steps_during_update(self.step)
-        # A large update that the game would mostly wait for is over sooner with the game's cores.
-        needs_all_cores = self._threads > self._threads_beside_game and 2 * self._steps_to_take_up < between_updates
-        if self._overlaps and not needs_all_cores:
-            self._update = self.learner.start(self._learn, self._threads_beside_game)
-        else:
+        if not self._overlaps:
             self.learner.run(self._learn, self._threads)
             self._conclude_update()
+            return
+        self._steps_to_take_up = self.optimizer.steps_during_update(self.step)
+        # A large update that the game would mostly wait for is over sooner with the game's cores.
+        if self._threads > self._threads_beside_game and 2 * self._steps_to_take_up < between_updates:
+            self._update = self.learner.start(self._learn, self._threads)
+            self.join()
+        else:
+            self._update = self.learner.start(self._learn, self._threads_beside_game)
 
     def _learn(self) -> None:
         with user_errors(f"the update of '{self.name}'"):
