@@ -4,6 +4,7 @@ import io
 import math
 import re
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -151,8 +152,7 @@ class SensorDecoder:
                 f"sensor '{self.spec.name}' has shape {self._declared} but sent a {_png_size(file)} PNG"
             )
         try:
-            if file[24:29] == _PLAIN_RGB:  # As Unity writes it. Opening a small file takes longer than decoding it.
-                pixels = b"".join(file[start + 8 : end - 4] for kind, start, end in _chunks(file) if kind == b"IDAT")
+            if pixels := _plain_rgb_data(file):  # Opening a small file takes longer than decoding it.
                 return np.asarray(Image.frombytes("RGB", (width, height), pixels, "zip", "RGB")).transpose(2, 0, 1)
             image = Image.open(io.BytesIO(file), formats=["PNG"])
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
@@ -183,6 +183,15 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
         length, kind = struct.unpack_from(">I4s", data, start)
         yield kind, start, (end := start + length + 12)
         start = end + len(_PNG_SIGNATURE) * (kind == b"IEND")
+
+
+def _plain_rgb_data(file: bytes) -> bytes | None:
+    """The compressed pixels of a sound PNG of the kind that Unity writes."""
+    chunks = list(_chunks(file))
+    is_sound = all(zlib.crc32(file[start + 4 : end - 4]).to_bytes(4) == file[end - 4 : end] for _, start, end in chunks)
+    if not (is_sound and file[24:29] == _PLAIN_RGB):
+        return None
+    return b"".join(file[start + 8 : end - 4] for kind, start, end in chunks if kind == b"IDAT")
 
 
 def _split_pngs(data: bytes) -> list[bytes]:
