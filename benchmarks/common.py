@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser, cases: Collection[str], seeds
         return name
 
     parser.add_argument("cases", nargs="*", type=case, default=list(cases), help=f"{', '.join(cases)}; by default all")
-    parser.add_argument("--seeds", type=int, default=seeds, help="how many, counted from 1")
+    parser.add_argument("--seeds", type=int, default=seeds, help="how many")
+    parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--steps", type=int, help="in place of each case's max_steps")
     parser.add_argument("--out", type=Path, default=HERE / "results", help="the folder of the result files")
 
@@ -84,16 +86,25 @@ def machine() -> str:
 
 
 def record(
-    table: str, case: str, flags: dict[str, Any], trial: Callable[[int, Path], Figures], options: argparse.Namespace
+    table: str,
+    case: str,
+    flags: dict[str, Any],
+    trial: Callable[[int, Path], Figures],
+    options: argparse.Namespace,
+    jobs: int = 1,
 ) -> None:
     """Calls `trial` with each seed and an empty folder, and replaces the case's entry in the table's result file."""
-    seeds = list(range(1, options.seeds + 1))
+    seeds = list(range(options.first_seed, options.first_seed + options.seeds))
     entry = {"commit": commit(), "machine": machine(), "seeds": seeds, "flags": flags, "steps": options.steps}
-    runs = []
-    for seed in seeds:
+
+    def run(seed: int) -> Figures:
         with tempfile.TemporaryDirectory() as folder:
-            runs.append(trial(seed, Path(folder)))
-        print(f"{case}, seed {seed}: {runs[-1]}", flush=True)
+            figures = trial(seed, Path(folder))
+        print(f"{case}, seed {seed}: {figures}", flush=True)
+        return figures
+
+    with ThreadPoolExecutor(jobs) as threads:
+        runs = list((threads.map if jobs > 1 else map)(run, seeds))
     path = options.out / f"{table}.json"
     entries = json.loads(path.read_bytes()) if path.exists() else {}
     entries[case] = entry | {"runs": runs}

@@ -24,7 +24,7 @@ def cell(runs: list[dict[str, Any]], column: str) -> str:
     """The median over the seeds, with their range. A figure that has an entry for each trainer gives only medians."""
     values = [run[column] for run in runs if column in run]
     if not values or isinstance(values[0], str):
-        return ", ".join(dict.fromkeys(values))
+        return ", ".join(dict.fromkeys(filter(None, values)))
     if isinstance(values[0], list):
         return " / ".join(show(median(each)) for each in zip(*values, strict=True))
     least, most = show(min(values)), show(max(values))

@@ -10,6 +10,7 @@ import torch
 from drillyard.acting.actor_session import ActorSession
 from drillyard.acting.policy import Backend
 from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import observation_column
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from drillyard.networks.heads import GaussianHead
@@ -24,7 +25,8 @@ class ActorBackend(Backend):
         self.actor = actor
         self.behavior = behavior
         self.spec = actor.spec
-        self.memory_size, self.is_greedy = actor.body.memory_size, actor.kind == "greedy"
+        self.memory_size, self.is_greedy = actor.memory_size, actor.kind == "greedy"
+        self.memory_column = observation_column(len(actor.spec.observations)) if actor.traces else "memory"
         self._device = next(actor.parameters()).device
         self._session: ActorSession | None = None
         self.refresh()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drillyard.acting.episodes import Episode, EpisodeTracker, OpenEpisode
+from drillyard.acting.noise import renew_noise
 from drillyard.acting.policy import Policy
 from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
 from drillyard.envs.pool import GENERATION_SHIFT
@@ -15,7 +16,8 @@ from drillyard.experience.chunk import STREAM_SHIFT, Chunk, allocate
 from drillyard.experience.keys import layout_of, observation_column
 from drillyard.specs import Actions, BehaviorSpec, Steps
 
-_PRIVATE = ("memory_after", RESTLESSNESS)
+_HELD = ("held_noise", "hold_left")
+_PRIVATE = ("memory_after", RESTLESSNESS, *_HELD)
 
 
 class Episodes(NamedTuple):
@@ -42,24 +44,28 @@ class Collector:
 
     def __init__(self, policy: Policy, stream: int, spec: BehaviorSpec | None = None) -> None:
         """`spec` is that of the steps, where their types are not those that the policy was trained with."""
-        self.policy = policy
-        self.transitions = 0  # Finished since the last flush.
         self._stream = stream
-        spec = spec or policy.backend.spec
-        self._layout = layout_of(spec, policy.backend.memory_size)
-        if "memory" in self._layout:
-            self._layout["memory_after"] = self._layout["memory"]
-        self._layout |= pursuit_layout(spec, policy.exploration.goals)
-        self._sensors = [observation_column(index) for index in range(len(spec.observations))]
-        self._columns = allocate(self._layout, 1)
-        self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
-        self._size = 0
-        self._carried = 0
-        self._deciding = 0
+        self._spec = spec or policy.backend.spec
+        self._sensors = [observation_column(index) for index in range(len(self._spec.observations))]
         self._next_episode = stream << STREAM_SHIFT
         self._is_masked = False
         self._tracker = EpisodeTracker()
         self._ended: list[tuple[OpenEpisode, Episode]] = []  # By the last `observe`.
+        self.restart(policy)
+
+    def restart(self, policy: Policy) -> None:
+        """With no records, and the columns that this policy needs."""
+        self.policy, spec = policy, self._spec
+        self.transitions = 0  # Finished since the last flush.
+        self._layout = layout_of(spec, policy.backend.memory_size)
+        self._memory = policy.backend.memory_column if policy.backend.memory_size else None
+        if self._memory:
+            self._layout[self._memory] = self._layout["memory_after"] = self._layout.pop("memory")
+        self._layout |= pursuit_layout(spec, policy.exploration.goals)
+        self._layout |= {"held_noise": ((spec.actions.encoded_size,), "float32"), "hold_left": ((), "int64")}
+        self._columns = allocate(self._layout, 1)
+        self._latest: dict[int, int] = {}  # Agent to the row of the decision that awaits its outcome.
+        self._size = self._carried = self._deciding = 0
 
     @property
     def time(self) -> int:
@@ -86,11 +92,16 @@ class Collector:
             return None
         columns, count = self._columns, self._deciding
         rows, self._deciding = slice(self._size - count, self._size), 0
+        noise = None
+        if (longest := self.policy.exploration.noise_hold) > 1:
+            noise = columns["held_noise"][rows]
+            renew_noise(noise, columns["hold_left"][rows], self.policy.rng, self.policy.backend.spec.actions, longest)
         decided = self.policy.decide(
             [columns[name][rows] for name in self._sensors],
             columns["masks"][rows] if self._is_masked and "masks" in columns else None,
-            columns["memory"][rows] if "memory" in columns else None,
+            columns[self._memory][rows] if self._memory else None,
             columns[RESTLESSNESS][rows] if self.policy.exploration.goals else None,
+            noise,
         )
         if not all(np.isfinite(decided[name]).all() for name in ("continuous", "log_probs") if name in decided):
             raise RunError(
@@ -158,8 +169,10 @@ class Collector:
             columns[name][rows] = values
         if "masks" in columns:
             columns["masks"][rows] = True if steps.masks is None else steps.masks
-        if "memory" in columns:
-            columns["memory"][rows] = columns["memory_after"][previous]
+        if self._memory:
+            columns[self._memory][rows] = columns["memory_after"][previous]
+        for name in _HELD if self.policy.exploration.noise_hold > 1 else ():
+            columns[name][rows] = columns[name][previous]
         columns["group"][rows] = 0 if steps.groups is None else steps.groups
         columns["time"][rows] = self.time
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from drillyard.acting.noise import draw_noise
 from drillyard.acting.pursuit import GoalProposal
 from drillyard.acting.sampling import CategoricalSampler
 from drillyard.errors import InputError
@@ -21,6 +22,7 @@ class Backend(ABC):
     behavior = ""
     spec: BehaviorSpec
     memory_size = 0
+    memory_column = "memory"  # Where experience keeps that memory.
     is_greedy = False  # It takes no noise, and its logits are values, of which the largest is chosen.
     applies_masks = False  # Masking the logits is its own job, since nothing else does that in a game.
 
@@ -63,6 +65,7 @@ class Exploration:
     noise: float = 0.0  # For a greedy actor: the standard deviation that is added to continuous actions,
     temperature: float = 0.0  # and what its choices' values are divided by to sample from them. 0 takes the best.
     goals: GoalProposal | None = None
+    noise_hold: int = 1  # The most steps for which an agent keeps its random numbers.
 
 
 class Policy:
@@ -124,25 +127,30 @@ class Policy:
         masks: np.ndarray | None,
         memory: np.ndarray | None,
         restlessness: np.ndarray | None = None,
+        noise: np.ndarray | None = None,
     ) -> Columns:
         """For a batch in the trainer's form: the columns of experience that a decision fills in, and `memory_after`.
 
-        `restlessness` adds to each row's chance of a random action.
+        `restlessness` adds to each row's chance of a random action. `noise` is as from `draw_noise`, or drawn now.
         """
         shape = (len(observations[0]), self._actions.continuous_size)
         is_greedy = self.backend.is_greedy
-        noise = None
-        if shape[1]:
-            noise = np.zeros(shape, np.float32) if self.deterministic else self.rng.standard_normal(shape, np.float32)
-        decided: Columns = self.backend.run(observations, masks, memory, noise)
-        if is_greedy and noise is not None:
+        if self.deterministic:
+            noise = np.zeros((shape[0], self._actions.encoded_size), np.float32)
+        elif noise is None:
+            noise = draw_noise(self.rng, shape[0], self._actions)
+        normal, gumbel = noise[:, : shape[1]], noise[:, shape[1] :]
+        decided: Columns = self.backend.run(observations, masks, memory, normal if shape[1] else None)
+        if is_greedy and shape[1]:
             decided["continuous"] = np.minimum(
-                np.maximum(decided["continuous"] + self.exploration.noise * noise, -1), 1
+                np.maximum(decided["continuous"] + self.exploration.noise * normal, -1), 1
             )
         if self._sampler:
             temperature = self.exploration.temperature
-            rng = None if self.deterministic or (is_greedy and not temperature) else self.rng
-            decided["discrete"], log_probs = self._sampler.draw(decided.pop("logits") / (temperature or 1), masks, rng)
+            logits = decided.pop("logits") / (temperature or 1)
+            decided["discrete"], log_probs = self._sampler.draw(
+                logits, masks, None if is_greedy and not temperature else gumbel
+            )
             if shape[1]:  # Only on-policy losses read them, so other continuous actions leave theirs at 0.
                 log_probs = np.concatenate([decided.get("log_probs", np.zeros(shape, np.float32)), log_probs], 1)
             decided["log_probs"] = log_probs
@@ -156,4 +164,7 @@ class Policy:
             decided["continuous"][rows] = self.rng.uniform(-1, 1, (len(rows), self._actions.continuous_size))
         if len(rows) and self._sampler:
             even = np.zeros((len(rows), sum(self._actions.branches)), np.float32)
-            decided["discrete"][rows], _ = self._sampler.draw(even, None if masks is None else masks[rows], self.rng)
+            allowed = None if masks is None else masks[rows]
+            decided["discrete"][rows], _ = self._sampler.draw(
+                even, allowed, np.asarray(self.rng.gumbel(size=even.shape))
+            )

@@ -58,6 +58,13 @@ class BehaviorCollectors:
             for team in self.by_team:
                 self._assign(team, learning_team)
 
+    def renew(self, learning_team: int | None) -> None:
+        """Drops all that was collected, for a policy that records other columns."""
+        self._flushed, self._learning = [], {}
+        for team, collector in self.by_team.items():
+            collector.restart(self.policy)
+            self._assign(team, learning_team)
+
     def observe(self, team: Team, steps: Steps) -> Progress:
         collector, is_kept = self.by_team[team.number], team.number in self._learning
         before = collector.transitions

@@ -27,11 +27,11 @@ class CategoricalSampler:
         return shifted
 
     def draw(
-        self, logits: np.ndarray, allowed: np.ndarray | None, rng: np.random.Generator | None
+        self, logits: np.ndarray, allowed: np.ndarray | None, noise: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The choices and their log-probabilities, [n, branches]. Without `rng`, the likeliest."""
+        """The choices and their log-probabilities, [n, branches]. Without Gumbel noise, the likeliest."""
         logits = self.by_branch(logits, allowed)
         # The largest of logits plus Gumbel noise is a sample of their softmax.
-        choices = (logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(2)
+        choices = (logits if noise is None else logits + noise[:, self._columns]).argmax(2)
         chosen = logits[np.arange(len(logits))[:, None], self._branches, choices]
         return choices, chosen - np.log(np.add.reduce(np.exp(logits), 2))

@@ -71,7 +71,7 @@ def _converted_head(old: Actor, new: Actor) -> dict[str, Tensor]:
     if old.kind == "clipped":
         tensors |= {"log_std.weight": 0 * head.mean.weight, "log_std.bias": head.log_std + math.log(scale)}
     elif old.kind == "squashed":  # Its std depends on the state, so take the std at the mean observation.
-        typical = [torch.zeros(1, *sensor.shape) for sensor in old.spec.observations]
+        typical = [torch.zeros(1, *sensor.shape) for sensor in old.sensors]
         log_std = head(old.body(typical, old.blank_memory(1))[0]).log_std[0]
         tensors["log_std"] = (log_std + math.log(scale)).clamp(*_LOG_STD_TO_START_FROM)
     return {f"actor.continuous.{name}": tensor for name, tensor in tensors.items()}
@@ -105,6 +105,8 @@ class _TensorMatcher:
         self._new = new
         self._alignment = alignment
         self.sensors = alignment.sensors(old.spec.observations, new.spec.observations)
+        if old.traces and new.traces and old.spec.observations == new.spec.observations:
+            self.sensors[len(new.sensors) - 1] = len(old.sensors) - 1
 
     def plan(self, name: str, new: Tensor, old: Tensor) -> dict[int, Pairs] | None:
         """By axis, the matching positions, for each axis that may have changed. None if the old tensor is of no use."""
@@ -140,7 +142,7 @@ class _TensorMatcher:
 
     def _entries(self, index: int, new_size: int, old_size: int) -> Pairs:
         """Within one sensor's values, or its encoder's features."""
-        old, new = self._old.spec.observations[self.sensors[index]], self._new.spec.observations[index]
+        old, new = self._old.sensors[self.sensors[index]], self._new.sensors[index]
         if (old.shape, new.shape) == ((old_size,), (new_size,)):
             return self._alignment.entries(index, old, new)
         return _in_order(new_size, old_size)

@@ -48,7 +48,7 @@ def missing_files(settings: RunSettings, key: str) -> Iterator[str]:
 
 
 def advise_sizes(path: str, behavior: BehaviorSettings, learners: int) -> None:
-    steps = behavior.max_steps / learners
+    steps = behavior.step_limit / learners
     limit = "max_steps" + " for each hogwild learner" * (learners > 1)
     sizes, memory = behavior.hyperparameters, behavior.network_settings.memory
     if sizes.batch_size > sizes.buffer_size:
@@ -57,7 +57,7 @@ def advise_sizes(path: str, behavior: BehaviorSettings, learners: int) -> None:
         log.warning(f"{path}: buffer_size is above {limit}, so the run ends before its first update.")
     if behavior.replay and behavior.replay.buffer_init_steps >= steps:
         log.warning(f"{path}: buffer_init_steps is not below {limit}, so the run ends before its first update.")
-    if behavior.hindsight and behavior.hindsight.warm_up_steps >= behavior.max_steps:
+    if behavior.hindsight and behavior.hindsight.warm_up_steps >= behavior.step_limit:
         log.warning(f"{path}: hindsight.warm_up_steps is not below max_steps, so its mode never applies.")
     if memory and (spare := sizes.batch_size % memory.sequence_length):
         log.warning(f"{path}: batch_size is rounded down to whole sequences, {sizes.batch_size - spare} steps.")

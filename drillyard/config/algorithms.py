@@ -1,5 +1,6 @@
 """What each `trainer_type` is. It lies here, so that a config is checked without loading torch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from drillyard.config.hyperparameters import (
@@ -44,9 +45,11 @@ def algorithm_of(trainer_type: str) -> Algorithm:
     return ALGORITHMS.get(trainer_type) or Algorithm(trainer_type)
 
 
-def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
+def hyperparameters_of(trainer_type: str, keys: Iterable[str] = ()) -> type[Hyperparameters]:
+    """Under `auto`, the `keys` that are written tell whose they are."""
     if trainer_type == AUTO:
-        return OnPolicyHyperparameters  # The keys that suit all of its choices.
+        only_sac = SACHyperparameters.model_fields.keys() - OnPolicyHyperparameters.model_fields.keys()
+        return OnPolicyHyperparameters if only_sac.isdisjoint(keys) else SACHyperparameters
     algorithm = algorithm_of(trainer_type)
     model = algorithm.hyperparameters or getattr(
         import_object(algorithm.optimizer, "trainer_type"), "Hyperparameters", None

@@ -1,22 +1,110 @@
-"""`trainer_type: auto`: settings chosen from what a behavior senses and does, under any that the user wrote."""
+"""`trainer_type: auto`: settings chosen from what a behavior senses and does, under any that the user wrote.
 
-from collections.abc import Iterator
-from typing import Any
+These are the choices at the start. run/hooks/revisions.py changes some as the run shows more.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
 
+Choices = dict[str, Any]
+
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
+_MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps faster than a replay learner can use them.
+_KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
+_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
+# An update takes as long as if its networks had so many more weights. Each step of a game buys so many, which is about
+# as long as the step itself takes in a usual Unity project. They are counts and not times, so that a seed repeats.
+_UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
 
 
-def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Situation:
+    spec: BehaviorSpec
+    agents: int  # In all games together.
+    has_groups: bool = False
+    has_opponents: bool = False  # The behavior plays on several teams.
+    games: int = 1  # That step side by side, each in a process of its own.
+    needs_on_policy: bool = False  # It has workers, or starts from a policy of PPO's or POCA's.
+    has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
+
+
+class Choice(NamedTuple):
+    """What `auto` went by."""
+
+    written: BehaviorSettings
+    situation: Situation
+
+
+def choices_for(situation: Situation, written: BehaviorSettings) -> Choices:
+    choices = _replay(situation) if _suits_replay(situation, written) else _on_policy(situation)
+    choices["network_settings"]["normalize"] = True
+    if situation.has_opponents:
+        choices["self_play"] = {}
+    own = written.hyperparameters.model_dump(exclude_unset=True)
+    if not (situation.has_planned_lessons or written.planned_by or "linear" in own.values()):
+        choices["max_steps"] = "auto"
+    return choices
+
+
+def _suits_replay(situation: Situation, written: BehaviorSettings) -> bool:
+    if written.replay:
+        return True
+    is_plain = not (written.network_settings.memory or written.behavioral_cloning or written.shared_body)
+    return (
+        is_plain
+        and list(written.reward_signals) == ["extrinsic"]
+        and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
+        and not (situation.has_groups or situation.has_opponents or written.self_play or situation.needs_on_policy)
+        and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
+        and all(sensor.is_vector for sensor in situation.spec.observations)
+    )
+
+
+def _replay(situation: Situation) -> Choices:
+    """A small SAC, with as many updates as fit into the time of the game's steps."""
+    spec = situation.spec
+    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
+    width = 128 if inputs <= 256 and spec.actions.continuous_size <= 8 else 256
+    return {
+        "trainer_type": "sac",
+        "hyperparameters": {
+            "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // (4 * max(inputs, 1))), 10_000),
+            "buffer_init_steps": 1000,
+            "batch_size": 128,
+            "steps_per_update": _steps_per_update(inputs, width, situation.games),
+            "reward_signal_steps_per_update": 16,
+            "learning_rate": 1e-3,
+            "tau": 0.01,
+            "n_steps": 3,
+            "critic_layer_norm": True,
+            "soft_targets": "continuous",
+            "twin_value": "lower" if spec.actions.continuous_size else "mean",
+            "init_entcoef": 0.1 if spec.actions.continuous_size else 0.01,
+            "max_entcoef": 0.1,
+            "continuous_target_entropy_scale": 0.5,
+        },
+        "network_settings": {"hidden_units": width, "activation": "relu"},
+        "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
+    }
+
+
+def _steps_per_update(inputs: int, width: int, games: int) -> int:
+    return games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + (inputs + width) * width) / _WEIGHTS_PER_STEP)
+
+
+def _on_policy(situation: Situation) -> Choices:
     """Small, frequent updates at first, held in check by KL. They grow larger and gentler as the run goes on."""
+    spec = situation.spec
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
     has_images = any(sensor.is_image for sensor in spec.observations)
-    buffer_size = max(256, 1 << (agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
+    buffer_size = max(256, 1 << (situation.agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
     return {
-        "trainer_type": "poca" if has_groups else "ppo",
+        "trainer_type": "poca" if situation.has_groups else "ppo",
         "hyperparameters": {
             "buffer_size": buffer_size,
             "max_buffer_size": max(buffer_size, 8192),
@@ -32,27 +120,70 @@ def choices_for(spec: BehaviorSpec, agents: int, has_groups: bool) -> dict[str, 
             "final_lambd": 0.98,
             "max_grad_norm": 1.0,
         },
-        "network_settings": {
-            "normalize": True,
-            "hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256,
-        },
+        "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256},
         "reward_signals": {"extrinsic": {"reward_normalization": "return", "reward_clip": 100}},
         "time_horizon": 1000,
     }
 
 
-def resolve(settings: BehaviorSettings, choices: dict[str, Any]) -> BehaviorSettings:
+def discount_for(longest_episode: int, time_limit: int) -> float:
+    """Looks half of a time limit ahead, within 20 to 100 steps, and 200 once an episode has passed 1,000.
+
+    Short episodes without a limit are no reason to look less far: the agent may be failing early.
+    """
+    if longest_episode > 1000:
+        return 0.995
+    if not time_limit or longest_episode > time_limit + 1 or time_limit > 150:
+        return 0.99
+    return 0.98 if time_limit > 60 else 0.95
+
+
+def with_bonus(choices: Choices, level: int) -> Choices:
+    """With a bonus for novelty whose value is about `level`, where the game's own come to 5 at most. 0 removes it."""
+    bonus = {
+        "strength": level,
+        "gamma": 0.97,
+        "learning_rate": 1e-3,
+        "reward_normalization": "recent",
+        "network_settings": {"hidden_units": 64},
+    }
+    signals = {name: own for name, own in choices["reward_signals"].items() if name != "rnd"}
+    return choices | {"reward_signals": signals | ({"rnd": bonus} if level else {})}
+
+
+def with_traces(choices: Choices, decays: list[float], situation: Situation) -> Choices:
+    changes: Choices = {"network_settings": {"traces": decays}}
+    if choices["trainer_type"] == "sac":  # Its first layer grows, and with it the cost of an update.
+        inputs = sum(math.prod(sensor.shape) for sensor in situation.spec.observations) * (1 + len(decays))
+        width = NetworkSettings.model_validate(choices["network_settings"]).widths[0]
+        changes["hyperparameters"] = {"steps_per_update": _steps_per_update(inputs, width, situation.games)}
+    return inherit(choices, changes)
+
+
+def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
+    """The written keys over the chosen ones."""
     written = settings.as_written()
     del written["trainer_type"]
+    base = dict(choices)
+    if "max_buffer_size" in choices["hyperparameters"]:
+        base["hyperparameters"] = _fitted_rollout(choices, written)
+    signals = written.get("reward_signals", {"extrinsic": {}})
+    if list(signals) != ["extrinsic"] or "reward_normalization" in signals["extrinsic"]:
+        # Other signals' strengths are set against the game's own scale.
+        base["reward_signals"] = {name: {} for name in settings.reward_signals}
+    return BehaviorSettings.model_validate(inherit(base, written))
+
+
+def _fitted_rollout(choices: Choices, written: Choices) -> Choices:
+    """The chosen on-policy hyperparameters, changed so that they agree with the written ones."""
     own, chosen = written.get("hyperparameters", {}), dict(choices["hyperparameters"])
-    if "max_buffer_size" in chosen:  # A resumed run may be SAC's.
-        if "buffer_size" in own or "batch_size" in own:  # It is then the size throughout.
-            chosen["max_buffer_size"] = None
-        if limit := own.get("buffer_size") or own.get("max_buffer_size"):
-            chosen["buffer_size"] = min(chosen["buffer_size"], limit)
-            chosen["batch_size"] = max(min(chosen["batch_size"], limit // 4), 1)
-        if "lambd" in own or not own.get("max_buffer_size", chosen["max_buffer_size"]):
-            chosen["final_lambd"] = None
+    if "buffer_size" in own or "batch_size" in own:  # It is then the size throughout.
+        chosen["max_buffer_size"] = None
+    if limit := own.get("buffer_size") or own.get("max_buffer_size"):
+        chosen["buffer_size"] = min(chosen["buffer_size"], limit)
+        chosen["batch_size"] = max(min(chosen["batch_size"], limit // 4), 1)
+    if "lambd" in own or not own.get("max_buffer_size", chosen["max_buffer_size"]):
+        chosen["final_lambd"] = None
     if "target_kl" in own and own["target_kl"] is None and chosen["learning_rate_schedule"] == "adaptive":
         chosen["learning_rate_schedule"] = "linear"
     network = inherit(choices, written)["network_settings"]  # A memory may come from the run that this starts from.
@@ -62,19 +193,13 @@ def resolve(settings: BehaviorSettings, choices: dict[str, Any]) -> BehaviorSett
         sequences = max(chosen["batch_size"] // memory.sequence_length, 4)
         chosen["batch_size"] = sequences * memory.sequence_length
         chosen["buffer_size"] = max(chosen["buffer_size"], 2 * chosen["batch_size"])
-    base = choices | {"hyperparameters": chosen}
-    extrinsic = written.get("reward_signals", {"extrinsic": {}}).get("extrinsic")
-    if len(settings.reward_signals) > 1 or extrinsic is None or "reward_normalization" in extrinsic:
-        # Other signals' strengths are set against the game's own scale.
-        base["reward_signals"] = {name: {} for name in settings.reward_signals}
-    return BehaviorSettings.model_validate(inherit(base, written))
+    return chosen
 
 
-def describe(settings: BehaviorSettings, choices: dict[str, Any]) -> str:
-    """What the chosen keys came to, with the user's own values where those won."""
-
-    def pairs(chosen: dict[str, Any], final: dict[str, Any]) -> Iterator[str]:
-        for key in [key for key in chosen if key in final]:
-            yield from pairs(chosen[key], final[key]) if isinstance(chosen[key], dict) else [f"{key}: {final[key]}"]
-
-    return ", ".join(pairs(choices, settings.as_written()))
+def describe(settings: BehaviorSettings) -> str:
+    """The choices that a user would want to know of, in words."""
+    words = settings.trainer_type.upper()
+    words += " with self-play" if settings.self_play else ""
+    words += " and a memory" if settings.network_settings.traces else ""
+    end = "until its score stops rising" if settings.max_steps == "auto" else f"for {settings.max_steps:,} steps"
+    return f"{words}, {end}"

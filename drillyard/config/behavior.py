@@ -1,17 +1,27 @@
 """The settings of one behavior, and how they build on `default_settings`."""
 
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, SerializeAsAny, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from drillyard.config.algorithms import ALGORITHMS, AUTO, Algorithm, algorithm_of, hyperparameters_of
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
-from drillyard.config.hyperparameters import Hyperparameters, OffPolicyHyperparameters
+from drillyard.config.hyperparameters import DQNHyperparameters, Hyperparameters, OffPolicyHyperparameters
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 
@@ -81,7 +91,11 @@ class BehaviorSettings(Settings):
         lambda: {"extrinsic": SignalSettings()},
         "What the behavior is rewarded for. `NAME: false` removes a signal that `default_settings` gives.",
     )
-    max_steps: Int = setting(500000, "Decisions to train for, summed over all agents.", gt=0)
+    max_steps: Annotated[Int, Field(gt=0)] | Literal["auto"] = setting(
+        500000,
+        "Decisions to train for, summed over all agents. `auto`, which `trainer_type: auto` chooses: until the score "
+        "has risen and then stopped rising. Schedules then keep their starting values.",
+    )
     time_horizon: Int = setting(64, "The most steps that a return follows before it is bootstrapped.", gt=0)
     summary_freq: Int = setting(50000, "Steps between summaries.", gt=0)
     checkpoint_interval: Int = setting(500000, "Steps between checkpoints.", gt=0)
@@ -107,12 +121,22 @@ class BehaviorSettings(Settings):
         hyperparameters_of(name)
         return name
 
+    @field_validator("max_steps", mode="wrap")
+    @classmethod
+    def _one_message_for_both_forms(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(f"should be a whole number above 0, or auto, not {value!r}") from None
+
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _of_the_trainer(cls, data: Any, info: ValidationInfo) -> Hyperparameters:
         if "trainer_type" not in info.data:  # Its own error is reported.
             return Hyperparameters()
-        return hyperparameters_of(info.data["trainer_type"]).model_validate(data)
+        return hyperparameters_of(info.data["trainer_type"], data if isinstance(data, Mapping) else ()).model_validate(
+            data
+        )
 
     @field_validator("reward_signals", mode="before")
     @classmethod
@@ -131,6 +155,20 @@ class BehaviorSettings(Settings):
     @property
     def is_auto(self) -> bool:
         return self.trainer_type == AUTO
+
+    @property
+    def step_limit(self) -> float:
+        return math.inf if self.max_steps == "auto" else self.max_steps
+
+    @property
+    def planned_by(self) -> str | None:
+        """A setting that has no meaning without a number of steps to plan for, if there is one."""
+        uses = {
+            "even_checkpoints": self.even_checkpoints,
+            "exploration_fraction": isinstance(self.hyperparameters, DQNHyperparameters),
+            "hindsight.warm_up_steps": self.hindsight and self.hindsight.warm_up_steps,
+        }
+        return next((key for key, is_used in uses.items() if is_used), None)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -159,7 +197,14 @@ class BehaviorSettings(Settings):
             )
         if self.replay and self.replay.burn_in and not memory:
             raise ValueError("burn_in warms up a memory, and network_settings has none. Add one, or remove burn_in")
-        if self.even_checkpoints:
+        if self.network_settings.traces and (
+            self.behavioral_cloning or self.hindsight or (self.replay and self.replay.dataset_interval)
+        ):
+            raise ValueError("demonstrations, relabelled goals and data sets have no traces. Use `memory` instead")
+        if self.max_steps == "auto":
+            if self.planned_by:
+                raise ValueError(f"{self.planned_by} is a share of max_steps, which is auto. Give that a number")
+        elif self.even_checkpoints:
             if self.keep_checkpoints <= 0:
                 raise ValueError("even_checkpoints needs keep_checkpoints above 0")
             self.checkpoint_interval = max(self.max_steps // self.keep_checkpoints, 1)
@@ -168,7 +213,8 @@ class BehaviorSettings(Settings):
                 own.hindsight.fit_to(self.reward_signals)
             chosen = own.hindsight and own.hindsight.self_chosen_goals
             seeks_novelty = list(self.reward_signals) == ["rnd"] or (chosen and chosen.by == "novelty")
-            if self.algorithm.is_explorer and seeks_novelty and "dataset_interval" not in own.model_fields_set:
+            is_explorer = seeks_novelty and not self.is_auto and self.algorithm.is_explorer
+            if is_explorer and "dataset_interval" not in own.model_fields_set:
                 own.dataset_interval = _EXPLORER_DATASET_INTERVAL
             if own.dataset_interval and "save_replay_buffer" not in own.model_fields_set:
                 own.save_replay_buffer = True

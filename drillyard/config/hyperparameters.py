@@ -88,6 +88,7 @@ class OffPolicyHyperparameters(Hyperparameters):
         False, "Save the buffer with each checkpoint, and load it on resume. True with `dataset_interval`."
     )
     n_steps: Int = setting(1, "Real rewards in each target before it is bootstrapped.", gt=0, le=1000)
+    noise_hold: Int = setting(1, "In training, the most steps for which an agent keeps the noise in its actions.", gt=0)
     burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
     prioritized_replay: PrioritizedReplaySettings | None = setting(
         None, "Draw the transitions with large errors more often. `true` takes the defaults."
@@ -116,6 +117,11 @@ class TwinCriticHyperparameters(OffPolicyHyperparameters):
 
 
 class SACHyperparameters(TwinCriticHyperparameters):
+    soft_targets: Literal["all", "continuous"] = setting(
+        "all", "The actions whose entropy bonus also counts in the critics' targets. A choice's pays for lingering."
+    )
+    twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
+    max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)
     init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
     continuous_target_entropy_scale: Float = setting(
         1.0, "The continuous actions' target entropy is minus this times their number.", gt=-0.68

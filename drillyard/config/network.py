@@ -37,6 +37,11 @@ class NetworkSettings(Settings):
         "under 5.",
     )
     memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
+    traces: list[Annotated[Float, Field(gt=0, lt=1)]] = setting(
+        list,
+        "A memory that needs no training: for each of these decays, the networks also see a running mean of the "
+        "vector observations.",
+    )
     goal_conditioning_type: Literal["hyper", "none"] = setting(
         "hyper", "With `hyper`, goal signals also generate the weights of the last hidden layer."
     )
@@ -69,6 +74,12 @@ class NetworkSettings(Settings):
                     "Remove num_layers"
                 )
             self.num_layers = len(self.hidden_units)
+        return self
+
+    @model_validator(mode="after")
+    def _one_memory(self) -> Self:
+        if self.memory and self.traces:
+            raise ValueError("a model has one memory. Keep `memory` or `traces`")
         return self
 
     @property

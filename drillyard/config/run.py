@@ -245,6 +245,11 @@ class RunSettings(Settings):
         for name, behavior in {"default_settings": self.default_settings, **self.behaviors}.items():
             if behavior:
                 check_sharing(name, behavior, self.hogwild)
+        for name in self.planned_behaviors:
+            if (behavior := self.behaviors.get(name, self.default_settings)) and behavior.max_steps == "auto":
+                raise ValueError(
+                    f"a lesson goes by the progress of '{name}', whose max_steps is auto. Give it a number"
+                )
         if self.hogwild and self.torch_settings.device not in (None, "cpu"):
             raise ValueError("hogwild learners share the CPU's memory. Remove device")
         if self.hogwild:
@@ -254,6 +259,13 @@ class RunSettings(Settings):
     @property
     def launches_envs(self) -> bool:
         return bool(self.env_settings.env_path or self.envs)
+
+    @property
+    def planned_behaviors(self) -> set[str]:
+        """Those whose share of max_steps ends a lesson."""
+        lessons = (lesson for each in self.environment_parameters.values() for lesson in each.curriculum)
+        criteria = filter(None, (lesson.completion_criteria for lesson in lessons))
+        return {each.behavior for each in criteria if each.measure == "progress"}
 
     def tasks(self) -> list[tuple["RunSettings", str | None]]:
         """For each environment, these settings as if it were the only one, and the behavior that is to play it."""

@@ -24,8 +24,10 @@ class SignalSettings(Settings):
     gamma: Float = setting(0.99, "The discount of this signal's rewards.", ge=0, le=1)
     strength: Float = setting(1.0, "Multiplies this signal's rewards.")
     network_settings: NetworkSettings = setting(NetworkSettings, "The signal's own network, where it has one.")
-    reward_normalization: Literal["none", "standard", "return"] = setting(
-        "none", "Standardize the rewards by their running mean and deviation, or divide them by that of their return."
+    reward_normalization: Literal["none", "standard", "return", "bounded", "recent"] = setting(
+        "none",
+        "`standard`: by their mean and deviation. `return`: divide by the deviation of their discounted sums. "
+        "`bounded`: or by a fifth of the largest sum, if that is more. `recent`: so that the latest would sum to 1.",
     )
     reward_clip: Float = setting(10.0, "Normalized rewards are clipped to plus or minus this, before `strength`.", gt=0)
 

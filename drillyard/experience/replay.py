@@ -56,6 +56,11 @@ class Replay:
     def load(self, path: Path) -> None:
         load_table(self.table, path)
 
+    def inherit(self, earlier: "Replay") -> None:
+        """Takes over its rows, without copying them. Columns that it lacks are zeros."""
+        earlier.table.extend_layout(self.table.layout)
+        self.table = earlier.table
+
     def columns_on(self, device: torch.device) -> Columns:
         """From now on, batches are gathered on that device."""
         if device.type != "cpu" and not isinstance(self.table.columns, DeviceCopy):
@@ -126,6 +131,13 @@ class PrioritizedReplay(Replay):
     def load(self, path: Path) -> None:
         """Priorities are not saved: they describe a critic's errors, and one pass brings them back."""
         super().load(path)
+        self._rank_evenly()
+
+    def inherit(self, earlier: Replay) -> None:
+        super().inherit(earlier)
+        self._rank_evenly()
+
+    def _rank_evenly(self) -> None:
         rows = np.arange(len(self.table))
         for block in np.array_split(rows, len(rows) // 65536 + 1):
             self.tree.set(block, self._highest * self._can_start(block))

@@ -56,6 +56,10 @@ class Table:
                 column[slots[is_new]] = 0
         return slots
 
+    def extend_layout(self, layout: Layout) -> None:
+        added = {name: entry for name, entry in layout.items() if name not in self.layout}
+        self.layout, self.columns = self.layout | added, {**self.columns, **allocate(added, self.capacity)}
+
     def make_room(self, rows: int) -> None:
         """Grows, if it must, so that `rows` more fit without wrapping."""
         assert self.written <= self.capacity

@@ -23,14 +23,14 @@ def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProt
     graph, actions = Graph(), actor.spec.actions
     features, memory = write_features(graph, actor, runtime)
     graph.output("version_number", UNITY_MODEL_VERSION, [1])
-    graph.output("memory_size", actor.body.memory_size, [1])
+    graph.output("memory_size", actor.memory_size, [1])
     if actor.continuous is not None:
         _continuous_outputs(graph, actions, *graph.module(actor.continuous, features))
     if actor.discrete is not None:
         allowed = graph.batch_input("action_masks", [sum(actions.branches)])
         _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
     if memory is not None:
-        graph.output("recurrent_out", memory, ["batch", 1, actor.body.memory_size])
+        graph.output("recurrent_out", memory, ["batch", 1, actor.memory_size])
 
     model = graph.to_model("policy")
     model.producer_name, model.producer_version = "drillyard", __version__
@@ -65,7 +65,7 @@ def _discrete_outputs(graph: Graph, spec: ActionSpec, sampled: str, deterministi
 
 def acting_graph(actor: Actor) -> Graph:
     """Has the inputs of Unity's model, less the masks, and the outputs of `Actor.raw_outputs`."""
-    graph, size = Graph(), actor.body.memory_size
+    graph, size = Graph(), actor.memory_size
     features, memory = write_features(graph, actor, "sentis")
     if memory is not None:
         graph.output("memory_after", graph.reshape(memory, -1, size), ["batch", size])

@@ -20,6 +20,7 @@ from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianH
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
+from drillyard.networks.traces import Traces
 from drillyard.specs import ObservationSpec, Runtime
 from drillyard.system.onnx_graph import FLOAT, INT64
 
@@ -28,8 +29,11 @@ _TANH_SATURATES = 20.0
 
 def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
     """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
-    specs, body = actor.spec.observations, actor.body
-    inputs = [graph.batch_input(f"obs_{index}", spec.shape) for index, spec in enumerate(specs)]
+    specs, body = actor.sensors, actor.body
+    inputs = [graph.batch_input(f"obs_{index}", spec.shape) for index, spec in enumerate(actor.spec.observations)]
+    state = graph.batch_input("recurrent_in", [1, actor.memory_size]) if actor.memory_size else None
+    if state and actor.traces is not None:
+        inputs.append(state := graph.reshape(state, -1, actor.memory_size))
     for index, stage in actor.preprocessor.stages:
         inputs[index] = graph.module(stage, inputs[index])
     for index, spec in enumerate(specs):
@@ -39,9 +43,9 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
     features = graph.module(body.trunk, features)
     if body.hyper is not None:
         features = graph.module(body.hyper, features, goal)
-    if body.memory is None:
-        return features, None
-    return graph.module(body.memory, features, graph.batch_input("recurrent_in", [1, body.memory_size]))
+    if actor.traces is not None:
+        return features, graph.module(actor.traces, inputs, state)
+    return (features, None) if body.memory is None else graph.module(body.memory, features, state)
 
 
 @write.register
@@ -138,6 +142,13 @@ def _attend(graph: Graph, block: attention.SelfAttention, members: str, absent: 
 def _memory(memory: Memory, graph: Graph, value: str, state: str) -> tuple[str, str]:
     """The state goes in and comes out as [batch, 1, size]."""
     return (_lstm if isinstance(memory.cell, nn.LSTM) else _gru)(graph, memory.cell, value, state)
+
+
+@write.register
+def _traces(traces: Traces, graph: Graph, inputs: list[str], state: str) -> str:
+    seen = graph.concatenate([inputs[index] for index in traces.sensors])
+    after = graph.op("Add", seen, graph.op("Mul", graph.op("Sub", state, seen), traces.decays))
+    return graph.reshape(after, -1, 1, traces.size)
 
 
 def _lstm(graph: Graph, cell: Any, value: str, state: str) -> tuple[str, str]:

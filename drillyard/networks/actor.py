@@ -11,6 +11,7 @@ from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.networks.normalizer import Preprocessor
+from drillyard.networks.traces import Traces, with_traces, without_traces
 from drillyard.specs import BehaviorSpec
 
 _CONTINUOUS_HEADS = {"clipped": GaussianHead, "squashed": SquashedGaussianHead, "greedy": TanhHead}
@@ -27,9 +28,12 @@ class Actor(nn.Module):
                 f"A behavior has {spec}, so there is nothing to choose. "
                 "Give it continuous actions, or discrete branches of size 1 or more."
             )
-        self.spec, self.kind = spec, kind
-        self.preprocessor = Preprocessor(spec.observations, settings)
-        self.body = Body(spec.observations, settings)
+        self.spec, self.kind = without_traces(spec), kind
+        self.sensors = with_traces(spec, settings).observations
+        self.preprocessor = Preprocessor(self.sensors, settings)
+        self.body = Body(self.sensors, settings)
+        self.traces = Traces(self.spec.observations, settings.traces) if settings.traces else None
+        self.memory_size = self.traces.size if self.traces else self.body.memory_size  # What the game carries.
         width, init = self.body.output_size, settings.weight_init
         self.continuous = _CONTINUOUS_HEADS[kind](width, size, init) if size else None
         self.discrete = CategoricalHead(width, branches, init, kind == "greedy") if branches else None
@@ -45,8 +49,12 @@ class Actor(nn.Module):
         return self.distribution(features, allowed), memory
 
     def raw_outputs(self, observations: Sequence[Tensor], memory: Tensor | None) -> dict[str, Tensor]:
-        """By name, the output of each of the `output_layers`, [batch, size], and `memory_after`."""
-        features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
+        """From the game's observations: the output of each of the `output_layers` by name, and `memory_after`."""
+        if self.traces is None or memory is None:
+            features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
+        else:
+            inputs = self.preprocessor.forward([*observations, memory])
+            features, memory = self.body.encode(inputs), self.traces.forward(inputs, memory)
         outputs = {name: layer.forward(features) for name, layer in self.output_layers.items()}
         return outputs if memory is None else outputs | {"memory_after": memory}
 

@@ -226,7 +226,7 @@ class Preprocessor(nn.Module):
     def set_provisional(self, observations: Sequence[np.ndarray]) -> None:
         """Gives each normalizer that has seen nothing provisional moments, which its first `update` replaces."""
         for index, normalizer in self._by_sensor.items():
-            if not normalizer.moments.count.any():
+            if index < len(observations) and not normalizer.moments.count.any():  # The game sends no traces.
                 normalizer.update(observations[index])
                 normalizer.moments.squares += 1  # Episodes start alike, so their first steps understate the range.
                 normalizer.moments.is_provisional = True

@@ -11,12 +11,11 @@ from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
 from drillyard.experience.chunk import Chunk, Columns
 from drillyard.experience.keys import Layout
-from drillyard.experience.links import accumulate, reverse
-from drillyard.networks.normalizer import RunningMoments
 from drillyard.reward_signals.curiosity import Curiosity
 from drillyard.reward_signals.gail import GAIL
 from drillyard.reward_signals.ngu import NGU
 from drillyard.reward_signals.rnd import RND
+from drillyard.reward_signals.scales import SCALES
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec
 from drillyard.system.plugins import import_subclass, user_errors
@@ -41,34 +40,6 @@ def notes_layout(settings: Mapping[str, SignalSettings]) -> Layout:
     return {f"note_{name}": ((), "float32") for name, own in settings.items() if _class_of(name, own).takes_notes}
 
 
-class RewardScale(RunningMoments):
-    """Normalizes rewards: (r - mean) / std, or r / std of the discounted sum along each episode. Then clips them."""
-
-    def __init__(self, settings: SignalSettings) -> None:
-        super().__init__(())
-        self._is_by_return = settings.reward_normalization == "return"
-        self._gamma, self._clip = settings.gamma, settings.reward_clip
-        self._open_sums: dict[int, np.ndarray] = {}  # By stream: the discounted sums so far, for its held rows.
-
-    def forward(self, rewards: Tensor) -> Tensor:
-        shift = 0.0 if self._is_by_return else float(self.moments.mean)
-        return ((rewards - shift) / float(self.moments.std)).clamp(-self._clip, self._clip)
-
-    def update(self, chunk: Chunk, rewards: np.ndarray) -> None:
-        """`rewards` has an entry for each of the chunk's rows."""
-        if not self._is_by_return:
-            self.moments.update(rewards[chunk.transitions])
-            return
-        # The sum on arriving at a row is gamma times the sum at the row before, plus the reward between them.
-        links = chunk.columns["next"]
-        previous = reverse(links)
-        arriving = np.where(previous >= 0, rewards[previous], 0).astype(np.float64)
-        arriving[: chunk.carried] = self._open_sums.get(chunk.stream, 0) if chunk.carried else 0
-        sums = accumulate(arriving, np.array(self._gamma), previous)
-        self._open_sums[chunk.stream] = sums[chunk.held]
-        self.moments.update(sums[links[links >= 0]])
-
-
 class RewardSignals(nn.Module):
     """Arrays have one column for each signal, in the order of `names`."""
 
@@ -79,7 +50,11 @@ class RewardSignals(nn.Module):
             raise InputError(f"PyTorch reserves the name '{taken}'. Give that reward signal another.")
         with user_errors("a reward signal"):
             self._signals = {name: _class_of(name, own)(spec, own) for name, own in settings.items()}
-        self._scales = {name: RewardScale(own) for name, own in settings.items() if own.reward_normalization != "none"}
+        self._scales = {
+            name: SCALES[own.reward_normalization](own)
+            for name, own in settings.items()
+            if own.reward_normalization != "none"
+        }
         self.by_name, self.scales = nn.ModuleDict(self._signals), nn.ModuleDict(self._scales)
         self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals.values())
         self._strengths = {name: own.strength for name, own in settings.items()}

@@ -17,6 +17,7 @@ import torch
 
 from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import DrillyardError
 from drillyard.metrics.stopwatch import ACTING, LEARNING, OTHER, Stopwatch
 from drillyard.run.context import RunContext
@@ -118,6 +119,21 @@ class Session:
         self._call("on_checkpoint", trainer, checkpoint)
         return checkpoint
 
+    def can_revise(self, trainer: Trainer, settings: BehaviorSettings) -> bool:
+        """Other behaviors and other processes hold on to the network that they were given."""
+        return not settings.shared_body and (self.source.is_local or not _changes_acting(trainer.settings, settings))
+
+    def revise(self, trainer: Trainer, settings: BehaviorSettings) -> None:
+        """A trainer goes on under other settings. Call it from `after_send`."""
+        before = trainer.settings
+        trainer.join()
+        self._announce_updates(trainer)
+        self.checkpoint(trainer)  # Hooks save what is waiting for that, while it still fits the network.
+        trainer.revise(settings)
+        self._call("on_revised", trainer)
+        if _changes_acting(before, settings):
+            self.source.renew(trainer.name)
+
     def _admit(self, new_teams: Sequence[NewTeam]) -> None:
         built = self._build_trainers(new_teams)
         self.trainers.update({trainer.name: trainer for trainer in built})
@@ -148,3 +164,7 @@ class Session:
                 except (DrillyardError, OSError) as error:
                     errors.append(error)
         return errors
+
+
+def _changes_acting(before: BehaviorSettings, after: BehaviorSettings) -> bool:
+    return any(getattr(before, key) != getattr(after, key) for key in ("trainer_type", "network_settings", "self_play"))

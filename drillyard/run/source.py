@@ -44,6 +44,7 @@ class ExperienceSource(ABC):
 
     buffers = 1  # How many of each behavior's buffer this machine must hold.
     overlaps = False  # Whether the game steps during updates, whatever `threaded` says.
+    is_local = False  # Whether it acts with the trainers' own policies, so that their networks may change.
     game_processes = 0  # How many play on this machine, each on a core that an update should leave it.
     hooks: ClassVar[tuple[type["Hook"], ...]] = ()  # Those that a run needs with this source.
 
@@ -78,6 +79,10 @@ class ExperienceSource(ABC):
     def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
         """In self-play: other teams act with their behavior's opponent. A change of team restarts every episode."""
 
+    def renew(self, behavior: str) -> None:
+        """Its policy has another memory or algorithm now, so every episode restarts. Only where `is_local`."""
+        raise NotImplementedError
+
     @abstractmethod
     def previews(self) -> AbstractContextManager[Previews]:
         """The game, to try policies in while a trainer is being built."""
@@ -88,6 +93,8 @@ class ExperienceSource(ABC):
 
 class LocalSource(ExperienceSource):
     """Acts in this process. Each worker of workers/ runs one too."""
+
+    is_local = True
 
     def __init__(self, pool: EnvPool) -> None:
         self.pool = pool
@@ -153,6 +160,13 @@ class LocalSource(ExperienceSource):
             for collectors in self.collectors.values():
                 collectors.change_sides(learning_team)
             self.pool.reset()
+
+    def renew(self, behavior: str) -> None:
+        self.send()
+        self._forget(None)
+        self.collectors[behavior].opponent = self._opponents.get(behavior)
+        self.collectors[behavior].renew(self._learning_team)
+        self.pool.reset()
 
     @contextmanager
     def previews(self) -> Iterator[Previews]:

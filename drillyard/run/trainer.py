@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -17,6 +18,8 @@ from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.policy import Policy
 from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.checkpoints.transfer import transfer
+from drillyard.config.auto import Choice
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
 from drillyard.errors import InputError, RunError
@@ -70,6 +73,8 @@ class Trainer:
         self.spec = spec
         self.settings = settings
         self.learns = learns
+        self.choice: Choice | None = None  # If `auto` has chosen its settings.
+        self.seeks_reward = False  # `auto` has found rewards so rare that it pays for novelty.
         self.runtime: Runtime = "sentis"  # What will run its model.
         self.step = 0  # The transitions of its learning teams, over the whole run.
         self.teams: dict[int, int] = {}  # By number, how many agents each had at first.
@@ -91,26 +96,19 @@ class Trainer:
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
         acting_rng, rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
-        device = device_for(hardware.device, spec, settings)
-        setup = Setup(spec, settings, device, rng, self._report_later, hardware.compile, goal_reward)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(int(rng.integers(2**63)))
-            self.optimizer = build_optimizer(setup)
-        self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
-        actor = copy.deepcopy(self.optimizer.actor) if overlaps else self.optimizer.actor
-        self.policy = Policy(ActorBackend(actor, name), acting_rng, settings.network_settings.deterministic)
+        self._setup = partial(
+            Setup, rng=rng, report=self._report_later, compile=hardware.compile, goal_reward=goal_reward
+        )
+        self._hardware, self._rng = hardware, rng
+        self.policy = Policy(self._build(settings), acting_rng, settings.network_settings.deterministic)
         self.sync_weights()
-
-        useful = threads_for_update(self.optimizer, spec, settings.hyperparameters.batch_size)
-        self._threads = hardware.threads or useful
-        self._threads_beside_game = hardware.threads or min(useful, learner.spare_cores)
         self._steps_to_take_up = 0
         self._update: Future[None] | None = None
 
     @property
     def is_done(self) -> bool:
         """A behavior that is done goes on acting while others train."""
-        return self.learns and (self.step >= self.settings.max_steps or self.wants_stop)
+        return self.learns and (self.step >= self.settings.step_limit or self.wants_stop)
 
     @property
     def mean_score(self) -> float | None:
@@ -226,9 +224,34 @@ class Trainer:
             for rng, saved in zip((self.policy.rng, self.optimizer.setup.rng), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
 
-    def _update_if_due(self) -> None:
-        if not self._waiting:
-            return
+    def revise(self, settings: BehaviorSettings) -> None:
+        """Goes on under other settings, with all the weights and experience that fit them."""
+        self.join()
+        self.learner.wait()  # Building draws from torch's random numbers, as another behavior's update may.
+        self._hand_over_chunks()
+        earlier, checkpoint = self.optimizer, self.checkpoint()
+        self.policy.backend = self._build(settings)
+        moved = transfer(checkpoint, self.optimizer.actor, blank := self.optimizer.state_dict())
+        if moved.fresh or moved.resized:  # Adam's count of steps must agree with all of its moments.
+            moved.tensors |= {name: tensor for name, tensor in blank.items() if "adam." in name}
+        self.optimizer.load_state_dict(moved.tensors)
+        self.optimizer.inherit_experience(earlier, self.step)
+        self.sync_weights()
+
+    def _build(self, settings: BehaviorSettings) -> ActorBackend:
+        """A new optimizer, and what the policy acts with."""
+        hardware, self.settings = self._hardware, settings
+        setup = self._setup(self.spec, settings, device_for(hardware.device, self.spec, settings))
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(int(self._rng.integers(2**63)))
+            self.optimizer = build_optimizer(setup)
+        self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
+        useful = threads_for_update(self.optimizer, self.spec, settings.hyperparameters.batch_size)
+        self._threads = hardware.threads or useful
+        self._threads_beside_game = hardware.threads or min(useful, self.learner.spare_cores)
+        return ActorBackend(copy.deepcopy(self.optimizer.actor) if self._overlaps else self.optimizer.actor, self.name)
+
+    def _hand_over_chunks(self) -> None:
         for chunk in self._waiting:
             chunk.columns["lag"] = self.policy.version - chunk.columns["version"]
             if self.logs_lag and len(chunk.transitions):
@@ -236,6 +259,11 @@ class Trainer:
             self.optimizer.add(chunk)
         self._waiting, self._waiting_steps = [], 0
         self._report()
+
+    def _update_if_due(self) -> None:
+        if not self._waiting:
+            return
+        self._hand_over_chunks()
         if self.optimizer.steps_until_update() > 0:
             return
         between_updates, self.update_step = self.step - self.update_step, self.step

@@ -85,6 +85,8 @@ def _check_behaviors(plan: SweepPlan, resolved: RunSettings) -> None:
 
 def _check_steps(plan: SweepPlan, resolved: RunSettings) -> None:
     behavior, pruning = plan.scored_behavior(resolved), plan.settings.pruning
+    if behavior.max_steps == "auto":
+        raise InputError("Trials are compared at equal steps, so max_steps cannot be auto. Give it a number.")
     if behavior.summary_freq > behavior.max_steps // 2:
         raise InputError(
             f"A trial is scored by its summaries, and summary_freq ({behavior.summary_freq:,}) gives fewer than two "

@@ -89,7 +89,7 @@ class SweepPlan:
                 f"Trials are scored by '{EVALUATION}', which would then also decide early_stopping. Give the "
                 "behavior an evaluation block and set early_stopping for that score, or name another metric."
             )
-        steps = min([behavior.max_steps // _EVALUATIONS, *(pruning.at_steps if pruning else ())])
+        steps = min([int(behavior.step_limit) // _EVALUATIONS, *(pruning.at_steps if pruning else ())])
         interval = max(steps - steps % behavior.summary_freq, behavior.summary_freq)
         return {"interval": interval, "episodes": _EVALUATION_EPISODES}
 
@@ -103,6 +103,10 @@ class SweepPlan:
         searched = [name for name in resolved.behaviors if any(is_within(path, f"behaviors.{name}") for path in values)]
         only = next(iter(resolved.behaviors)) if len(resolved.behaviors) == 1 else None
         name = self.settings.behavior or only
+        blocks = {f"behaviors.{key}": each for key, each in resolved.behaviors.items()}
+        for path, each in (blocks | {"default_settings": resolved.default_settings}).items():
+            if each and each.is_auto:  # Trials are compared at equal steps, so none may stop on its own.
+                own[f"{path}.max_steps"] = each.max_steps
         if evaluation := self.added_evaluation(resolved):
             block = f"behaviors.{name}" if name in resolved.behaviors else "default_settings"
             own[f"{block}.evaluation"] = evaluation

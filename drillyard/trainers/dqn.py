@@ -39,7 +39,7 @@ class DQN(OffPolicyOptimizer):
 
     def exploration(self, step: int) -> Exploration:
         own = self.hyperparameters
-        progress = min(step / (own.exploration_fraction * self.setup.settings.max_steps), 1.0)
+        progress = min(step / (own.exploration_fraction * self.setup.settings.step_limit), 1.0)
         amount = own.exploration_start + progress * (own.exploration_end - own.exploration_start)
         if own.exploration == "boltzmann":
             self.setup.report("Policy/Temperature", [amount])

@@ -61,7 +61,7 @@ class Hindsight(Replay):
         # Achieved goals will stand in the goal's place, so its scale must suit them too.
         self.sensor_columns = [*replay.sensor_columns, (goals.goal_sensor, goals.achieved)]
         self.goals, self._span = goals, span
-        self._warm_up_share = goals.settings.warm_up_steps / setup.settings.max_steps
+        self._warm_up_share = goals.settings.warm_up_steps / setup.settings.step_limit
         self._own = GoalSources(goals, replay, setup.rng)
         self._shown = self._load(shown.demo_path) if (shown := goals.settings.demonstrations) else None
 

@@ -26,6 +26,7 @@ from drillyard.trainers.goal_choice import goal_chooser_for
 from drillyard.trainers.goals import goal_layout
 from drillyard.trainers.hindsight import with_hindsight
 from drillyard.trainers.optimizer import Optimizer, Setup
+from drillyard.trainers.recurrence import fill_traces
 from drillyard.trainers.replay_batch import ReplayBatch, ReplayBatcher
 from drillyard.trainers.update_schedule import UpdateSchedule
 
@@ -87,7 +88,7 @@ class OffPolicyOptimizer(Optimizer):
             rows = self._unnormalized.pop(0)
             for sensor, name in self.replay.sensor_columns:
                 self.actor.preprocessor.update_sensor(sensor, columns[name][rows])
-        rate, share_done = self.learning_rate(step), min(step / self.setup.settings.max_steps, 1.0)
+        rate, share_done = self.learning_rate(step), min(step / self.setup.settings.step_limit, 1.0)
         updates, signal_updates = self.schedule.take()
         if self._warm_up_updates and updates:
             self._warm_up_critics(rate, share_done)
@@ -165,7 +166,7 @@ class OffPolicyOptimizer(Optimizer):
                 module.burn_in = self.hyperparameters.burn_in
 
     def exploration(self, step: int) -> Exploration:
-        return Exploration(goals=self.goal_chooser.proposal)
+        return Exploration(goals=self.goal_chooser.proposal, noise_hold=self.hyperparameters.noise_hold)
 
     def steps_until_update(self) -> int:
         return self.schedule.steps_until_update()
@@ -206,13 +207,21 @@ class OffPolicyOptimizer(Optimizer):
             self.schedule.steps_to_fill = max(self.schedule.steps_to_fill - step, 0)
             log.info(f"Loaded {len(self.replay.table):,} records from {folder / BUFFER_FILE}.")
 
+    def inherit_experience(self, earlier: Optimizer, step: int) -> None:
+        if not isinstance(earlier, OffPolicyOptimizer):
+            return
+        self.schedule.continue_from(earlier.schedule)
+        self.replay.inherit(earlier.replay)
+        if self.actor.traces and not earlier.actor.traces:
+            fill_traces(self.actor, self.replay.table.filled())
+
     def take_over(self, fresh: Collection[str]) -> None:
         """Untrained critics, or trained ones with a handful of steps to learn from, would ruin a good actor."""
         self.is_pretrained = True
-        self.schedule.refill(min(_REFILL_STEPS, self.setup.settings.max_steps // 4))
+        self.schedule.refill(int(min(_REFILL_STEPS, self.setup.settings.step_limit / 4)))
         if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
-            planned = math.ceil(self.setup.settings.max_steps / self.hyperparameters.steps_per_update)
-            self._warm_up_updates = min(_CRITIC_WARM_UP_UPDATES, planned)
+            planned = self.setup.settings.step_limit / self.hyperparameters.steps_per_update
+            self._warm_up_updates = math.ceil(min(_CRITIC_WARM_UP_UPDATES, planned))
 
     def _warm_up_critics(self, rate: float, share_done: float) -> None:
         """Updates after each of which the actor is put back."""

@@ -1,6 +1,7 @@
 """The rollout and the update loop that PPO and its relatives share."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,6 +36,10 @@ def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
+def _last_step(settings: BehaviorSettings) -> int:
+    return int(min(settings.step_limit, sys.maxsize))
+
+
 class OnPolicyOptimizer(Optimizer):
     """Collects `buffer_size` transitions, passes over them `num_epoch` times, and starts afresh.
 
@@ -58,7 +63,7 @@ class OnPolicyOptimizer(Optimizer):
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
         own = settings.hyperparameters
         assert isinstance(own, OnPolicyHyperparameters)
-        return row_bytes(cls.layout(spec, settings)) * cls._capacity(settings) * _growth_at(settings.max_steps, own)
+        return row_bytes(cls.layout(spec, settings)) * cls._capacity(settings) * _growth_at(_last_step(settings), own)
 
     @staticmethod
     def _capacity(settings: BehaviorSettings) -> int:
@@ -124,6 +129,9 @@ class OnPolicyOptimizer(Optimizer):
         return min(math.ceil(_DELAY_SHARE * step), self.most_steps_ahead())
 
     def resume_experience(self, folder: Path, step: int) -> None:
+        self._growth = _growth_at(step, self.hyperparameters)
+
+    def inherit_experience(self, earlier: Optimizer, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
 
     def add(self, chunk: Chunk) -> None:
@@ -217,7 +225,7 @@ class OnPolicyOptimizer(Optimizer):
         if (most := _growth_at(full_at, own)) > 1:
             share = math.log(self._growth) / math.log(most)
         else:  # The buffer is at its largest from the start.
-            share = min(self._step / min(full_at, self.setup.settings.max_steps), 1)
+            share = min(self._step / min(full_at, self.setup.settings.step_limit), 1)
         return float(1 - (1 - own.lambd) ** (1 - share) * (1 - own.final_lambd) ** share)
 
     def _units_per_batch(self, units: np.ndarray) -> int:

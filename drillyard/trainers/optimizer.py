@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +22,7 @@ from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import Key, Layout, layout_of
 from drillyard.networks.actor import Actor
+from drillyard.networks.traces import with_traces
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
 from drillyard.reward_signals.signals import RewardSignals, notes_layout
@@ -44,7 +45,7 @@ def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) ->
 
 @dataclass(frozen=True)
 class Setup:
-    spec: BehaviorSpec
+    spec: BehaviorSpec  # With `traces`, an optimizer finds them as its last sensor.
     settings: BehaviorSettings
     device: torch.device
     rng: np.random.Generator
@@ -68,7 +69,7 @@ class Optimizer(nn.Module, ABC):
         self.setup = setup
         self.hyperparameters: Any = setup.settings.hyperparameters
         self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
-        self.signals = RewardSignals(setup.spec, setup.settings.reward_signals)
+        self.signals = RewardSignals(self.actor.spec, setup.settings.reward_signals)
         self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
         self.is_cancelled = False  # Set from another thread.
         self._logged: dict[Any, list[Tensor]] = defaultdict(list)
@@ -104,6 +105,7 @@ class Optimizer(nn.Module, ABC):
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
         memory, signals = settings.network_settings.memory, settings.reward_signals
+        spec = with_traces(spec, settings.network_settings)
         return layout_of(spec, memory.memory_size if memory else 0, cls.stores, len(signals)) | notes_layout(signals)
 
     def prepare(self) -> None:
@@ -144,6 +146,9 @@ class Optimizer(nn.Module, ABC):
     def resume_experience(self, folder: Path, step: int) -> None:
         """Called when a run continues from `step`."""
 
+    def inherit_experience(self, earlier: "Optimizer", step: int) -> None:
+        """Called when it replaces `earlier` at `step`, and has been given the weights that fit."""
+
     def stop_if_cancelled(self) -> None:
         if self.is_cancelled:
             raise CancelledError
@@ -156,7 +161,7 @@ class Optimizer(nn.Module, ABC):
     def scheduled(self, start: float, schedule: str, end: float, step: int) -> float:
         if schedule == "constant":
             return start
-        return start + (end - start) * min(step / self.setup.settings.max_steps, 1.0)
+        return start + (end - start) * min(step / self.setup.settings.step_limit, 1.0)
 
     def learning_rate(self, step: int) -> float:
         own = self.hyperparameters
@@ -199,6 +204,8 @@ def build_optimizer(setup: Setup) -> Optimizer:
         kind = "discrete" if setup.settings.algorithm.continuous else "continuous"
         raise InputError(f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {either(able)}.")
     with user_errors(f"the trainer '{name}'"):
-        optimizer = optimizer_class(setup.settings)(setup)
+        optimizer = optimizer_class(setup.settings)(
+            replace(setup, spec=with_traces(setup.spec, setup.settings.network_settings))
+        )
         optimizer.prepare()
     return optimizer.to(setup.device)

@@ -1,10 +1,14 @@
-"""A critic's memory, which is worked out in bulk after the fact and not while the game waits."""
+"""Memories that are worked out in bulk after the fact, and not while the game waits."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from drillyard.experience.batch import Batch
+from drillyard.experience.chunk import Columns
+from drillyard.experience.keys import observation_column
 from drillyard.experience.links import reverse
+from drillyard.networks.actor import Actor
 from drillyard.networks.memory import Memory
 
 
@@ -22,3 +26,18 @@ def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.
         rows, state = links[rows[goes_on]], state[goes_on]
         states[rows] = state.numpy(force=True)
     return outputs
+
+
+@torch.no_grad()
+def fill_traces(actor: Actor, columns: Columns) -> None:
+    """Gives rows that were played without traces those that they would have had, and their normalizer its moments."""
+    assert actor.traces is not None
+    sensor, links, device = len(actor.sensors) - 1, columns["next"], actor.traces.decays.device
+    column = columns[observation_column(sensor)]
+    rows = np.flatnonzero((reverse(links) < 0) & (links >= 0))
+    while len(rows):
+        observations = Batch(columns, rows, device).observations
+        after = actor.traces.forward(actor.preprocessor.forward(observations), observations[sensor])
+        column[links[rows]] = after.numpy(force=True)
+        rows = links[rows][links[links[rows]] >= 0]
+    actor.preprocessor.update_sensor(sensor, column)

@@ -27,6 +27,7 @@ class SAC(OffPolicyOptimizer):
     stores = OffPolicyOptimizer.stores | keys("critic_memory")
     hyperparameters: SACHyperparameters
     shares: Tensor
+    is_soft: Tensor
     branch_sizes: Tensor
 
     def __init__(self, setup: Setup) -> None:
@@ -40,8 +41,15 @@ class SAC(OffPolicyOptimizer):
         self._entropy_tags = tuple(f"Policy/{part} Entropy" for part in parts)
         shares = sac_losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
+        is_soft = [part == "Continuous" or own.soft_targets == "all" for part in parts]
+        self.register_buffer("is_soft", torch.tensor(is_soft, dtype=torch.float32), persistent=False)
+        self._has_soft_targets = any(is_soft)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
+
+    def before_targets_move(self, tensors: Tensors, rate: float) -> None:
+        if most := self.hyperparameters.max_entcoef:
+            self.log_coefficients.data.clamp_(max=math.log(most))
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
         twin_losses.store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
@@ -49,7 +57,7 @@ class SAC(OffPolicyOptimizer):
     def tensors(self, batch: ReplayBatch) -> Tensors:
         """With n steps, also the states that each return passes through, for their entropy."""
         tensors = super().tensors(batch)
-        if batch.passed.size:
+        if batch.passed.size and self._has_soft_targets:
             tensors["passed_discounts"] = batch.now.tensor(batch.passed_discounts)
             if "bootstraps" in tensors:
                 tensors["passed_rows"] = batch.now.tensor(batch.passed)
@@ -67,12 +75,15 @@ class SAC(OffPolicyOptimizer):
         q_losses, errors = twin_losses.critic_losses(self.critic, self.actor, state, tensors, targets)
 
         action, discrete, entropies = self._act(inputs, tensors)
-        twin_values = self._policy_values(self.critic, state.detach(), action, discrete)
-        values = losses.row_mean(sac_losses.soft_values(twin_values, entropies, entropy_weights), weights)
+        q = self._q(self.critic, state.detach(), action)
+        soft_values = sac_losses.soft_values(self._policy_values(q, discrete), entropies, entropy_weights)
+        values = losses.row_mean(soft_values, weights)
         mean_entropies = losses.row_mean(entropies.detach(), weights)
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
         loss = q_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
+        if discrete is not None:
+            loss = loss + losses.mean(self._divergence(q.detach(), discrete, tensors.get("masks")), weights)
         return loss, {
             twin_losses.TAGS: q_losses,
             self.value_tags: values,
@@ -89,7 +100,7 @@ class SAC(OffPolicyOptimizer):
         inputs = self.actor.preprocessor(tensors.observations)
         action, discrete, entropies = self._act(inputs, tensors)
         state = self.critic.state(inputs, tensors.get("critic_memory")).detach()
-        values = self._policy_values(self.critic, state, action, discrete).amin(0)
+        values = self._policy_values(self._q(self.critic, state, action), discrete).amin(0)
         heads = [layer.weight for layer in self.actor.output_layers.values()]
 
         def gradient(rows: Tensor) -> Tensor:
@@ -126,7 +137,8 @@ class SAC(OffPolicyOptimizer):
         inputs = self.actor.preprocessor.forward(later.observations)
         state = self.target.state(inputs, later.get("critic_memory"))
         action, discrete, entropies = self._act(inputs, later)
-        twin_values = self._policy_values(self.target, state, action, discrete)
+        twin_values = self._policy_values(self._q(self.target, state, action), discrete)
+        entropy_weights = entropy_weights * self.is_soft
         targets = self.targets(tensors, sac_losses.soft_values(twin_values, entropies, entropy_weights))
         if (discounts := tensors.get("passed_discounts")) is None:
             return targets
@@ -148,14 +160,22 @@ class SAC(OffPolicyOptimizer):
             entropies.append(discrete.entropy())
         return action, discrete, concatenate(entropies)
 
-    def _policy_values(
-        self, critic: TwinCritic, state: Tensor, action: Tensor | None, discrete: Categorical | None
-    ) -> Tensor:
-        """[twins, batch, signals]. Over discrete actions the expectation is exact."""
+    def _q(self, critic: TwinCritic, state: Tensor, action: Tensor | None) -> Tensor:
+        """[twins, batch, signals, choices of all branches]. Their mean stands as a single twin."""
         q = critic.forward(state, action, frozen=True)
+        return q.mean(0, keepdim=True) if self.hyperparameters.twin_value == "mean" else q
+
+    def _policy_values(self, q: Tensor, discrete: Categorical | None) -> Tensor:
+        """[twins, batch, signals]. Over discrete actions the expectation is exact."""
         if discrete is None or self.actor.discrete is None:
             return q.squeeze(3)
         return sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
+
+    def _divergence(self, q: Tensor, discrete: Categorical, allowed: Tensor | None) -> Tensor:
+        assert self.actor.discrete is not None
+        by_branch = self.actor.discrete.by_branch(q.mean((0, 2)), allowed)
+        coefficients = self.log_coefficients.detach()[-by_branch.shape[1] :].exp()
+        return sac_losses.divergence_from_best(by_branch, discrete.log_probs, coefficients)
 
     def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
         if self._entropy_tags[0] not in means:

@@ -31,6 +31,18 @@ def soft_values(twin_values: Tensor, entropies: Tensor, weights: Tensor) -> Tens
     return twin_values.amin(0) + (entropies @ weights).unsqueeze(1)
 
 
+def divergence_from_best(q: Tensor, log_probs: Tensor, coefficients: Tensor) -> Tensor:
+    """[batch]: the mean over branches of coefficient x KL(softmax(q / coefficient), policy).
+
+    `q` and `log_probs` are [batch, branches, choices], and `q` is far below the rest for a choice that is not allowed.
+    The soft value is highest at that same softmax, but its gradient shrinks with a choice's probability. Without this
+    term a policy that has once become sure can stay so for good, however large the coefficient grows.
+    """
+    best = (q / coefficients.unsqueeze(1)).log_softmax(2)
+    chances = best.exp()
+    return ((chances * (best.clamp(min=-100) - log_probs)).sum(2) * coefficients).mean(1)
+
+
 def discrete_target_entropies(allowed: Tensor, sizes: Tensor, scale: float) -> Tensor:
     """[batch, branches]: scale x ln(choices allowed), which a policy can reach however few those are.
 

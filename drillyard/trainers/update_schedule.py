@@ -24,6 +24,9 @@ class UpdateSchedule:
         """At least the next `steps` only fill the buffer."""
         self.steps_to_fill = max(self.steps_to_fill, min(steps, self._settings.buffer_size))
 
+    def continue_from(self, earlier: "UpdateSchedule") -> None:
+        self.steps_to_fill = earlier.steps_to_fill
+
     def add(self, steps: int) -> None:
         earning = max(steps - self.steps_to_fill, 0)
         self.steps_to_fill = max(self.steps_to_fill - steps, 0)

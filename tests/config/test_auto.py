@@ -5,22 +5,88 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.config.auto import choices_for, resolve
+from drillyard.config.auto import Situation, choices_for, discount_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
-from drillyard.specs import GOES_ON, TERMINATED
+from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
 from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, play, record_gradient_steps
 
 
-def resolved(spec=ONE_NUMBER, agents=8, has_groups=False, **written):
+def resolved(spec=ONE_NUMBER, agents=8, situation=None, **written):
     settings = load_settings({"default_settings": {"trainer_type": "auto", **written}})
     saved = load_settings(settings.to_dict()).default_settings
-    return resolve(saved, choices_for(spec, agents, has_groups))
+    return resolve(saved, choices_for(Situation(spec, agents, **situation or {}), saved))
 
 
-def test_it_goes_by_groups_and_agents():
-    assert (resolved().trainer_type, resolved(has_groups=True).trainer_type) == ("ppo", "poca")
-    assert [resolved(agents=count).hyperparameters.buffer_size for count in (1, 500)] == [256, 8192]
+CAMERA = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))
+
+
+@pytest.mark.parametrize(
+    ("given", "algorithm"),
+    [
+        ({}, "sac"),
+        ({"hyperparameters": {"learning_rate": 0.1}}, "sac"),
+        ({"agents": 500, "situation": {"games": 10}}, "sac"),
+        ({"spec": CAMERA, "hyperparameters": {"steps_per_update": 9}}, "sac"),
+        ({"situation": {"has_groups": True}}, "poca"),
+        ({"situation": {"has_opponents": True}}, "ppo"),
+        ({"situation": {"needs_on_policy": True}}, "ppo"),
+        ({"agents": 500}, "ppo"),
+        ({"spec": CAMERA}, "ppo"),
+        ({"hyperparameters": {"beta": 0.1}}, "ppo"),
+        ({"hyperparameters": {"buffer_size": 512}}, "ppo"),
+        ({"network_settings": {"memory": {}}}, "ppo"),
+        ({"reward_signals": {"extrinsic": {}, "curiosity": {}}}, "ppo"),
+    ],
+)
+def test_the_algorithm_follows_the_game_and_the_written_keys(given, algorithm):
+    assert resolved(**given).trainer_type == algorithm
+
+
+def test_the_rollout_grows_with_the_agents_and_updates_thin_out_with_the_games():
+    sizes = [resolved(CAMERA, count).hyperparameters.buffer_size for count in (1, 500)]
+    assert sizes == [256, 8192]
+    one, four = (resolved(situation={"games": count}).hyperparameters.steps_per_update for count in (1, 4))
+    assert four == 4 * one
+
+
+def test_opponents_bring_self_play_unless_it_is_written_off():
+    assert resolved(situation={"has_opponents": True}).self_play
+    assert not resolved(situation={"has_opponents": True}, self_play=None).self_play
+
+
+@pytest.mark.parametrize(
+    ("given", "max_steps"),
+    [
+        ({}, "auto"),
+        ({"max_steps": 500_000}, 500_000),
+        ({"even_checkpoints": True}, 500_000),
+        ({"hyperparameters": {"learning_rate_schedule": "linear"}}, 500_000),
+        ({"situation": {"has_planned_lessons": True}}, 500_000),
+    ],
+)
+def test_max_steps_is_left_open_unless_something_needs_it(given, max_steps):
+    assert resolved(**given).max_steps == max_steps
+
+
+def test_without_max_steps_no_schedule_moves():
+    ppo = make_optimizer(CAMERA, **resolved(CAMERA).model_dump())
+    assert ppo.learning_rate(10**9) == ppo.hyperparameters.learning_rate
+    assert ppo.scheduled(0.3, "linear", 0.1, 10**9) == 0.3
+
+
+@pytest.mark.parametrize("own", [{"even_checkpoints": True}, {"trainer_type": "dqn"}])
+def test_what_needs_a_number_of_steps_refuses_auto(own):
+    with pytest.raises(drillyard.InputError, match="is a share of max_steps, which is auto"):
+        load_settings({"default_settings": {"max_steps": "auto", **own}})
+
+
+@pytest.mark.parametrize(
+    ("longest", "limit", "gamma"),
+    [(20, 0, 0.99), (20, 20, 0.95), (100, 100, 0.98), (400, 400, 0.99), (90, 20, 0.99), (1001, 0, 0.995)],
+)
+def test_only_a_time_limit_shortens_the_horizon(longest, limit, gamma):
+    assert discount_for(longest, limit) == gamma
 
 
 def test_a_written_key_wins_even_at_its_default_and_after_saving():
@@ -49,7 +115,7 @@ def test_with_no_config_it_trains_a_team_prints_and_saves_its_choices_and_resume
         overrides = {"default_settings.trainer_type": "auto", "default_settings.max_steps": steps}
         result = drillyard.train(env="builtin:sacrifice", overrides=overrides, **where)
     assert load_settings(None).default_settings.trainer_type == "auto"
-    assert "auto chose trainer_type: poca" in caplog.text
+    assert "auto chose POCA" in caplog.text
     saved = yaml.safe_load((tmp_path / "ppo/Sacrifice/chosen_settings.yaml").read_bytes())
     assert load_settings(saved).behaviors["Sacrifice"].trainer_type == "poca"
     assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.95

@@ -35,7 +35,7 @@ def as_unity_fills(observations, runtime="sentis"):
 
 def assert_equals_actor(model, actor, batch, runtime="sentis"):
     """Over several steps, in which each of the two is fed its own memory."""
-    rng, size = np.random.default_rng(batch), actor.body.memory_size
+    rng, size = np.random.default_rng(batch), actor.memory_size
     memory, state = np.zeros((batch, size), np.float32) if size else None, np.zeros((batch, 1, size))
     for _ in range(4):
         observations = observe(actor.spec.observations, batch, rng)

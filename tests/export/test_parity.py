@@ -34,6 +34,7 @@ NETWORKS = {
     "hyper from an image": ([VECTOR, sensor(1, 20, 20, goal=True)], {}),
     "goal without hyper": ([VECTOR, GOAL], {"goal_conditioning_type": "none"}),
     "lstm": ([VECTOR], {"memory": LSTM}),
+    "traces": ([VECTOR, sensor(1, 20, 20), GOAL], {"traces": [0.5, 0.9], "normalize": True, "entries": {"5": [1, 2]}}),
     "gru": ([VECTOR], {"memory": GRU}),
     **{name: ([VECTOR, GOAL], {"activation": name}) for name in ("relu", "leaky_relu", "elu", "tanh")},
     "layer norm": ([VECTOR, GOAL], {"layer_norm": True}),
@@ -58,7 +59,9 @@ def test_the_model_meets_unitys_contract_and_equals_the_network(name, runtime):
     sensors, network = NETWORKS[name]
     actor = make_actor(sensors, **network)
     model = build_model(actor, "Agent", runtime)
-    assert_unity_loads(model, actor.spec, network.get("memory", {}).get("memory_size", 0))
+    assert_unity_loads(
+        model, actor.spec, 14 if "traces" in network else network.get("memory", {}).get("memory_size", 0)
+    )
     for batch in (1, 2, 13):
         assert_equals_actor(Model(model), actor, batch, runtime)
 

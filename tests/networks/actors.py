@@ -23,7 +23,7 @@ def make_actor(sensors, actions=HYBRID, seed=0, kind="clipped", **network):
         for name, parameter in actor.named_parameters():
             is_small = parameter.dim() == 1 or not name.startswith("body.")
             parameter.add_(torch.randn_like(parameter) * (0.2 if is_small else 0.01))
-    actor.preprocessor.update(observe(sensors, 50, np.random.default_rng(seed)))
+    actor.preprocessor.update(observe(actor.sensors, 50, np.random.default_rng(seed)))
     return actor
 
 
@@ -44,5 +44,9 @@ def observe(sensors, batch, rng):
 @torch.no_grad()
 def decide(actor, observations, allowed=None, memory=None):
     """The distribution, and the memory afterwards."""
+    if actor.traces:
+        inputs = [torch.as_tensor(values) for values in (*observations, memory)]
+        distribution, _ = actor(inputs, None if allowed is None else torch.as_tensor(allowed))
+        return distribution, actor.traces(actor.preprocessor(inputs), inputs[-1])
     optional = (None if values is None else torch.as_tensor(values) for values in (allowed, memory))
     return actor([torch.as_tensor(values) for values in observations], *optional)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.distributions import Categorical, Normal
+from torch.distributions import Categorical, Normal, kl_divergence
 
 from tests.trainers.plain_networks import body, critic_state, dense, twin_q, unroll
 from tests.trainers.updates import (
@@ -26,6 +26,7 @@ STEP, BETA = MAX_STEPS // 2, 0.6  # Half of the way from 0.2 to 1.
 PLAIN = {"learning_rate": RATE, "tau": TAU, "batch_size": 12, "buffer_init_steps": 0, "steps_per_update": 5}
 PRIORITIZED = PLAIN | {"n_steps": 3, "prioritized_replay": {"alpha": ALPHA, "beta": 0.2}}
 RECURRENT = PRIORITIZED | {"burn_in": 2, "batch_size": 18, "steps_per_update": 3.5}
+AS_AUTO = PLAIN | {"n_steps": 3, "soft_targets": "continuous", "twin_value": "mean"}
 REPLAYS = pytest.mark.parametrize("own", [PLAIN, PRIORITIZED, RECURRENT], ids=["plain", "prioritized", "recurrent"])
 
 
@@ -122,7 +123,19 @@ def sac_policy(weights, features, record, size, branches):
     entropies, coefficients = torch.stack(entropies), weights["log_coefficients"].detach().exp()
     bonus = (coefficients * torch.tensor(shares) * entropies).sum()
     surplus = entropies.detach() - torch.tensor(targets)
-    return SimpleNamespace(action=action, probabilities=probabilities, bonus=bonus, surplus=surplus)
+    continuous_bonus = coefficients[0] * entropies[0] if size else 0
+    return SimpleNamespace(
+        action=action, probabilities=probabilities, bonus=bonus, continuous_bonus=continuous_bonus, surplus=surplus
+    )
+
+
+def sac_divergence(weights, qs, policy, record, branches):
+    """Of each branch from the softmax of its values, averaged over twins and signals."""
+    coefficients = weights["log_coefficients"].detach().exp()[-len(branches) :]
+    parts = zip(
+        branches_of(average(qs).detach().mean(0), record, branches), policy.probabilities, coefficients, strict=True
+    )
+    return average(c * kl_divergence(Categorical(logits=q / c), Categorical(own)) for (_, q), own, c in parts)
 
 
 def sac_costs(weights, sequence, actions, own):
@@ -131,25 +144,47 @@ def sac_costs(weights, sequence, actions, own):
     states, target_states = (sequence.outputs(critic_state, weights, name, "critic") for name in ("critic", "target"))
     policies = {record: sac_policy(weights, x, record, *actions) for record, x in features.items()}
 
+    def target_bonus(record):
+        return policies[record].continuous_bonus if "soft_targets" in own else policies[record].bonus
+
     def soft_value(record, name="target", states=target_states):
         policy, values = policies[record], []
         for q in twins(frozen, name, states[record].detach(), policy.action, own):
             pairs = zip(branches_of(q, record, branches), policy.probabilities, strict=True)
             values.append(average(allowed @ chances for (_, allowed), chances in pairs) if branches else q[:, 0])
-        return torch.minimum(*values) + policy.bonus
+        value = average(values) if "twin_value" in own else torch.minimum(*values)
+        return value + (target_bonus(record) if name == "target" else policy.bonus)
 
     for record in sequence.learned:
         qs = twins(weights, "critic", states[record], record.continuous, own)
-        target = sequence.target(record, soft_value, lambda between: policies[between].bonus)
+        target = sequence.target(record, soft_value, target_bonus)
         critic_cost = twin_cost(sequence, [chosen(q, record.choices, branches) for q in qs], target)
         coefficient_cost = weights["log_coefficients"] @ policies[record].surplus
-        yield critic_cost - soft_value(record, "critic", states).mean() + coefficient_cost
+        cost = critic_cost - soft_value(record, "critic", states).mean() + coefficient_cost
+        if branches:
+            sampled = twins(frozen, "critic", states[record], policies[record].action, own)
+            cost = cost + sac_divergence(weights, sampled, policies[record], record, branches)
+        yield cost
 
 
 @pytest.mark.parametrize(
     ("actions", "own"),
-    [((2, ()), PLAIN), ((0, (3, 2)), PRIORITIZED), ((2, (3, 2)), PRIORITIZED), ((2, (3, 2)), RECURRENT)],
-    ids=["continuous", "discrete prioritized", "hybrid prioritized", "hybrid recurrent"],
+    [
+        ((2, ()), PLAIN),
+        ((0, (3, 2)), PRIORITIZED),
+        ((2, (3, 2)), PRIORITIZED),
+        ((2, (3, 2)), RECURRENT),
+        ((0, (3, 2)), AS_AUTO),
+        ((2, (3, 2)), AS_AUTO),
+    ],
+    ids=[
+        "continuous",
+        "discrete prioritized",
+        "hybrid prioritized",
+        "hybrid recurrent",
+        "discrete auto",
+        "hybrid auto",
+    ],
 )
 def test_sac(actions, own):
     scales = {"continuous_target_entropy_scale": 0.7, "discrete_target_entropy_scale": 0.4}

@@ -148,3 +148,30 @@ def test_a_row_holds_at_most_48_bytes_beside_its_data():
     sac = play("balance", 2, trainer_type="sac", hyperparameters={"prioritized_replay": True})
     data = row_bytes({name: sac.replay.table.layout[name] for name in ("obs_0", "continuous", "reward")})
     assert sac.buffer_bytes(sac.setup.spec, sac.setup.settings) / 50000 - data <= 48
+
+
+def bandit(**own):
+    """Choice 1 of three earns 1, and the buffer has tried them all."""
+    spec = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(0, (3,)))
+    sac = make_optimizer(spec, trainer_type="sac", hyperparameters={"learning_rate": 0.03, "batch_size": 32, **own})
+    feed(collector := make_collector(sac), *([(i, 1, 0, end) for i in range(200)] for end in (GOES_ON, TERMINATED)))
+    chunk = collector.flush()
+    chunk.columns["reward"] = (chunk.columns["discrete"][:, 0] == 1).astype(np.float32)
+    sac.add(chunk)
+    return sac
+
+
+def test_a_policy_that_is_sure_of_the_wrong_choice_recovers():
+    sac = bandit(init_entcoef=0.01)
+    sac.actor.discrete.logits.bias.data[0] = 60
+    for _ in range(200):
+        sac._update(0.03, 0)
+    assert sac.actor.forward([torch.ones(1, 1)])[0].discrete.log_probs.exp()[0, 0, 1] > 0.8
+
+
+@pytest.mark.parametrize(("most", "is_held"), [(0.02, True), (None, False)])
+def test_a_coefficient_stops_at_max_entcoef(most, is_held):
+    sac = bandit(init_entcoef=0.01, max_entcoef=most)
+    for _ in range(200):
+        sac._update(0.03, 0)
+    assert (sac.log_coefficients.exp().item() == pytest.approx(0.02)) == is_held

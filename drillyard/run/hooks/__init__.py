@@ -15,6 +15,8 @@ HOOKS = (
     "league:League",
     "evaluation:PeriodicEvaluation",
     "best_model:BestModel",
+    "trend:Trend",
+    "revisions:Revisions",
     "summaries:Summaries",
     "diagnostics:Diagnostics",
     "datasets:Datasets",
@@ -34,6 +36,9 @@ class Hook:
 
     def on_trainer(self, trainer: Trainer) -> None:
         """A behavior has appeared, and has its starting weights. On a resume, `trainer.resumed` is its checkpoint."""
+
+    def on_revised(self, trainer: Trainer) -> None:
+        """It has other settings now, and with them a new optimizer and actor."""
 
     def on_event(self, event: Any) -> None:
         """One of `ExperienceSource.receive`, before its steps are counted, or one that a hook has emitted."""

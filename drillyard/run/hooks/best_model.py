@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from drillyard.acting.rollout import Progress
@@ -35,6 +36,16 @@ class BestModel(Hook):
         self._records[trainer.name] = record = ScoreRecord(trainer.settings, trainer.step, sum(trainer.teams.values()))
         if trainer.resumed:
             record.load_state_dict(trainer.resumed.state.get("score_record", {}), self._saved_best(trainer))
+
+    def on_revised(self, trainer: Trainer) -> None:
+        record = ScoreRecord(trainer.settings, trainer.step, sum(trainer.teams.values()))
+        if record.measure != self._records[trainer.name].measure:
+            self._records[trainer.name] = record
+
+    def far_better_model(self, trainer: Trainer) -> Path | None:
+        """The best model, if the present policy is much worse."""
+        path = self.context.store.behavior_folder(trainer.name) / _BEST_MODEL
+        return path if self._records[trainer.name].has_fallen and path.exists() else None
 
     def on_event(self, event: Any) -> None:
         if isinstance(event, Progress) and event.episodes and event.is_learning:

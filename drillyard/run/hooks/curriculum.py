@@ -157,7 +157,7 @@ class Curriculum(Hook):
         if self._has_stepped and not self.lessons.is_in_last_lessons and self.context.learns:
             self._has_stepped = False
             if completed := self.lessons.advance(
-                {name: t.step / t.settings.max_steps for name, t in self.trainers.items()}
+                {name: t.step / t.settings.step_limit for name, t in self.trainers.items()}
             ):
                 reset = any(criteria.require_reset for criteria in completed)
                 self.session.source.set_parameters(self.lessons.samplers(), reset)

@@ -35,12 +35,15 @@ class Diagnostics(Hook):
     def on_trainer(self, trainer: Trainer) -> None:
         self._diagnoses[trainer] = BehaviorDiagnosis(trainer.name, trainer.spec, trainer.settings)
 
+    def on_revised(self, trainer: Trainer) -> None:
+        self._diagnoses[trainer].settings = trainer.settings
+
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
-        self._diagnoses[trainer].observe(chunk)
+        self._diagnoses[trainer].observe(chunk, may_change=trainer.choice is not None)
 
     def on_update(self, trainer: Trainer) -> None:
         entropy = trainer.statistics.latest.get(ENTROPY)
-        self._diagnoses[trainer].check_entropy(entropy, trainer.step / trainer.settings.max_steps)
+        self._diagnoses[trainer].check_entropy(entropy, trainer.step / trainer.settings.step_limit)
 
     def on_event(self, event: Any) -> None:
         if isinstance(event, SummaryDue):
@@ -64,8 +67,7 @@ class BehaviorDiagnosis:
     def __init__(self, behavior: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         self._behavior = behavior
         self._spec = spec
-        self._settings = settings
-        self._uses_groups = settings.algorithm.uses_groups
+        self.settings = settings
         self._lowest = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self._highest = [np.full(sensor.shape, -np.inf, np.float32) for sensor in spec.observations]
         self._steps = 0
@@ -75,10 +77,12 @@ class BehaviorDiagnosis:
         self._is_reviewed = False
         self._said: set[str] = set()
 
-    def observe(self, chunk: Chunk) -> None:
-        if "group" not in self._said and not self._uses_groups:
+    def observe(self, chunk: Chunk, may_change: bool = False) -> None:
+        """`may_change`: `auto` will see to groups."""
+        uses_groups = self.settings.algorithm.uses_groups
+        if "group" not in self._said and not (uses_groups or may_change):
             self._check_group_rewards(chunk)
-        if self._uses_groups and self._steps < _FEWEST_STEPS and len(chunk):
+        if uses_groups and self._steps < _FEWEST_STEPS and len(chunk):
             is_paid = (chunk.columns["reward"] != 0) & (chunk.columns["next"] >= 0)
             self._cancelled += np.bincount(team_rewards(chunk)[is_paid] == 0, minlength=2)
         if self._is_reviewed or not len(transitions := chunk.transitions):
@@ -105,7 +109,7 @@ class BehaviorDiagnosis:
 
     def check_entropy(self, entropy: float | None, share_done: float) -> None:
         if entropy is not None and share_done < 0.5 and entropy < self._collapsed_entropy():
-            lever = self._settings.algorithm.entropy_setting
+            lever = self.settings.algorithm.entropy_setting
             self._say_once(
                 "entropy",
                 f"entropy has collapsed to {entropy:.3f} before half of max_steps, so the policy no longer explores. "
@@ -116,18 +120,18 @@ class BehaviorDiagnosis:
         if chunk.columns["group_reward"][chunk.transitions].any():
             self._say_once(
                 "group",
-                f"its agents get group rewards, which {self._settings.trainer_type} only adds to each agent's own. "
+                f"its agents get group rewards, which {self.settings.trainer_type} only adds to each agent's own. "
                 "To train them as a team, use trainer_type: poca.",
             )
 
     def _findings(self) -> Iterator[str]:
         after = f"in {self._steps:,} steps"
-        hindsight = self._settings.hindsight
-        if not (self._has_reward or hindsight) and "extrinsic" in self._settings.reward_signals:
+        hindsight = self.settings.hindsight
+        if not (self._has_reward or hindsight) and "extrinsic" in self.settings.reward_signals:
             yield f"no reward {after}. Check that the game gives any, or reward steps toward the goal."
         if not self._has_ending:
             yield f"no episode has finished {after}, so there is no score. Do episodes ever end?"
-        may_be_constant = {name for name, shown in self._settings.network_settings.entries.items() if not shown}
+        may_be_constant = {name for name, shown in self.settings.network_settings.entries.items() if not shown}
         may_be_constant |= {hindsight.goal_sensor} if hindsight else set()
         for sensor, lowest, highest in zip(self._spec.observations, self._lowest, self._highest, strict=True):
             if sensor.name in may_be_constant and (lowest == highest).all():
@@ -140,7 +144,7 @@ class BehaviorDiagnosis:
                 yield f"{name} never changed {after} at {_indices(is_constant)}. Harmless if those are rare events."
             size = np.maximum(np.abs(lowest), np.abs(highest))
             is_off_scale = (size > _LARGE) | ((size < _TINY) & ~is_constant)
-            if sensor.is_vector and is_off_scale.any() and not self._settings.network_settings.normalize:
+            if sensor.is_vector and is_off_scale.any() and not self.settings.network_settings.normalize:
                 yield (
                     f"{name} is far from unit scale at {_indices(is_off_scale)} "
                     f"(up to {size[is_off_scale].max():.3g}). Set normalize: true in network_settings."

@@ -39,13 +39,24 @@ class League(Hook):
             if trainer.resumed and (saved := trainer.resumed.state.get("self_play")):
                 pool.load_state_dict(saved, trainer.resumed.snapshots)
 
+    def on_revised(self, trainer: Trainer) -> None:
+        if not trainer.settings.self_play:
+            return
+        earlier = self.pools.get(trainer.name)
+        if earlier and earlier.fits(trainer.policy):
+            return
+        self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy)
+        if earlier:
+            pool.learner.rating = earlier.learner.rating
+        self._trackers.clear()
+        for number in trainer.teams:
+            self._join(Team(trainer.name, number))
+
     def on_event(self, event: Any) -> None:
         if isinstance(event, Progress) and event.team in self._members:
             self._count(event, self._members[event.team], self.pools[event.team.behavior])
         elif isinstance(event, NewTeam) and event.team.behavior in self.pools:
-            self._members[event.team] = self.trainers[event.team.behavior]
-            self.pools[event.team.behavior].begin()
-            self._set_sides(event.team.number if self._learning_team is None else self._learning_team)
+            self._join(event.team)
         elif isinstance(event, SummaryDue):
             self._warn_if_alone()
 
@@ -64,6 +75,11 @@ class League(Hook):
         checkpoint.run_state["league"] = state
         if pool := self.pools.get(trainer.name):
             checkpoint.state["self_play"], checkpoint.snapshots = pool.state_dict(), pool.snapshots
+
+    def _join(self, team: Team) -> None:
+        self._members[team] = self.trainers[team.behavior]
+        self.pools[team.behavior].begin()
+        self._set_sides(team.number if self._learning_team is None else self._learning_team)
 
     def _set_sides(self, learning_team: int) -> None:
         self._learning_team = learning_team

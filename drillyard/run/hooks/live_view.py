@@ -62,7 +62,7 @@ class LiveView(Hook):
         for trainer in self.trainers.values():
             then, steps, _ = next(sample for sample in self._samples if trainer.name in sample[1])
             rate = (trainer.step - steps[trainer.name]) / max(self._samples[-1][0] - then, 1e-9)
-            total = trainer.settings.max_steps if trainer.learns else None
+            total = trainer.settings.max_steps if trainer.learns and trainer.settings.max_steps != "auto" else None
             left = timedelta(seconds=round(max(total - trainer.step, 0) / rate)) if total and rate else "-"
             table.add_row(
                 Text(trainer.name),

@@ -43,6 +43,11 @@ class OpponentPool:
         self.policy = Policy(ActorBackend(copy.deepcopy(learning.backend.actor)), learning.rng, learning.deterministic)
         self._steps_since_snapshot = self._steps_since_draw = 0
 
+    def fits(self, learning: Policy) -> bool:
+        """Whether its snapshots are of that policy's network."""
+        own, other = self.policy.backend, learning.backend
+        return (own.actor.kind, own.memory_size) == (other.actor.kind, other.memory_size)
+
     def count_learning(self, steps: int) -> None:
         self._steps_since_snapshot += steps
         if self._steps_since_snapshot >= self._settings.save_steps:

@@ -12,6 +12,7 @@ from drillyard.checkpoints.store import TIMERS
 from drillyard.errors import RunError
 from drillyard.export.model import build_model
 from drillyard.run.hooks import Hook
+from drillyard.run.hooks.best_model import BestModel
 from drillyard.run.trainer import Interval, Trainer
 from drillyard.system.files import write_atomically
 
@@ -75,7 +76,10 @@ class Saving(Hook):
         self._intervals[name].last = trainer.step
         model = build_model(trainer.optimizer.actor, name, trainer.runtime).SerializeToString()
         write_atomically(numbered := store.numbered_path(name, trainer.step, ".onnx"), model)
+        log.info(f"Exported {numbered}")
+        if better := self.session.find(BestModel).far_better_model(trainer):
+            model = better.read_bytes()
+            log.info(f"{name} has scored much better before, so {store.model_path(name)} is its best model instead.")
         write_atomically(store.model_path(name), model)
         self.models[name] = store.model_path(name)
-        log.info(f"Exported {numbered}")
         trainer.optimizer.save_experience(partial(store.claim, name))

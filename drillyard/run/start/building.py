@@ -8,10 +8,9 @@ from functools import cache
 from pydantic import ValidationError
 
 from drillyard.config.advice import advise_sizes
-from drillyard.config.auto import choices_for, describe, resolve
+from drillyard.config.auto import Choice, Situation, choices_for, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import explain
-from drillyard.config.yaml_file import dump_yaml
 from drillyard.envs.sources import open_goal_reward
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import try_export
@@ -23,7 +22,6 @@ from drillyard.run.start.restoring import restore
 from drillyard.run.start.run_folder import make_behavior_folder, open_run_folder
 from drillyard.run.start.shared_bodies import SharedBodies
 from drillyard.run.trainer import Trainer
-from drillyard.system.files import write_atomically
 from drillyard.trainers.goals import needs_goal_reward
 from drillyard.trainers.optimizer import optimizer_class
 
@@ -37,7 +35,6 @@ class TrainerBuilder:
         self._source = source
         self._stack = stack
         self._trainers: dict[str, Trainer] = {}
-        self._automatic: set[str] = set()  # The behaviors whose settings were chosen for them.
         self._bodies = SharedBodies()
         self._learner = stack.enter_context(closing(Learner(source.game_processes)))
         self._buffer_bytes = 0
@@ -53,16 +50,14 @@ class TrainerBuilder:
             open_run_folder(context)
         for trainer in built if context.learns else ():
             make_behavior_folder(context.store, trainer.name)
-            if trainer.name in self._automatic:
-                chosen = dump_yaml({"behaviors": {trainer.name: trainer.settings.as_written()}})
-                write_atomically(context.store.claim(trainer.name, "chosen_settings.yaml"), chosen)
         return built
 
     def _build(self, teams: Sequence[NewTeam]) -> Trainer:
         context = self._context
         name = teams[0].team.behavior
         spec = teams[0].spec
-        settings, goal_reward = self._settings_for(teams), None
+        settings, choice = self._settings_for(teams)
+        goal_reward = None
         if context.learns:
             needed = self._source.buffers * optimizer_class(settings).buffer_bytes(spec, settings)
             reserve_memory(name, needed, promised=self._buffer_bytes)
@@ -82,6 +77,7 @@ class TrainerBuilder:
             self._overlaps(name, settings),
         )
         trainer.runtime = teams[0].runtime if runtime == "auto" else runtime
+        trainer.choice = choice
         trainer.logs_lag |= self._source.overlaps
         with ExitStack() as stack:
             previews = cache(lambda: stack.enter_context(self._source.previews()))
@@ -95,7 +91,7 @@ class TrainerBuilder:
             try_export(trainer.optimizer.actor, name, trainer.runtime)
         return trainer
 
-    def _settings_for(self, teams: Sequence[NewTeam]) -> BehaviorSettings:
+    def _settings_for(self, teams: Sequence[NewTeam]) -> tuple[BehaviorSettings, Choice | None]:
         name, listed = teams[0].team.behavior, self._context.settings.behaviors
         if (settings := listed.get(name) or self._context.settings.default_settings) is None:
             raise InputError(
@@ -106,12 +102,13 @@ class TrainerBuilder:
         if listed and name not in listed:
             log.warning(f"'{name}' is not under behaviors, so it uses default_settings. {suggest(name, listed)}")
         log.info(f"{name}: {teams[0].spec}.")
+        choice = None
         if settings.is_auto:
-            settings = self._choose(settings, teams)
+            settings, choice = self._choose(settings, teams)
         if settings.hindsight and not self._context.learns:  # Its files may be long gone.
             own = settings.hyperparameters.model_copy(update={"hindsight": None})
             settings = settings.model_copy(update={"hyperparameters": own})
-        return settings
+        return settings, choice
 
     def _overlaps(self, name: str, settings: BehaviorSettings) -> bool:
         """Whether the behavior learns while its game steps. One in this process would wait for the interpreter."""
@@ -121,16 +118,27 @@ class TrainerBuilder:
             return False
         return self._source.game_processes > 0 if settings.threaded is None else settings.threaded
 
-    def _choose(self, settings: BehaviorSettings, teams: Sequence[NewTeam]) -> BehaviorSettings:
-        name, spec = teams[0].team.behavior, teams[0].spec
-        has_groups = any(team.steps.groups is not None for team in teams)
-        choices = choices_for(spec, sum(team.agents for team in teams), has_groups)
+    def _choose(self, written: BehaviorSettings, teams: Sequence[NewTeam]) -> tuple[BehaviorSettings, Choice]:
+        name, spec, context = teams[0].team.behavior, teams[0].spec, self._context
+        earlier = context.start.earlier_settings(name, spec, written.init_path)
+        situation = Situation(
+            spec,
+            sum(team.agents for team in teams),
+            has_groups=any(team.steps.groups is not None for team in teams),
+            has_opponents=len({team.team.number for team in teams}) > 1,
+            games=max(self._source.game_processes, 1),
+            needs_on_policy=self._source.overlaps or bool(earlier and not earlier.had_replay),
+            has_planned_lessons=name in context.settings.planned_behaviors,
+        )
+        choices = choices_for(situation, written)
+        if earlier:
+            network = {"network_settings": earlier.saved["network_settings"]}
+            choices = earlier.saved if earlier.is_continued else choices | network
         try:
-            settings = resolve(settings, self._context.start.revise(name, spec, settings.init_path, choices))
+            settings = resolve(written, choices)
         except ValidationError as error:
             raise InputError(explain(error, f"what auto chose for '{name}', with your keys")) from error
-        self._automatic.add(name)
-        log.info(f"{name}: auto chose {describe(settings, choices)}.")
-        if self._context.learns:
+        if context.learns:
+            log.info(f"{name}: auto chose {describe(settings)}. The details go into chosen_settings.yaml.")
             advise_sizes(name, settings, self._source.buffers)
-        return settings
+        return settings, Choice(written, situation)

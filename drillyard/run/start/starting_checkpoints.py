@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
@@ -23,6 +23,12 @@ _NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
     "network_settings": {"deterministic"},
 }
+
+
+class EarlierSettings(NamedTuple):
+    saved: dict[str, Any]
+    is_continued: bool  # Otherwise only the weights are taken.
+    had_replay: bool
 
 
 class StartingCheckpoints:
@@ -63,7 +69,7 @@ class StartingCheckpoints:
     def awaits_more(self) -> bool:
         """Whether a behavior of the resumed run has yet to appear and train. One that has left the config has not."""
         listed = self._settings.behaviors
-        return any(name in listed and each.step < listed[name].max_steps for name, each in self._resumed.items())
+        return any(name in listed and each.step < listed[name].step_limit for name, each in self._resumed.items())
 
     @property
     def recorded_specs(self) -> dict[Any, BehaviorSpec]:
@@ -79,9 +85,7 @@ class StartingCheckpoints:
             return {None: specs.popitem()[1]}
         return specs
 
-    def revise(
-        self, behavior: str, spec: BehaviorSpec, init_path: str | None, choices: dict[str, Any]
-    ) -> dict[str, Any]:
+    def earlier_settings(self, behavior: str, spec: BehaviorSpec, init_path: str | None) -> EarlierSettings | None:
         """`auto` keeps how a run that it continues was learning, and the network of one that it starts from."""
         if behavior in self._resumed:
             checkpoint, is_continued = self._resumed[behavior], True
@@ -89,9 +93,9 @@ class StartingCheckpoints:
             checkpoint = open_checkpoint(path, fallback=spec)
             is_continued = behavior in self._from_mlagents
         else:
-            return choices
+            return None
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
-        return saved if is_continued or self._inference else choices | {"network_settings": saved["network_settings"]}
+        return EarlierSettings(saved, is_continued or self._inference, checkpoint.settings.replay is not None)
 
     def take_resumed(self, behavior: str, spec: BehaviorSpec) -> Checkpoint | None:
         """The checkpoint that a behavior continues from, if any. It is handed out once."""

@@ -87,7 +87,7 @@ class HogwildWorker(RolloutWorker):
                 self._handed_over[name] += len(chunk.transitions)
                 # An estimate of the run's, for the schedules. The session alone says when a behavior is done.
                 step = trainer.step + len(chunk.transitions) * self._own.learners
-                trainer.step = min(step, trainer.settings.max_steps - 1)
+                trainer.step = int(min(step, trainer.settings.step_limit - 1))
                 trainer.add(chunk)
             trainer.advance()
 
@@ -125,7 +125,7 @@ class SharedWeights(Hook):
 
     def _share(self, trainer: Trainer) -> None:
         name, settings = trainer.name, trainer.settings
-        budget = math.ceil(min(settings.max_steps - trainer.step, settings.summary_freq) / self._group.size)
+        budget = math.ceil(min(settings.step_limit - trainer.step, settings.summary_freq) / self._group.size)
         moments = moments_of(trainer.optimizer)
         self._group.shared[name] = SharedState(
             self._memories[name].path, trainer.step, budget, self._was_resumed[name], moments

@@ -1,0 +1,100 @@
+"""How many steps `auto` needs to reach a good score on each of many games, with no config, seed by seed."""
+
+import argparse
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from common import Figures, add_arguments, record
+from timing import DRILLYARD, Scene, time_process
+
+GAME_MS = 1.7  # For each agent's step, in the median Unity project.
+
+
+@dataclass(frozen=True)
+class Task:
+    scene: str  # Of the stand-in player. Without a player, `gym:ID` runs in the trainer's process.
+    score: float
+    window: int  # Training episodes whose mean must reach the score.
+    limit: int  # Steps after which a seed has failed.
+    agents: int  # In the player's scene.
+    needs_player: bool = True
+    is_held_out: bool = False  # No choice of `auto` was tried on it before it was measured.
+    max_steps: int | None = None
+
+
+def gym(name: str, score: float, limit: int, is_held_out: bool = False) -> Task:
+    return Task(f"gym:{name}", score, 20, limit, 8, False, is_held_out)
+
+
+TASKS = {
+    "roller": Task("roller", 0.9, 100, 30_000, 9),
+    "roller_short": Task("roller", 0.9, 100, 30_000, 9, max_steps=30_000),
+    "push": Task("push", 4.8, 100, 60_000, 16),
+    "forage": Task("forage", 10, 20, 100_000, 16),
+    "hallway": Task("hallway", 0.7, 100, 1_000_000, 16),
+    "ball": Task("ball", 90, 12, 100_000, 12),
+    "quiz": Task("quiz", 0.9, 100, 100_000, 10),
+    "acrobot": gym("Acrobot-v1", -100, 60_000),
+    "mountain_car": gym("MountainCar-v0", -120, 150_000),
+    "hopper": gym("Hopper-v5", 2000, 200_000),
+    "half_cheetah": gym("HalfCheetah-v5", 4000, 150_000),
+    "roller_huge": Task("roller:huge", 0.9, 100, 30_000, 9, is_held_out=True),
+    "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
+    "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
+    "duel": Task("duel", 0.9, 100, 200_000, 16, is_held_out=True),
+    "lunar_lander": gym("LunarLander-v3", 200, 200_000, is_held_out=True),
+    "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
+}
+
+
+def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+    limit = options.steps or task.limit
+    command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1]
+    settings = {"max_steps": task.max_steps} if task.max_steps else {}
+    if options.player:
+        idle = task.agents * GAME_MS * options.paced
+        scene = f"{task.scene} --until {task.score} --window {task.window} --stop-after {limit} --step-ms {idle}"
+        game = [*Scene("", scene).command(options.player, folder), "--report", folder / "report.json"]
+    else:  # These keys only end the run. It looks at the score every 500 steps.
+        settings = {"max_steps": limit, "score_window": task.window, "summary_freq": 2500}
+        settings["early_stopping.target_score"] = task.score
+        game = ["--env", task.scene]
+    for key, value in settings.items():
+        command += ["--set", f"default_settings.{key}={value}"]
+    seconds = time_process([*command, *game], folder).seconds
+    if options.player:
+        played = json.loads((folder / "report.json").read_bytes())
+        steps, has_reached = played["steps"], played["reached"]
+    else:
+        (steps,) = json.loads((folder / "stdout").read_bytes())["steps"].values()
+        has_reached = steps < limit
+    figures: Figures = {"Steps": steps, "Seconds": round(seconds, 1)}
+    if options.paced:
+        return figures | {"Times the game's time": round(seconds / (steps * GAME_MS / 1000), 2)}
+    return figures | {"Failed seeds": "" if has_reached else str(seed)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--player", type=Path, help="the stand-in for Unity. Without it, only Gymnasium's tasks run")
+    parser.add_argument("--paced", action="store_true", help=f"time it, with the player idling {GAME_MS} ms an agent")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time. Above 1 the seconds say little")
+    add_arguments(parser, TASKS, seeds=5)
+    options = parser.parse_args()
+    if options.paced and (options.jobs > 1 or not options.player):
+        parser.error("--paced needs --player, and one run at a time")
+    table = "suite_paced" if options.paced else "suite" if options.player else "suite_gymnasium"
+    for name in options.cases:
+        task = TASKS[name]
+        if task.needs_player and not options.player:
+            print(f"{name}: left out, since it needs --player")
+            continue
+        flags = {"scene": task.scene, "score": task.score, "window": task.window, "held_out": task.is_held_out}
+        record(table, name, flags, partial(trial, task, options), options, options.jobs)
+
+
+if __name__ == "__main__":
+    main()

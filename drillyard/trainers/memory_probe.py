@@ -1,0 +1,102 @@
+"""Finds out whether a behavior would gain from a memory: by whether one predicts its rewards better."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drillyard.config.network import NetworkSettings
+from drillyard.experience.batch import Batch
+from drillyard.experience.chunk import Chunk, Columns, row_bytes
+from drillyard.experience.keys import keys, layout_of, observation_column
+from drillyard.experience.links import accumulate, reverse
+from drillyard.experience.table import Table
+from drillyard.networks.heads import encode_actions
+from drillyard.networks.layers import MLP, linear
+from drillyard.optim.adam import Adam
+from drillyard.specs import TERMINATED, BehaviorSpec
+
+DECAYS = [0.8, 0.98]  # Traces of about the last 5 steps, and the last 50.
+_MOST_ROWS, _MOST_BYTES = 30_000, 20_000_000
+_GAMMA = 0.8  # Short, or the returns would be mostly luck that nothing predicts.
+_UPDATES, _UPDATES_BETWEEN_LOOKS, _BATCH, _WIDTH, _RATE = 600, 50, 128, 64, 3e-3
+_FOLDS, _SPAN_STEPS = 4, 200  # One in four spans of an episode is held out.
+_LEAST_UNEXPLAINED = 0.05  # Of the returns' variance. Below that there is nothing left for a memory to explain.
+_LEAST_SHARE, _CLEAR = 0.25, 3.0
+
+
+class MemoryProbe:
+    """Keeps the latest experience. Two small networks then predict its returns from the observation and the action.
+
+    One of them also sees traces. If the observation tells all that matters, those can only distract it.
+    """
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self._spec = spec
+        self._vectors = [observation_column(i) for i, sensor in enumerate(spec.observations) if sensor.is_vector]
+        stored = keys("continuous", "discrete", "next", "reward", "group_reward", "ending", "episode", "step")
+        layout = {name: each for name, each in layout_of(spec, 0, stored).items() if name in (*stored, *self._vectors)}
+        self._table = Table(layout, max(min(_MOST_ROWS, _MOST_BYTES // row_bytes(layout)), 1))
+
+    def add(self, chunk: Chunk) -> None:
+        if len(chunk) <= self._table.capacity:
+            self._table.add(chunk)
+
+    def memory_helps(self, seed: int) -> bool:
+        share, error = self.explained_by_memory(seed)
+        return share > max(_LEAST_SHARE, _CLEAR * error)
+
+    def explained_by_memory(self, seed: int) -> tuple[float, float]:
+        """The share of the held-out squared error that traces remove, and its standard error."""
+        columns = self._table.filled()
+        links, rng = columns["next"], np.random.default_rng(seed)
+        rewards = np.where(links >= 0, columns["reward"] + columns["group_reward"], 0)
+        returns = accumulate(rewards, np.array(_GAMMA), links)
+        # How much of a return lies beyond what was played. Traces tell the time, and so would predict such a cut.
+        is_cut = (links >= 0) & (links[links] < 0) & (columns["ending"] != TERMINATED)
+        rows = np.flatnonzero((links >= 0) & (accumulate(is_cut, np.array(_GAMMA), links) < 0.05))
+        pairs = np.stack([columns["episode"][rows], columns["step"][rows] // _SPAN_STEPS], 1)
+        spans = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        if len(rows) < 10 * _BATCH or spans.max() < 10 * _FOLDS or not returns[rows].std():
+            return 0.0, math.inf
+        is_held = torch.from_numpy((rng.permutation(spans.max() + 1) % _FOLDS == 0)[spans])
+        targets = _standardized(returns[rows, None], clip=math.inf)
+        plain, traces = self._inputs(columns, rows)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            without, with_traces = (_errors(x, targets, is_held) for x in (plain, torch.cat([plain, traces], 1)))
+        if without.mean() < _LEAST_UNEXPLAINED:
+            return 0.0, 0.0
+        held = np.unique(spans[is_held.numpy()], return_inverse=True)[1]
+        gains = np.bincount(held, without - with_traces)
+        return float(gains.sum() / without.sum()), float(gains.std() * math.sqrt(len(gains)) / without.sum())
+
+    def _inputs(self, columns: Columns, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Observations with actions, and traces as networks/traces.py has them."""
+        seen = _standardized(np.concatenate([columns[name] for name in self._vectors], 1)).numpy()
+        previous = reverse(columns["next"])
+        before = np.where(previous[:, None] >= 0, seen[previous], 0)
+        traces = [accumulate(each, np.array(decay), previous)[rows] for decay in DECAYS for each in before.T]
+        batch = Batch(columns, rows, torch.device("cpu"))
+        actions = encode_actions(batch.get("continuous"), batch.get("discrete"), self._spec.actions.branches)
+        return torch.cat([torch.from_numpy(seen[rows]), actions], 1), _standardized(np.stack(traces, 1))
+
+
+def _standardized(values: np.ndarray, clip: float = 5) -> Tensor:
+    values = values.astype(np.float32)
+    return torch.from_numpy(((values - values.mean(0)) / (values.std(0) + 1e-8)).clip(-clip, clip))
+
+
+def _errors(inputs: Tensor, targets: Tensor, is_held: Tensor) -> np.ndarray:
+    """The squared error on each held-out row, at the point of the training where their mean was least."""
+    network = nn.Sequential(MLP(inputs.shape[1], [_WIDTH] * 2, NetworkSettings(activation="relu")), linear(_WIDTH, 1))
+    adam, taught, looks = Adam(network.named_parameters()), torch.nonzero(~is_held)[:, 0], []
+    held_inputs, held_targets = inputs[is_held], targets[is_held]
+    for update in range(1, _UPDATES + 1):
+        rows = taught[torch.randint(len(taught), (_BATCH,))]
+        adam.step((network(inputs[rows]) - targets[rows]).square().mean(), _RATE * (1 - update / (_UPDATES + 1)))
+        if update % _UPDATES_BETWEEN_LOOKS == 0:
+            with torch.no_grad():
+                looks.append((network(held_inputs) - held_targets).square()[:, 0].numpy())
+    return min(looks, key=np.mean)

@@ -1,0 +1,155 @@
+"""What `auto` decides during a run."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import drillyard
+from drillyard.envs.scenes.basics import Match
+from drillyard.envs.scenes.teams import Contest
+from drillyard.run.hooks import revisions
+from drillyard.run.loop import Session
+from drillyard.specs import Team
+from tests.run.tiny import Probe, saved, train
+
+SMALL = {"trainer_type": "auto", "network_settings": {"hidden_units": 32}}
+
+
+def auto(max_steps, **more):
+    return SMALL | {"max_steps": max_steps} | more
+
+
+@pytest.fixture
+def early_probe(monkeypatch):
+    monkeypatch.setattr(revisions, "FIRST_PROBE_STEP", 2500)
+
+
+@pytest.mark.usefixtures("early_probe")
+def test_a_task_that_needs_memory_gets_one_and_is_not_solved_without(tmp_path):
+    result = train(tmp_path / "a", "builtin:remember", auto(7000))
+    assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.95
+    chosen = yaml.safe_load((tmp_path / "a/Remember/chosen_settings.yaml").read_bytes())
+    assert chosen["behaviors"]["Remember"]["network_settings"]["traces"]
+    resumed = train(tmp_path / "a", "builtin:remember", auto(7500), resume=True)
+    assert resumed.mean_rewards["Remember"] > 0.8
+    without = auto(7000, network_settings={"hidden_units": 32, "traces": []})
+    assert train(tmp_path / "b", "builtin:remember", without).mean_rewards["Remember"] < 0.55
+
+
+@pytest.mark.usefixtures("early_probe")
+def test_adding_the_memory_keeps_the_policy_the_values_and_the_experience(tmp_path, monkeypatch):
+    revise, seen = Session.revise, []
+
+    def outputs(optimizer):
+        columns = optimizer.replay.table.filled()
+        inputs = [torch.tensor(columns[name]) for name in ("obs_0", "obs_1") if name in columns]
+        state = optimizer.target.state(optimizer.actor.preprocessor(inputs), None)
+        return optimizer.actor(inputs)[0].discrete.log_probs[:2000], optimizer.target(state, None)[:, :2000]
+
+    def watched(session, trainer, settings):
+        trainer.join()
+        before = outputs(trainer.optimizer)
+        revise(session, trainer, settings)
+        if settings.network_settings.traces:
+            seen.append((before, outputs(trainer.optimizer), trainer.optimizer.replay.table))
+
+    monkeypatch.setattr(Session, "revise", watched)
+    train(tmp_path / "a", "builtin:remember", auto(3500))
+    ((before, after, table),) = seen
+    torch.testing.assert_close(after, before)
+    # Rows from before and after the change agree on what the traces are at an episode's second step.
+    columns = table.filled()
+    first = np.flatnonzero((columns["step"] == 0) & (columns["next"] >= 0) & (columns["obs_0"][:, 0] == 1))
+    traces = columns["obs_1"][columns["next"][first]]
+    assert first.min() < 100 and first.max() > len(table) - 200
+    np.testing.assert_allclose(traces, np.broadcast_to(traces[-1], traces.shape), rtol=0.1)
+    assert np.abs(traces).min() > 0
+
+
+@pytest.mark.usefixtures("early_probe")
+def test_a_task_that_shows_everything_gets_no_memory(tmp_path):
+    noisy = Probe(reward=lambda step: np.random.default_rng(step).normal(), length=20)
+    train(tmp_path / "a", noisy, auto(4000, hyperparameters={"steps_per_update": 100}))
+    assert not saved(tmp_path / "a", "Probe").settings.network_settings.traces
+
+
+@pytest.mark.usefixtures("early_probe")
+def test_where_the_memory_cannot_be_added_it_gives_lines_that_work(tmp_path, caplog):
+    train(tmp_path / "a", "builtin:remember", auto(3000, shared_body="one"))
+    (advice,) = (record.getMessage() for record in caplog.records if "cannot take up" in record.getMessage())
+    train(tmp_path / "b", "builtin:remember", auto(100) | yaml.safe_load(advice.splitlines()[-1]))
+    assert saved(tmp_path / "b", "Remember").settings.network_settings.memory
+
+
+def test_the_bonus_finds_a_distant_reward_and_then_goes(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    corridor = {"env_kwargs": {"agents": 4, "rooms": 14}}
+    result = train(tmp_path / "a", "builtin:corridor", auto(9000), **corridor)
+    assert result.mean_rewards["Corridor"] > 0.7
+    assert "with a bonus for exploring" in caplog.text
+    assert list(saved(tmp_path / "a", "Corridor").settings.reward_signals) == ["extrinsic"]
+    without = auto(9000, reward_signals={"extrinsic": {}})
+    assert train(tmp_path / "b", "builtin:corridor", without, **corridor).mean_rewards["Corridor"] < 0.1
+    assert "Without your reward_signals" in caplog.text
+
+
+def test_the_bonus_is_no_part_of_the_score_and_outlives_a_resume(tmp_path):
+    for steps in (1500, 1700):
+        result = train(tmp_path / "a", Probe(reward=lambda _: 0), auto(steps), resume_or_start=True)
+        assert result.mean_rewards == {"Probe": 0}
+        assert "rnd" in saved(tmp_path / "a", "Probe").settings.reward_signals
+
+
+class LateGroups(Match):
+    steps = 0
+
+    def step(self, actions):
+        self.steps += 1
+        (steps,) = (report := super().step(actions)).values()
+        if self.steps > 80:
+            steps.groups, steps.group_rewards = steps.agents // 2 + 1, np.zeros(len(steps), np.float32)
+        return report
+
+
+def test_groups_that_form_late_bring_poca_and_a_resume_keeps_it(tmp_path):
+    train(tmp_path / "a", lambda: LateGroups(0), auto(1200))
+    assert saved(tmp_path / "a", "LateGroups").settings.trainer_type == "sac"
+    result = train(tmp_path / "b", lambda: LateGroups(0), auto(7000))
+    assert result.mean_rewards["LateGroups"] > 0.8
+    train(tmp_path / "b", lambda: LateGroups(0), auto(7100), resume=True)
+    assert saved(tmp_path / "b", "LateGroups").settings.trainer_type == "poca"
+
+
+class SecondPlayer(Contest):
+    """The first report has one team only, as in a board game."""
+
+    def reset(self):
+        report = super().reset()
+        return report if self.stats else {Team("Contest", 0): report[Team("Contest", 0)]}
+
+    def step(self, actions):
+        return super().step({Team("Contest", 1): actions[Team("Contest", 0)], **actions})
+
+
+@pytest.mark.parametrize("scene", [Contest, SecondPlayer])
+def test_opposing_teams_bring_self_play(tmp_path, scene):
+    train(tmp_path / "a", lambda: scene(0), auto(3000))
+    checkpoint = saved(tmp_path / "a", "Contest")
+    assert checkpoint.settings.trainer_type == "ppo"
+    assert checkpoint.state["self_play"]["rating"] > 1200
+
+
+@pytest.mark.parametrize(("written", "gamma"), [({}, 0.995), ({"reward_signals": {"extrinsic": {"gamma": 0.9}}}, 0.9)])
+def test_long_episodes_raise_gamma_unless_it_is_written(tmp_path, written, gamma):
+    train(tmp_path / "a", Probe(length=5000), auto(1400, **written))
+    assert saved(tmp_path / "a", "Probe").settings.reward_signals["extrinsic"].gamma == gamma
+
+
+def test_a_run_that_auto_did_not_start_is_left_as_it_is(tmp_path):
+    train(tmp_path / "a", Probe(length=5000))
+    train(tmp_path / "a", Probe(length=5000), {"trainer_type": "auto", "max_steps": 1500}, resume=True)
+    settings = saved(tmp_path / "a", "Probe").settings
+    assert (settings.trainer_type, settings.reward_signals["extrinsic"].gamma) == ("ppo", 0.99)
