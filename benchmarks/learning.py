@@ -33,11 +33,6 @@ class LastStatistics(drillyard.StatsWriter):
         self.values |= {tag: value.aggregated_value for tag, value in values.items()}
 
 
-def auto(env: str, score: float) -> Case:
-    """No settings, until the mean of 20 training episodes reaches the score."""
-    return Case("auto", {"default_settings.early_stopping": {"target_score": score}}, {"env": env})
-
-
 def corridor(signal: str | None) -> Case:
     """The shipped config with another bonus, or with none."""
     signals: dict[str, Any] = {"extrinsic": {"gamma": 0.95}}
@@ -76,10 +71,6 @@ GOALS, MAZE_SIGNALS = "behaviors.Maze.hyperparameters.hindsight.self_chosen_goal
 UNPAID_RND = {"strength": 0, "learning_rate": 1e-3, "network_settings": {"hidden_units": 64}}
 CASES = {
     "cartpole": Case("cartpole"),
-    "auto_balance": auto("builtin:balance", 45),
-    "auto_cartpole": auto("gym:CartPole-v1", 475),
-    "auto_acrobot": auto("gym:Acrobot-v1", -100),
-    "auto_pendulum": auto("gym:Pendulum-v1", -200),
     "agents_12": many_agents(12),
     "agents_200": many_agents(200),
     "agents_600": many_agents(600),

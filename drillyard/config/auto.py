@@ -16,6 +16,7 @@ Choices = dict[str, Any]
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
 _MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps faster than a replay learner can use them.
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
+_LONGEST_NOISE_HOLD = 32
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 # An update takes as long as if its networks had so many more weights. Each step of a game buys so many, which is about
 # as long as the step itself takes in a usual Unity project. They are counts and not times, so that a seed repeats.
@@ -83,8 +84,8 @@ def _replay(situation: Situation) -> Choices:
             "n_steps": 3,
             "critic_layer_norm": True,
             "soft_targets": "continuous",
-            "twin_value": "lower" if spec.actions.continuous_size else "mean",
-            "init_entcoef": 0.1 if spec.actions.continuous_size else 0.01,
+            "twin_value": "mean",
+            "init_entcoef": 0.05,
             "max_entcoef": 0.1,
             "continuous_target_entropy_scale": 0.5,
         },
@@ -138,7 +139,7 @@ def discount_for(longest_episode: int, time_limit: int) -> float:
     return 0.98 if time_limit > 60 else 0.95
 
 
-def with_bonus(choices: Choices, level: int) -> Choices:
+def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     """With a bonus for novelty whose value is about `level`, where the game's own come to 5 at most. 0 removes it."""
     bonus = {
         "strength": level,
@@ -148,7 +149,13 @@ def with_bonus(choices: Choices, level: int) -> Choices:
         "network_settings": {"hidden_units": 64},
     }
     signals = {name: own for name, own in choices["reward_signals"].items() if name != "rnd"}
-    return choices | {"reward_signals": signals | ({"rnd": bonus} if level else {})}
+    choices = choices | {"reward_signals": signals | ({"rnd": bonus} if level else {})}
+    if choices["trainer_type"] != "sac":
+        return choices
+    # A bonus draws the agent to new states, but only chance makes it try new actions there.
+    chance = {"discrete_target_entropy_scale": (2 + level) / 10}
+    chance["noise_hold"] = _LONGEST_NOISE_HOLD if level and spec.actions.continuous_size else 1
+    return inherit(choices, {"hyperparameters": chance})
 
 
 def with_traces(choices: Choices, decays: list[float], situation: Situation) -> Choices:

@@ -126,7 +126,7 @@ class Revisions(Hook):
         is_due = level < before or (level == _BONUS_LEVELS and before < level - 1)
         if is_due and evidence.steps >= _FIRST_BONUS_STEP and not trainer.settings.self_play:
             evidence.bonus = level
-            choices = with_bonus(_dump(trainer.settings), level)
+            choices = with_bonus(_dump(trainer.settings), level, trainer.spec)
             if "reward_signals" in evidence.written.model_fields_set:
                 if level > before and list(trainer.settings.reward_signals) == ["extrinsic"]:
                     log.warning(

@@ -126,11 +126,14 @@ def test_groups_that_form_late_bring_poca_and_a_resume_keeps_it(tmp_path):
 class SecondPlayer(Contest):
     """The first report has one team only, as in a board game."""
 
+    has_begun = False
+
     def reset(self):
         report = super().reset()
-        return report if self.stats else {Team("Contest", 0): report[Team("Contest", 0)]}
+        return report if self.has_begun else {Team("Contest", 0): report[Team("Contest", 0)]}
 
     def step(self, actions):
+        self.has_begun = True
         return super().step({Team("Contest", 1): actions[Team("Contest", 0)], **actions})
 
 
