@@ -22,6 +22,7 @@ class RewardRarity:
     """
 
     gains: float = 0.0  # Older ones count for less.
+    steps: float = 0.0  # Likewise.
     penalties: int = 0
     usual: float = 0.0  # The median reward of a step.
     longest_episode: int = 0
@@ -30,6 +31,11 @@ class RewardRarity:
     def share(self) -> float:
         """1 while there are no gains, and 0 once they are common."""
         return max(1 - self.gains / _ENOUGH_GAINS - self.penalties / _ENOUGH_PENALTIES, 0.0)
+
+    @property
+    def is_dense(self) -> bool:
+        """Where rewards vary at every step, half of the steps are gains."""
+        return self.gains > self.steps / 4
 
     def observe(self, chunk: Chunk) -> None:
         if not len(rows := chunk.transitions):
@@ -42,6 +48,6 @@ class RewardRarity:
         is_penalty = rewards < min(self.usual - margin, 0)
         ends_early = (chunk.columns["ending"][rows] == TERMINATED) & (lengths + 1 < self.longest_episode)
         is_gain = (rewards > min(self.usual + margin, 0)) | (ends_early & ~is_penalty & (self.usual < 0))
-        self.gains *= math.exp(-len(rows) / max(_SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES * self.longest_episode))
-        self.gains += int(is_gain.sum())
+        kept = math.exp(-len(rows) / max(_SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES * self.longest_episode))
+        self.gains, self.steps = kept * self.gains + int(is_gain.sum()), kept * self.steps + len(rows)
         self.penalties += int(is_penalty.sum())

@@ -17,7 +17,7 @@ from drillyard.reward_signals.rarity import RewardRarity
 from drillyard.run.hooks import Hook
 from drillyard.run.hooks.trend import Trend
 from drillyard.run.trainer import Trainer
-from drillyard.specs import TRUNCATED
+from drillyard.specs import TERMINATED, TRUNCATED
 from drillyard.system.files import write_atomically
 from drillyard.trainers.memory_probe import DECAYS, MemoryProbe
 
@@ -40,6 +40,8 @@ class _Evidence:
         self.steps = 0  # That it has seen. With hogwild, none reach this process.
         self.bonus = saved.get("bonus", 0)
         self.time_limit = saved.get("time_limit", 0)  # The longest episode that one has cut off.
+        self.has_terminated = False
+        self.has_chosen_returns = bool(self.time_limit)
         self.gamma = discount_for(self.rarity.longest_episode, self.time_limit)
         self.probe_at = max(FIRST_PROBE_STEP + trainer.step, int(_PROBE_GROWTH * trainer.step))
         network = trainer.settings.network_settings
@@ -53,6 +55,7 @@ class _Evidence:
             return
         lengths = chunk.columns["step"][rows] + 1
         self.has_groups |= bool(chunk.columns["group"].any())
+        self.has_terminated |= bool((chunk.columns["ending"][rows] == TERMINATED).any())
         self.rarity.observe(chunk)
         self.steps += len(rows)
         self.time_limit = max(self.time_limit, int(lengths[chunk.columns["ending"][rows] == TRUNCATED].max(initial=0)))
@@ -82,6 +85,7 @@ class Revisions(Hook):
             if not trainer.is_done:
                 self._follow_teams(trainer, evidence)
                 self._follow_episodes(trainer, evidence)
+                self._choose_returns(trainer, evidence)
                 self._follow_rewards(trainer, evidence)
                 self._probe_memory(trainer, evidence)
 
@@ -119,6 +123,15 @@ class Revisions(Hook):
         choices = inherit(_dump(trainer.settings), {"reward_signals": {"extrinsic": {"gamma": gamma}}})
         reason = f"its episodes last up to {evidence.rarity.longest_episode:,} steps"
         self._revise(trainer, choices, reason, f"gamma {gamma}", f"reward_signals: {{extrinsic: {{gamma: {gamma}}}}}")
+
+    def _choose_returns(self, trainer: Trainer, evidence: _Evidence) -> None:
+        """Returns of several steps hurry an ending or a rare reward back. With neither, they only add stale actions."""
+        if evidence.time_limit and not evidence.has_chosen_returns:
+            evidence.has_chosen_returns = True
+            if trainer.settings.replay and evidence.rarity.is_dense and not evidence.has_terminated:
+                choices = inherit(_dump(trainer.settings), {"hyperparameters": {"n_steps": 1}})
+                reason = "every step is rewarded and no episode ends early"
+                self._revise(trainer, choices, reason, "n_steps 1", "hyperparameters: {n_steps: 1}")
 
     def _follow_rewards(self, trainer: Trainer, evidence: _Evidence) -> None:
         """The bonus starts at its top level, and steps down as rewards come. An opponent brings novelty enough."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from gymnasium.wrappers import TimeLimit
 
 import drillyard
 from drillyard.envs.scenes.basics import Match
@@ -149,6 +150,14 @@ def test_opposing_teams_bring_self_play(tmp_path, scene):
 def test_long_episodes_raise_gamma_unless_it_is_written(tmp_path, written, gamma):
     train(tmp_path / "a", Probe(length=5000), auto(1400, **written))
     assert saved(tmp_path / "a", "Probe").settings.reward_signals["extrinsic"].gamma == gamma
+
+
+@pytest.mark.parametrize(
+    ("length", "reward", "n_steps"), [(100, np.sin, 1), (7, np.sin, 3), (100, lambda step: step % 9 == 0, 3)]
+)
+def test_returns_shorten_where_rewards_are_dense_and_nothing_ends_early(tmp_path, length, reward, n_steps):
+    train(tmp_path / "a", TimeLimit(Probe(reward=reward, length=length), 20), auto(600))
+    assert saved(tmp_path / "a", "Probe").settings.hyperparameters.n_steps == n_steps
 
 
 def test_a_run_that_auto_did_not_start_is_left_as_it_is(tmp_path):
