@@ -55,7 +55,7 @@ def test_a_benchmark_records_each_seed_and_the_pages_show_it(tmp_path):
     record = runpy.run_path(str(ROOT / "benchmarks" / "common.py"))["record"]
     record.__globals__["commit"] = lambda: "abc1234"  # The tests also run outside a clone.
     render = runpy.run_path(str(ROOT / "docs" / "generate_performance.py"))["render"]
-    options = argparse.Namespace(seeds=2, steps=None, out=tmp_path)
+    options = argparse.Namespace(seeds=2, first_seed=1, steps=None, out=tmp_path)
     record("speed", "slow", {}, lambda seed, folder: {"Times as fast": 99}, options)
     record("speed", "fast", {"batch": 64}, lambda seed, folder: {"Times as fast": 4 + seed}, options)
     record("speed", "slow", {}, lambda seed, folder: {"Times as fast": 2}, options)

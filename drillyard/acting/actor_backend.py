@@ -59,7 +59,10 @@ class ActorBackend(Backend):
 
     def moments(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         normalizers = self.actor.preprocessor.normalizers.items()
-        return {int(i): (n.moments.mean, n.moments.std) for i, n in normalizers if isinstance(n, Normalizer)}
+        sensed = (
+            (int(i), n) for i, n in normalizers if isinstance(n, Normalizer) and int(i) < len(self.spec.observations)
+        )
+        return {index: (each.moments.mean, each.moments.std) for index, each in sensed}
 
     def run(
         self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any

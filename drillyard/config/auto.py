@@ -152,8 +152,8 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     choices = choices | {"reward_signals": signals | ({"rnd": bonus} if level else {})}
     if choices["trainer_type"] != "sac":
         return choices
-    # A bonus draws the agent to new states, but only chance makes it try new actions there.
-    chance = {"discrete_target_entropy_scale": (2 + level) / 10}
+    # A bonus draws the agent to new states, but only chance makes it try an action there that its critics rate low.
+    chance = {"random_actions": level / 20}
     chance["noise_hold"] = _LONGEST_NOISE_HOLD if level and spec.actions.continuous_size else 1
     return inherit(choices, {"hyperparameters": chance})
 

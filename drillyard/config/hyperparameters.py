@@ -114,6 +114,7 @@ class OffPolicyHyperparameters(Hyperparameters):
 
 class TwinCriticHyperparameters(OffPolicyHyperparameters):
     critic_layer_norm: bool = setting(False, "Layer normalization in the critics, whether or not the actor has it.")
+    random_actions: Float = setting(0.0, "The chance of a uniformly random action.", ge=0, le=1)
 
 
 class SACHyperparameters(TwinCriticHyperparameters):
@@ -136,7 +137,6 @@ class TD3Hyperparameters(TwinCriticHyperparameters):
 
     buffer_init_steps: Int = setting(1000, "Agent steps of random actions before the first update.", ge=0)
     exploration_noise: Float = setting(0.1, "The deviation of the noise on actions, which span -1..1.", ge=0)
-    random_actions: Float = setting(0.0, "The chance of a uniformly random action.", ge=0, le=1)
     policy_delay: Int = setting(2, "Steps of the critics for each step of the actor and the targets.", gt=0)
     target_noise: Float = setting(0.2, "The deviation of the noise on the actions in the critics' targets.", ge=0)
     target_noise_clip: Float = setting(0.5, "That noise is clipped to plus or minus this.", ge=0)

@@ -1,11 +1,13 @@
 """Soft actor-critic, with an entropy coefficient for the continuous actions and one for each discrete branch."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drillyard.acting.policy import Exploration
 from drillyard.config.hyperparameters import SACHyperparameters
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk
@@ -46,6 +48,9 @@ class SAC(OffPolicyOptimizer):
         self._has_soft_targets = any(is_soft)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
+
+    def exploration(self, step: int) -> Exploration:
+        return replace(super().exploration(step), random_share=self.hyperparameters.random_actions)
 
     def before_targets_move(self, tensors: Tensors, rate: float) -> None:
         if most := self.hyperparameters.max_entcoef:

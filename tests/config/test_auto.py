@@ -128,7 +128,7 @@ def test_it_learns_from_rewards_of_any_scale(tmp_path, scale):
             rewards, endings = super().advance(actions)
             return rewards * scale, endings
 
-    config = {"default_settings": {"trainer_type": "auto", "max_steps": 5000}}
+    config = {"default_settings": {"trainer_type": "auto", "max_steps": 4000, "network_settings": {"hidden_units": 32}}}
     assert (
         drillyard.train(config, env=lambda: Scaled(0), results_dir=tmp_path, seed=1).mean_rewards["Scaled"] / scale
         > 0.85

@@ -38,11 +38,12 @@ def test_a_stray_key_that_mlagents_tolerates_is_dropped_with_a_warning(block, ca
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("behaviors.A.max_steps", 0, "greater than 0, not 0"),
-        ("behaviors.A.max_steps", 1.5, "integer"),
+        ("behaviors.A.max_steps", 0, "above 0, or auto, not 0"),
+        ("behaviors.A.summary_freq", 0, "greater than 0, not 0"),
+        ("behaviors.A.summary_freq", 1.5, "integer"),
         ("behaviors.A.max_steps", "5,000", "not '5,000'"),
-        ("behaviors.A.max_steps", True, "should be a number, not true"),
-        ("behaviors.A.max_steps", "inf", "finite"),
+        ("behaviors.A.summary_freq", True, "should be a number, not true"),
+        ("behaviors.A.summary_freq", "inf", "finite"),
         ("behaviors.A.trainer_type", "PPO", "Did you mean 'ppo'"),
         ("behaviors.A.hyperparameters", 3, "should be a block of indented keys"),
         ("behaviors.A.hyperparameters.learning_rate", float("nan"), "finite"),

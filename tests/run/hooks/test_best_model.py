@@ -35,7 +35,7 @@ def test_the_best_model_is_that_of_the_peak_and_outlives_pruning_and_a_resume(tm
     assert best_step(run) == 32
     assert_same_policy(folder / "best.pt", folder / "best.onnx")
     with pytest.raises(AssertionError, match="differ"):
-        assert_same_policy(folder / "best.onnx", run)
+        assert_same_policy(folder / "best.onnx", folder / "Probe-128.onnx")
     before = (folder / "best.onnx").read_bytes()
     train(run, Probe(reward=lambda _: -50), settings(max_steps=192, **own), resume=True)
     assert (folder / "best.onnx").read_bytes() == before

@@ -87,12 +87,12 @@ def test_where_the_memory_cannot_be_added_it_gives_lines_that_work(tmp_path, cap
 
 def test_the_bonus_finds_a_distant_reward_and_then_goes(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    corridor = {"env_kwargs": {"agents": 4, "rooms": 14}}
-    result = train(tmp_path / "a", "builtin:corridor", auto(9000), **corridor)
+    corridor = {"env_kwargs": {"agents": 4, "rooms": 16}}
+    result = train(tmp_path / "a", "builtin:corridor", auto(9000, network_settings={}), **corridor)
     assert result.mean_rewards["Corridor"] > 0.7
     assert "with a bonus for exploring" in caplog.text
     assert list(saved(tmp_path / "a", "Corridor").settings.reward_signals) == ["extrinsic"]
-    without = auto(9000, reward_signals={"extrinsic": {}})
+    without = auto(9000, network_settings={}, reward_signals={"extrinsic": {}})
     assert train(tmp_path / "b", "builtin:corridor", without, **corridor).mean_rewards["Corridor"] < 0.1
     assert "Without your reward_signals" in caplog.text
 
