@@ -156,7 +156,7 @@ def test_long_episodes_raise_gamma_unless_it_is_written(tmp_path, written, gamma
     ("length", "reward", "n_steps"), [(100, np.sin, 1), (7, np.sin, 3), (100, lambda step: step % 9 == 0, 3)]
 )
 def test_returns_shorten_where_rewards_are_dense_and_nothing_ends_early(tmp_path, length, reward, n_steps):
-    train(tmp_path / "a", TimeLimit(Probe(reward=reward, length=length), 20), auto(600))
+    train(tmp_path / "a", TimeLimit(Probe(reward=reward, length=length), 20), auto(1200))
     assert saved(tmp_path / "a", "Probe").settings.hyperparameters.n_steps == n_steps
 
 
