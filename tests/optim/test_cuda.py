@@ -3,6 +3,7 @@ import torch
 
 import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.run.hooks import revisions
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -55,3 +56,10 @@ def test_it_learns_from_a_camera_and_evaluates_on_the_way(tmp_path, threaded):
     more = {"threaded": threaded, "evaluation": {"interval": 1000}}
     result, _ = train(tmp_path, "ppo camera", 5000, more, torch_compile="always")
     assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.9
+
+
+def test_auto_adds_a_memory_to_a_buffer_on_the_gpu_and_learns_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(revisions, "FIRST_PROBE_STEP", 2500)
+    config = {"default_settings": {"trainer_type": "auto", "max_steps": 7000}}
+    result = drillyard.train(config, env="builtin:remember", results_dir=tmp_path, seed=1, torch_device="cuda")
+    assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.95
