@@ -5,6 +5,7 @@ These are the choices at the start. run/hooks/revisions.py changes some as the r
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from drillyard.config.behavior import BehaviorSettings, inherit
@@ -42,12 +43,15 @@ class Choice(NamedTuple):
 
 
 def choices_for(situation: Situation, written: BehaviorSettings) -> Choices:
-    choices = _replay(situation) if _suits_replay(situation, written) else _on_policy(situation)
+    choices = (
+        _replay(situation, written.network_settings) if _suits_replay(situation, written) else _on_policy(situation)
+    )
     choices["network_settings"]["normalize"] = True
     if situation.has_opponents:
         choices["self_play"] = {}
     own = written.hyperparameters.model_dump(exclude_unset=True)
-    if not (situation.has_planned_lessons or written.planned_by or "linear" in own.values()):
+    is_linear = "linear" in own.values() or own.get("target_kl", True) is None
+    if not (situation.has_planned_lessons or written.planned_by or is_linear):
         choices["max_steps"] = "auto"
     return choices
 
@@ -66,18 +70,21 @@ def _suits_replay(situation: Situation, written: BehaviorSettings) -> bool:
     )
 
 
-def _replay(situation: Situation) -> Choices:
+def _replay(situation: Situation, written: NetworkSettings) -> Choices:
     """A small SAC, with as many updates as fit into the time of the game's steps."""
     spec = situation.spec
     inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
     width = 128 if inputs <= 256 and spec.actions.continuous_size <= 8 else 256
+    network = (
+        written if "hidden_units" in written.model_fields_set else written.model_copy(update={"hidden_units": width})
+    )
     return {
         "trainer_type": "sac",
         "hyperparameters": {
             "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // (4 * max(inputs, 1))), 10_000),
             "buffer_init_steps": 1000,
             "batch_size": 128,
-            "steps_per_update": _steps_per_update(inputs, width, situation.games),
+            "steps_per_update": _steps_per_update(spec, network, situation.games),
             "reward_signal_steps_per_update": 16,
             "learning_rate": 1e-3,
             "tau": 0.01,
@@ -94,8 +101,10 @@ def _replay(situation: Situation) -> Choices:
     }
 
 
-def _steps_per_update(inputs: int, width: int, games: int) -> int:
-    return games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + (inputs + width) * width) / _WEIGHTS_PER_STEP)
+def _steps_per_update(spec: BehaviorSpec, network: NetworkSettings, games: int) -> int:
+    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations) * (1 + len(network.traces))
+    weights = sum(before * after for before, after in pairwise([inputs, *network.widths]))
+    return games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + weights) / _WEIGHTS_PER_STEP)
 
 
 def _on_policy(situation: Situation) -> Choices:
@@ -161,9 +170,8 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
 def with_traces(choices: Choices, decays: list[float], situation: Situation) -> Choices:
     changes: Choices = {"network_settings": {"traces": decays}}
     if choices["trainer_type"] == "sac":  # Its first layer grows, and with it the cost of an update.
-        inputs = sum(math.prod(sensor.shape) for sensor in situation.spec.observations) * (1 + len(decays))
-        width = NetworkSettings.model_validate(choices["network_settings"]).widths[0]
-        changes["hyperparameters"] = {"steps_per_update": _steps_per_update(inputs, width, situation.games)}
+        network = NetworkSettings.model_validate(choices["network_settings"] | {"traces": decays})
+        changes["hyperparameters"] = {"steps_per_update": _steps_per_update(situation.spec, network, situation.games)}
     return inherit(choices, changes)
 
 
@@ -177,7 +185,9 @@ def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
     signals = written.get("reward_signals", {"extrinsic": {}})
     if list(signals) != ["extrinsic"] or "reward_normalization" in signals["extrinsic"]:
         # Other signals' strengths are set against the game's own scale.
-        base["reward_signals"] = {name: {} for name in settings.reward_signals}
+        chosen = choices["reward_signals"]
+        gammas = {name: {"gamma": own["gamma"]} for name, own in chosen.items() if "gamma" in own}
+        base["reward_signals"] = {name: gammas.get(name, {}) for name in settings.reward_signals}
     return BehaviorSettings.model_validate(inherit(base, written))
 
 

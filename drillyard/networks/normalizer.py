@@ -216,6 +216,11 @@ class Preprocessor(nn.Module):
         for index, normalizer in self._by_sensor.items():
             normalizer.update(observations[index][rows])
 
+    def continue_from(self, earlier: "Preprocessor") -> None:
+        """Takes over what a checkpoint does not hold: which moments are provisional."""
+        for index in self._by_sensor.keys() & earlier._by_sensor.keys():
+            self._by_sensor[index].moments.is_provisional = earlier._by_sensor[index].moments.is_provisional
+
     def hides(self, index: int) -> bool:
         return index in self._hidden
 

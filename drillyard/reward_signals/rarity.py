@@ -5,26 +5,53 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drillyard.experience.chunk import Chunk
-from drillyard.specs import TERMINATED
+from drillyard.experience.chunk import Chunk, Columns
+from drillyard.specs import GOES_ON, TERMINATED, ActionSpec
 
 _ENOUGH_GAINS = 10  # Lately, to learn from.
 _ENOUGH_PENALTIES = 300  # Ever. A game may be all about avoiding them.
 _SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES = 20_000, 50  # "Lately" is the longer of the two.
-_ROUNDING = 1e-3
+_ROUNDING, _NOTICEABLE = 1e-3, 0.25  # Of the mean cost of a step, and of its deviation.
+
+
+class RunningCosts:
+    """What a step usually costs, for its time and its effort: a least-squares fit to the actions alone.
+
+    A gain is a step that pays, that costs less than that, or that ends a costly episode before its time. So neither a
+    time penalty nor one for effort is a reward, and the goal that ends them is one even if it pays nothing.
+    """
+
+    def __init__(self, actions: ActionSpec) -> None:
+        self._branches = actions.branches
+        size = 4 + sum(actions.branches)
+        self._products = np.zeros((size, size))  # Of the features, with the reward as the last.
+
+    def classify(self, columns: Columns, rows: np.ndarray, longest_episode: int) -> tuple[np.ndarray, np.ndarray]:
+        """Learns from these transitions, and says which are gains and which penalties."""
+        rewards, endings = columns["reward"][rows] + columns["group_reward"][rows], columns["ending"][rows]
+        effort = np.abs(columns["continuous"][rows]) if "continuous" in columns else np.zeros((len(rows), 0))
+        choices = [columns["discrete"][rows, b, None] == np.arange(size) for b, size in enumerate(self._branches)]
+        table = np.column_stack([np.ones(len(rows)), effort.sum(1), np.square(effort).sum(1), *choices, rewards])
+        ordinary = table[(rewards <= 0) & (endings == GOES_ON)]
+        self._products += ordinary.T @ ordinary
+        count, total, squares = max(self._products[0, 0], 1), self._products[0, -1], self._products[-1, -1]
+        surplus = rewards - table[:, :-1] @ np.linalg.lstsq(self._products[:-1, :-1], self._products[:-1, -1], 1e-9)[0]
+        if len(ordinary) > 2:  # Penalties pull the fit down.
+            surplus -= np.median(surplus[(rewards <= 0) & (endings == GOES_ON)])
+        margin = max(
+            -_ROUNDING * total / count, _NOTICEABLE * math.sqrt(max(squares / count - (total / count) ** 2, 0))
+        )
+        is_penalty = (rewards < 0) & (surplus < -margin)
+        ends_early = (endings == TERMINATED) & (columns["step"][rows] + 2 < longest_episode) & ~is_penalty
+        is_costly = total < 0
+        return (rewards > 0) | (is_costly & ((surplus > margin) | ends_early)), is_penalty
 
 
 @dataclass
 class RewardRarity:
-    """A gain is a step that pays, that costs less than most do, or that ends a costly episode before its time.
-
-    So a time penalty is no reward, and the goal that ends it is one even if it pays nothing.
-    """
-
     gains: float = 0.0  # Older ones count for less.
     steps: float = 0.0  # Likewise.
     penalties: int = 0
-    usual: float = 0.0  # The median reward of a step.
     longest_episode: int = 0
 
     @property
@@ -34,20 +61,14 @@ class RewardRarity:
 
     @property
     def is_dense(self) -> bool:
-        """Where rewards vary at every step, half of the steps are gains."""
+        """Where rewards vary at every step, about four in ten are gains."""
         return self.gains > self.steps / 4
 
-    def observe(self, chunk: Chunk) -> None:
+    def observe(self, chunk: Chunk, costs: RunningCosts) -> None:
         if not len(rows := chunk.transitions):
             return
-        rewards = chunk.columns["reward"][rows] + chunk.columns["group_reward"][rows]
-        lengths = chunk.columns["step"][rows] + 1
-        if len(rows) > 2 or not self.longest_episode:  # In a smaller chunk, a gain would be the median.
-            self.usual = float(np.median(rewards))
-        self.longest_episode, margin = max(self.longest_episode, int(lengths.max())), _ROUNDING * abs(self.usual)
-        is_penalty = rewards < min(self.usual - margin, 0)
-        ends_early = (chunk.columns["ending"][rows] == TERMINATED) & (lengths + 1 < self.longest_episode)
-        is_gain = (rewards > min(self.usual + margin, 0)) | (ends_early & ~is_penalty & (self.usual < 0))
+        self.longest_episode = max(self.longest_episode, int(chunk.columns["step"][rows].max()) + 1)
+        is_gain, is_penalty = costs.classify(chunk.columns, rows, self.longest_episode)
         kept = math.exp(-len(rows) / max(_SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES * self.longest_episode))
         self.gains, self.steps = kept * self.gains + int(is_gain.sum()), kept * self.steps + len(rows)
         self.penalties += int(is_penalty.sum())

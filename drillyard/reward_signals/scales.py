@@ -65,15 +65,14 @@ class BoundedScale(ReturnScale):
 
     def __init__(self, settings: SignalSettings) -> None:
         super().__init__(settings)
-        self.largest = nn.Module()  # A part of its own, since `RunningMoments` saves no buffers.
-        self.largest.register_buffer("sum", torch.zeros(()))
+        self.largest = nn.ParameterDict({"sum": nn.Parameter(torch.zeros(()), requires_grad=False)})
 
     def _add(self, sums: np.ndarray) -> None:
         super()._add(sums)
-        self.largest.sum.clamp_(min=float(np.abs(sums).max(initial=0)))
+        self.largest["sum"].clamp_(min=float(np.abs(sums).max(initial=0)))
 
     def _normalized(self, rewards: Tensor) -> Tensor:
-        least = float(self.largest.sum) / LARGEST_RETURN
+        least = float(self.largest["sum"]) / LARGEST_RETURN
         return rewards / (max(float(self.moments.std), least) if self.moments.squares or not least else least)
 
 

@@ -235,6 +235,7 @@ class Trainer:
         if moved.fresh or moved.resized:  # Adam's count of steps must agree with all of its moments.
             moved.tensors |= {name: tensor for name, tensor in blank.items() if "adam." in name}
         self.optimizer.load_state_dict(moved.tensors)
+        self.optimizer.actor.preprocessor.continue_from(earlier.actor.preprocessor)
         self.optimizer.inherit_experience(earlier, self.step)
         self.sync_weights()
 

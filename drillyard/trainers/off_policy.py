@@ -212,6 +212,8 @@ class OffPolicyOptimizer(Optimizer):
             return
         self.schedule.continue_from(earlier.schedule)
         self.replay.inherit(earlier.replay)
+        self._unnormalized, self._warm_up_updates = earlier._unnormalized, earlier._warm_up_updates
+        self.is_pretrained = earlier.is_pretrained
         if self.actor.traces and not earlier.actor.traces:
             fill_traces(self.actor, self.replay.table.filled())
 

@@ -48,6 +48,7 @@ def test_the_rollout_grows_with_the_agents_and_updates_thin_out_with_the_games()
     assert sizes == [256, 8192]
     one, four = (resolved(situation={"games": count}).hyperparameters.steps_per_update for count in (1, 4))
     assert four == 4 * one
+    assert resolved(network_settings={"hidden_units": 512}).hyperparameters.steps_per_update > 3 * one
 
 
 def test_opponents_bring_self_play_unless_it_is_written_off():
@@ -61,6 +62,7 @@ def test_opponents_bring_self_play_unless_it_is_written_off():
         ({}, "auto"),
         ({"max_steps": 500_000}, 500_000),
         ({"even_checkpoints": True}, 500_000),
+        ({"hyperparameters": {"target_kl": None}}, 500_000),
         ({"hyperparameters": {"learning_rate_schedule": "linear"}}, 500_000),
         ({"situation": {"has_planned_lessons": True}}, 500_000),
     ],

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from drillyard.config.signals import SignalSettings
-from drillyard.reward_signals.rarity import RewardRarity
+from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.reward_signals.scales import SCALES
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer
@@ -35,9 +35,9 @@ GAMES = {
 @pytest.mark.parametrize("name", GAMES)
 def test_which_games_have_rare_rewards(name):
     episodes, is_rare = GAMES[name]
-    rarity = RewardRarity()
+    rarity, costs = RewardRarity(), RunningCosts(ONE_NUMBER.actions)
     for chunk in chunks(*episodes * 12):
-        rarity.observe(chunk)
+        rarity.observe(chunk, costs)
     assert rarity.share > 0.9 if is_rare else rarity.share == 0
 
 
@@ -45,8 +45,17 @@ def test_rewards_that_have_stopped_coming_are_rare_again():
     rarity = RewardRarity()
     paid, unpaid = chunks(([1] * 20, TRUNCATED), ([0] * 200, TRUNCATED))
     for chunk in [paid] + [unpaid] * 300:
-        rarity.observe(chunk)
+        rarity.observe(chunk, RunningCosts(ONE_NUMBER.actions))
     assert rarity.share > 0.85
+
+
+def test_a_cost_of_effort_is_no_reward():
+    rarity, costs = RewardRarity(), RunningCosts(ONE_NUMBER.actions)
+    for chunk in chunks(*[([0] * 50, TRUNCATED)] * 12):
+        columns = chunk.columns
+        columns["reward"] = -0.1 * columns["continuous"][:, 0] ** 2 - 0.02 * columns["discrete"][:, 0]
+        rarity.observe(chunk, costs)
+    assert rarity.share == 1
 
 
 def scaled(kind, episodes, reward):

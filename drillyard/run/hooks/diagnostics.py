@@ -15,6 +15,7 @@ from drillyard.experience.group_index import team_rewards
 from drillyard.experience.keys import observation_column
 from drillyard.metrics.statistics import ENTROPY
 from drillyard.run.hooks import Hook
+from drillyard.run.hooks.revisions import Revisions
 from drillyard.run.hooks.summaries import SummaryDue
 from drillyard.run.trainer import Trainer
 from drillyard.specs import GOES_ON, BehaviorSpec
@@ -39,7 +40,7 @@ class Diagnostics(Hook):
         self._diagnoses[trainer].settings = trainer.settings
 
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
-        self._diagnoses[trainer].observe(chunk, may_change=trainer.choice is not None)
+        self._diagnoses[trainer].observe(chunk, may_change=self.session.find(Revisions).may_take_up_groups(trainer))
 
     def on_update(self, trainer: Trainer) -> None:
         entropy = trainer.statistics.latest.get(ENTROPY)

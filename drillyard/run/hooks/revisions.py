@@ -13,7 +13,7 @@ from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.experience.chunk import Chunk
 from drillyard.networks.traces import traced_size
-from drillyard.reward_signals.rarity import RewardRarity
+from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import Hook
 from drillyard.run.hooks.trend import Trend
 from drillyard.run.trainer import Trainer
@@ -23,7 +23,7 @@ from drillyard.trainers.memory_probe import DECAYS, MemoryProbe
 
 log = logging.getLogger(__name__)
 
-_FIRST_BONUS_STEP, _BONUS_LEVELS = 1000, 3
+_FIRST_BONUS_STEP, _BONUS_LEVELS, _RARE_ENOUGH = 1000, 3, 0.85
 FIRST_PROBE_STEP = 16_000
 _PROBE_GROWTH = 1.5
 _BONUS_LINES = "reward_signals: {extrinsic: {}, rnd: {strength: 0.01}}"
@@ -37,6 +37,7 @@ class _Evidence:
         self.written, self.situation = choice
         self.has_groups = self.situation.has_groups
         self.rarity = RewardRarity(**saved.get("rarity", {}))
+        self._costs = RunningCosts(trainer.spec.actions)
         self.steps = 0  # That it has seen. With hogwild, none reach this process.
         self.bonus = saved.get("bonus", 0)
         self.time_limit = saved.get("time_limit", 0)  # The longest episode that one has cut off.
@@ -56,7 +57,7 @@ class _Evidence:
         lengths = chunk.columns["step"][rows] + 1
         self.has_groups |= bool(chunk.columns["group"].any())
         self.has_terminated |= bool((chunk.columns["ending"][rows] == TERMINATED).any())
-        self.rarity.observe(chunk)
+        self.rarity.observe(chunk, self._costs)
         self.steps += len(rows)
         self.time_limit = max(self.time_limit, int(lengths[chunk.columns["ending"][rows] == TRUNCATED].max(initial=0)))
         if self.probe:
@@ -69,6 +70,9 @@ class Revisions(Hook):
     def __init__(self, session: Any) -> None:
         super().__init__(session)
         self._evidence: dict[Trainer, _Evidence] = {}
+
+    def may_take_up_groups(self, trainer: Trainer) -> bool:
+        return trainer in self._evidence and not self._evidence[trainer].written.replay
 
     def on_trainer(self, trainer: Trainer) -> None:
         if trainer.choice:
@@ -109,11 +113,12 @@ class Revisions(Hook):
         if choices["trainer_type"] == now.trainer_type and ("self_play" not in choices or now.self_play):
             return
         choices["network_settings"] = now.network_settings.model_dump(mode="json")
-        choices["reward_signals"]["extrinsic"]["gamma"], evidence.bonus = evidence.gamma, 0
+        choices["reward_signals"]["extrinsic"]["gamma"] = evidence.gamma
         if evidence.has_groups != before.has_groups:
             self._revise(trainer, choices, "its agents have formed groups", "POCA", "trainer_type: poca")
-        else:
+        elif "self_play" not in evidence.written.model_fields_set:
             self._revise(trainer, choices, "it plays on several teams", "self-play", "self_play: {}")
+        evidence.bonus *= "rnd" in trainer.settings.reward_signals
 
     def _follow_episodes(self, trainer: Trainer, evidence: _Evidence) -> None:
         gamma = discount_for(evidence.rarity.longest_episode, evidence.time_limit)
@@ -136,18 +141,18 @@ class Revisions(Hook):
     def _follow_rewards(self, trainer: Trainer, evidence: _Evidence) -> None:
         """The bonus starts at its top level, and steps down as rewards come. An opponent brings novelty enough."""
         level, before = math.ceil(_BONUS_LEVELS * evidence.rarity.share), evidence.bonus
-        is_due = level < before or (level == _BONUS_LEVELS and before < level - 1)
+        is_due = level < before or (evidence.rarity.share > _RARE_ENOUGH and before < level - 1)
         if is_due and evidence.steps >= _FIRST_BONUS_STEP and not trainer.settings.self_play:
             evidence.bonus = level
             choices = with_bonus(_dump(trainer.settings), level, trainer.spec)
-            if "reward_signals" in evidence.written.model_fields_set:
-                if level > before and list(trainer.settings.reward_signals) == ["extrinsic"]:
+            if level > before and "reward_signals" in evidence.written.model_fields_set:
+                if list(trainer.settings.reward_signals) == ["extrinsic"]:
                     log.warning(
                         f"{trainer.name}: rewards are rare. Without your reward_signals, it would explore more."
                     )
             elif level > before:
                 self._revise(trainer, choices, "rewards are rare", "a bonus for exploring", _BONUS_LINES)
-            elif "rnd" in trainer.settings.reward_signals:
+            elif "rnd" in trainer.settings.reward_signals.keys() - evidence.written.reward_signals.keys():
                 self._revise(trainer, choices, "rewards are coming", f"{'a smaller' if level else 'no'} bonus", "")
         trainer.seeks_reward = evidence.bonus > 0
 

@@ -17,6 +17,7 @@ _FEWEST_EPISODES = 3  # With fewer, their spread is unknown.
 _CLEAR_FALL, _LEAST_FALL = 2.0, 0.02
 _LATEST_EPISODES = 20  # A window may span so many steps that its mean hides a collapse.
 _MUCH_WORSE = 0.1  # Of the way from the lowest score to the best.
+_MUCH_LOWER_ELO = 100  # It would lose nearly two games in three.
 _LOOK_GROWTH, _FIRST_LOOK_STEPS = 1.25, 2000  # Early on, a policy changes too fast to wait for the interval.
 _WINDOWS_TO_RECOVER = 5  # By then a resumed policy should once have scored what it did, if the game is the same.
 
@@ -57,9 +58,11 @@ class ScoreRecord:
 
     @property
     def has_fallen(self) -> bool:
-        """Whether the present policy is much worse than the best one. An Elo cannot say."""
-        if self.best is None or self.measure == "Elo":
+        """Whether the present policy is much worse than the best one."""
+        if self.best is None:
             return False
+        if self.measure == "Elo":
+            return self._last_score is not None and self._last_score < self.best - _MUCH_LOWER_ELO
         if not self._by_training:
             return self._last_score is not None and self._is_far_below(Scores(1, self._last_score), self.best)
         return self._is_far_below(Scores.of(self._scores), self.best) or self._is_far_below(

@@ -69,7 +69,13 @@ class Trend(Hook):
         due = [each for each in open_ended if each.step - self._courses[each.name].looked_at >= _LOOK_STEPS]
         for trainer in due:
             course = self._courses[trainer.name]
-            course.looked_at, course.is_on_plateau = trainer.step, self._is_on_plateau(trainer, course)
+            is_first = course.looked_at < (earliest := self._earliest_stop(trainer, course)) <= trainer.step
+            course.looked_at, course.is_on_plateau = (
+                trainer.step,
+                trainer.step >= earliest and self._is_on_plateau(trainer, course),
+            )
+            if is_first and not (course.curve.has_gained or course.has_passed_lesson):
+                log.warning(f"{trainer.name} scores no better than at its start, so it trains on until you stop it.")
         if due and all(self._courses[each.name].is_on_plateau for each in open_ended):
             for trainer in open_ended:
                 trainer.wants_stop = True
@@ -86,10 +92,12 @@ class Trend(Hook):
         self._courses[trainer.name] = course = _Course(curve, trainer.step, trainer.step, is_elo)
         return course
 
+    def _earliest_stop(self, trainer: Trainer, course: _Course) -> int:
+        return course.not_before + FEWEST_STEPS["replay" if trainer.settings.replay else "on-policy"]
+
     def _is_on_plateau(self, trainer: Trainer, course: _Course) -> bool:
         return (
-            trainer.step - course.not_before >= FEWEST_STEPS["replay" if trainer.settings.replay else "on-policy"]
-            and self.session.find(Curriculum).lessons.is_in_last_lessons
+            self.session.find(Curriculum).lessons.is_in_last_lessons
             and not trainer.seeks_reward
             and (course.curve.has_gained or course.has_passed_lesson)
             and course.curve.is_flat

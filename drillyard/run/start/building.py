@@ -132,8 +132,8 @@ class TrainerBuilder:
         )
         choices = choices_for(situation, written)
         if earlier:
-            network = {"network_settings": earlier.saved["network_settings"]}
-            choices = earlier.saved if earlier.is_continued else choices | network
+            network = earlier.saved["network_settings"] | ({"traces": []} if written.network_settings.memory else {})
+            choices = earlier.saved if earlier.is_continued else choices | {"network_settings": network}
         try:
             settings = resolve(written, choices)
         except ValidationError as error:

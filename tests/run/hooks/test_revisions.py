@@ -104,6 +104,22 @@ def test_the_bonus_is_no_part_of_the_score_and_outlives_a_resume(tmp_path):
         assert "rnd" in saved(tmp_path / "a", "Probe").settings.reward_signals
 
 
+def test_the_bonus_also_goes_after_a_resume_that_writes_the_signals(tmp_path):
+    train(tmp_path / "a", Probe(reward=lambda _: 0), auto(1200))
+    written = auto(3500, reward_signals={"extrinsic": {"gamma": 0.9}})
+    train(tmp_path / "a", Probe(reward=lambda _: 1), written, resume=True)
+    settings = saved(tmp_path / "a", "Probe").settings
+    assert (list(settings.reward_signals), settings.hyperparameters.random_actions) == (["extrinsic"], 0)
+
+
+def test_a_change_before_the_first_update_leaves_the_normalizer_right(tmp_path):
+    game = Probe(observe=lambda step: [1e-3 * np.sin(step)], reward=lambda _: 0)
+    train(tmp_path / "a", game, auto(1100, summary_freq=1000))
+    checkpoint = saved(tmp_path / "a", "Probe")
+    assert "rnd" in checkpoint.settings.reward_signals
+    assert checkpoint.build_actor().preprocessor.normalizers["0"].moments.std == pytest.approx(7e-4, rel=0.05)
+
+
 class LateGroups(Match):
     steps = 0
 
@@ -146,7 +162,14 @@ def test_opposing_teams_bring_self_play(tmp_path, scene):
     assert checkpoint.state["self_play"]["rating"] > 1200
 
 
-@pytest.mark.parametrize(("written", "gamma"), [({}, 0.995), ({"reward_signals": {"extrinsic": {"gamma": 0.9}}}, 0.9)])
+@pytest.mark.parametrize(
+    ("written", "gamma"),
+    [
+        ({}, 0.995),
+        ({"reward_signals": {"extrinsic": {"gamma": 0.9}}}, 0.9),
+        ({"reward_signals": {"extrinsic": {}, "rnd": {}}}, 0.995),
+    ],
+)
 def test_long_episodes_raise_gamma_unless_it_is_written(tmp_path, written, gamma):
     train(tmp_path / "a", Probe(length=5000), auto(1400, **written))
     assert saved(tmp_path / "a", "Probe").settings.reward_signals["extrinsic"].gamma == gamma
