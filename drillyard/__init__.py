@@ -41,7 +41,8 @@ if TYPE_CHECKING:
     from drillyard.metrics.statistics import StatsWriter
     from drillyard.networks.encoders import Encoder
     from drillyard.reward_signals.signal import RewardSignal
-    from drillyard.run.api import TrainResult, train
+    from drillyard.run.api import train
+    from drillyard.run.assembly import TrainResult
     from drillyard.trainers.off_policy import OffPolicyOptimizer
     from drillyard.trainers.on_policy import OnPolicyOptimizer
 
@@ -65,7 +66,7 @@ _HOMES = {
     "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
     "StatsWriter": "metrics.statistics",
-    "TrainResult": "run.api",
+    "TrainResult": "run.assembly",
     "export_onnx": "export.api",
     "train": "run.api",
 }

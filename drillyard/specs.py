@@ -131,9 +131,19 @@ class BehaviorSpec:
         return [sensor.shape for sensor in self.observations], self.actions.continuous_size, self.actions.branches
 
     def __str__(self) -> str:
-        shapes, continuous_size, branches = self._sizes()
-        sensors = ", ".join("x".join(map(str, shape)) for shape in shapes)
-        return f"observations [{sensors}], {continuous_size} continuous actions, discrete branches {list(branches)}"
+        return f"{self.describe_observations()} and {self.describe_actions()}"
+
+    def describe_observations(self) -> str:
+        sizes = " + ".join("x".join(map(str, sensor.shape)) for sensor in self.observations)
+        return f"{sizes or 'no'} observation{'s' * (sizes != '1')}"
+
+    def describe_actions(self) -> str:
+        size, branches = self.actions.continuous_size, self.actions.branches
+        parts = [f"{size} continuous action{'s' * (size > 1)}"] * bool(size)
+        parts += [f"{'choices' if branches[1:] else 'a choice'} among {' and '.join(map(str, branches))}"] * bool(
+            branches
+        )
+        return " with ".join(parts) or "no actions"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -243,3 +253,6 @@ class Stat(NamedTuple):
     key: str
     value: float
     aggregation: Aggregation = Aggregation.AVERAGE
+
+    def is_success(self, named: str | None) -> bool:
+        return self.key == named if named else self.key.lower().rpartition("/")[2] == "success"

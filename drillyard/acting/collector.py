@@ -174,7 +174,7 @@ class Collector:
         for name in _HELD if self.policy.exploration.noise_hold > 1 else ():
             columns[name][rows] = columns[name][previous]
         columns["group"][rows] = 0 if steps.groups is None else steps.groups
-        columns["time"][rows] = self.time
+        columns["time"][rows], columns["agent"][rows] = self.time, steps.agents
 
         # What a record reports belongs to the action before it. An episode's first record has none.
         group_rewards = 0 if steps.group_rewards is None else steps.group_rewards

@@ -36,6 +36,7 @@ class Store:
         self.folder = run_folder
         self.replaced_folder = run_folder / "run_logs" / "replaced"
         self.manifest = Manifest(run_folder)
+        self.has_saved = False  # By this object.
 
     @property
     def has_checkpoints(self) -> bool:
@@ -153,6 +154,7 @@ class Store:
             manifest.entries.setdefault(parameter, {})["lesson_num"] = lesson
         manifest.metadata.update(torch_version=version("torch"), save=save)
         manifest.write()
+        self.has_saved = True
         for behavior, paths in outdated.items():
             for path in paths.intersection(manifest.files(behavior)):
                 self.remove(behavior, path)
@@ -173,17 +175,21 @@ class Store:
 
     def set_aside(self) -> None:
         """Empties the folder for a new run. The old one stays whole until `forget_replaced`."""
-
-        def move(path: Path) -> None:
-            target = self.replaced_folder / path.relative_to(self.folder)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
-
         if self.has_replaced_models:  # The run that replaced them never saved a trained model, so they matter more.
             self.erase()
         else:
             self.forget_replaced()
-            self._clear(move)
+            self.move_to(self.replaced_folder)
+
+    def move_to(self, folder: Path) -> None:
+        """The run's own files, and no others."""
+
+        def move(path: Path) -> None:
+            target = folder / path.relative_to(self.folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+
+        self._clear(move)
 
     def forget_replaced(self) -> None:
         Store(self.replaced_folder).erase()

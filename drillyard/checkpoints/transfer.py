@@ -20,6 +20,7 @@ _PER_SENSOR = re.compile(r"(\.(?:normalizers|encoders|embeddings)\.)(\d+)(?=\.)"
 _READS_FEATURES = re.compile(r".*(trunk\.layers\.0|entities\.own)\.weight")
 _PER_ACTION = re.compile(r"actor\.continuous\.(mean|log_std)(\.weight|\.bias)?")
 _LOG_STD_TO_START_FROM = (-2.0, 0.0)
+_IDLE_LOGIT = 3.0
 
 
 @dataclass
@@ -54,7 +55,16 @@ def transfer(
         result.tensors[name] = _copy(old, torch.zeros_like(blank) if reads_inputs else blank, plan)
         is_whole = old.shape == blank.shape and all(len(pairs) == old.shape[axis] for axis, pairs in plan.items())
         (result.kept if is_whole else result.resized).append(name)
+    if len(actor.spec.actions.branches) > len(source.spec.actions.branches):
+        bias = "actor.discrete.logits.bias"
+        result.tensors[bias] = result.tensors[bias].cpu() + _idle_new_branches(source, actor)
     return result
+
+
+def _idle_new_branches(old: Actor, new: Actor) -> Tensor:
+    """To add to the logits' bias. A new branch then mostly takes its first choice, which by custom does nothing."""
+    kept, sizes = len(old.spec.actions.branches), new.spec.actions.branches
+    return torch.cat([_IDLE_LOGIT * (b >= kept) * torch.eye(size)[0] for b, size in enumerate(sizes)])
 
 
 @torch.no_grad()

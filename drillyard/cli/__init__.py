@@ -18,10 +18,12 @@ from drillyard.system.console import console_logging
 # What adds a command's arguments, and what runs it. The docstring of the second is the command's help.
 _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "train": (training.add_settings_arguments, training.run_train),
+    "doctor": (training.add_doctor_arguments, training.run_doctor),
     "check": (training.add_settings_arguments, training.run_check),
     "export": (results.add_export_arguments, results.run_export),
     "eval": (playing.add_eval_arguments, playing.run_eval),
     "compare": (playing.add_compare_arguments, playing.run_compare),
+    "runs": (results.add_runs_arguments, results.run_runs),
     "report": (results.add_report_arguments, results.run_report),
     "demo": (demo.add_demo_arguments, demo.run_demo),
     "sweep": (training.add_sweep_arguments, training.run_sweep),

@@ -8,8 +8,9 @@ from drillyard.config.run import FLAGS
 
 POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
 _LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
-_FLAGS = [name for name, (block, _) in FLAGS.items() if block in ("env_settings", "engine_settings")]
-_FLAGS = [name for name in _FLAGS if name not in ("seed", "runtime")]
+_SUCCESS_HELP = "The game's statistic that says whether an episode succeeded. Default: one named Success."
+ENV_FLAGS = [name for name, (block, _) in FLAGS.items() if block in ("env_settings", "engine_settings")]
+PLAYING_FLAGS = [name for name in ENV_FLAGS if name not in ("seed", "runtime")]
 
 
 def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:
@@ -17,7 +18,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
     parser.add_argument("--deterministic", action="store_true", help="Take the likeliest actions.")
     parser.add_argument("--seed", type=int, default=0, help="Of the environment and of the sampling. Default: 0.")
     parser.add_argument("--behavior", help="Score only this behavior, in an environment that has several.")
-    add_flags(parser, _FLAGS)
+    add_flags(parser, PLAYING_FLAGS)
 
 
 def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,7 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--opponent", metavar="POLICY", help="Plays the other side of a two-team environment.")
     parser.add_argument("--video", nargs="?", const="video.gif", metavar="FILE", help="Record a .gif, .webp or .mp4.")
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
+    parser.add_argument("--success-statistic", metavar="NAME", help=_SUCCESS_HELP)
     add_playing_arguments(parser, episodes=100)
 
 
@@ -62,6 +64,8 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
         help="Whether the policies play against each other. Default: if the rewards show two teams to be rivals.",
     )
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
+    parser.add_argument("--score-by", choices=["reward", "success"], default="reward", help="Default: reward.")
+    parser.add_argument("--success-statistic", metavar="NAME", help=_SUCCESS_HELP)
     add_playing_arguments(parser, episodes=100)
 
 
@@ -73,7 +77,17 @@ def run_compare(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(result.to_dict()))
     else:
-        rows = [["Policy", result.over.capitalize(), "Mean", "95% interval", "IQM", "95% interval", "Beats baseline"]]
+        rows = [
+            [
+                "Policy",
+                result.over.capitalize(),
+                "Mean",
+                "95% interval",
+                "Mean of the middle half",
+                "95% interval",
+                "Beats baseline",
+            ]
+        ]
         for each in result.policies:
             chance = "" if each is result.policies[0] else f"{each.probability_of_improvement:.0%}"
             mean = [f"{each.mean:.3f}", _describe_interval(each.mean_interval)]

@@ -1,9 +1,16 @@
-"""The commands `export` and `report`, which read what a run has written."""
+"""The commands `export`, `runs` and `report`, which read what a run has written."""
 
 import argparse
 import json
+import sys
+from dataclasses import asdict
+from typing import Any
 
-from drillyard.cli.arguments import keywords
+from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.cli.playing import PLAYING_FLAGS
+from drillyard.errors import InputError
+from drillyard.system.console import say
+from drillyard.system.files import user_path
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +24,74 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHAPE",
         help="For a checkpoint of mlagents-learn without its .onnx: shapes such as 8, 3x84x84 or goal:2.",
     )
+    levels_help = "Write weaker models instead, such as easy=0.4,medium=0.7: shares of the way up from random play."
+    parser.add_argument("--levels", metavar="NAME=SHARE,...", help=levels_help)
+    parser.add_argument("--episodes", type=int, help="With --levels: how many to play for each try. Default: 150.")
+    parser.add_argument("--seed", type=int, help="With --levels: of the environment. Default: 0.")
+    add_flags(parser, PLAYING_FLAGS)
 
 
 def run_export(arguments: argparse.Namespace) -> None:
-    """Write the ONNX model of a run or a checkpoint, with no environment running."""
+    """Write the ONNX model of a run or a checkpoint, or with --levels weaker copies of it."""
+    playing = {
+        name: value for name in ("episodes", "seed", *PLAYING_FLAGS) if (value := getattr(arguments, name)) is not None
+    }
+    if arguments.levels is not None:
+        _run_levels(arguments, playing)
+        return
+    if playing:
+        raise InputError(f"--{next(iter(playing)).replace('_', '-')} is for --levels. A plain export plays nothing.")
     from drillyard.export.api import export_onnx
 
-    models = export_onnx(**keywords(arguments, "debug"))
+    models = export_onnx(**keywords(arguments, "debug", "levels", "episodes", "seed", *PLAYING_FLAGS))
     paths = {behavior: str(path) for behavior, path in models.items()}
     print(json.dumps(paths) if arguments.json else "\n".join(paths.values()))
+
+
+def _run_levels(arguments: argparse.Namespace, playing: dict[str, Any]) -> None:
+    from drillyard.evaluation.levels import export_levels, parse_levels
+
+    if arguments.sensors:
+        raise InputError(
+            "--levels needs a checkpoint of mlagents-learn to lie beside its .onnx, in place of --sensors."
+        )
+    own = {"behavior": arguments.behavior, "runtime": arguments.runtime, "debug": arguments.debug}
+    result = export_levels(arguments.source, parse_levels(arguments.levels), arguments.out, **own, **playing)
+    if arguments.json:
+        print(json.dumps(asdict(result), default=str))
+        return
+    rows = [
+        ["Level", "Wanted", "Measured", "Score", "Handicap", "File"],
+        ["random play", "", "0.00", f"{result.random_score:.4g}", "", ""],
+    ]
+    for each in sorted(result.levels, key=lambda level: level.wanted):
+        shares = f"{each.wanted:.2f}", f"{each.measured:.2f}"
+        rows.append([each.name, *shares, f"{each.score:.4g}", f"{each.handicap:.3f}", str(each.path)])
+    print(format_table([*rows, ["the model", "", "1.00", f"{result.model_score:.4g}", "", ""]]))
+
+
+def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--results-dir", default="results", help="The folder that holds the runs. Default: results.")
+
+
+def run_runs(arguments: argparse.Namespace) -> None:
+    """List the runs of a results folder, with their notes, scores and verdicts."""
+    from drillyard.report.listing import list_runs
+
+    entries = list_runs(user_path(arguments.results_dir))
+    if arguments.json:
+        print(json.dumps({"runs": list(map(asdict, entries))}))
+        return
+    columns = {"Run": "run_id", "Behavior": "behavior", "Steps": "steps", "Score": "score", "Success": "success"}
+    columns |= {"Verdict": "verdict", "Parent": "parent", "Game": "game_commit", "Note": "note"}
+    rows = [[_cell(key, getattr(entry, key)) for key in columns.values()] for entry in entries]
+    say(format_table([list(columns), *rows]) if rows else f"There is no run in {arguments.results_dir}.", sys.stdout)
+
+
+def _cell(key: str, value: Any) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,}" if key == "steps" else f"{value:.4g}"
+    return " ".join((value or "-").split("_" if key == "verdict" else None))
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,13 +1,15 @@
-"""The commands `train`, `check` and `sweep`."""
+"""The commands `train`, `doctor`, `check` and `sweep`."""
 
 import argparse
 import json
 import logging
 import sys
 from contextlib import redirect_stdout
+from textwrap import fill
 from typing import Any
 
 from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.cli.playing import ENV_FLAGS
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import load_settings, parse_override
 from drillyard.config.run import FLAGS
@@ -50,9 +52,34 @@ def run_train(arguments: argparse.Namespace) -> None:
         reward = result.mean_rewards[name]
         score = "no finished episode" if reward is None else f"mean reward {reward:.3f} in its latest episodes"
         model = f"\nModel: {result.models[name]}" if result.models else ""
-        say(f"{name}: {steps:,} steps, {score}.{model}", sys.stdout)
+        verdict = f"\n{result.summaries[name]}" if name in result.summaries else ""
+        say(f"{name}: {steps:,} steps, {score}.{verdict}{model}", sys.stdout)
     if result.models and not result.finished:
-        say("Stopped before max_steps. The same command with --resume continues the run.", sys.stdout)
+        say("Stopped before the end. The same command with --resume continues the run.", sys.stdout)
+
+
+def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", nargs="?", help="A YAML file, for its environment and its parameters.")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key of it.")
+    add_flags(parser, ENV_FLAGS)
+
+
+def run_doctor(arguments: argparse.Namespace) -> None:
+    """Try a scene's actions, train on it briefly, and say what is wrong with it."""
+    from drillyard.run.doctor import doctor
+
+    with redirect_stdout(sys.stderr):
+        findings = doctor(**keywords(arguments, "set"), overrides=dict(map(parse_override, arguments.set)))
+    if arguments.json:
+        say(json.dumps({"findings": findings}), sys.stdout)
+        return
+    for each in findings:
+        say(f"{each['behavior']}, {each['severity']} ({each['code']}):\n{fill(each['message'], 100)}\n", sys.stdout)
+    faults = sum(each["severity"] == "fault" for each in findings)
+    say(
+        f"{faults} fault{'s' * (faults > 1)} found. Run this again after mending." if faults else "No fault found.",
+        sys.stdout,
+    )
 
 
 def run_check(arguments: argparse.Namespace) -> None:

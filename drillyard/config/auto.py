@@ -153,6 +153,7 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     bonus = {
         "strength": level,
         "gamma": 0.97,
+        "episodic": True,
         "learning_rate": 1e-3,
         "reward_normalization": "recent",
         "network_settings": {"hidden_units": 64},

@@ -111,6 +111,12 @@ class BehaviorSettings(Settings):
     shared_body: str | None = setting(None, "Behaviors with the same name here share all hidden layers but the first.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
     behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")
+    success_statistic: str | None = setting(
+        None, "The game's statistic that says whether an episode succeeded. Null: one named `Success`, or its flag."
+    )
+    score_by: Literal["reward", "success"] = setting(
+        "reward", "What the verdict, the best model and stopping go by. Only success survives an edit of the rewards."
+    )
     score_window: Int = setting(100, "Training episodes whose mean chooses the best model.", gt=0)
     evaluation: EvaluationSettings | None = setting(None, "Choose the best model in a second environment instead.")
     early_stopping: EarlyStoppingSettings = setting(EarlyStoppingSettings, "When to stop before `max_steps`.")
@@ -159,6 +165,11 @@ class BehaviorSettings(Settings):
     @property
     def step_limit(self) -> float:
         return math.inf if self.max_steps == "auto" else self.max_steps
+
+    @property
+    def is_scored_by_elo(self) -> bool:
+        """In self-play the reward says nothing, since a policy always draws with itself."""
+        return bool(self.self_play) and self.score_by == "reward"
 
     @property
     def planned_by(self) -> str | None:

@@ -1,5 +1,6 @@
 """The whole file, its blocks about the run, and the flags that set their keys."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
@@ -15,6 +16,10 @@ from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.system.files import user_path
 
 UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
+
+
+def is_unity(env: str | os.PathLike[str] | None) -> bool:
+    return not os.fspath(env or "").startswith(("gym:", "pettingzoo:", "python:", "builtin:"))
 
 
 def _recordable(value: Any) -> Any:
@@ -134,6 +139,9 @@ class CheckpointSettings(Settings):
     force: bool = setting(False, "Replace an earlier run of this id.")
     initialize_from: PathText | None = setting(None, "A run id, run folder or checkpoint to take the weights from.")
     inference: bool = setting(False, "Play the loaded model without learning or writing anything.")
+    keep_open: bool = added_setting(False, "After Stop in the Editor, save and wait for the next Play.")
+    note: str | None = added_setting(None, "Your own words about this run, for `drillyard runs` and the report.")
+    export_to: PathText | None = added_setting(None, "A folder, such as Assets/Models, that gets each new best model.")
     load_model: bool = setting(False, "Deprecated: the same as `resume`.")
     train_model: bool = setting(False, "Deprecated: training is the default.")
 
@@ -240,6 +248,11 @@ class RunSettings(Settings):
             raise ValueError(f"each entry of envs describes its own environment. Remove {', '.join(sorted(clashes))}")
         if env.num_envs > 1 and not (self.launches_envs or env.attach):
             raise ValueError("num_envs above 1 needs --env or --attach, since the Editor is a single player")
+        start = self.checkpoint_settings
+        if start.keep_open and (self.launches_envs or env.num_envs > 1 or start.inference):
+            raise ValueError(
+                "keep_open trains in the Editor, Play after Play. Remove it, or env, num_envs and inference"
+            )
         if self.ray and self.hogwild:
             raise ValueError("ray feeds one learner, and hogwild runs several. Keep one of the two")
         for name, behavior in {"default_settings": self.default_settings, **self.behaviors}.items():
@@ -259,6 +272,10 @@ class RunSettings(Settings):
     @property
     def launches_envs(self) -> bool:
         return bool(self.env_settings.env_path or self.envs)
+
+    @property
+    def is_unity(self) -> bool:
+        return all(is_unity(task.env_settings.env_path) for task, _ in self.tasks())
 
     @property
     def planned_behaviors(self) -> set[str]:

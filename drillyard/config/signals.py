@@ -66,6 +66,7 @@ class CuriositySettings(LearnedSignalSettings):
 
 class RNDSettings(LearnedSignalSettings):
     learning_rate: Float = setting(1e-4, "The step size for the predictor. It never decays.", ge=0)
+    episodic: bool = setting(False, "Let the bonus stop at a real end. Otherwise a way to fail may itself look novel.")
 
 
 class NGUSettings(LearnedSignalSettings):

@@ -40,6 +40,7 @@ class EnvAdapter(ABC):
     runtime: Runtime = "sentis"
     restartable = True
     has_own_process = True
+    can_be_paused = False  # By its user, as the Editor can.
     starts_early = False  # Whether `start` may come before `set_parameters`.
 
     @abstractmethod
@@ -66,6 +67,9 @@ class EnvAdapter(ABC):
 
     def render(self) -> Any:
         """A picture of the environment, if it can make one."""
+
+    def dismiss(self) -> None:
+        """Ends the present game, and goes on listening for another."""
 
     def ask_to_quit(self) -> None:
         """The first half of `close`, so that many adapters can shut down at the same time."""

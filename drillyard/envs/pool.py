@@ -101,6 +101,10 @@ class EnvPool:
     def processes(self) -> int:
         return sum(adapter.has_own_process for adapter in self._adapters)
 
+    @property
+    def can_be_paused(self) -> bool:
+        return any(adapter.can_be_paused for adapter in self._adapters)
+
     def launch(self) -> None:
         """Starts the games that can load while the trainer does."""
         for slot in self._slots:
@@ -122,6 +126,14 @@ class EnvPool:
         """Each adapter restarts its episodes in place of its next step."""
         for slot in self._slots:
             slot.needs_reset = True
+
+    def restart(self) -> None:
+        """`reset`, for a caller that has left the last report unanswered."""
+        for slot in self._slots:
+            slot.needs_reset = not slot.message
+            if slot.message:
+                slot.message = None
+                slot.adapter.reset()
 
     def receive(self) -> StepResult | None:
         """None after a short wait without news, so that the caller stays responsive."""
@@ -158,6 +170,14 @@ class EnvPool:
                 slot.adapter.reset()
             else:
                 slot.adapter.send(own)
+
+    def forget_game(self, dismiss: bool) -> None:
+        """The next game to connect may have other behaviors. With `dismiss`, one that still plays is told to quit."""
+        for slot in self._slots if dismiss else ():
+            slot.adapter.dismiss()
+            self._disconnect(slot)
+        self.specs.clear()
+        self._events.clear()
 
     def render(self) -> Any:
         return self._adapters[0].render()

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -63,32 +64,43 @@ def compare(
     behavior: str | None = None,
     head_to_head: bool | None = None,
     max_episode_steps: int | None = None,
+    score_by: str = "reward",
+    success_statistic: str | None = None,
     **flags: Any,
 ) -> Comparison:
     """Plays each policy from the same seed, or where two teams are rivals against each other, and says which is better.
 
     A list, a glob pattern or paths joined by commas is a group of runs of one config. Then each run counts as one
     score, since runs differ far more than their episodes let on. `head_to_head` says whether the teams are rivals; by
-    default their rewards do. The other arguments are those of `evaluate`.
+    default their rewards do. With `score_by="success"` each policy plays alone, and its successes count in place of its
+    returns. The other arguments are those of `evaluate`.
     """
-    with console_logging():
+    with console_logging(), ExitStack() as stack:
+        if score_by not in ("reward", "success") or (score_by == "success" and head_to_head):
+            raise InputError(f"score_by is reward, or success for policies that play alone, and not '{score_by}' here.")
         if len(policies) < 2:
             raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
         groups = [list(map(eval_policy_of, _members(policy))) for policy in policies]
         names = list(map(_name, policies, groups))
         eval_env = EvalEnv.for_policies([policy for group in groups for policy in group], env, flags, behavior)
-        evaluator = Evaluator(eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps)
+        stack.enter_context(eval_env)
+        evaluator = Evaluator(
+            eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, None, success_statistic
+        )
         over_runs = any(len(group) > 1 for group in groups)
         if head_to_head and evaluator.behavior:
             raise InputError(f"--head-to-head scores both teams, so it cannot score only '{evaluator.behavior}'.")
 
         def comparison(is_match: bool) -> Comparison:
-            returns = _round_robin(evaluator, groups) if is_match else _play_apart(evaluator, groups)
+            play = _successes if score_by == "success" else _round_robin if is_match else _play_apart
+            returns = play(evaluator, groups)
             if head_to_head and len(set(returns[0][0])) > 1 and all(own == returns[0] for own in returns):
                 raise InputError("Both sides score alike in every game, so they are partners. Drop --head-to-head.")
             scores = [np.array([np.mean(run) for run in runs] if over_runs else runs[0]) for runs in returns]
             return compare_scores(names, scores, over_runs, is_match, seed)
 
+        if score_by == "success":
+            return comparison(False)
         is_match = _has_rivals(evaluator, groups[0][0]) if head_to_head is None else head_to_head
         if is_match is not None:
             return comparison(is_match)
@@ -175,6 +187,18 @@ def _play_apart(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Return
             "with --behavior."
         )
     return [[mean_of_teams(played.episodes.values()).tolist() for played in own] for own in plays]
+
+
+def _successes(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Returns:
+    def play(policy: EvalPolicy) -> list[float]:
+        if not (successes := evaluator.play_alone(policy).refuse_endless().successes()):
+            raise InputError(
+                f"The game sent no statistic '{evaluator.success_statistic or 'Success'}'. Record one at the end of "
+                "each episode, or name yours with --success-statistic."
+            )
+        return successes
+
+    return [list(map(play, group)) for group in groups]
 
 
 def _round_robin(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Returns:

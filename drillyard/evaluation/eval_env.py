@@ -4,12 +4,12 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from drillyard.acting.policy import Policy, RandomBackend
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
-from drillyard.config.run import UNRECORDED, RunSettings
+from drillyard.config.run import UNRECORDED, RunSettings, is_unity
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
@@ -37,7 +37,10 @@ _ENVIRONMENT_BLOCKS = ("env_settings", "envs", "pettingzoo_settings", *_UNITY_BL
 
 @dataclass
 class EvalEnv:
-    """An environment that can be started any number of times."""
+    """An environment that can be played any number of times.
+
+    Each play starts it anew, from the seed. But as a context manager it keeps a game that `stays_open`.
+    """
 
     settings: RunSettings
     factory: Callable[..., Any] | None
@@ -45,6 +48,16 @@ class EvalEnv:
     behavior: str | None = None  # The one to score, if the user or a model of one of several tasks has named it.
     teams: list[Team] | None = None  # Known once it has been played.
     recorded: Mapping[str, BehaviorSpec] = field(default_factory=dict)  # By behavior, of a model that plays it.
+    contestants: Sequence[EvalPolicy] = ()  # All that will play, so that none is found unfit after the others have.
+    stays_open: bool = False
+    _open: EnvPool | None = None
+    _stack: ExitStack = field(default_factory=ExitStack)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
     @staticmethod
     def for_policies(
@@ -71,20 +84,25 @@ class EvalEnv:
         curricula = {name: parameter.curriculum for name, parameter in settings.environment_parameters.items()}
         parameters = {name: each[min(lessons.get(name, 0), len(each) - 1)].value for name, each in curricula.items()}
         recorded = {name: own.spec for each in reversed(contestants) for name, own in (each.networks or {}).items()}
-        return EvalEnv(settings, factory, parameters, behavior, recorded=recorded)
+        return EvalEnv(settings, factory, parameters, behavior, None, recorded, contestants, not settings.launches_envs)
 
     @contextmanager
     def playing(
         self, cast: Cast, seed: int, deterministic: bool
     ) -> Iterator[tuple[EnvPool, Iterator[tuple[StepResult, dict[Team, Actions]]]]]:
         """Gives the pool, and each report with the actions that will answer it."""
-        with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs,
-            closing(create_pool(self.settings, seed, Path(logs), self.factory, recorded=self._records(cast))) as pool,
-        ):
-            pool.set_parameters({name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()})
-            pool.start()
-            yield pool, _rounds(pool, cast, seed, deterministic)
+        with ExitStack() as own:
+            if (pool := self._open) is None:
+                stack = self._stack if self.stays_open else own
+                logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+                pool = create_pool(self.settings, seed, logs, self.factory, recorded=self._records(cast))
+                stack.enter_context(closing(pool))
+                pool.set_parameters({name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()})
+                pool.start()
+                self._open = pool if self.stays_open else None
+            else:
+                pool.restart()
+            yield pool, _rounds(pool, cast, seed, deterministic, self.contestants if self.settings.is_unity else ())
 
     def _records(self, cast: Cast) -> dict[Team | str | None, BehaviorSpec]:
         """Each model sees the environment as it did in training, also where two of one behavior meet."""
@@ -99,12 +117,8 @@ class EvalEnv:
         return records
 
 
-def is_unity(env: str | os.PathLike[str] | None) -> bool:
-    return not os.fspath(env or "").startswith(("gym:", "pettingzoo:", "python:", "builtin:"))
-
-
 def _rounds(
-    pool: EnvPool, cast: Cast, seed: int, deterministic: bool
+    pool: EnvPool, cast: Cast, seed: int, deterministic: bool, later: Sequence[EvalPolicy]
 ) -> Iterator[tuple[StepResult, dict[Team, Actions]]]:
     collectors: dict[Team, Collector] = {}
     while pool.running:
@@ -121,6 +135,9 @@ def _rounds(
                     for each in steps.observations
                 )
                 spec = replace(pool.specs[team.behavior], observations=sensors)
+                for contestant in later:
+                    if team.behavior in (contestant.networks or ()) or len(report.steps) == len(pool.specs) == 1:
+                        _policy(contestant, team.behavior, pool.specs, spec, deterministic, seed)
                 policy = _policy(
                     cast(team), team.behavior, pool.specs, spec, deterministic, child_seed(seed, len(collectors))
                 )

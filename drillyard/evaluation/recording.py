@@ -26,7 +26,7 @@ def record(
     playing: dict[int, _Rows] = defaultdict(list)
     finished: list[_Rows] = []
     evaluator = Evaluator(EvalEnv.for_policies([recorded], env, flags, behavior), episodes, seed, deterministic)
-    with evaluator.env.playing(lambda _: recorded, seed, deterministic) as (pool, results):
+    with evaluator.env, evaluator.env.playing(lambda _: recorded, seed, deterministic) as (pool, results):
         for step, (result, actions) in enumerate(results):
             for agent in [agent for agent in playing if agent >> GENERATION_SHIFT in result.ended_generations]:
                 del playing[agent]

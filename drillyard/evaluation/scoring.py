@@ -62,6 +62,10 @@ class TeamEpisodes:
     endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
     together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one step.
 
+    def successes(self) -> list[float]:
+        verdicts = [episode.success for own in self.episodes.values() for episode in own]
+        return self.success_stats if np.isnan(verdicts).all() else np.nan_to_num(verdicts).tolist()
+
     def refuse_endless(self) -> Self:
         if self.endless:
             raise InputError(
@@ -88,6 +92,7 @@ def evaluate(
     opponent: PolicySource | None = None,
     video: str | os.PathLike[str] | None = None,
     max_episode_steps: int | None = None,
+    success_statistic: str | None = None,
     **flags: Any,
 ) -> Evaluation:
     """Plays a policy and scores it. Nothing of its run is changed.
@@ -102,6 +107,7 @@ def evaluate(
         opponent: Plays the other side of a two-team environment. The policy takes each side that it can in turn.
         video: A .gif, .webp or .mp4 file for the first episodes of a Gymnasium or PettingZoo environment.
         max_episode_steps: Score only so many decisions of each episode, for an environment that never ends them.
+        success_statistic: The game's statistic that says whether an episode succeeded, if it is not named "Success".
         **flags: Those of `train` that concern the environment, such as `num_envs` and `env_args`.
     """
     with console_logging():
@@ -110,8 +116,10 @@ def evaluate(
             flags |= {"num_envs": 1, "subprocesses": False}
         eval_env = EvalEnv.for_policies(policies, env, flags, behavior)
         recorder = None if video is None else Video(video, eval_env.settings)
-        evaluator = Evaluator(eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, recorder)
-        with recorder or nullcontext():
+        evaluator = Evaluator(
+            eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, recorder, success_statistic
+        )
+        with eval_env, recorder or nullcontext():
             if opponent is None:
                 played = evaluator.play_alone(policies[0]).refuse_endless()
             else:
@@ -132,6 +140,7 @@ class Evaluator:
     behavior: str | None = None
     max_episode_steps: int | None = None
     video: Video | None = None
+    success_statistic: str | None = None
 
     def __post_init__(self) -> None:
         if self.max_episode_steps is not None and self.max_episode_steps < 1:
@@ -195,7 +204,7 @@ class Evaluator:
         """Hands one step to the tallies, and notes in `played` what belongs to no single team."""
         for generation, tally in product(result.ended_generations, tallies.values()):
             tally.abandon(generation)
-        successes = [stat.value for stat in result.stats if stat.key.lower().rpartition("/")[2] == "success"]
+        successes = [stat.value for stat in result.stats if stat.is_success(self.success_statistic)]
         played.success_stats += successes
         # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
         success = fmean(successes) if successes and len({*tallies, *result.steps}) == 1 else None
@@ -255,8 +264,7 @@ def summarize(name: str, played: TeamEpisodes, wanted: int, has_opponent: bool =
     scored = [episode for share in shares for episode in share]
     returns = np.array([episode.total for episode in scored])
     games = returns if has_opponent else mean_of_teams(shares)
-    verdicts = [episode.success for episode in scored]
-    successes = played.success_stats if np.isnan(verdicts).all() else np.nan_to_num(verdicts).tolist()
+    successes = replace(played, episodes=dict(zip(played.episodes, shares, strict=False))).successes()
     last = np.array([episode.last_reward for episode in scored])
     signs = {"wins": last > 0, "draws": last == 0, "losses": last < 0}
     return Evaluation(

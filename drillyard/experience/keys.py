@@ -33,6 +33,7 @@ RECORDED = {
     "group_reward": Key(),
     "ending": Key(dtype="int8"),  # GOES_ON, TERMINATED or TRUNCATED.
     "is_win": Key(dtype="bool"),  # At an ending: the environment called it a success, or does not say and paid for it.
+    "agent": _WHOLE_NUMBER,  # Its id in the pool.
     "episode": _WHOLE_NUMBER,
     "step": _WHOLE_NUMBER,  # How many actions came before in the episode.
     "group": _WHOLE_NUMBER,  # 0 for none.

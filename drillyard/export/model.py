@@ -1,6 +1,8 @@
 """An actor as a whole model: the one that Unity loads, and a shorter one that the trainer acts with."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from drillyard import __version__
 from drillyard.errors import InputError
 from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
 from drillyard.export.graph import Graph
+from drillyard.export.handicap import weaken_choices, weaken_values
 from drillyard.export.modules import write_features
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec, Runtime
@@ -18,24 +21,37 @@ from drillyard.system.onnx_graph import INT64, open_session
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
 
 
-def build_model(actor: Actor, behavior: str, runtime: Runtime) -> onnx.ModelProto:
-    """With the inputs, outputs and constants that Unity's loader expects."""
+def build_model(
+    actor: Actor,
+    behavior: str,
+    runtime: Runtime,
+    origin: Mapping[str, Any] | None = None,
+    handicap: float | None = None,
+) -> onnx.ModelProto:
+    """With the inputs, outputs and constants that Unity's loader expects. `origin` joins its metadata."""
     graph, actions = Graph(), actor.spec.actions
     features, memory = write_features(graph, actor, runtime)
     graph.output("version_number", UNITY_MODEL_VERSION, [1])
     graph.output("memory_size", actor.memory_size, [1])
     if actor.continuous is not None:
-        _continuous_outputs(graph, actions, *graph.module(actor.continuous, features))
+        outputs = graph.module(actor.continuous, features)
+        _continuous_outputs(
+            graph, actions, *(outputs if handicap is None else weaken_values(graph, outputs[1], handicap))
+        )
     if actor.discrete is not None:
         allowed = graph.batch_input("action_masks", [sum(actions.branches)])
-        _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
+        if handicap is None:
+            _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
+        else:
+            _discrete_outputs(graph, actions, *weaken_choices(graph, actor.discrete, features, allowed, handicap))
     if memory is not None:
         graph.output("recurrent_out", memory, ["batch", 1, actor.memory_size])
 
+    graph.prune()
     model = graph.to_model("policy")
     model.producer_name, model.producer_version = "drillyard", __version__
     description = {"version": METADATA_VERSION, "behavior": behavior, "runtime": runtime, "spec": actor.spec.to_dict()}
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description)})
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description | dict(origin or {}))})
     return model
 
 

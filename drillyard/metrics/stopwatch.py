@@ -11,9 +11,19 @@ class Stopwatch:
     """Each lap is charged to one activity, so the shares add up to the whole."""
 
     def __init__(self) -> None:
-        self.started = self._lap_started = time.perf_counter()
+        self._started = self._lap_started = time.perf_counter()
         self.seconds: dict[str, float] = defaultdict(float)
         self._laps: Counter[str] = Counter()
+
+    def elapsed(self) -> float:
+        """Seconds, less the pauses."""
+        return time.perf_counter() - self._started
+
+    def skip(self) -> None:
+        """The time since the last lap was a pause, and counts for nothing."""
+        now = time.perf_counter()
+        self._started += now - self._lap_started
+        self._lap_started = now
 
     def lap(self, activity: str) -> None:
         now = time.perf_counter()
@@ -24,7 +34,7 @@ class Stopwatch:
     def to_tree(self) -> dict[str, Any]:
         """In the form of ML-Agents' timers.json."""
         children = {name: {"total": s, "count": self._laps[name], "self": s} for name, s in self.seconds.items()}
-        total = time.perf_counter() - self.started
+        total = self.elapsed()
         rest = total - sum(self.seconds.values())
         metadata = {"timer_format_version": "0.1.0"}
         return {"name": "root", "metadata": metadata, "total": total, "count": 1, "self": rest, "children": children}

@@ -27,11 +27,11 @@ JSON_LINES_VERSION = 1
 class ConsoleWriter(StatsWriter):
     """The lines of `mlagents-learn`, which people's scripts parse."""
 
-    def __init__(self, started: float, is_training: bool) -> None:
-        self._started, self._is_training = started, is_training
+    def __init__(self, elapsed: Callable[[], float], is_training: bool) -> None:
+        self._elapsed, self._is_training = elapsed, is_training
 
     def write_stats(self, category: str, values: Mapping[str, Summary], step: int) -> None:
-        parts = [category, f"Step: {step}", f"Time Elapsed: {time.perf_counter() - self._started:.3f} s"]
+        parts = [category, f"Step: {step}", f"Time Elapsed: {self._elapsed():.3f} s"]
         if REWARD not in values:
             parts.append("No episode was completed since last summary")
         elif GROUP_REWARD in values:

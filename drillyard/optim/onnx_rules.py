@@ -78,12 +78,7 @@ class StepGraph(GraphBuilder):
 
     def serialized(self) -> bytes:
         """Less the nodes that the rules have found a way around."""
-        needed, nodes = {output.name for output in self._outputs}, []
-        for node in reversed(self._nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(node.input)
-                nodes.append(node)
-        self._nodes = nodes[::-1]
+        self.prune()
         return self.to_model("step").SerializeToString()
 
     def _untransposed(self, matrices: Value, turns: bool) -> tuple[Value, bool]:

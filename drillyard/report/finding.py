@@ -32,6 +32,12 @@ def find_runs(sources: Sequence[str | os.PathLike[str]]) -> dict[str, Path]:
     return {_distinct_name(folder, folders): folder for folder in folders}
 
 
+def runs_in(results: Path) -> list[Path]:
+    if not results.is_dir():
+        raise InputError(f"{results} is no folder. --results-dir names the one that holds the runs.")
+    return _runs_under(results, _SEARCH_DEPTH)
+
+
 def _expand(source: str | os.PathLike[str]) -> list[Path]:
     """Windows shells pass patterns on as typed. A folder that exists wins, since names may hold brackets."""
     path = user_path(source)

@@ -87,6 +87,7 @@ def render_page(
         version=__version__,
         groups=groups,
         run_count=sum(len(group.runs) for group in groups),
+        entries=[] if ranking else [each for group in groups for run in group.runs for each in run.entries],
         ranking=ranking,
         summary=summary,
         measures={name for row in summary for name in row.measures},

@@ -11,6 +11,7 @@ from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.yaml_file import read_yaml
 from drillyard.errors import InputError
 from drillyard.report.events import History, read_history
+from drillyard.report.listing import RunEntry, read_entries
 from drillyard.report.timers import read_timers
 from drillyard.specs import BehaviorSpec
 
@@ -24,6 +25,7 @@ class RunLogs:
     notes: list[str]
     specs: dict[str, BehaviorSpec] = field(default_factory=dict)  # Of the behaviors that have a model by now.
     versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
+    entries: list[RunEntry] = field(default_factory=list)
 
 
 def read_run(name: str, folder: Path) -> RunLogs:
@@ -32,7 +34,16 @@ def read_run(name: str, folder: Path) -> RunLogs:
     histories = _histories(folder, notes)
     configuration = _configuration(folder, notes)
     seconds = _timers(folder, notes)
-    return RunLogs(name, histories, configuration, seconds, notes, read_specs(folder), _versions(folder))
+    return RunLogs(
+        name,
+        histories,
+        configuration,
+        seconds,
+        notes,
+        read_specs(folder),
+        _versions(folder),
+        read_entries(name, folder),
+    )
 
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
@@ -76,8 +87,7 @@ def _histories(folder: Path, notes: list[str]) -> dict[str, History]:
             notes.append(f"{behavior} logged values that are not finite, which are left out, for: {tags}.")
     if not histories:
         notes.append(
-            "It has no statistics to draw. Its TensorBoard event files are missing, "
-            "or it has not reached summary_freq steps."
+            "It has no statistics to draw. Its TensorBoard event files are missing, or it has only just begun."
         )
     return histories
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from drillyard.config.signals import LearnedSignalSettings
+from drillyard.config.signals import LearnedSignalSettings, RNDSettings
 from drillyard.experience.batch import Batch
 from drillyard.optim.adam import Adam
 from drillyard.reward_signals.learned import LearnedSignal
@@ -15,10 +15,9 @@ class RND(LearnedSignal):
     A frozen network cannot adapt to the scale of its inputs, so vectors and images are always normalized and clipped.
     """
 
-    stops_at_termination = False
-
     def __init__(self, spec: BehaviorSpec, settings: LearnedSignalSettings) -> None:
         super().__init__(spec, settings, always_normalize=True)
+        self.stops_at_termination = isinstance(settings, RNDSettings) and settings.episodic
         self.target = self.build_body().requires_grad_(False)
         self.predictor = self.build_body()
         self.adam = Adam(self.predictor.named_parameters())

@@ -21,7 +21,7 @@ class RewardSignal(nn.Module, ABC):
     """
 
     # False for rewards that an agent should not lose by ending its episode, such as those for novelty.
-    stops_at_termination: ClassVar[bool] = True
+    stops_at_termination: bool = True
     # True if `observe` returns a number for each transition, which `rewards` is then given as `noted`.
     takes_notes: ClassVar[bool] = False
 

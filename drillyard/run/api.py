@@ -1,48 +1,25 @@
-"""`drillyard.train`, which puts a session together. loop.py is the session."""
+"""`drillyard.train`. assembly.py puts its session together, and loop.py is the session."""
 
-import os
-import random
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import RunSettings
-from drillyard.config.yaml_file import release_encoding_models
-from drillyard.envs.sources import bound_kwargs, create_pool, name_environment
+from drillyard.envs.sources import bound_kwargs, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
 from drillyard.metrics.writers import UserWriter
+from drillyard.run.assembly import TrainResult, choose_seed, open_source, prepare_process, run_training
 from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints
 from drillyard.system.console import console_logging
-from drillyard.system.plugins import import_object, import_subclass, user_errors
-from drillyard.system.seeds import child_seed
-
-if TYPE_CHECKING:
-    from drillyard.run.source import ExperienceSource
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    """The dictionaries are by behavior name."""
-
-    run_folder: Path
-    models: dict[str, Path]  # Empty with `inference`, which writes nothing.
-    steps: dict[str, int]
-    mean_rewards: dict[str, float | None]  # Of the last 100 episodes; None if none has ended.
-    finished: bool  # False if it was interrupted, or the game was stopped, before `max_steps`.
-    interrupted: bool  # By Ctrl+C or SIGTERM. A script that trains in a loop should then stop.
-
-    def to_dict(self) -> dict[str, Any]:
-        """With paths as text, ready for JSON."""
-        models = {name: str(path) for name, path in self.models.items()}
-        return {**vars(self), "run_folder": str(self.run_folder), "models": models}
+from drillyard.system.files import user_path
+from drillyard.system.plugins import import_subclass, user_errors
 
 
 def train(
@@ -73,6 +50,10 @@ def train(
         settings.env_settings.env_kwargs = bound_kwargs(factory) | settings.env_settings.env_kwargs
         if missing := next(missing_files(settings, "demo_path"), None):
             raise InputError(f"{missing} A relative path starts at the working directory, {Path.cwd()}.")
+        if (folder := settings.checkpoint_settings.export_to) and not user_path(folder).parent.is_dir():
+            raise InputError(
+                f"--export-to {folder}: {user_path(folder).absolute().parent} is no folder. Check the path."
+            )
         try:
             return _run(settings, factory, stats_writers)
         except DrillyardError as error:
@@ -86,77 +67,27 @@ def train(
 
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
     """Launches the game, and only then loads torch, so that the two start side by side."""
-    # Read as torch loads. Its idle threads would spin on the cores that ONNX Runtime and the game need.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    release_encoding_models()
-    start, seed = StartingCheckpoints(settings), settings.env_settings.seed
-    if seed < 0:
-        seed = start.run_state.get("seed", random.SystemRandom().randrange(10_000))
+    prepare_process()
+    start = StartingCheckpoints(settings)
+    seed = choose_seed(settings, start)
     with ExitStack() as stack:
         writers = [
             stack.enter_context(closing(UserWriter(_as_writer(each)))) for each in (*given, *settings.stats_writers)
         ]
-        context = RunContext(settings, seed, start, factory, writers, stack.enter_context(Interrupts()))
         if settings.torch_settings.device:  # A mistake in it is worth reporting before a window opens.
             from drillyard.run.hardware import choose_device
 
             choose_device(settings.torch_settings.device)
+        if settings.checkpoint_settings.keep_open:
+            from drillyard.run.plays import Plays
+
+            return Plays(settings, seed, start, writers).run()
+        context = RunContext(settings, seed, start, factory, writers, stack.enter_context(Interrupts()))
         logs: AbstractContextManager[Any] = (
             start.store.locked() if context.learns else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         )
-        source = _open_source(context, Path(stack.enter_context(logs)), stack)
-        return _train(context, source, stack)
-
-
-def _open_source(context: RunContext, logs: Path, stack: ExitStack) -> "ExperienceSource":
-    settings, recorded = context.settings, context.start.recorded_specs
-    seed = child_seed(context.seed, context.start.run_state.get("starts", 0))  # A resume should not replay episodes.
-    if not (context.learns and (settings.ray or settings.hogwild)):
-        pool = stack.enter_context(closing(create_pool(settings, seed, logs, context.env_factory, recorded=recorded)))
-        pool.launch()
-        from drillyard.run.source import LocalSource
-
-        return LocalSource(pool)
-    from drillyard.run.workers.hogwild import HogwildGroup
-    from drillyard.run.workers.on_ray import RayGroup
-    from drillyard.run.workers.worker import WorkerConfig
-
-    config = WorkerConfig(settings, context.env_factory, seed, logs.absolute(), recorded)
-    return stack.enter_context(closing(RayGroup(config) if settings.ray else HogwildGroup(config)))
-
-
-def _train(context: RunContext, source: "ExperienceSource", stack: ExitStack) -> TrainResult:
-    import torch
-
-    from drillyard.demos.demo_file import float_image_order
-    from drillyard.run.hardware import explaining_allocations, torch_threads
-    from drillyard.run.hooks import HOOKS
-    from drillyard.run.hooks.saving import Saving
-    from drillyard.run.loop import Session
-    from drillyard.run.start.building import TrainerBuilder
-
-    # The caller's random numbers and thread count are as before afterwards. Acting is fastest on one thread.
-    stack.enter_context(torch.random.fork_rng(devices=[]))
-    stack.enter_context(torch_threads(1))
-    stack.enter_context(explaining_allocations())
-    stack.enter_context(float_image_order(context.settings.env_settings.float_image_order))
-    stack.callback(context.interrupts.stand_down)
-    torch.manual_seed(context.seed)
-    if "torch_random" in context.start.run_state:
-        torch.set_rng_state(context.start.run_state["torch_random"])
-
-    hooks: list[Any] = [*(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in HOOKS), *source.hooks]
-    hooks = [hook for hook in hooks if context.learns or not hook.needs_learning]
-    session = Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
-    session.run()
-    return TrainResult(
-        context.store.folder,
-        session.find(Saving).models if context.learns else {},
-        {name: trainer.step for name, trainer in session.trainers.items()},
-        {name: trainer.mean_score for name, trainer in session.trainers.items()},
-        session.is_done,
-        context.interrupts.requested,
-    )
+        source = open_source(context, Path(stack.enter_context(logs)), stack)
+        return run_training(context, source, stack)
 
 
 def _as_writer(given: Any) -> StatsWriter:

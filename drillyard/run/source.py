@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from drillyard.run.hooks import Hook
 
 
+_POLLS_BEFORE_A_PAUSE = 3  # Each takes a fifth of a second.
+
+
 class NewTeam(NamedTuple):
     """An event: a team has reported for the first time. Its step waits until `add_team` has been called."""
 
@@ -101,6 +104,7 @@ class LocalSource(ExperienceSource):
         self.game_processes = pool.processes
         self.collectors: dict[str, BehaviorCollectors] = {}
         self._result: StepResult | None = None  # Received and not yet answered.
+        self._silent_polls = 0
         self._is_observed = False
         self._learning_team: int | None = None
         self._opponents: dict[str, Policy] = {}
@@ -115,6 +119,9 @@ class LocalSource(ExperienceSource):
 
     def receive(self) -> list[Any]:
         self._result = result = self._result or self.pool.receive()
+        self._silent_polls = 0 if result else self._silent_polls + 1
+        if self._silent_polls > _POLLS_BEFORE_A_PAUSE and self.pool.can_be_paused:
+            self._stopwatch.skip()
         self._stopwatch.lap(GAME)
         events: list[Any] = self.pool.take_events()
         if result is None:

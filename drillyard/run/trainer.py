@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import math
 import zlib
 from collections import deque
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +32,7 @@ from drillyard.run.hardware import device_for, threads_for_update
 from drillyard.run.learner import Learner
 from drillyard.run.source import Demand, NewTeam
 from drillyard.run.start.shared_bodies import unshare_body
-from drillyard.specs import BehaviorSpec, GoalReward, Runtime
+from drillyard.specs import BehaviorSpec, GoalReward, Runtime, Stat
 from drillyard.system.plugins import user_errors
 from drillyard.trainers.optimizer import Setup, build_optimizer
 
@@ -79,6 +81,9 @@ class Trainer:
         self.step = 0  # The transitions of its learning teams, over the whole run.
         self.teams: dict[int, int] = {}  # By number, how many agents each had at first.
         self.recent_scores: deque[float] = deque(maxlen=100)
+        self.recent_successes: deque[float] = deque(maxlen=100)
+        self.earlier_state: dict[str, Any] = {}  # Of the checkpoint that it continues or starts from.
+        self.keeps_its_score = True  # False if it starts from weights that may be no good at this game.
         self.statistics = Statistics(name)
         self.resumed: Checkpoint | None = None  # Until the hooks have read their state from it.
         self.wants_stop = False  # A hook sets it to end the training before `max_steps`.
@@ -114,10 +119,37 @@ class Trainer:
     def mean_score(self) -> float | None:
         return fmean(self.recent_scores) if self.recent_scores else None
 
+    @property
+    def success_rate(self) -> float | None:
+        return fmean(self.recent_successes) if self.recent_successes else None
+
     def count(self, progress: Progress) -> None:
         if progress.is_learning and not self.is_done:
             self.step += progress.transitions
             self.recent_scores.extend(progress.episodes.totals if progress.episodes else ())
+
+    def successes_in(self, event: Any) -> list[float]:
+        """A statistic belongs to no behavior, so it counts for each. One that is named beats the game's own flag."""
+        named = self.settings.success_statistic
+        if isinstance(event, Stat):
+            return [event.value] if event.is_success(named) and math.isfinite(event.value) else []
+        return event.episodes.successes if self._has_episodes(event) and not named else []
+
+    def scores_in(self, event: Any) -> list[float]:
+        """What an event of the source adds to the score that `score_by` names."""
+        if self.is_done:
+            return []
+        if self.settings.score_by == "success":
+            return self.successes_in(event)
+        return event.episodes.totals if self._has_episodes(event) else []
+
+    def _has_episodes(self, event: Any) -> bool:
+        return (
+            isinstance(event, Progress)
+            and event.team.behavior == self.name
+            and event.is_learning
+            and bool(event.episodes)
+        )
 
     def demand(self) -> Demand:
         steps = self._steps_to_take_up - self._waiting_steps if self._update else self.optimizer.steps_until_update()
@@ -215,7 +247,8 @@ class Trainer:
 
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
-        self.resumed, state = checkpoint, checkpoint.state
+        self.resumed = checkpoint
+        self.earlier_state = state = checkpoint.state
         self.step = self.update_step = checkpoint.step
         self.has_finished = self.is_done
         if "random" in state:  # ML-Agents' checkpoints and clones have no such state.

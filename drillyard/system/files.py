@@ -13,10 +13,10 @@ from urllib.parse import unquote
 
 log = logging.getLogger(__name__)
 
-PARTIAL_SUFFIX = ".partial"
+PARTIAL_SUFFIX = ".tmp"  # Unity imports no such file.
 # Windows' devices, and what a run folder holds already.
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|configuration\.yaml", re.IGNORECASE)
-_LONGEST_NAME_BYTES = 255 - len(f"-{10**9}.onnx{PARTIAL_SUFFIX}")
+_LONGEST_NAME_BYTES = 231  # Leaves room for a step and suffixes. The folders of stored runs depend on it.
 
 
 @contextmanager

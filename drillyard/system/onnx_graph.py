@@ -44,6 +44,16 @@ class GraphBuilder:
         self._constants.append(numpy_helper.from_array(values, f"constant_{len(self._constants)}"))
         return self._constants[-1].name
 
+    def prune(self) -> None:
+        """Drops the nodes and constants that no output depends on. No node may be added afterwards."""
+        needed, nodes = {output.name for output in self._outputs}, []
+        for node in reversed(self._nodes):
+            if not needed.isdisjoint(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        self._nodes = nodes[::-1]
+        self._constants = [constant for constant in self._constants if constant.name in needed]
+
     def to_model(self, name: str) -> onnx.ModelProto:
         graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
         version = helper.find_min_ir_version_for([self._opset])

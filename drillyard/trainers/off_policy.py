@@ -217,12 +217,13 @@ class OffPolicyOptimizer(Optimizer):
         if self.actor.traces and not earlier.actor.traces:
             fill_traces(self.actor, self.replay.table.filled())
 
-    def take_over(self, fresh: Collection[str]) -> None:
+    def take_over(self, fresh: Collection[str], replayed_steps: int | None) -> None:
         """Untrained critics, or trained ones with a handful of steps to learn from, would ruin a good actor."""
         self.is_pretrained = True
-        self.schedule.refill(int(min(_REFILL_STEPS, self.setup.settings.step_limit / 4)))
+        at_stake = replayed_steps or math.inf  # Guarding an actor should cost far less than learning it did.
+        self.schedule.refill(int(min(_REFILL_STEPS, self.setup.settings.step_limit / 4, at_stake / 16)))
         if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
-            planned = self.setup.settings.step_limit / self.hyperparameters.steps_per_update
+            planned = min(self.setup.settings.step_limit, at_stake / 4) / self.hyperparameters.steps_per_update
             self._warm_up_updates = math.ceil(min(_CRITIC_WARM_UP_UPDATES, planned))
 
     def _warm_up_critics(self, rate: float, share_done: float) -> None:

@@ -137,8 +137,11 @@ class Optimizer(nn.Module, ABC):
     def reset_targets(self) -> None:
         """Called when a new run's networks have been given other weights than they were built with."""
 
-    def take_over(self, fresh: Collection[str]) -> None:
-        """Called when the actor was trained elsewhere or otherwise. The tensors named in `fresh` are untrained."""
+    def take_over(self, fresh: Collection[str], replayed_steps: int | None) -> None:
+        """Called when the actor was trained elsewhere or otherwise: by replay for so many steps, if that is known.
+
+        The tensors named in `fresh` are untrained.
+        """
 
     def save_experience(self, path_of: Callable[[str], Path]) -> None:
         """Writes what is too large for a checkpoint, if it keeps any. `path_of` places a file name in the run."""

@@ -104,7 +104,7 @@ class Connection(EnvAdapter):
         output = message.unity_output
         if message.header.status != encoding.CONTINUE:
             call.answer(encoding.CLOSE_REPLY)
-            self.connected = False
+            self.connected, self._call = False, None
             raise EnvQuitError(f"Training ends for {self.name}, which was stopped.")
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
             self._shake_hands(call, output.rl_initialization_output)

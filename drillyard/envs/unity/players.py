@@ -10,6 +10,7 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.adapter import EnvLostError
 from drillyard.envs.unity.builds import find_executable
 from drillyard.envs.unity.connection import Connection
+from drillyard.envs.unity.encoding import CLOSE_REPLY
 from drillyard.envs.unity.server import Call, PortInUseError
 from drillyard.errors import InputError
 from drillyard.system.files import tidying
@@ -41,6 +42,7 @@ class AttachedPlayer(Connection):
     """The Editor, or a build started by hand. It may be paused for any time, and started again."""
 
     restartable = False
+    can_be_paused = True
 
     def __init__(
         self, name: str, index: int, settings: RunSettings, seed: int, port: int, peers: Sequence[Connection]
@@ -60,9 +62,15 @@ class AttachedPlayer(Connection):
             raise PortInUseError(self._port, "in Project Settings > ML-Agents and pass it as --editor-port") from error
         log.info(f"Listening on port {self._port}. {self._how_to_start}")
 
+    def dismiss(self) -> None:
+        if self.connected and self._call:
+            self._call.answer(CLOSE_REPLY)
+        self.connected, self._call = False, None
+
     def check(self) -> None:
         timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
-        if silent > timeout and not any(peer.connections for peer in self._peers):
+        is_expected = self._settings.checkpoint_settings.keep_open or any(peer.connections for peer in self._peers)
+        if silent > timeout and not is_expected:
             raise EnvLostError(
                 f"No player connected to port {self._port} in {timeout} s. {self._how_to_start} The scene needs an "
                 "Agent whose Behavior Type is Default. --timeout-wait gives you longer, and --env launches a build."

@@ -18,9 +18,10 @@ HOOKS = (
     "trend:Trend",
     "revisions:Revisions",
     "summaries:Summaries",
-    "diagnostics:Diagnostics",
     "datasets:Datasets",
     "saving:Saving",
+    "verdicts:Verdicts",
+    "diagnostics:Diagnostics",
     "live_view:LiveView",
 )
 

@@ -7,7 +7,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint, DamagedCheckpointError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.checkpoints.manifest import BEST
@@ -19,7 +18,7 @@ from drillyard.run.hooks.evaluation import PeriodicEvaluation
 from drillyard.run.hooks.league import League
 from drillyard.run.hooks.score_record import ScoreRecord
 from drillyard.run.trainer import Trainer
-from drillyard.system.files import tidying, write_atomically
+from drillyard.system.files import file_name, tidying, user_path, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +47,9 @@ class BestModel(Hook):
         return path if self._records[trainer.name].has_fallen and path.exists() else None
 
     def on_event(self, event: Any) -> None:
-        if isinstance(event, Progress) and event.episodes and event.is_learning:
-            if not self.trainers[event.team.behavior].is_done:
-                self._records[event.team.behavior].add_episodes(event.episodes.totals)
-        elif isinstance(event, LessonChanged):
+        for name, record in self._records.items():
+            record.add_episodes(self.trainers[name].scores_in(event))
+        if isinstance(event, LessonChanged):
             self._unsaved.clear()
             for name, record in self._records.items():
                 record.start_over(self.trainers[name].step)
@@ -77,7 +75,7 @@ class BestModel(Hook):
         score: float | None
         if trainer.settings.evaluation:
             score = self.session.find(PeriodicEvaluation).score(trainer)
-        elif trainer.settings.self_play:
+        elif record.measure == "Elo":
             score = self.session.find(League).pools[trainer.name].learner.rating
         else:
             score = record.training_score(is_final)
@@ -96,9 +94,21 @@ class BestModel(Hook):
         checkpoint.step = step
         checkpoint.tensors |= actor.state_dict(prefix="actor.")
         if checkpoint.is_finite:
-            model = build_model(actor, trainer.name, trainer.runtime)
+            run_id, score = self.context.settings.checkpoint_settings.run_id, self._records[trainer.name].best
+            origin = {"run": run_id, "step": step, "score": score, "measure": self._records[trainer.name].measure}
+            model = build_model(actor, trainer.name, trainer.runtime, origin).SerializeToString()
             write_atomically(self.context.store.claim(trainer.name, BEST), checkpoint.to_bytes())
-            write_atomically(self.context.store.claim(trainer.name, _BEST_MODEL), model.SerializeToString())
+            write_atomically(self.context.store.claim(trainer.name, _BEST_MODEL), model)
+            self._deliver(trainer.name, model)
+
+    def _deliver(self, behavior: str, model: bytes) -> None:
+        """The file keeps its name, so Unity keeps its `.meta`, and with that every reference to the model."""
+        if folder := self.context.settings.checkpoint_settings.export_to:
+            path = user_path(folder) / f"{file_name(behavior)}.onnx"
+            try:
+                write_atomically(path, model)
+            except OSError as error:
+                log.warning(f"Cannot write {path}: {error.strerror}. The run goes on, and keeps its own best.onnx.")
 
     def _retire(self, trainer: Trainer) -> None:
         """Makes way for a new best model, and keeps the old one under the present step."""

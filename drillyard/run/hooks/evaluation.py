@@ -48,9 +48,12 @@ class PeriodicEvaluation(Hook):
         specs = {name: each.spec for name, each in current.items()}
         env = EvalEnv(self._settings, self.context.env_factory, parameters, recorded=specs)
         seed = child_seed(self.context.seed)  # Other episodes than the training's, and the same ones each time.
-        result = Evaluator(env, own.episodes, seed, own.deterministic, trainer.name).score(assign, side)
+        named = trainer.settings.success_statistic
+        result = Evaluator(env, own.episodes, seed, own.deterministic, trainer.name, success_statistic=named).score(
+            assign, side
+        )
         trainer.statistics.add("Evaluation/Mean Reward", [result.mean])
         trainer.statistics.add("Evaluation/Episode Length", [result.episode_length])
         if result.success_rate is not None:
             trainer.statistics.add("Evaluation/Success Rate", [result.success_rate])
-        return result.mean
+        return (result.success_rate or 0.0) if trainer.settings.score_by == "success" else result.mean

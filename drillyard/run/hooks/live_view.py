@@ -1,6 +1,5 @@
 """Progress in a terminal."""
 
-import time
 from collections import deque
 from datetime import timedelta
 from typing import Any
@@ -14,6 +13,7 @@ from rich.text import Text
 from drillyard.envs.pool import Connected, Disconnected
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING
 from drillyard.run.hooks import Hook
+from drillyard.run.hooks.verdicts import Verdicts
 
 _REFRESH_SECONDS = 0.5
 _SAMPLES = 240  # Rates cover the last two minutes, long enough to span several updates.
@@ -47,17 +47,18 @@ class LiveView(Hook):
     def _draw(self, force: bool) -> None:
         if self._live is None or not self.trainers:
             return
-        now = time.perf_counter()
+        now = self.session.stopwatch.elapsed()
         if force or not self._samples or now - self._samples[-1][0] >= _REFRESH_SECONDS:
             self._samples.append(
                 (now, {name: each.step for name, each in self.trainers.items()}, dict(self.session.stopwatch.seconds))
             )
             self._live.start()
-            self._live.update(Group(self._table(), self._shares()), refresh=True)
+            self._live.update(Group(self._table(), *self._verdicts(), self._shares()), refresh=True)
 
     def _table(self) -> Table:
         table = Table(box=None, pad_edge=False)
-        for heading in ("Behavior", "", "Steps", "Steps/s", "Left", "Reward"):
+        has_successes = any(trainer.recent_successes for trainer in self.trainers.values())
+        for heading in ("Behavior", "", "Steps", "Steps/s", "Left", "Reward", *["Success"] * has_successes):
             table.add_column(heading, justify="left" if heading in ("Behavior", "") else "right", no_wrap=True)
         for trainer in self.trainers.values():
             then, steps, _ = next(sample for sample in self._samples if trainer.name in sample[1])
@@ -71,8 +72,13 @@ class LiveView(Hook):
                 f"{rate:,.0f}",
                 str(left),
                 "-" if trainer.mean_score is None else f"{trainer.mean_score:.3f}",
+                *["-" if trainer.success_rate is None else f"{trainer.success_rate:.3f}"] * has_successes,
             )
         return table
+
+    def _verdicts(self) -> list[Text]:
+        learning = [trainer for trainer in self.trainers.values() if trainer.learns]
+        return [Text(f"{trainer.name}: {self.session.find(Verdicts).of(trainer).sentence}") for trainer in learning]
 
     def _shares(self) -> Text:
         first, last = self._samples[0][2], self._samples[-1][2]

@@ -27,7 +27,10 @@ class ScoreRecord:
 
     def __init__(self, settings: BehaviorSettings, step: int, agents: int) -> None:
         evaluation, self._stopping = settings.evaluation, settings.early_stopping
-        self.measure = "evaluation" if evaluation else "Elo" if settings.self_play else "training reward"
+        self._by_training = not (evaluation or settings.is_scored_by_elo)
+        self.measure = "evaluation" if evaluation else "Elo" if settings.is_scored_by_elo else "training reward"
+        if settings.score_by == "success":
+            self.measure = f"{'evaluation' if evaluation else 'training'} success"
         self.best: float | None = None
         self._interval = evaluation.interval if evaluation else max(settings.summary_freq // _LOOKS_PER_SUMMARY, 1)
         self._scores: deque[float] = deque(maxlen=settings.score_window)
@@ -68,10 +71,6 @@ class ScoreRecord:
         return self._is_far_below(Scores.of(self._scores), self.best) or self._is_far_below(
             self._latest, max(self.best, self._peak)
         )
-
-    @property
-    def _by_training(self) -> bool:
-        return self.measure == "training reward"
 
     @property
     def _latest(self) -> Scores:

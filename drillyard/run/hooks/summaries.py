@@ -1,4 +1,4 @@
-"""Logs episodes and the game's own statistics, and writes a summary every `summary_freq` steps."""
+"""Logs episodes and the game's own statistics, and writes summaries: early ones, regular ones and a last one."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from drillyard.metrics.writers import ConsoleWriter, JsonLinesWriter, TensorBoar
 from drillyard.run.hooks import Hook
 from drillyard.run.trainer import Interval, Trainer
 from drillyard.specs import Aggregation, Stat
+
+_FIRST_STEPS, _EARLY_GROWTH = 1000, 2  # So that a slow game shows its first statistics within seconds.
 
 
 class SummaryDue(NamedTuple):
@@ -26,7 +28,7 @@ class Summaries(Hook):
         self._intervals: dict[Trainer, Interval] = {}
 
     def on_trainer(self, trainer: Trainer) -> None:
-        writers: list[StatsWriter] = [ConsoleWriter(self.session.stopwatch.started, trainer.learns)]
+        writers: list[StatsWriter] = [ConsoleWriter(self.session.stopwatch.elapsed, trainer.learns)]
         if trainer.learns:
             path_of = partial(self.context.store.claim, trainer.name)
             described = dump_yaml(trainer.settings.as_written())
@@ -36,6 +38,8 @@ class Summaries(Hook):
         trainer.deadlines.append(self._intervals[trainer])
 
     def on_event(self, event: Any) -> None:
+        for each in self.trainers.values():
+            each.recent_successes.extend(() if each.is_done else each.successes_in(event))
         if isinstance(event, Stat):  # It belongs to no behavior, so each logs it.
             for trainer in self.trainers.values():
                 if not trainer.is_done:
@@ -52,6 +56,16 @@ class Summaries(Hook):
     def after_send(self) -> None:
         for trainer, interval in self._intervals.items():
             if interval.is_due(trainer.step):
-                interval.last = trainer.step
-                self.session.emit(SummaryDue(trainer))
-                trainer.statistics.summarize(trainer.step - trainer.step % interval.steps)
+                self._summarize(trainer, trainer.step - trainer.step % interval.steps)
+            elif interval.steps / 2 > trainer.step >= max(_EARLY_GROWTH * interval.last, _FIRST_STEPS):
+                self._summarize(trainer, trainer.step)
+
+    def on_end(self) -> None:
+        for trainer, interval in self._intervals.items():
+            if trainer.step > interval.last and trainer.learns:
+                self._summarize(trainer, trainer.step)
+
+    def _summarize(self, trainer: Trainer, step: int) -> None:
+        self._intervals[trainer].last = trainer.step
+        self.session.emit(SummaryDue(trainer))
+        trainer.statistics.summarize(step)

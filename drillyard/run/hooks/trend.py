@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.metrics.score_curve import ScoreCurve
 from drillyard.run.hooks import Hook
@@ -25,14 +24,12 @@ class _Course:
     began: int  # The step from which the curve counts.
     not_before: int  # The step from which the fewest steps count.
     is_elo: bool
-    has_passed_lesson: bool = False
+    began_trained: bool = False  # In an earlier lesson, or in the run that this one starts from.
     looked_at: int = 0
     is_on_plateau: bool = False
 
 
 class Trend(Hook):
-    """In self-play the score is the Elo, since a policy always draws with itself."""
-
     def __init__(self, session: Any) -> None:
         super().__init__(session)
         self._courses: dict[str, _Course] = {}
@@ -40,28 +37,32 @@ class Trend(Hook):
     def curve(self, trainer: Trainer) -> ScoreCurve:
         return self._courses[trainer.name].curve
 
+    def has_learned(self, trainer: Trainer) -> bool:
+        course = self._courses[trainer.name]
+        return course.began_trained or course.curve.has_gained
+
     def on_trainer(self, trainer: Trainer) -> None:
         course = self._begin(trainer)
-        saved = trainer.resumed.state.get("trend") if trainer.resumed else None
-        if saved and saved["is_elo"] == course.is_elo:
+        saved = trainer.earlier_state.get("trend", {})
+        course.began_trained = saved.get("has_learned", False) and trainer.keeps_its_score
+        if trainer.resumed and saved.get("is_elo") == course.is_elo and saved["score_by"] == trainer.settings.score_by:
             course.curve = ScoreCurve(sum(trainer.teams.values()), saved["bins"])
-            course.began, course.has_passed_lesson = saved["began"], saved["has_passed_lesson"]
+            course.began, course.began_trained = saved["began"], saved["began_trained"]
 
     def on_revised(self, trainer: Trainer) -> None:
-        if self._courses[trainer.name].is_elo != bool(trainer.settings.self_play):
+        if self._courses[trainer.name].is_elo != trainer.settings.is_scored_by_elo:
             self._begin(trainer)
 
     def on_event(self, event: Any) -> None:
-        if isinstance(event, Progress) and event.episodes and event.is_learning:
-            trainer, course = self.trainers[event.team.behavior], self._courses[event.team.behavior]
-            scores = event.episodes.totals
-            if course.is_elo:
-                scores = [self.session.find(League).pools[trainer.name].learner.rating] * len(scores)
-            if not trainer.is_done:
-                course.curve.add(trainer.step + event.transitions - course.began, scores)
-        elif isinstance(event, LessonChanged):
+        for name, course in self._courses.items():
+            trainer = self.trainers[name]
+            if scores := trainer.scores_in(event):
+                if course.is_elo:
+                    scores = [self.session.find(League).pools[name].learner.rating] * len(scores)
+                course.curve.add(max(trainer.step - course.began, 1), scores)
+        if isinstance(event, LessonChanged):
             for trainer in self.trainers.values():
-                self._begin(trainer).has_passed_lesson = True
+                self._begin(trainer).began_trained = True
 
     def after_send(self) -> None:
         """Behaviors stop together, since one that learns on changes the game for the others."""
@@ -74,7 +75,7 @@ class Trend(Hook):
                 trainer.step,
                 trainer.step >= earliest and self._is_on_plateau(trainer, course),
             )
-            if is_first and not (course.curve.has_gained or course.has_passed_lesson):
+            if is_first and not self.has_learned(trainer):
                 log.warning(f"{trainer.name} scores no better than at its start, so it trains on until you stop it.")
         if due and all(self._courses[each.name].is_on_plateau for each in open_ended):
             for trainer in open_ended:
@@ -84,11 +85,15 @@ class Trend(Hook):
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         course = self._courses[trainer.name]
-        saved = {key: getattr(course, key) for key in ("began", "is_elo", "has_passed_lesson")}
-        checkpoint.state["trend"] = saved | {"bins": course.curve.to_list()}
+        saved = {key: getattr(course, key) for key in ("began", "is_elo", "began_trained")}
+        checkpoint.state["trend"] = saved | {
+            "bins": course.curve.to_list(),
+            "has_learned": self.has_learned(trainer),
+            "score_by": trainer.settings.score_by,
+        }
 
     def _begin(self, trainer: Trainer) -> _Course:
-        curve, is_elo = ScoreCurve(sum(trainer.teams.values())), bool(trainer.settings.self_play)
+        curve, is_elo = ScoreCurve(sum(trainer.teams.values())), trainer.settings.is_scored_by_elo
         self._courses[trainer.name] = course = _Course(curve, trainer.step, trainer.step, is_elo)
         return course
 
@@ -99,6 +104,6 @@ class Trend(Hook):
         return (
             self.session.find(Curriculum).lessons.is_in_last_lessons
             and not trainer.seeks_reward
-            and (course.curve.has_gained or course.has_passed_lesson)
+            and self.has_learned(trainer)
             and course.curve.is_flat
         )

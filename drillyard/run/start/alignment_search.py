@@ -1,6 +1,7 @@
-"""Finds where a scene's observations were added or removed, by playing the old policy under each possibility.
+"""Finds where a scene's observations were added or removed.
 
-The game does not say, and weights that are shifted by one entry are worse than none.
+The game does not say, and weights that are shifted by one entry are worse than none. How episodes start rules most
+places out, and the old policy is played under each that is left.
 """
 
 import logging
@@ -14,9 +15,10 @@ import numpy as np
 from drillyard.checkpoints.alignment import Alignment, frames
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import transfer
+from drillyard.diagnosis.profile import start_distance, start_moments
 from drillyard.errors import InputError
 from drillyard.networks.actor import Actor
-from drillyard.run.start.previews import Play
+from drillyard.run.start.previews import Previews
 from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
 
 log = logging.getLogger(__name__)
@@ -24,18 +26,31 @@ log = logging.getLogger(__name__)
 _MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the best of so many.
 _FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # To beat a likelier edit takes a lead of so many standard errors, in fresh trials.
 
+_CLEAR_DISTANCE = 0.9  # Nearly a whole entry that starts otherwise.
+
 Score = Callable[[Alignment], float]
 
 
-def align(checkpoint: Checkpoint, spec: BehaviorSpec, given: Mapping[str, Sequence[int]], play: Play) -> Alignment:
+def fitted_actor(checkpoint: Checkpoint, spec: BehaviorSpec, alignment: Alignment) -> Actor:
+    """The checkpoint's actor for a scene that may have been edited."""
+    actor = Actor(spec, checkpoint.settings.network_settings, checkpoint.settings.hyperparameters.policy_kind)
+    tensors = transfer(checkpoint, actor, actor.state_dict(prefix="actor."), alignment).tensors
+    actor.load_state_dict({name.removeprefix("actor."): tensor for name, tensor in tensors.items()})
+    return actor
+
+
+def align(
+    checkpoint: Checkpoint,
+    behavior: str,
+    spec: BehaviorSpec,
+    given: Mapping[str, Sequence[int]],
+    game: Callable[[], Previews],
+) -> Alignment:
     """`given` is `changed_entries`. The game is played only if that, with the names and shapes, leaves a doubt."""
     old, new = checkpoint.spec.observations, spec.observations
 
     def score(alignment: Alignment) -> float:
-        actor = Actor(spec, checkpoint.settings.network_settings, checkpoint.settings.hyperparameters.policy_kind)
-        tensors = transfer(checkpoint, actor, actor.state_dict(prefix="actor."), alignment).tensors
-        actor.load_state_dict({name.removeprefix("actor."): tensor for name, tensor in tensors.items()})
-        chunk = play(actor)
+        chunk = game().play(behavior, fitted_actor(checkpoint, spec, alignment))
         rewards, shared, endings = (
             chunk.columns[name][chunk.transitions] for name in ("reward", "group_reward", "ending")
         )
@@ -53,10 +68,20 @@ def align(checkpoint: Checkpoint, spec: BehaviorSpec, given: Mapping[str, Sequen
                     f"{count} positions below {longer} for it, not {list(best.gaps[index])}."
                 )
         elif count:
-            log.info(f"Sensor '{new[index].name}' has another size. Playing the old policy to find what changed.")
-            best = _find_gap(best, index, longer, count, score)
+            candidates = _gaps(best, index, longer, count)
+            old_index = best.sensors(old, new)[index]
+            if starts := checkpoint.state.get("profile", {}).get("starts", [None] * len(old))[old_index]:
+                now = start_moments(game().starts(behavior)[index])
+                pairs = (
+                    np.array(each.entries(index, old[old_index], new[index])).reshape(-1, 2) for each in candidates
+                )
+                distances = [start_distance(starts, now, each) for each in pairs]
+                candidates = [
+                    c for c, d in zip(candidates, distances, strict=True) if d < min(distances) + _CLEAR_DISTANCE
+                ]
+            best = _find_gap(candidates, index, longer, score)
             log.info(
-                f"Taking its entries {best.gaps[index]}, counted from 0, as those that were added or removed. "
+                f"In sensor '{new[index].name}', values {best.gaps[index]}, counted from 0, were added or removed. "
                 "If they are others, list them under changed_entries."
             )
     return best
@@ -70,16 +95,21 @@ def _resized(alignment: Alignment, old: BehaviorSpec, new: BehaviorSpec) -> Iter
             yield index, max(before, after), abs(after - before)
 
 
-def _find_gap(known: Alignment, index: int, size: int, count: int, score: Score) -> Alignment:
-    """Where `count` of a vector's `size` entries lie: last, first, side by side anywhere, or at both ends."""
+def _gaps(known: Alignment, index: int, size: int, count: int) -> list[Alignment]:
+    """Each place for `count` of a vector's `size` entries: side by side anywhere, and then at both ends."""
+    gaps = (sorted((start + each) % size for each in range(count)) for start in range(size))
+    return [replace(known, gaps={**known.gaps, index: gap}) for gap in gaps]
 
-    def starting_at(start: int) -> Alignment:
-        return replace(known, gaps={**known.gaps, index: sorted((start + each) % size for each in range(count))})
 
-    last = size - count
-    inside, wrapped = range(last + 1), range(last + 1, size)
-    found = [_best_of(list(map(starting_at, starts)), score) for starts in (inside, wrapped) if starts]
-    return _likeliest([starting_at(last), starting_at(0), *found], score)
+def _find_gap(candidates: Sequence[Alignment], index: int, size: int, score: Score) -> Alignment:
+    """Most edits add to the end of a vector, and most others to its front."""
+    if len(candidates) == 1:
+        return candidates[0]
+    log.info("A sensor has another size. Playing the old policy to find what changed.")
+    inside = [each for each in candidates if np.ptp(each.gaps[index]) < len(each.gaps[index])]
+    wrapped = [each for each in candidates if each not in inside]
+    usual = [each for end in (size - 1, 0) for each in inside if end in each.gaps[index]]
+    return _likeliest([*usual, *(_best_of(own, score) for own in (inside, wrapped) if own)], score)
 
 
 def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:

@@ -80,8 +80,8 @@ class TrainerBuilder:
         trainer.choice = choice
         trainer.logs_lag |= self._source.overlaps
         with ExitStack() as stack:
-            previews = cache(lambda: stack.enter_context(self._source.previews()))
-            is_loaded = restore(trainer, context.start, lambda actor: previews().play(name, actor))
+            previews = cache(lambda: stack.enter_context(self._source.previews()))  # Opened only if needed.
+            is_loaded = restore(trainer, context.start, previews)
         if context.learns:
             if settings.shared_body and not trainer.is_done:
                 self._bodies.join(settings.shared_body, name, trainer.policy, is_loaded)

@@ -1,12 +1,12 @@
-"""Short plays of an actor before training starts. They count toward no statistic."""
+"""Short plays before training starts. They count toward no statistic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
-from drillyard.acting.policy import Policy
+from drillyard.acting.policy import Backend, Policy
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.errors import RunError
 from drillyard.experience.chunk import Chunk
@@ -14,34 +14,41 @@ from drillyard.networks.actor import Actor
 from drillyard.specs import Actions, BehaviorSpec, Steps, Team
 
 _FEWEST_GAME_STEPS, _FEWEST_AGENT_STEPS = 100, 400
+_FEWEST_STARTS = 30
 
 Play = Callable[[Actor], Chunk]
 
 
+class StoppedError(RunError):
+    pass
+
+
 class Previews:
-    """Plays actors in a pool that has started. `result` is the one that it has given and that awaits an answer."""
+    """Plays in a pool that has started. `result` is the one that it has given and that awaits an answer.
+
+    A play is for the behavior's first team, from the start of its episodes. All other agents stand still.
+    """
 
     def __init__(self, pool: EnvPool, result: StepResult | None) -> None:
         self._pool = pool
         self._result = result
         self._rng = np.random.default_rng(0)
 
-    def play(self, behavior: str, actor: Actor) -> Chunk:
-        """For the behavior's first team, from the start of its episodes. All other agents stand still."""
-        self.restart()
-        collector, playing = Collector(Policy(ActorBackend(actor), self._rng), 0), None
-        while collector.time < _FEWEST_GAME_STEPS or collector.transitions < _FEWEST_AGENT_STEPS:
-            if not self._pool.running:
-                raise RunError("The game was stopped while the old policy was being fitted to it.")
-            if (result := self._pool.receive()) is None:
-                continue
-            actions = self._idle(result)
-            playing = playing or min((team for team in result.steps if team.behavior == behavior), default=None)
-            if playing in result.steps:
-                collector.observe(result.steps[playing])
-                actions[playing] = collector.act() or actions[playing]
-            self._pool.send(actions)
+    def play(self, behavior: str, actor: Actor | Backend, game_steps: int = _FEWEST_GAME_STEPS) -> Chunk:
+        collector = Collector(Policy(actor if isinstance(actor, Backend) else ActorBackend(actor), self._rng), 0)
+        for team, steps, actions in self._rounds(behavior):
+            if collector.time >= game_steps and collector.transitions >= _FEWEST_AGENT_STEPS:
+                break
+            collector.observe(steps)
+            actions[team] = collector.act() or actions[team]
         return collector.flush()
+
+    def starts(self, behavior: str) -> list[np.ndarray]:
+        """By sensor, the first observations of some episodes. None of them is played."""
+        reports: list[Steps] = []
+        while sum(map(len, reports)) < _FEWEST_STARTS:
+            reports.append(next(steps for _, steps, _ in self._rounds(behavior) if len(steps) > steps.ended))
+        return Steps.join([steps.take(slice(steps.ended, None)) for steps in reports]).observations
 
     def restart(self) -> None:
         """Every episode starts again."""
@@ -49,6 +56,20 @@ class Previews:
         if self._result is not None:
             self._pool.send(self._idle(self._result))
             self._result = None
+
+    def _rounds(self, behavior: str) -> Iterator[tuple[Team, Steps, dict[Team, Actions]]]:
+        """The team's steps, each with the actions that will answer it, which the caller may change."""
+        self.restart()
+        playing = None
+        while self._pool.running:
+            if (result := self._pool.receive()) is not None:
+                self._result, actions = result, self._idle(result)
+                playing = playing or min((team for team in result.steps if team.behavior == behavior), default=None)
+                if playing in result.steps:
+                    yield playing, result.steps[playing], actions
+                self._result = None
+                self._pool.send(actions)
+        raise StoppedError("The game was stopped while the old policy was being tried in it.")
 
     def _idle(self, result: StepResult) -> dict[Team, Actions]:
         return {team: _idle_actions(self._pool.specs[team.behavior], steps) for team, steps in result.steps.items()}

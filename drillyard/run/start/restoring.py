@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,29 @@ from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.errors import InputError
 from drillyard.run.start.alignment_search import align
 from drillyard.run.start.head_fit import fit_head
-from drillyard.run.start.previews import Play
-from drillyard.run.start.starting_checkpoints import StartingCheckpoints
+from drillyard.run.start.previews import Previews
+from drillyard.run.start.starting_checkpoints import StartingCheckpoints, Trial
 from drillyard.run.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_PARTS = {
+    r"actor\.continuous": "its continuous actions",
+    r"actor\.discrete": "its choices",
+    r"actor\.body\.memory": "its memory",
+    r"actor\.": "how it reads its observations",
+    r"critic|target|values": "its estimates of the reward to come",
+    "": "the trainer's own state",
+}
 
-def restore(trainer: Trainer, start: StartingCheckpoints, play: Play) -> bool:
+
+def restore(trainer: Trainer, start: StartingCheckpoints, game: Callable[[], Previews]) -> bool:
     """Whether there were weights to load."""
     name = trainer.name
     if checkpoint := start.take_resumed(name, trainer.spec):
         _resume(trainer, checkpoint, start.store.behavior_folder(name))
     elif source := start.source_of(name, trainer.settings.init_path):
-        _initialize(trainer, source, play)
+        _initialize(trainer, source, start.trials.get(name), game)
     else:
         start.admit_untrained(name)
         if trainer.settings.changed_entries:
@@ -54,7 +64,7 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path) -> None:
     if fresh := _parts(moved.fresh):
         log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
     if checkpoint.is_from_mlagents or moved.fresh:
-        trainer.optimizer.take_over(moved.fresh)
+        trainer.optimizer.take_over(moved.fresh, None)
     if not checkpoint.is_from_mlagents:
         for change in _changes(checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")):
             log.info(f"{name}: changed since the checkpoint: {change}.")
@@ -63,11 +73,16 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path) -> None:
         log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
 
 
-def _initialize(trainer: Trainer, path: Path, play: Play) -> None:
+def _initialize(trainer: Trainer, path: Path, trial: Trial | None, game: Callable[[], Previews]) -> None:
     checkpoint = open_checkpoint(path, fallback=trainer.spec)
     checkpoint.tensors = {name: each for name, each in checkpoint.tensors.items() if not _is_of_the_task(name)}
     with torch.random.fork_rng(devices=[]):
-        alignment = align(checkpoint, trainer.spec, trainer.settings.changed_entries, play)
+        given = trainer.settings.changed_entries
+        alignment = trial.alignment if trial else align(checkpoint, trainer.name, trainer.spec, given, game)
+    trainer.earlier_state, trainer.keeps_its_score = (
+        {"trend": checkpoint.state.get("trend", {})},
+        bool(trial and trial.keeps_score),
+    )
     moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict(), alignment)
     if checkpoint.spec.fits(trainer.spec) and not trainer.learns:
         _refuse_other_network(trainer, checkpoint, moved)
@@ -78,15 +93,14 @@ def _initialize(trainer: Trainer, path: Path, play: Play) -> None:
     actor = trainer.optimizer.actor
     was_clipped = checkpoint.settings.hyperparameters.policy_kind == "clipped"
     if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
-        fit_head(actor, play)
+        fit_head(actor, partial(game().play, trainer.name))
     trainer.optimizer.reset_targets()
-    trainer.optimizer.take_over(moved.fresh)
-    whole = _parts(moved.kept, without=moved.resized)
-    log.info(f"{trainer.name}: initialized from {path}." + (f" Kept: {whole}." if whole else ""))
-    if moved.resized:
-        log.warning(f"{trainer.name}: it had {checkpoint.spec}. Kept where they still fit: {_parts(moved.resized)}.")
+    trainer.optimizer.take_over(moved.fresh, checkpoint.step if checkpoint.settings.replay else None)
+    log.info(f"{trainer.name}: starts from what it had learned in {path}.")
+    if not checkpoint.spec.fits(trainer.spec):
+        log.warning(f"{trainer.name}: it had {checkpoint.spec}. What is new has no say in its actions at first.")
     if fresh := _parts([name for name in moved.fresh if not _is_of_the_task(name)]):
-        log.warning(f"{trainer.name}: starting afresh: {fresh}.")
+        log.warning(f"{trainer.name}: these are learned afresh: {fresh}.")
     if differences:
         log.warning(f"{trainer.name}: the network differs from the checkpoint's: {differences}.")
 
@@ -132,11 +146,12 @@ def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
         yield f"{path} was {old}, and is {new}"
 
 
-def _parts(tensor_names: Sequence[str], without: Sequence[str] = ()) -> str:
-    """Tensors by the part of the network that they belong to, less the parts that hold one of `without`."""
+def _parts(tensor_names: Sequence[str]) -> str:
+    """In words, the parts of the networks that these tensors belong to."""
 
     def part(name: str) -> str:
-        return re.sub(r"^(actor\.body\.\w+|actor\.\w+|signals\.by_name\.\w+|\w+).*", r"\1", name)
+        if signal := re.match(r"signals\.by_name\.(\w+)", name):
+            return f"the {signal[1]} signal"
+        return next(words for start, words in _PARTS.items() if re.match(start, name))
 
-    left_out = set(map(part, without))
-    return ", ".join(each for each in dict.fromkeys(map(part, tensor_names)) if each not in left_out)
+    return ", ".join(dict.fromkeys(map(part, tensor_names)))

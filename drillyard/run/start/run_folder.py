@@ -3,6 +3,7 @@
 import json
 import logging
 import platform
+import subprocess
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,9 +13,10 @@ from pathlib import Path
 from drillyard import __version__
 from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.checkpoints.store import CONFIG, RECORD, Store
+from drillyard.config.run import RunSettings
 from drillyard.errors import InputError
 from drillyard.run.context import RunContext
-from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
+from drillyard.system.files import PARTIAL_SUFFIX, user_path, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +29,13 @@ def open_run_folder(context: RunContext) -> None:
     store, saved = context.store, context.settings.model_copy(deep=True)
     saved.env_settings.seed = context.seed
     saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
+    saved.checkpoint_settings.note = None  # It is of this run alone.
     config = saved.to_yaml()
     if context.start.replaces_earlier_run:
         store.set_aside()
     if store.has_replaced_models:
         log.info(f"The replaced run is kept in {store.replaced_folder} until this one saves a trained model.")
-    _add_to_record(store.folder / RECORD, context.seed)  # First, since it marks the config as a run's.
+    _add_to_record(store.folder / RECORD, context)  # First, since it marks the config as a run's.
     write_atomically(store.folder / CONFIG, config)
 
 
@@ -54,7 +57,17 @@ def make_behavior_folder(store: Store, behavior: str) -> None:
     store.claim(behavior, STATISTICS)  # So that the next behavior finds this one listed.
 
 
-def _add_to_record(path: Path, seed: int) -> None:
+def _game_commit(settings: RunSettings) -> str | None:
+    """Of the repository that holds the build, or else the working directory. `-dirty` marks uncommitted changes."""
+    build = settings.env_settings.env_path if settings.is_unity else None
+    for folder in ([user_path(build).parent] if build else []) + [Path()]:
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+            return subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL, timeout=5).decode().strip()
+    return None
+
+
+def _add_to_record(path: Path, context: RunContext) -> None:
     starts = []
     with suppress(OSError, ValueError, KeyError, TypeError):
         starts = list(json.loads(path.read_bytes())["starts"])
@@ -63,7 +76,10 @@ def _add_to_record(path: Path, seed: int) -> None:
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": sys.argv,
         "working_directory": str(Path.cwd()),
-        "seed": seed,
+        "seed": context.seed,
+        "note": context.settings.checkpoint_settings.note,
+        "parent": context.start.parent,
+        "game_commit": _game_commit(context.settings),
         "platform": platform.platform(),
         "versions": versions | {package: version(package) for package in _RECORDED_PACKAGES},
     }

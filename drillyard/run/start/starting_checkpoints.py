@@ -6,6 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.store import CONFIG, Store
@@ -21,8 +22,18 @@ log = logging.getLogger(__name__)
 # Under `auto` too, taking one of these out of the config switches it off.
 _NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
+    **dict.fromkeys(("success_statistic", "score_by"), True),
     "network_settings": {"deterministic"},
 }
+
+
+class Trial(NamedTuple):
+    """What came of playing a checkpoint's actor in a game that may have been edited."""
+
+    alignment: Alignment
+    is_unchanged: bool  # The same sensors and actions, and the same pay.
+    keeps_score: bool
+    helps: bool  # If not, the behavior starts afresh.
 
 
 class EarlierSettings(NamedTuple):
@@ -39,6 +50,8 @@ class StartingCheckpoints:
         self.store = Store(start.run_folder)
         self.run_state: dict[str, Any] = {}
         self.replaces_earlier_run = False
+        self.parent: str | None = None  # What a new run starts from, as the user named it.
+        self.trials: dict[str, Trial] = {}  # By behavior, if the source's weights have been tried in this game.
         self._settings, self._inference = settings, start.inference
         self._resumed: dict[str, Checkpoint] = {}
         self._from_mlagents: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
@@ -97,6 +110,11 @@ class StartingCheckpoints:
         saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
         return EarlierSettings(saved, is_continued or self._inference, checkpoint.settings.replay is not None)
 
+    def adopt(self, trials: dict[str, Trial]) -> None:
+        self.trials = trials
+        self._initial = {name: path for name, path in self._initial.items() if name not in trials or trials[name].helps}
+        self.parent = self.parent if self._initial else None
+
     def take_resumed(self, behavior: str, spec: BehaviorSpec) -> Checkpoint | None:
         """The checkpoint that a behavior continues from, if any. It is handed out once."""
         if behavior not in self._from_mlagents:
@@ -146,7 +164,7 @@ class StartingCheckpoints:
                 "Rename that file, or choose another --run-id."
             )
         if source := start.initial_path:
-            self._initial = find_checkpoints(source)
+            self._initial, self.parent = find_checkpoints(source), start.initialize_from
         self._sources = dict(self._initial)
         if (defaults := settings.default_settings) and defaults.init_path and user_path(defaults.init_path).exists():
             self._sources |= find_checkpoints(user_path(defaults.init_path))

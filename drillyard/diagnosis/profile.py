@@ -1,0 +1,54 @@
+"""A few numbers that a checkpoint keeps about its scene, by which a later run can tell what has been edited."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from drillyard.diagnosis.record import Outcomes, SceneRecord
+from drillyard.metrics.score_curve import Scores
+
+Profile = dict[str, Any]
+_LATEST_EPISODES = 30
+
+
+def profile_of(record: SceneRecord) -> Profile:
+    """How episodes start does not depend on the policy, so it tells a sensor's entries apart however they are moved."""
+    first = record.first.columns
+    starts = first["seen"][first["step"] == 0]
+    by_sensor = [start_moments(values) if sensor.is_vector else [] for sensor, values in record.by_sensor(starts)]
+    return {"starts": by_sensor, **reward_profile(record.latest)}
+
+
+def start_moments(values: np.ndarray) -> list[list[float]]:
+    """The mean and the deviation of each entry."""
+    return [values.mean(0).tolist(), values.std(0).tolist()] if len(values) else []
+
+
+def reward_profile(outcomes: Outcomes) -> Profile:
+    rewards, episodes = outcomes.rewards[outcomes.rows], outcomes.episodes
+    return {
+        "rewards": np.quantile(rewards, [0, 0.5, 1]).tolist() if len(rewards) else [],  # Least, median and most.
+        "scores": list(Scores.of(episodes.returns[-_LATEST_EPISODES:].tolist())),
+        "length": float(episodes.lengths[-_LATEST_EPISODES:].mean()) if len(episodes) else 0.0,
+    }
+
+
+def reward_change(before: Profile, now: Profile) -> str | None:
+    """In words, if the same policy is clearly paid differently now."""
+    old, new = Scores(*before["scores"]), Scores(*now["scores"])
+    gain, error = new.gain_over(old)
+    if abs(gain) > max(4 * error, 0.2 * abs(old.mean)):
+        return f"the policy scores {new.mean:.3g}, and scored {old.mean:.3g}"
+    if before["rewards"] and now["rewards"]:
+        (least, _, most), (low, _, high) = before["rewards"], now["rewards"]
+        if max(least - low, high - most) > 0.5 * (most - least):
+            return f"a step is worth {low:.3g} to {high:.3g}, and was worth {least:.3g} to {most:.3g}"
+    return None
+
+
+def start_distance(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]], pairs: np.ndarray) -> float:
+    """Over `pairs` of a new entry and an old one: 0 for each that starts as it did, and up to 1 if it does not."""
+    (mean, std), (old_mean, old_std) = np.array(new)[:, pairs[:, 0]], np.array(old)[:, pairs[:, 1]]
+    scale = np.maximum(std, old_std) + 1e-4 * np.abs(old_mean) + 1e-12
+    return float(np.minimum(np.square((mean - old_mean) / scale) + np.square((std - old_std) / scale), 1).sum())

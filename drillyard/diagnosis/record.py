@@ -1,0 +1,107 @@
+"""What the checks read: a behavior's latest rewards and endings, and its first observations."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from drillyard.experience.chunk import Chunk, Columns, row_bytes
+from drillyard.experience.keys import keys, layout_of, observation_column
+from drillyard.experience.table import Table
+from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec, ObservationSpec
+
+_LATEST_ROWS = 40_000
+_FIRST_ROWS, _FIRST_BYTES = 30_000, 8_000_000
+_IMAGE_CELLS = 4  # Along each side.
+_OUTCOMES = ("next", "reward", "group_reward", "ending", "episode", "step")
+
+
+def flattened(observations: Sequence[np.ndarray]) -> np.ndarray:
+    """[rows, values]: all sensors side by side, with each image reduced to the means of a few cells."""
+    parts = []
+    for values in observations:
+        for axis in (2, 3) if values.ndim == 4 else ():
+            edges = np.unique(np.arange(_IMAGE_CELLS) * values.shape[axis] // _IMAGE_CELLS)
+            values = np.add.reduceat(values, edges, axis, np.float32) * len(edges) / values.shape[axis]
+        parts.append(values.reshape(len(values), math.prod(values.shape[1:])))
+    return np.concatenate(parts, 1, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Whole ones, each with an entry in every array, in the order in which they began."""
+
+    rows: np.ndarray  # Of their last transitions.
+    returns: np.ndarray
+    lengths: np.ndarray
+    last_rewards: np.ndarray
+    is_timed_out: np.ndarray  # By a time limit, or by a timer of the game's own.
+    is_won: np.ndarray  # It ended on a reward that stands out from those of ordinary steps.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+class Outcomes:
+    """Rows of experience, and the episodes in them."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.rows = np.flatnonzero(columns["next"] >= 0)
+        self.rewards = np.where(columns["next"] >= 0, columns["reward"] + columns["group_reward"], 0)
+        self.longest = int(columns["step"].max(initial=0))
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        columns, rows = self.columns, self.rows
+        _, episode_of_row = np.unique(columns["episode"], return_inverse=True)
+        counts = np.bincount(episode_of_row, columns["next"] >= 0)
+        ends = rows[(columns["ending"][rows] != GOES_ON) & (counts[episode_of_row[rows]] == columns["step"][rows] + 1)]
+        ends = ends[np.argsort(episode_of_row[ends])]
+        lengths, last = columns["step"][ends] + 1, self.rewards[ends]
+        ordinary = self.rewards[rows[columns["ending"][rows] == GOES_ON]]
+        is_terminated = columns["ending"][ends] == TERMINATED
+        is_won = is_terminated & (last > 2 * max(np.quantile(ordinary, 0.99) if len(ordinary) else math.inf, 0))
+        is_longest = lengths >= self.longest - 1
+        is_timed_out = ~is_terminated | (is_longest & ~is_won & (is_longest.sum() > 2))
+        returns = np.bincount(episode_of_row, self.rewards)[episode_of_row[ends]]
+        return Episodes(ends, returns, lengths, last, is_timed_out, is_won)
+
+
+class SceneRecord:
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self.steps = 0
+        self.endings = 0
+        blanks = [np.zeros((1, *sensor.shape), np.float32) for sensor in spec.observations]
+        self._edges = np.cumsum([0, *(flattened([blank]).shape[1] for blank in blanks)])
+        layout = layout_of(replace(spec, observations=()), 0, keys(*_OUTCOMES, "continuous", "discrete", "agent"))
+        self._latest = Table(layout, min(_LATEST_ROWS, _FIRST_BYTES // row_bytes(layout)))
+        layout = layout | {"seen": ((int(self._edges[-1]),), "float32")}
+        self._first = Table(layout, max(min(_FIRST_ROWS, _FIRST_BYTES // row_bytes(layout)), 1))
+        self._is_first_full = False
+
+    def add(self, chunk: Chunk) -> None:
+        self.steps += len(rows := chunk.transitions)
+        self.endings += int(np.count_nonzero(chunk.columns["ending"][rows]))
+        if len(chunk) <= self._latest.capacity:
+            self._latest.add(chunk)
+        self._is_first_full |= self._first.written + len(chunk) > self._first.capacity
+        if not self._is_first_full:
+            seen = flattened([chunk.columns[observation_column(i)] for i in range(len(self.spec.observations))])
+            self._first.add(replace(chunk, columns=chunk.columns | {"seen": seen}))
+
+    @property
+    def first(self) -> Outcomes:
+        """With the column `seen`, which is what `flattened` gives."""
+        return Outcomes(self._first.filled())
+
+    @property
+    def latest(self) -> Outcomes:
+        return Outcomes(self._latest.filled())
+
+    def by_sensor(self, values: np.ndarray) -> Iterator[tuple[ObservationSpec, np.ndarray]]:
+        """Splits an array whose last axis is that of `seen`."""
+        return zip(self.spec.observations, np.split(values, self._edges[1:-1], -1), strict=True)

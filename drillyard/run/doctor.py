@@ -1,0 +1,154 @@
+"""`drillyard doctor`: tries a scene's actions, trains on it briefly, and says what is wrong. It keeps no files."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drillyard.acting.collector import Collector
+from drillyard.acting.policy import Backend, Policy, RandomBackend
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.loader import Config, load_settings
+from drillyard.config.run import CheckpointSettings, RunSettings
+from drillyard.diagnosis.actions import SingleActionBackend
+from drillyard.diagnosis.examination import BUDGET, Examination
+from drillyard.diagnosis.rewards import LONGEST_USUAL_EPISODE
+from drillyard.envs.pool import EnvPool
+from drillyard.envs.sources import create_pool, name_environment
+from drillyard.errors import RunError
+from drillyard.experience.chunk import Chunk
+from drillyard.run.assembly import build_session, choose_seed, prepare_process
+from drillyard.run.context import RunContext
+from drillyard.run.interrupts import Interrupts
+from drillyard.run.start.starting_checkpoints import StartingCheckpoints
+from drillyard.specs import BehaviorSpec, Team
+from drillyard.system.console import console_logging
+
+log = logging.getLogger(__name__)
+
+_SINGLE_STEPS, _RANDOM_STEPS, _RANDOM_EPISODES = 1500, 3500, 20
+_MOST_SILENT_ROUNDS = 20_000
+_HOOKS = ("curriculum:Curriculum", "league:League", "trend:Trend", "revisions:Revisions", "examining:Examining")
+
+
+def doctor(
+    config: Config = None, *, env: Any = None, overrides: Mapping[str, Any] | None = None, **flags: Any
+) -> list[dict[str, str]]:
+    """The findings, faults first. The arguments are those of `train`."""
+    env, factory = name_environment(env)
+    with console_logging(), ExitStack() as stack:
+        written = load_settings(config, overrides, env=env, **flags)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        prepare_process()
+        settings = _for_brief_training(written, folder)
+        start = StartingCheckpoints(settings)
+        seed = choose_seed(settings, start)
+        pool = stack.enter_context(closing(create_pool(settings, seed, folder, factory)))
+        pool.set_parameters(
+            {
+                name: each.curriculum[0].value.seeded(seed, name)
+                for name, each in settings.environment_parameters.items()
+            }
+        )
+        pool.start()
+        examinations = _probe(pool, written, np.random.default_rng(seed))
+        if any(each.wants_training for each in examinations.values()):
+            from drillyard.run.hooks.examining import Examining
+            from drillyard.run.source import LocalSource
+
+            log.info("Training briefly.")
+            context = RunContext(settings, seed, start, factory, (), stack.enter_context(Interrupts()))
+            with _quietly():
+                session = build_session(context, LocalSource(pool), stack, _HOOKS)
+                session.find(Examining).examinations = examinations
+                session.run()
+            if not session.is_done:
+                log.warning("It was stopped early, so it cannot say whether the scene can be learned.")
+        found = [f.to_dict(name, settings.is_unity) for name, each in examinations.items() for f in each.findings()]
+        return sorted(found, key=lambda finding: finding["severity"])
+
+
+def _for_brief_training(written: RunSettings, folder: Path) -> RunSettings:
+    """With `auto`, since other settings may take far longer to show that a scene can be learned."""
+    auto = BehaviorSettings.model_validate({"trainer_type": "auto", "max_steps": BUDGET})
+    start = CheckpointSettings.model_validate({"results_dir": str(folder)})
+    changes = {
+        "behaviors": dict.fromkeys(written.behaviors, auto),
+        "default_settings": auto,
+        "checkpoint_settings": start,
+    }
+    return written.model_copy(update=changes | {"ray": None, "hogwild": None})
+
+
+def _probe(pool: EnvPool, written: RunSettings, rng: np.random.Generator) -> dict[str, Examination]:
+    def has_enough(collector: Collector, episodes: int) -> bool:
+        """While no episode has ended it plays on, to tell long ones from endless ones."""
+        if not episodes:
+            return collector.time > LONGEST_USUAL_EPISODE + 1 or collector.transitions > BUDGET - 2 * _SINGLE_STEPS
+        return collector.transitions >= _RANDOM_STEPS * (1 if episodes >= _RANDOM_EPISODES else 2)
+
+    log.info("Trying no action, each action alone, and random actions.")
+    singly = _play(pool, lambda spec: SingleActionBackend(spec, rng), rng, lambda c, _: c.transitions >= _SINGLE_STEPS)
+    at_random = _play(pool, RandomBackend, rng, has_enough)
+    examinations: dict[str, Examination] = {}
+    for team in sorted(singly.keys() & at_random.keys()):
+        own = written.behaviors.get(team.behavior) or written.default_settings
+        has_opponents = len({other.number for other in at_random}) > 1
+        examination = Examination(pool.specs[team.behavior], own, has_opponents, at_random[team], singly[team])
+        examinations.setdefault(team.behavior, examination)
+    return examinations
+
+
+def _play(
+    pool: EnvPool,
+    make_backend: Callable[[BehaviorSpec], Backend],
+    rng: np.random.Generator,
+    has_enough: Callable[[Collector, int], bool],
+) -> dict[Team, Chunk]:
+    """Until every team has enough, or one has spent the budget. Then all episodes restart."""
+    collectors: dict[Team, Collector] = {}
+    episodes: dict[Team, int] = {}
+    silent_rounds = 0
+    while pool.running:
+        if (result := pool.receive()) is None:
+            continue
+        actions = {}
+        for team, steps in result.steps.items():
+            if team not in collectors:  # Its stream comes before any trainer's, and so do its episodes.
+                collectors[team], episodes[team] = (
+                    Collector(Policy(make_backend(pool.specs[team.behavior]), rng), -1),
+                    0,
+                )
+            episodes[team] += len(ended.scores) if (ended := collectors[team].observe(steps)) else 0
+            if decided := collectors[team].act():
+                actions[team] = decided
+        silent_rounds = 0 if actions else silent_rounds + 1
+        if silent_rounds > _MOST_SILENT_ROUNDS:
+            raise RunError("No agent asks for decisions. Give it a Decision Requester, or call RequestDecision.")
+        is_spent = any(collector.transitions >= BUDGET for collector in collectors.values())
+        if is_over := collectors and (
+            is_spent or all(has_enough(collectors[team], episodes[team]) for team in collectors)
+        ):
+            pool.reset()
+        pool.send(actions)
+        if is_over:
+            return {team: collector.flush() for team, collector in collectors.items()}
+    raise RunError("The game was stopped before its actions had been tried. Leave it playing until the doctor is done.")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What `auto` says of its choices would only distract from the findings."""
+    loggers = [logging.getLogger(f"drillyard.{name}") for name in ("run.start", "run.hooks", "run.hardware")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
