@@ -13,7 +13,7 @@ from drillyard.envs.sources import bound_kwargs, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
 from drillyard.metrics.writers import UserWriter
-from drillyard.run.assembly import TrainResult, choose_seed, open_source, prepare_process, run_training
+from drillyard.run.assembly import TrainResult, build_session, choose_seed, open_source, prepare_process, run_session
 from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints
@@ -87,7 +87,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
             start.store.locked() if context.learns else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         )
         source = open_source(context, Path(stack.enter_context(logs)), stack)
-        return run_training(context, source, stack)
+        return run_session(build_session(context, source, stack))
 
 
 def _as_writer(given: Any) -> StatsWriter:

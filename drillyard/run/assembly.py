@@ -98,12 +98,12 @@ def build_session(
     return Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
 
 
-def run_training(context: RunContext, source: "ExperienceSource", stack: ExitStack) -> TrainResult:
+def run_session(session: "Session") -> TrainResult:
     from drillyard.run.hooks.saving import Saving
     from drillyard.run.hooks.verdicts import Verdicts
 
-    session = build_session(context, source, stack)
     session.run()
+    context = session.context
     verdicts = {name: session.find(Verdicts).of(each) for name, each in session.trainers.items() if each.learns}
     return TrainResult(
         context.store.folder,

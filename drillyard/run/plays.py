@@ -18,7 +18,7 @@ from drillyard.envs.pool import Disconnected, EnvPool, StepResult
 from drillyard.envs.sources import create_pool
 from drillyard.errors import DrillyardError
 from drillyard.metrics.statistics import StatsWriter
-from drillyard.run.assembly import TrainResult, run_training
+from drillyard.run.assembly import TrainResult, build_session, run_session
 from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.source import LocalSource
@@ -53,6 +53,7 @@ class Plays:
         self._folder = start.store.folder
         self._start = start  # As the user asked for it.
         self._latest: Path | None = self._folder if start.store.has_checkpoints and start.run_state else None
+        self._optimizers: dict[str, Any] = {}  # Of the last Play, for their experience.
         self._result = TrainResult(self._folder, {}, {}, {}, False, True, {}, {})
 
     def run(self) -> TrainResult:
@@ -84,7 +85,8 @@ class Plays:
         source = _OnePlay(pool)
         try:
             context = RunContext(settings, self._seed, start, None, self._writers, interrupts)
-            result = run_training(context, source, stack)
+            result = run_session(session := build_session(context, source, stack))
+            self._optimizers = {name: trainer.optimizer for name, trainer in session.trainers.items()}
         finally:
             if start.store.has_saved:
                 self._latest = self._folder
@@ -114,6 +116,7 @@ class Plays:
             behavior.init_path = None
         start = StartingCheckpoints(settings)
         start.adopt(trials)
+        start.experienced, self._optimizers = self._optimizers if own_start.resume else {}, {}
         return settings, start
 
     def _set_aside(self, latest: Path) -> str:

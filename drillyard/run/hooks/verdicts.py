@@ -65,6 +65,7 @@ class Verdicts(Hook):
                 f"{trainer.name}: the game has sent no statistic '{named}'. {suggest(named, trainer.statistics.latest)}"
             )
             self._said[trainer] = verdict.code
-        if verdict.code != self._said.get(trainer, "not_learning"):
+        is_over = trainer.is_done or not self.session.source.running or self.context.interrupts.requested
+        if verdict.code != self._said.get(trainer, "not_learning") and not is_over:  # The result says it then.
             self._said[trainer] = verdict.code
             log.info(f"{trainer.name}: {verdict.sentence}")

@@ -16,7 +16,9 @@ from drillyard.checkpoints.alignment import Alignment, frames
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import transfer
 from drillyard.diagnosis.profile import start_distance, start_moments
+from drillyard.diagnosis.record import Outcomes
 from drillyard.errors import InputError
+from drillyard.metrics.score_curve import Scores
 from drillyard.networks.actor import Actor
 from drillyard.run.start.previews import Previews
 from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
@@ -27,6 +29,7 @@ _MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the be
 _FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # To beat a likelier edit takes a lead of so many standard errors, in fresh trials.
 
 _CLEAR_DISTANCE = 0.9  # Nearly a whole entry that starts otherwise.
+_SMALL_LOSS = 0.05
 
 Score = Callable[[Alignment], float]
 
@@ -57,6 +60,14 @@ def align(
         episodes = 1 + (endings == TERMINATED).sum()  # As if there were no time limit.
         return float((rewards + shared).sum() / episodes)
 
+    def scores_as_before(alignment: Alignment) -> bool:
+        if "profile" not in checkpoint.state:
+            return False
+        before = Scores(*checkpoint.state["profile"]["scores"])
+        played = Outcomes(game().play(behavior, fitted_actor(checkpoint, spec, alignment)).columns).episodes
+        gain, error = Scores.of(played.returns.tolist()).gain_over(before)
+        return gain - error > -_SMALL_LOSS * abs(before.mean)
+
     best = Alignment(gaps={find_sensor(new, name, "changed_entries"): gap for name, gap in given.items()})
     if (other := replace(best, from_end=True)).sensors(old, new) != best.sensors(old, new):
         best = _likeliest([best, other], score)
@@ -79,7 +90,7 @@ def align(
                 candidates = [
                     c for c, d in zip(candidates, distances, strict=True) if d < min(distances) + _CLEAR_DISTANCE
                 ]
-            best = _find_gap(candidates, index, longer, score)
+            best = _find_gap(candidates, index, longer, score, scores_as_before)
             log.info(
                 f"In sensor '{new[index].name}', values {best.gaps[index]}, counted from 0, were added or removed. "
                 "If they are others, list them under changed_entries."
@@ -101,7 +112,9 @@ def _gaps(known: Alignment, index: int, size: int, count: int) -> list[Alignment
     return [replace(known, gaps={**known.gaps, index: gap}) for gap in gaps]
 
 
-def _find_gap(candidates: Sequence[Alignment], index: int, size: int, score: Score) -> Alignment:
+def _find_gap(
+    candidates: Sequence[Alignment], index: int, size: int, score: Score, is_good: Callable[[Alignment], bool]
+) -> Alignment:
     """Most edits add to the end of a vector, and most others to its front."""
     if len(candidates) == 1:
         return candidates[0]
@@ -109,6 +122,8 @@ def _find_gap(candidates: Sequence[Alignment], index: int, size: int, score: Sco
     inside = [each for each in candidates if np.ptp(each.gaps[index]) < len(each.gaps[index])]
     wrapped = [each for each in candidates if each not in inside]
     usual = [each for end in (size - 1, 0) for each in inside if end in each.gaps[index]]
+    if found := next(filter(is_good, usual), None):
+        return found
     return _likeliest([*usual, *(_best_of(own, score) for own in (inside, wrapped) if own)], score)
 
 

@@ -18,6 +18,7 @@ from drillyard.run.start.head_fit import fit_head
 from drillyard.run.start.previews import Previews
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints, Trial
 from drillyard.run.trainer import Trainer
+from drillyard.trainers.optimizer import Optimizer
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def restore(trainer: Trainer, start: StartingCheckpoints, game: Callable[[], Pre
     """Whether there were weights to load."""
     name = trainer.name
     if checkpoint := start.take_resumed(name, trainer.spec):
-        _resume(trainer, checkpoint, start.store.behavior_folder(name))
+        _resume(trainer, checkpoint, start.store.behavior_folder(name), start.experienced.pop(name, None))
     elif source := start.source_of(name, trainer.settings.init_path):
         _initialize(trainer, source, start.trials.get(name), game)
     else:
@@ -46,7 +47,7 @@ def restore(trainer: Trainer, start: StartingCheckpoints, game: Callable[[], Pre
     return True
 
 
-def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path) -> None:
+def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path, earlier: Optimizer | None) -> None:
     name = trainer.name
     if not checkpoint.spec.fits(trainer.spec):
         raise InputError(
@@ -68,7 +69,10 @@ def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path) -> None:
     if not checkpoint.is_from_mlagents:
         for change in _changes(checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")):
             log.info(f"{name}: changed since the checkpoint: {change}.")
-    trainer.optimizer.resume_experience(folder, checkpoint.step)
+    if earlier:
+        trainer.optimizer.inherit_experience(earlier, checkpoint.step)
+    else:
+        trainer.optimizer.resume_experience(folder, checkpoint.step)
     if trainer.is_done:
         log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
 

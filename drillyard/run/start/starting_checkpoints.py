@@ -51,6 +51,7 @@ class StartingCheckpoints:
         self.run_state: dict[str, Any] = {}
         self.replaces_earlier_run = False
         self.parent: str | None = None  # What a new run starts from, as the user named it.
+        self.experienced: dict[str, Any] = {}  # By behavior, the optimizer that wrote the resumed checkpoint.
         self.trials: dict[str, Trial] = {}  # By behavior, if the source's weights have been tried in this game.
         self._settings, self._inference = settings, start.inference
         self._resumed: dict[str, Checkpoint] = {}
