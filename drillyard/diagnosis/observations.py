@@ -49,7 +49,9 @@ def check_starts(record: SceneRecord) -> Iterator[Finding]:
 def _share_won_nearby(first: Outcomes, wins: np.ndarray) -> float:
     """Of the steps of other episodes that ended nearest to where these did, the share that also won."""
     columns, rows = first.columns, first.rows
-    seen = columns["seen"][columns["next"][rows]] / (columns["seen"].std(0) + 1e-12)
+    _, starts, episode_of_row = np.unique(columns["episode"], return_index=True, return_inverse=True)
+    seen = (columns["seen"] - columns["seen"][starts[episode_of_row]])[columns["next"][rows]]  # Areas may differ.
+    seen /= seen.std(0) + 1e-12
     shares = []
     for win in np.searchsorted(rows, wins[:_MOST_WINS]):
         distances = np.square(seen - seen[win]).sum(1)

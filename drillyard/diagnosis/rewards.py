@@ -54,7 +54,7 @@ def check_rarity(record: SceneRecord) -> Iterator[Finding]:
 def check_quitting(first: Outcomes) -> Iterator[Finding]:
     episodes = first.episodes
     is_early = episodes.is_won.cumsum() <= _FIRST_WINS
-    is_quit = is_early & ~episodes.is_won & ~episodes.is_timed_out
+    is_quit = ~episodes.is_won & ~episodes.is_timed_out
     won = Scores.of(episodes.returns[is_early & episodes.is_won].tolist())
     if min(won.episodes, int(is_quit.sum())) < _FEWEST:
         return

@@ -23,6 +23,7 @@ class RunningCosts:
 
     def __init__(self, actions: ActionSpec) -> None:
         self._branches = actions.branches
+        self._has_paid = False
         size = 4 + sum(actions.branches)
         self._products = np.zeros((size, size))  # Of the features, with the reward as the last.
 
@@ -43,8 +44,8 @@ class RunningCosts:
         )
         is_penalty = (rewards < 0) & (surplus < -margin)
         ends_early = (endings == TERMINATED) & (columns["step"][rows] + 2 < longest_episode) & ~is_penalty
-        is_costly = total < 0
-        return (rewards > 0) | (is_costly & ((surplus > margin) | ends_early)), is_penalty
+        self._has_paid |= bool((rewards > 0).any())  # In a game that pays for its goal, other ends are failures.
+        return (rewards > 0) | ((total < 0) & ((surplus > margin) | (ends_early & (not self._has_paid)))), is_penalty
 
 
 @dataclass

@@ -7,6 +7,7 @@ Otherwise it moves to a folder beside its own, as a take, and a new run starts f
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ class Plays:
                     except DrillyardError as error:
                         log.error(error)
                     if interrupts.requested:
-                        return self._result
+                        return replace(self._result, interrupted=True)
                     pool.forget_game(dismiss=is_playing)
                     log.info("Waiting for the next Play. Ctrl+C ends this.")
 

@@ -11,7 +11,7 @@ PORTABLE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Neg", "Abs", "Min", "Max", "Clip", "Less", "Cast"),
     *("Sigmoid", "Tanh", "Relu", "LeakyRelu", "Elu", "Softmax", "ReduceMean", "ReduceSum", "ReduceMax", "ArgMax"),
     *("Gemm", "MatMul", "Conv", "MaxPool", "AveragePool", "LSTM", "Multinomial", "RandomNormalLike"),
-    *("Concat", "Slice", "Reshape", "Transpose", "Squeeze", "Identity"),
+    *("Concat", "Slice", "Reshape", "Transpose", "Squeeze", "Identity", "RandomUniformLike"),
 }
 
 

@@ -1,60 +1,60 @@
 import logging
-import math
 
 import numpy as np
 import pytest
 
-from drillyard.config.behavior import BehaviorSettings
-from drillyard.run.hooks.diagnostics import BehaviorDiagnosis
-from drillyard.specs import ActionSpec, BehaviorSpec
-from tests.networks.actors import sensor
-from tests.run.tiny import Probe, settings, train
+from drillyard.run.hooks import diagnostics
+from tests.diagnosis.games import Reach
+from tests.run.tiny import Probe, settings, status, train
 
 
-def warnings_of(run, caplog, normalize, max_steps=2560, **probe):
+def said(run, caplog, env, level=logging.WARNING, normalize=True, max_steps=2560, **flags):
     behavior = settings({"normalize": normalize}, {"batch_size": 512, "buffer_size": 512}, max_steps=max_steps)
-    train(run, lambda: Probe(**probe), {**behavior, "summary_freq": 256}, num_envs=32)
-    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    train(run, env, {**behavior, "summary_freq": 256}, **flags)
+    own = (record for record in caplog.records if record.name == diagnostics.__name__)
+    return [record.getMessage() for record in own if record.levelno >= level]
 
 
 def wave(*scales):
-    return lambda step: np.sin(step) * np.array(scales)
+    return lambda: Probe(observe=lambda step: np.sin(step) * np.array(scales))
+
+
+def test_a_mistake_is_named_once_early_in_any_training_and_kept_with_the_run(tmp_path, caplog):
+    (warning,) = said(tmp_path / "run", caplog, Reach("world"), max_steps=4500)
+    assert warning.startswith("Reach: In sensor 'state', each agent has a range of its own for values 0, 1")
+    assert [each["code"] for each in status(tmp_path / "run")["Reach"]["outcome"]["findings"]] == ["world_position"]
 
 
 @pytest.mark.parametrize(
-    ("probe", "expected"),
+    ("env", "expected"),
     [
-        ({"reward": lambda _: 0}, "no reward"),
-        ({"length": math.inf}, "no episode has finished"),
-        ({"observe": wave(0, 0)}, "Is it being written?"),
-        ({"observe": wave(1, 0, 1, 0)}, "at indices 1, 3"),
-        ({"observe": wave(1, 900)}, "far from unit scale at index 1 (up to 900). Set normalize: true"),
-        ({"observe": wave(1e-5, 1)}, "far from unit scale at index 0"),
+        (wave(0, 0), "never changed in"),
+        (wave(1, 900), "far from the range -1 to 1 at value 1 (up to 900)"),
+        (wave(1e-5, 1), "far from the range -1 to 1 at value 0"),
+        (lambda: Probe(reward=lambda _: 5000), "A single step was worth 5,000"),
     ],
 )
-def test_a_run_that_will_learn_nothing_is_warned_of_once(tmp_path, caplog, probe, expected):
-    (warning,) = warnings_of(tmp_path / "run", caplog, normalize=False, **probe)
-    assert warning.startswith("Probe: ")
-    assert expected in warning
+def test_sensors_and_rewards_that_do_not_suit_the_settings_are_named(tmp_path, caplog, env, expected):
+    assert expected in " ".join(said(tmp_path / "run", caplog, env, logging.INFO, normalize=False, num_envs=32))
 
 
-def test_a_sound_run_gets_no_warning_and_scale_is_no_matter_with_normalize(tmp_path, caplog):
-    assert warnings_of(tmp_path / "run", caplog, normalize=True, observe=wave(1e-5, 900)) == []
+@pytest.mark.parametrize("env", [Reach, wave(1e-5, 900, 0)])
+def test_nothing_is_said_of_a_sound_scene(tmp_path, caplog, env):
+    assert said(tmp_path / "run", caplog, env, logging.INFO, num_envs=4) == []
 
 
 def test_a_short_run_is_not_judged(tmp_path, caplog):
-    assert warnings_of(tmp_path / "run", caplog, normalize=False, max_steps=512, reward=lambda _: 0) == []
+    assert said(tmp_path / "run", caplog, Reach("world"), max_steps=512) == []
 
 
-@pytest.mark.parametrize(
-    ("actions", "sound", "collapsed"), [(ActionSpec(3), 0.0, -2.0), (ActionSpec(0, (3, 3)), 0.3, 0.01)]
-)
-def test_entropy_that_collapses_early_is_warned_of_once(caplog, actions, sound, collapsed):
-    health = BehaviorDiagnosis("Agent", BehaviorSpec((sensor(2),), actions), BehaviorSettings())
-    health.check_entropy(sound, share_done=0.1)
-    health.check_entropy(collapsed, share_done=0.9)
-    assert not caplog.messages
-    health.check_entropy(collapsed, share_done=0.1)
-    health.check_entropy(collapsed, share_done=0.2)
-    (warning,) = caplog.messages
-    assert "entropy has collapsed" in warning
+@pytest.mark.parametrize(("reward", "expected"), [(lambda _: 0, "Only 0 of the last"), (np.sin, "and it began at")])
+def test_a_run_that_has_had_its_chance_is_told_why_it_may_not_learn(tmp_path, caplog, monkeypatch, reward, expected):
+    monkeypatch.setitem(diagnostics.STEPS_TO_SHOW_PROGRESS, "other", 2000)
+    (warning,) = said(tmp_path / "run", caplog, lambda: Probe(reward=reward), num_envs=8)
+    assert expected in warning
+
+
+def test_entropy_that_has_collapsed_before_any_gain_is_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setitem(diagnostics.STEPS_TO_SHOW_PROGRESS, "other", 2000)
+    monkeypatch.setattr(diagnostics, "_COLLAPSED_STD", 2)
+    assert "stopped trying new actions" in said(tmp_path / "run", caplog, lambda: Probe(reward=np.sin), num_envs=8)[-1]

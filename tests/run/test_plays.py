@@ -1,0 +1,131 @@
+"""The Editor as a user drives it: Play, Stop, edit, Play."""
+
+import argparse
+import json
+import signal
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+import grpc
+import numpy as np
+import pytest
+
+import drillyard
+from drillyard.envs.scenes import player
+from drillyard.report.listing import list_runs
+from tests.diagnosis.games import Reach
+from tests.run.tiny import saved, settings, status, train
+
+QUICK = {"learning_rate": 0.01, "num_epoch": 4, "buffer_size": 256, "batch_size": 64}
+
+
+@pytest.fixture
+def editor(monkeypatch, free_port):
+    """Gives a context in which the scenes are played one after the other, each for its steps or until it is ended."""
+
+    def play(scene, steps):
+        monkeypatch.setattr(player, "make_scene", lambda *_: scene)
+        never = dict.fromkeys(("crash_after", "hang_after"), np.inf)
+        options = argparse.Namespace(scene="", options={}, package="4.0.0", step_ms=0, until=None, report=True, **never)
+        options.stop_after = steps
+        with grpc.insecure_channel(f"localhost:{free_port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            grpc.channel_ready_future(channel).result(30)
+            exchange = channel.unary_unary(
+                player.EXCHANGE, player._Message.SerializeToString, player._Message.FromString
+            )
+            game = player.ScenePlayer(options, exchange)
+            with suppress(grpc.RpcError):
+                game.play()
+                if game.wants_stop:
+                    game.quit()
+        return [score for _, _, score in game.episodes]
+
+    @contextmanager
+    def playing(*scenes, interrupts=True):
+        scores = []
+
+        def work():
+            try:
+                scores.extend(play(*each) for each in scenes)
+            finally:
+                if interrupts:
+                    time.sleep(0.5)
+                    signal.raise_signal(signal.SIGINT)
+
+        (thread := threading.Thread(target=work, daemon=True)).start()
+        yield scores
+        thread.join(30)
+
+    return playing
+
+
+def keep_open(folder, port, **own):
+    behavior = settings({"hidden_units": 32}, QUICK, **{"max_steps": 10**6, "summary_freq": 5000, **own})
+    return train(folder, None, behavior, keep_open=True, editor_port=port)
+
+
+def test_one_command_resumes_follows_an_edit_and_drops_weights_that_hold_it_back(tmp_path, editor, free_port, caplog):
+    plays = [(Reach(), 9000), (Reach(), 1500), (Reach("prepend"), 2500), (Reach("prepend", "inverted"), 2500)]
+    with editor(*plays) as scores:
+        assert keep_open(tmp_path / "a", free_port).interrupted
+    assert np.mean(scores[0][:50]) < 0.6 < 0.85 < min(np.mean(each[:100]) for each in scores[1:3])
+    runs = {run.run_id: (run.parent, run.steps > 9000) for run in list_runs(tmp_path)}
+    assert runs == {"a-take-1": (None, True), "a-take-2": ("a-take-1", False), "a": (None, False)}
+    for words in (
+        "look as they did",
+        "it has 5 observations, and had 4",
+        "values [0]",
+        "rewards have changed",
+        "afresh",
+    ):
+        assert words in caplog.text
+    assert drillyard.evaluate(tmp_path / "a-take-1", Reach).mean > 0.85
+
+
+def test_it_outlives_a_broken_scene_a_stop_during_its_trial_and_the_end_of_training(
+    tmp_path, editor, free_port, caplog
+):
+    class Broken(Reach):
+        def observe(self):
+            return [np.where(self.ages[:, None] > 5, np.nan, super().observe()[0])]
+
+    with editor((Broken(), np.inf), (Reach(), 50), (Reach(), np.inf)):
+        result = keep_open(tmp_path / "a", free_port, max_steps=500)
+    assert "sent NaN" in caplog.text
+    assert result.finished
+    assert saved(tmp_path / "a", "Reach").step >= 500
+
+
+def test_a_pause_counts_as_no_time(tmp_path, editor, free_port):
+    class Paused(Reach):
+        def begin(self, rows):
+            super().begin(rows)
+            self.pauses = getattr(self, "pauses", 0) + 1
+            time.sleep(3 * (self.pauses == 9))
+
+    with editor((Paused(), np.inf), interrupts=False):
+        train(tmp_path / "a", None, settings(max_steps=512), editor_port=free_port)
+    assert status(tmp_path / "a")["Paused"]["final_checkpoint"]["steps"] >= 512
+    assert json.loads((tmp_path / "a/run_logs/timers.json").read_bytes())["children"]["game"]["total"] < 2.5
+
+
+def test_compare_plays_all_its_models_in_one_play_and_checks_them_first(tmp_path, editor, free_port):
+    fits, unfit = (
+        train(tmp_path / name, scene).models["Reach"] for name, scene in (("a", Reach), ("b", Reach("prepend")))
+    )
+    fits, unfit = (path.rename(tmp_path / f"{path.parent.name}.onnx") for path in (fits, unfit))
+    with editor((Reach(), np.inf), interrupts=False):
+        result = drillyard.compare(fits, "random", fits, episodes=16, editor_port=free_port, timeout_wait=5)
+    assert [len(each.scores) for each in result.policies] == [16] * 3
+    with (
+        editor((Reach(), np.inf), interrupts=False) as scores,
+        pytest.raises(drillyard.InputError, match=r"b\.onnx does not fit"),
+    ):
+        drillyard.compare(fits, unfit, editor_port=free_port, timeout_wait=5)
+    assert scores == [[]]
+
+
+def test_keep_open_is_for_the_editor(tmp_path):
+    with pytest.raises(drillyard.InputError, match="keep_open trains in the Editor"):
+        train(tmp_path / "a", keep_open=True)
