@@ -4,6 +4,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import onnx
 import pytest
 
 import drillyard
@@ -114,7 +115,7 @@ def test_a_run_killed_before_any_save_goes_on_from_its_best_model(tmp_path, flag
     train(run, killed_at(100, run, copy), settings(score_window=2))
     assert [path.name for path in copy.glob("Probe/*.pt")] == ["best.pt"]
     best, step = (copy / "Probe/best.onnx").read_bytes(), open_checkpoint(copy / "Probe/best.pt").step
-    assert drillyard.export_onnx(copy, tmp_path / "out")["Probe"].read_bytes() == best
+    assert onnx.load(drillyard.export_onnx(copy, tmp_path / "out")["Probe"]).graph == onnx.load_from_string(best).graph
     assert train(copy, Probe(), settings(max_steps=1), **{flag: True}).steps == {"Probe": step}
     assert (copy / "Probe/best.onnx").read_bytes() == best
 

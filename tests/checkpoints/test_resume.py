@@ -93,7 +93,7 @@ def test_changed_settings_and_a_finished_run_are_pointed_out(tmp_path, caplog):
         ({"behavior": settings({"normalize": False})}, "normalize was True, and is False"),
         ({"behavior": settings({"activation": "relu"})}, "activation was swish, and is relu"),
         ({"behavior": settings(MEMORY)}, "memory was None"),
-        ({"env": Probe(lambda _: [0] * 4)}, r"observations \[3\].*observations \[4\].*--initialize-from"),
+        ({"env": Probe(lambda _: [0] * 4)}, r"3 observations.*4 observations.*--initialize-from"),
     ],
 )
 def test_a_different_network_is_refused_and_the_run_is_left_as_it_was(tmp_path, change, message):

@@ -102,7 +102,7 @@ def test_cloning_goes_on_identically_after_saving_and_loading(ten_steps):
 @pytest.mark.parametrize("key", ["behavioral_cloning", "reward_signals"])
 def test_a_demo_of_other_sensors_stops_the_run_naming_the_file_and_both_shapes(tmp_path, ten_steps, key):
     block = {"demo_path": ten_steps}
-    with pytest.raises(drillyard.InputError, match=r"a\.demo has observations \[1\].*has observations \[2, 8\]"):
+    with pytest.raises(drillyard.InputError, match=r"a\.demo has 1 observation.*has 2 \+ 8 observations"):
         final_score(tmp_path, "match", 100, **{key: {"gail": block} if key == "reward_signals" else block})
     assert not list(tmp_path.rglob("*.pt"))
 

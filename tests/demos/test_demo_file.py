@@ -106,7 +106,7 @@ def test_branches_of_actuators_are_as_wide_as_any_file_of_a_folder_shows(tmp_pat
 def test_a_folder_of_different_recordings_names_both(tmp_path):
     (tmp_path / "a.demo").write_bytes(unity_bytes())
     (tmp_path / "b.demo").write_bytes(picture_bytes(smooth_picture()))
-    with pytest.raises(InputError, match=r"b\.demo has observations \[3x6x8\].*a\.demo has observations \[1\]"):
+    with pytest.raises(InputError, match=r"b\.demo has 3x6x8 observations.*a\.demo has 1 observation"):
         load_demonstrations(str(tmp_path))
 
 

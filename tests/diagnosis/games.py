@@ -33,7 +33,7 @@ class Reach(LockstepScene):
         self.lamp += 0.1 * actions.continuous[:, 1] * ("deaf" not in self.on)
         self.light[:] = actions.discrete[:, 0] * ("unwired" not in self.on)
         gap = np.abs(self.at - self.mark)
-        self.has_won = gap < (0.003 if "tiny" in self.on else 0.06)
+        self.has_won = gap < (0.001 if "tiny" in self.on else 0.06)
         rewards = self.has_won + 0.3 * (gap < 0.4) * ("farm" in self.on) - 0.3 * ("costly" in self.on) * ~self.has_won
         rewards = rewards + 0.2 * (before - gap) * ("shaped" in self.on) - 0.01 * ("timed" in self.on)
         endings = np.where(

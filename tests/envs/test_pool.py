@@ -180,7 +180,7 @@ def test_agents_that_differ_under_one_behavior_name_are_refused_with_both_shapes
     pool, first, second = started()
     first.report()
     second.report(spec=BehaviorSpec(SPEC.observations[:1], SPEC.actions))
-    with pytest.raises(InputError, match=r"'Ball' differ.*\[2, 2x3\].*player 1 have observations \[2\]"):
+    with pytest.raises(InputError, match=r"'Ball' differ.*2 \+ 2x3 observations.*player 1 have 2 observations"):
         pool.receive()
 
 

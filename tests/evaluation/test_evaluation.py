@@ -148,7 +148,7 @@ def test_a_long_evaluation_says_how_far_it_is(monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"env": DIAL}, r"does not fit the environment: it has observations \[2, 8\].*has observations \[1\]"),
+        ({"env": DIAL}, r"does not fit the environment: it has 2 \+ 8 observations.*has 1 observation"),
         ({"episodes": 0}, "episodes must be 1 or more"),
         ({"opponent": "random"}, "two teams"),
         ({"video": "a.avi"}, r"must end in \.gif"),

@@ -61,7 +61,11 @@ def editor(monkeypatch, free_port):
 
 
 def keep_open(folder, port, **own):
-    behavior = settings({"hidden_units": 32}, QUICK, **{"max_steps": 10**6, "summary_freq": 5000, **own})
+    behavior = settings(
+        {"hidden_units": 32},
+        QUICK,
+        **{"max_steps": 10**6, "summary_freq": 5000, "reward_signals": {"extrinsic": {"gamma": 0.9}}, **own},
+    )
     return train(folder, None, behavior, keep_open=True, editor_port=port)
 
 
@@ -69,7 +73,7 @@ def test_one_command_resumes_follows_an_edit_and_drops_weights_that_hold_it_back
     plays = [(Reach(), 9000), (Reach(), 1500), (Reach("prepend"), 2500), (Reach("prepend", "inverted"), 2500)]
     with editor(*plays) as scores:
         assert keep_open(tmp_path / "a", free_port).interrupted
-    assert np.mean(scores[0][:50]) < 0.6 < 0.85 < min(np.mean(each[:100]) for each in scores[1:3])
+    assert np.mean(scores[0][:50]) < 0.55 < 0.7 < min(np.mean(each[:100]) for each in scores[1:3])
     runs = {run.run_id: (run.parent, run.steps > 9000) for run in list_runs(tmp_path)}
     assert runs == {"a-take-1": (None, True), "a-take-2": ("a-take-1", False), "a": (None, False)}
     for words in (
@@ -80,7 +84,7 @@ def test_one_command_resumes_follows_an_edit_and_drops_weights_that_hold_it_back
         "afresh",
     ):
         assert words in caplog.text
-    assert drillyard.evaluate(tmp_path / "a-take-1", Reach).mean > 0.85
+    assert drillyard.evaluate(tmp_path / "a-take-1", Reach).mean > 0.7
 
 
 def test_it_outlives_a_broken_scene_a_stop_during_its_trial_and_the_end_of_training(

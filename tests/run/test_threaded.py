@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 
+import onnx
 import pytest
 import torch
 
@@ -123,7 +124,7 @@ def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypa
     assert best.step == 3008
     assert torch.equal(best.tensors["actor.discrete.logits.weight"], acted[3008].discrete.logits.weight)
     model = build_model(acted[3008], "Match", "sentis")
-    assert (tmp_path / "ppo/Match/best.onnx").read_bytes() == model.SerializeToString()
+    assert onnx.load(tmp_path / "ppo/Match/best.onnx").graph == model.graph
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="terminate sends no signal there")

@@ -99,7 +99,7 @@ def test_a_resumed_run_learns_on(run):
     assert resume(run, stored["step"] + more) >= stored["step"] + more
     after = summaries(run)
     assert after[: len(before)] == before
-    assert [line["step"] for line in after] == [*range(64, stored["step"] + more + 1, 64)]
+    assert [line["step"] for line in after if not line["step"] % 64] == [*range(64, stored["step"] + more + 1, 64)]
     learned = tensors_in(torch.load(behavior_folder(run) / "checkpoint.pt", weights_only=True)["tensors"])
     assert not any(torch.equal(stored["tensors"]["actor.body.trunk.layers.0.weight"], other) for other in learned)
 

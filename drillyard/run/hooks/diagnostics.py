@@ -48,15 +48,12 @@ class Diagnostics(Hook):
         self._diagnoses: dict[Trainer, _Diagnosis] = {}
 
     def findings(self, trainer: Trainer) -> list[dict[str, str]]:
-        diagnosis, is_unity = self._diagnoses[trainer], self.context.settings.is_unity
+        diagnosis, is_unity = self._of(trainer), self.context.settings.is_unity
         passed = diagnosis.passing if self.session.find(Trend).has_learned(trainer) else ()
         return [each.to_dict(trainer.name, is_unity) for code, each in diagnosis.findings.items() if code not in passed]
 
-    def on_trainer(self, trainer: Trainer) -> None:
-        self._diagnoses[trainer] = _Diagnosis(trainer)
-
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
-        diagnosis = self._diagnoses[trainer]
+        diagnosis = self._of(trainer)
         self._check_groups(trainer, diagnosis, chunk)
         diagnosis.record.add(chunk)
         if (steps := diagnosis.record.steps) >= diagnosis.review_at:
@@ -64,7 +61,7 @@ class Diagnostics(Hook):
             self._review(trainer, diagnosis)
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        record = self._diagnoses[trainer].record
+        record = self._of(trainer).record
         earlier = trainer.earlier_state.get("profile")
         checkpoint.state["profile"] = earlier if earlier and record.steps < FEWEST_STEPS else profile_of(record)
 
@@ -80,6 +77,11 @@ class Diagnostics(Hook):
         for body in (body for body, members in bodies.items() if body and members == 1):
             log.warning(f"Only one behavior has the shared_body '{body}', so nothing was shared.")
 
+    def _of(self, trainer: Trainer) -> _Diagnosis:
+        if trainer not in self._diagnoses:
+            self._diagnoses[trainer] = _Diagnosis(trainer)
+        return self._diagnoses[trainer]
+
     def _review(self, trainer: Trainer, diagnosis: _Diagnosis) -> None:
         settings, trend = trainer.settings, self.session.find(Trend)
         has_opponents = len(trainer.teams) > 1 or bool(settings.self_play)
@@ -93,7 +95,7 @@ class Diagnostics(Hook):
             diagnosis.passing |= diagnosis.findings.keys() - known
 
     def _say(self, trainer: Trainer, findings: Iterable[Finding]) -> None:
-        said = self._diagnoses[trainer].findings
+        said = self._of(trainer).findings
         for finding in findings:
             if finding.code not in said or (said[finding.code].severity, finding.severity) == ("note", "fault"):
                 said[finding.code] = finding

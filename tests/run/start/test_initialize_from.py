@@ -53,9 +53,8 @@ def test_a_grown_and_renamed_behavior_acts_as_before_and_is_told_what_was_kept(t
     np.testing.assert_allclose(
         Model(result.models["Bigger"])(obs_0=seen)[output][:, :2], old(obs_0=seen[:, :3])[output], atol=1e-6
     )
-    (listing,) = [line for line in caplog.messages if "Kept where they still fit" in line]
-    assert all(part in listing for part in ("observations [3]", "actor.body.trunk", "actor.continuous", "critic"))
-    assert not any("actor.body.trunk" in line for line in caplog.messages if "Kept:" in line)
+    assert "What is new has no say in its actions at first" in caplog.text
+    assert "how it reads its observations" not in caplog.text
 
 
 @pytest.mark.parametrize(

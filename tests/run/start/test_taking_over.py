@@ -16,7 +16,7 @@ from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.mlagents import _twin_critic
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.twin_critic import TwinCritic
-from drillyard.run.start.alignment_search import _find_gap
+from drillyard.run.start.alignment_search import _find_gap, _gaps
 from drillyard.trainers import off_policy
 from tests.helpers import ONE_NUMBER
 from tests.run.tiny import Pair, Probe, saved, settings, status, train
@@ -120,7 +120,9 @@ def test_of_places_that_score_alike_an_end_is_taken():
         return noise.normal(alignment.gaps[0][0] < 3, 0.1)
 
     noise = np.random.default_rng(0)
-    assert all(_find_gap(Alignment(), 0, 10, 2, score).gaps == {0: [0, 1]} for _ in range(10))
+    assert all(
+        _find_gap(_gaps(Alignment(), 0, 10, 2), 0, 10, score, lambda _: False).gaps == {0: [0, 1]} for _ in range(10)
+    )
 
 
 def test_a_sensor_without_a_name_may_be_added_in_front(tmp_path):
