@@ -8,9 +8,9 @@ import numpy as np
 # Where to look for a cause, in a Unity scene and in a Python environment.
 _PLACES = {
     "actions": ("OnActionReceived, and the sizes in Behavior Parameters", "step"),
-    "endings": ("Max Step on the Agent, and where EndEpisode is called", "step, and any TimeLimit wrapper"),
+    "endings": ("Max Step on the Agent, and the calls of EndEpisode", "step, and any TimeLimit wrapper"),
     "observations": ("CollectObservations and the sensor components", "what reset and step return as the observation"),
-    "rewards": ("where AddReward and SetReward are called", "the reward that step returns"),
+    "rewards": ("the calls of AddReward and SetReward", "the reward that step returns"),
     "starts": ("OnEpisodeBegin", "reset"),
     "settings": ("the config", "the config"),
 }

@@ -13,6 +13,8 @@ _FEWEST_STARTS, _FEWEST_WINS = 20, 10
 _JITTER = 1e-4  # Of an entry's deviation. Physics that settles does not make another start.
 _LARGE, _TINY = 50.0, 1e-3
 _NEIGHBOURS, _MOST_WINS = 3, 100
+_BLIND_SHARE, _FIXED_SHARE = 0.25, 0.5
+_EARLY_STEPS = 2
 
 
 def check_starts(record: SceneRecord) -> Iterator[Finding]:
@@ -25,18 +27,21 @@ def check_starts(record: SceneRecord) -> Iterator[Finding]:
     others = starts[earliest[agent_of_start]] if len(starts) - len(earliest) >= _FEWEST_STARTS else starts[:1]
     if len(starts) <= _FEWEST_STARTS or (np.abs(seen[starts] - seen[others]) > _JITTER * seen.std(0)).any():
         return
+    if _has_early_chance(record, first):
+        return
     wins = first.episodes.rows[first.episodes.is_won]
+    share = _share_won_nearby(first, wins) if len(wins) >= _FEWEST_WINS else None
     evidence = f"All {len(starts):,} episodes began with the same observations"
-    if len(wins) >= _FEWEST_WINS and (share := _share_won_nearby(first, wins)) < 0.5:
+    if share is not None and share < _BLIND_SHARE:
         yield Finding(
             "not_learning",
             "fault",
-            f"{evidence}, and where one episode earned its reward, only {share:.0%} of the others that came there did. "
+            f"{evidence}, yet the reward came in another place each time. "
             f"So the goal moves and the agent cannot see it: it can only search blindly.{constant_entries(record)}",
             "observations",
             "Observe the goal, such as its position less the agent's, and update that in every episode.",
         )
-    elif len(wins) >= _FEWEST_WINS or not len(wins):
+    elif not len(wins) or (share is not None and share > _FIXED_SHARE):
         yield Finding(
             "same_start",
             "fault",
@@ -44,6 +49,24 @@ def check_starts(record: SceneRecord) -> Iterator[Finding]:
             "starts",
             "Place the goal or the agent at random. If you already do, the agent cannot see what was moved.",
         )
+
+
+def _has_early_chance(record: SceneRecord, first: Outcomes) -> bool:
+    """Whether something that no action explains shows in the first steps, as when a goal spawns or a ball is served."""
+    columns, seen = first.columns, first.columns["seen"].astype(np.float64)
+    for step in range(_EARLY_STEPS):
+        rows = first.rows[columns["step"][first.rows] == step]
+        causes = [np.ones(len(rows)), seen[rows][:, seen[rows].std(0) > 0]] if len(rows) else []
+        causes += [columns["continuous"][rows]] if "continuous" in columns else []
+        causes += [
+            columns["discrete"][rows, b, None] == np.arange(n) for b, n in enumerate(record.spec.actions.branches)
+        ]
+        if len(rows) > _FEWEST_STARTS:
+            change, table = seen[columns["next"][rows]] - seen[rows], np.column_stack(causes)
+            rest = change - table @ np.linalg.lstsq(table, change)[0]
+            if (rest.std(0) > np.maximum(0.6 * change.std(0), _JITTER * seen.std(0))).any():
+                return True
+    return False
 
 
 def _share_won_nearby(first: Outcomes, wins: np.ndarray) -> float:
@@ -134,6 +157,6 @@ def constant_entries(record: SceneRecord) -> str:
     places = [
         f"{list_entries(flags)} of sensor '{sensor.name}'"
         for sensor, flags in record.by_sensor((seen == seen[:1]).all(0))
-        if sensor.is_vector and flags.any()
+        if sensor.is_vector and flags.any() and len(seen)
     ]
     return f" These never changed, counting from 0: {'; '.join(places)}." if places else ""

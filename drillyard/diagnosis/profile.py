@@ -9,7 +9,7 @@ from drillyard.diagnosis.record import Outcomes, SceneRecord
 from drillyard.metrics.score_curve import Scores
 
 Profile = dict[str, Any]
-_LATEST_EPISODES = 30
+_LATEST_EPISODES, _FEWEST_STARTS = 30, 8
 
 
 def profile_of(record: SceneRecord) -> Profile:
@@ -21,8 +21,21 @@ def profile_of(record: SceneRecord) -> Profile:
 
 
 def start_moments(values: np.ndarray) -> list[list[float]]:
-    """The mean and the deviation of each entry."""
-    return [values.mean(0).tolist(), values.std(0).tolist()] if len(values) else []
+    """Of each entry: the mean, the deviation, and the share of the starts that have its median."""
+    if len(values) < _FEWEST_STARTS:
+        return []
+    at_median = values == np.quantile(values, 0.5, 0, method="lower")
+    return [values.mean(0).tolist(), values.std(0).tolist(), at_median.mean(0).tolist()]
+
+
+def start_changes(old: Sequence[Sequence[float]], values: np.ndarray) -> np.ndarray:
+    """Which entries clearly start otherwise than they did: elsewhere, or now fixed, or no longer so."""
+    if not old or not (new := start_moments(values)):
+        return np.zeros(0, bool)
+    (mean, std, share), (old_mean, old_std, old_share) = np.array(new), np.array(old)
+    margin = np.maximum(std, old_std) * max(1, 6 / np.sqrt(len(values))) + 1e-4 * np.abs(old_mean)
+    changed: np.ndarray = (np.abs(mean - old_mean) > margin) | (np.abs(share - old_share) > 0.7)
+    return changed
 
 
 def reward_profile(outcomes: Outcomes) -> Profile:
@@ -49,6 +62,6 @@ def reward_change(before: Profile, now: Profile) -> str | None:
 
 def start_distance(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]], pairs: np.ndarray) -> float:
     """Over `pairs` of a new entry and an old one: 0 for each that starts as it did, and up to 1 if it does not."""
-    (mean, std), (old_mean, old_std) = np.array(new)[:, pairs[:, 0]], np.array(old)[:, pairs[:, 1]]
+    (mean, std), (old_mean, old_std) = np.array(new)[:2, pairs[:, 0]], np.array(old)[:2, pairs[:, 1]]
     scale = np.maximum(std, old_std) + 1e-4 * np.abs(old_mean) + 1e-12
     return float(np.minimum(np.square((mean - old_mean) / scale) + np.square((std - old_std) / scale), 1).sum())

@@ -88,6 +88,8 @@ class SceneRecord:
         self.endings += int(np.count_nonzero(chunk.columns["ending"][rows]))
         if len(chunk) <= self._latest.capacity:
             self._latest.add(chunk)
+        if not self._first.written:
+            self._first.make_room(len(chunk))
         self._is_first_full |= self._first.written + len(chunk) > self._first.capacity
         if not self._is_first_full:
             seen = flattened([chunk.columns[observation_column(i)] for i in range(len(self.spec.observations))])

@@ -73,7 +73,15 @@ class JsonLinesWriter(StatsWriter):
 class TensorBoardWriter(StatsWriter):
     """Writes the events itself, because torch's SummaryWriter starts a thread and loads TensorFlow if it finds it."""
 
-    def __init__(self, path_of: Callable[[str], Path], first_step: int, settings_yaml: str) -> None:
+    def __init__(
+        self,
+        path_of: Callable[[str], Path],
+        first_step: int,
+        settings_yaml: str,
+        elapsed: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        """The events' clock runs with `elapsed`, and so may stand still while the game is paused."""
+        self._elapsed, self._origin = elapsed, time.time() - elapsed()
         self._path = path_of(f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
         self._write(file_version="brain.Event:2")
         # Hides what a killed run logged after its last checkpoint, so that the curves do not double back.
@@ -98,7 +106,9 @@ class TensorBoardWriter(StatsWriter):
 
     def _write(self, **fields: Any) -> None:
         with self._path.open("ab") as file:
-            RecordWriter(file).write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+            RecordWriter(file).write(
+                event_pb2.Event(wall_time=self._origin + self._elapsed(), **fields).SerializeToString()
+            )
 
 
 def _histogram(values: np.ndarray) -> dict[str, Any]:

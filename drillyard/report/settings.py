@@ -34,8 +34,15 @@ def are_repeats(first: RunLogs, second: RunLogs) -> bool:
     if first.configuration is None or second.configuration is None:
         return False
     is_same_game = first.specs == second.specs or not (first.specs and second.specs)  # A new run has no model yet.
+    commits = [{entry.game_commit for entry in run.entries} for run in (first, second)]
+    is_same_game &= commits[0] == commits[1] and not (_is_take(first.configuration) or _is_take(second.configuration))
     is_same_trainer = first.versions == second.versions
     return is_same_game and is_same_trainer and not differing_settings(first.configuration, second.configuration)
+
+
+def _is_take(configuration: Mapping[str, Any]) -> bool:
+    """One command writes several of those precisely because the scene was edited."""
+    return bool(_flatten(configuration).get(("checkpoint_settings", "keep_open")))
 
 
 def differing_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

@@ -23,8 +23,9 @@ class Reach(LockstepScene):
         self.mark[rows] = 0.7 if "fixed" in self.on else drawn
 
     def observe(self):
+        is_seen = ("stale" not in self.on) * (self.ages >= ("late" in self.on))
         area = 10 * np.arange(self.count) * ("world" in self.on)
-        seen = [self.at + area, (self.mark + area) * ("stale" not in self.on), self.lamp, self.light]
+        seen = [self.at + area, (self.mark + area) * is_seen, self.lamp, self.light]
         return [np.column_stack([7 + self.rng.random(self.count)] * ("prepend" in self.on) + seen)]
 
     def advance(self, actions):

@@ -51,6 +51,7 @@ def faults(record):
     [
         ((), []),
         (("shaped", "timed"), []),
+        (("late",), []),
         (("fixed",), ["same_start"]),
         (("world",), ["world_position"]),
         (("world", "fixed"), ["world_position", "same_start"]),

@@ -14,6 +14,7 @@ import pytest
 import drillyard
 from drillyard.envs.scenes import player
 from drillyard.report.listing import list_runs
+from drillyard.report.page import write_report
 from tests.diagnosis.games import Reach
 from tests.run.tiny import saved, settings, status, train
 
@@ -84,6 +85,7 @@ def test_one_command_resumes_follows_an_edit_and_drops_weights_that_hold_it_back
         "afresh",
     ):
         assert words in caplog.text
+    assert len(write_report([tmp_path], tmp_path / "report.html").summary) == 3
     assert drillyard.evaluate(tmp_path / "a-take-1", Reach).mean > 0.7
 
 
@@ -99,6 +101,25 @@ def test_it_outlives_a_broken_scene_a_stop_during_its_trial_and_the_end_of_train
     assert "sent NaN" in caplog.text
     assert result.finished
     assert saved(tmp_path / "a", "Reach").step >= 500
+
+
+def test_a_play_of_another_scene_costs_nothing_and_a_mended_observation_is_noticed(tmp_path, editor, free_port, caplog):
+    class Other(Reach):
+        pass
+
+    behaviors = {"behaviors": {"Reach": settings(max_steps=10**6, summary_freq=5000)}}
+    flags = {"results_dir": tmp_path, "run_id": "a", "keep_open": True, "editor_port": free_port, "seed": 1}
+    with editor((Reach("stale"), 2500), (Other(), 500)):
+        drillyard.train(behaviors, **flags)
+    assert "no settings for it" in caplog.text
+    ((run_id, steps, codes),) = ((run.run_id, run.steps, run.findings) for run in list_runs(tmp_path))
+    assert (run_id, steps > 2400, len(codes)) == ("a", True, 1)
+    with editor((Reach("stale"), 1200), (Other(), 500), (Reach(), 2500)):
+        drillyard.train(behaviors | {"default_settings": settings(max_steps=10**6)}, resume=True, **flags)
+    runs = {run.run_id: run for run in list_runs(tmp_path)}
+    assert (runs["a-take-1"].findings, runs["a-take-2"].parent) == (codes, None)
+    assert "episodes start otherwise in value 1 of sensor" in caplog.text
+    assert runs["a"].behavior == "Reach"
 
 
 def test_a_pause_counts_as_no_time(tmp_path, editor, free_port):

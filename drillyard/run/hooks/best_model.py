@@ -17,6 +17,7 @@ from drillyard.run.hooks.curriculum import Curriculum, LessonChanged
 from drillyard.run.hooks.evaluation import PeriodicEvaluation
 from drillyard.run.hooks.league import League
 from drillyard.run.hooks.score_record import ScoreRecord
+from drillyard.run.hooks.trend import Trend
 from drillyard.run.trainer import Trainer
 from drillyard.system.files import file_name, tidying, user_path, write_atomically
 
@@ -30,6 +31,8 @@ class BestModel(Hook):
         super().__init__(session)
         self._records: dict[str, ScoreRecord] = {}
         self._unsaved: dict[str, tuple[int, Actor]] = {}  # A best actor, with its step.
+        self._undelivered: dict[Trainer, bytes] = {}  # A best model, for `export_to`.
+        self._delivered: set[Path] = set()
 
     def on_trainer(self, trainer: Trainer) -> None:
         self._records[trainer.name] = record = ScoreRecord(trainer.settings, trainer.step, sum(trainer.teams.values()))
@@ -71,6 +74,16 @@ class BestModel(Hook):
         if trainer.name in self._unsaved:
             self._keep(trainer)
 
+    def on_end(self) -> None:
+        """With `export_to`, a run that was stopped before a full window of episodes still gives its model."""
+        for name, record in self._records.items() if self.context.settings.checkpoint_settings.export_to else ():
+            if record.best is None and record.measure.startswith("training"):
+                self._review(self.trainers[name], record, is_final=True)
+            if name in self._unsaved:
+                self._keep(self.trainers[name])
+            if self._deliver(self.trainers[name]):
+                log.warning(f"{name} has not improved on its start, so the model that --export-to found stays.")
+
     def _review(self, trainer: Trainer, record: ScoreRecord, is_final: bool) -> None:
         score: float | None
         if trainer.settings.evaluation:
@@ -99,16 +112,25 @@ class BestModel(Hook):
             model = build_model(actor, trainer.name, trainer.runtime, origin).SerializeToString()
             write_atomically(self.context.store.claim(trainer.name, BEST), checkpoint.to_bytes())
             write_atomically(self.context.store.claim(trainer.name, _BEST_MODEL), model)
-            self._deliver(trainer.name, model)
+            self._undelivered[trainer] = model
+            self._deliver(trainer)
 
-    def _deliver(self, behavior: str, model: bytes) -> None:
-        """The file keeps its name, so Unity keeps its `.meta`, and with that every reference to the model."""
-        if folder := self.context.settings.checkpoint_settings.export_to:
-            path = user_path(folder) / f"{file_name(behavior)}.onnx"
-            try:
-                write_atomically(path, model)
-            except OSError as error:
-                log.warning(f"Cannot write {path}: {error.strerror}. The run goes on, and keeps its own best.onnx.")
+    def _deliver(self, trainer: Trainer) -> bool:
+        """Says whether a model is held back: one that has learned nothing must not replace one that is there.
+
+        The file keeps its name, so Unity keeps its `.meta`, and with that every reference to the model.
+        """
+        if not (folder := self.context.settings.checkpoint_settings.export_to) or trainer not in self._undelivered:
+            return False
+        path = user_path(folder) / f"{file_name(trainer.name)}.onnx"
+        if path.exists() and path not in self._delivered and not self.session.find(Trend).has_learned(trainer):
+            return True
+        self._delivered.add(path)
+        try:
+            write_atomically(path, self._undelivered.pop(trainer))
+        except OSError as error:
+            log.warning(f"Cannot write {path}: {error.strerror}. The run goes on, and keeps its own best.onnx.")
+        return False
 
     def _retire(self, trainer: Trainer) -> None:
         """Makes way for a new best model, and keeps the old one under the present step."""

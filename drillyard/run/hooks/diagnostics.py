@@ -35,6 +35,8 @@ class _Diagnosis:
     def __init__(self, trainer: Trainer) -> None:
         self.record = SceneRecord(trainer.spec)
         self.findings: dict[str, Finding] = {}  # By code.
+        # Those from before a resume stand until the first review, since the scene may have been mended.
+        self.earlier: list[dict[str, str]] | None = trainer.earlier_state.get("findings")
         self.passing: set[str] = set()  # Those that no longer hold once the score has risen.
         self.review_at = FEWEST_STEPS
         self.cancelled = np.zeros(2, np.int64)  # Of the agents' own rewards: those that their group keeps, and not.
@@ -49,6 +51,8 @@ class Diagnostics(Hook):
 
     def findings(self, trainer: Trainer) -> list[dict[str, str]]:
         diagnosis, is_unity = self._of(trainer), self.context.settings.is_unity
+        if diagnosis.earlier:
+            return diagnosis.earlier
         passed = diagnosis.passing if self.session.find(Trend).has_learned(trainer) else ()
         return [each.to_dict(trainer.name, is_unity) for code, each in diagnosis.findings.items() if code not in passed]
 
@@ -63,6 +67,7 @@ class Diagnostics(Hook):
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         record = self._of(trainer).record
         earlier = trainer.earlier_state.get("profile")
+        checkpoint.state["findings"] = self.findings(trainer)
         checkpoint.state["profile"] = earlier if earlier and record.steps < FEWEST_STEPS else profile_of(record)
 
     def on_end(self) -> None:
@@ -84,9 +89,10 @@ class Diagnostics(Hook):
 
     def _review(self, trainer: Trainer, diagnosis: _Diagnosis) -> None:
         settings, trend = trainer.settings, self.session.find(Trend)
+        diagnosis.earlier = None
         has_opponents = len(trainer.teams) > 1 or bool(settings.self_play)
         self._say(trainer, check_scene(diagnosis.record, settings, has_opponents))
-        is_due = diagnosis.record.steps >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.choice else "other"]
+        is_due = trainer.step >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.choice else "other"]
         is_paid = "extrinsic" in settings.reward_signals and not settings.hindsight
         if is_due and is_paid and not has_opponents and not trend.has_learned(trainer):
             curve, known = trend.curve(trainer), set(diagnosis.findings)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from collections.abc import Collection
 from functools import partial
@@ -26,7 +27,11 @@ class Saving(Hook):
         super().__init__(session)
         self.models: dict[str, Path] = {}
         self._intervals: dict[str, Interval] = {}
-        self._saved_at = time.monotonic()
+        start = self.context.settings.checkpoint_settings
+        # A new take saves at once, since the run before it has left the folder.
+        self._saved_at = (
+            -math.inf if start.keep_open and self.context.start.trials and not start.resume else time.monotonic()
+        )
 
     def on_trainer(self, trainer: Trainer) -> None:
         self._intervals[trainer.name] = Interval(trainer.settings.checkpoint_interval, trainer.step)

@@ -32,7 +32,10 @@ class Summaries(Hook):
         if trainer.learns:
             path_of = partial(self.context.store.claim, trainer.name)
             described = dump_yaml(trainer.settings.as_written())
-            writers += [TensorBoardWriter(path_of, trainer.step, described), JsonLinesWriter(path_of, trainer.step)]
+            writers += [
+                TensorBoardWriter(path_of, trainer.step, described, self.session.stopwatch.elapsed),
+                JsonLinesWriter(path_of, trainer.step),
+            ]
         trainer.statistics.writers = [*writers, *self.context.writers]
         self._intervals[trainer] = Interval(trainer.settings.summary_freq, trainer.step)
         trainer.deadlines.append(self._intervals[trainer])

@@ -13,6 +13,8 @@ from drillyard.run.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_SUCCEEDING = 0.9
+
 
 class Verdict(NamedTuple):
     code: Literal["learned", "improving", "not_learning"]
@@ -28,6 +30,8 @@ class Verdicts(Hook):
         trend = self.session.find(Trend)
         curve, settings = trend.curve(trainer), trainer.settings
         start, latest = curve.start, curve.latest
+        if settings.score_by == "success" and trainer.recent_scores and not start.episodes:
+            return Verdict("not_learning", f"The game sends no statistic '{settings.success_statistic or 'Success'}'.")
         if not latest.episodes and not trend.has_learned(trainer):
             return Verdict("not_learning", "Too few episodes have been scored to tell whether it learns.")
         measure = "Elo" if settings.is_scored_by_elo else settings.score_by
@@ -36,7 +40,8 @@ class Verdicts(Hook):
             scores += f"; success {trainer.success_rate:.3g}"
         if not trend.has_learned(trainer):
             return Verdict("not_learning", f"No better than at the start: {scores}.")
-        if any(each["code"] == "not_learning" for each in self.session.find(Diagnostics).findings(trainer)):
+        is_blind = any(each["code"] == "not_learning" for each in self.session.find(Diagnostics).findings(trainer))
+        if is_blind and (trainer.success_rate or 0) < _SUCCEEDING:
             return Verdict("not_learning", f"Not learning the task, only a blind search: {scores}.")
         if curve.is_rising:
             return Verdict("improving", f"Still improving: {scores}.")

@@ -7,8 +7,10 @@ import torch
 
 from drillyard.acting.policy import RandomBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.diagnosis.profile import reward_change, reward_profile
+from drillyard.diagnosis.findings import list_entries
+from drillyard.diagnosis.profile import reward_change, reward_profile, start_changes
 from drillyard.diagnosis.record import Outcomes
+from drillyard.experience.keys import observation_column
 from drillyard.metrics.score_curve import Scores
 from drillyard.run.start.alignment_search import align, fitted_actor
 from drillyard.run.start.previews import Previews
@@ -37,7 +39,12 @@ def try_checkpoint(
     paid, helps = None, True
     if is_alone and (before := checkpoint.state.get("profile")):
         steps = min(max(math.ceil(1.1 * before["length"]), _GAME_STEPS[0]), _GAME_STEPS[1])
-        now = reward_profile(Outcomes(game.play(name, actor, steps).columns))
+        now = reward_profile(Outcomes(columns := game.play(name, actor, steps).columns))
+        for index, sensor in enumerate(spec.observations if old.fits(spec) else ()):
+            moved = start_changes(before["starts"][index], columns[observation_column(index)][columns["step"] == 0])
+            changes += [f"episodes start otherwise in {list_entries(moved)} of sensor '{sensor.name}'"] * bool(
+                moved.any()
+            )
         if paid := reward_change(before, now):
             changes.append(f"its rewards have changed: {paid}")
             at_random = Scores.of(

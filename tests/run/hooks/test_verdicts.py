@@ -14,7 +14,7 @@ from drillyard.cli import main
 from drillyard.metrics.score_curve import ScoreCurve
 from drillyard.report.page import write_report
 from tests.diagnosis.games import Reach
-from tests.run.tiny import Probe, settings, summaries, train
+from tests.run.tiny import Probe, settings, stop_at, summaries, train
 
 COURSES = {"learned": lambda step: min(step, 150), "improving": lambda step: step, "not_learning": np.sin}
 NOTE = '<script>document.title = "no"</script> & a\nsecond line'
@@ -87,6 +87,10 @@ def test_export_to_replaces_only_the_model(tmp_path):
     (models := tmp_path / "Models").mkdir()
     for name in ("Probe.onnx", "Probe.onnx.meta"):
         (models / name).write_bytes(b"Unity's")
+    run_of(tmp_path / "flat", "not_learning", export_to=models)
+    assert (models / "Probe.onnx").read_bytes() == b"Unity's"
+    train(tmp_path / "short", Probe(on_step=stop_at(50)), export_to=tmp_path / "Other")
+    assert (tmp_path / "Other/Probe.onnx").exists()
     run_of(tmp_path / "a", "improving", export_to=models)
     assert {path.name: path.read_bytes() for path in models.iterdir()} == {
         "Probe.onnx": (tmp_path / "a/Probe/best.onnx").read_bytes(),
