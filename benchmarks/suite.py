@@ -32,6 +32,7 @@ def gym(name: str, score: float, limit: int, is_held_out: bool = False) -> Task:
 TASKS = {
     "roller": Task("roller", 0.9, 100, 30_000, 9),
     "roller_short": Task("roller", 0.9, 100, 30_000, 9, max_steps=30_000),
+    "roller_huge": Task("roller:huge", 0.9, 100, 30_000, 9),
     "push": Task("push", 4.8, 100, 60_000, 16),
     "forage": Task("forage", 10, 20, 100_000, 16),
     "hallway": Task("hallway", 0.7, 100, 1_000_000, 16),
@@ -41,7 +42,7 @@ TASKS = {
     "mountain_car": gym("MountainCar-v0", -120, 150_000),
     "hopper": gym("Hopper-v5", 2000, 200_000),
     "half_cheetah": gym("HalfCheetah-v5", 4000, 150_000),
-    "roller_huge": Task("roller:huge", 0.9, 100, 30_000, 9, is_held_out=True),
+    "entities": Task("entities", 0.9, 100, 100_000, 16, is_held_out=True),
     "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
     "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
     "duel": Task("duel", 0.9, 100, 200_000, 16, is_held_out=True),

@@ -137,15 +137,13 @@ def _on_policy(situation: Situation) -> Choices:
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:
-    """Looks half of a time limit ahead, within 20 to 100 steps, and 200 once an episode has passed 1,000.
+    """Looks 100 steps ahead, 20 under a short time limit, and 200 once an episode has passed 1,000.
 
     Short episodes without a limit are no reason to look less far: the agent may be failing early.
     """
     if longest_episode > 1000:
         return 0.995
-    if not time_limit or longest_episode > time_limit + 1 or time_limit > 150:
-        return 0.99
-    return 0.98 if time_limit > 60 else 0.95
+    return 0.95 if 0 < time_limit <= 150 and longest_episode <= time_limit + 1 else 0.99
 
 
 def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
