@@ -10,6 +10,7 @@ from drillyard.metrics.score_curve import Scores
 
 Profile = dict[str, Any]
 _LATEST_EPISODES, _FEWEST_STARTS = 30, 8
+_REWARD_QUANTILES = (0, 0.05, 0.5, 0.95, 1)
 
 
 def profile_of(record: SceneRecord) -> Profile:
@@ -41,9 +42,9 @@ def start_changes(old: Sequence[Sequence[float]], values: np.ndarray) -> np.ndar
 def reward_profile(outcomes: Outcomes) -> Profile:
     rewards, episodes = outcomes.rewards[outcomes.rows], outcomes.episodes
     return {
-        "rewards": np.quantile(rewards, [0, 0.5, 1]).tolist() if len(rewards) else [],  # Least, median and most.
+        "rewards": np.quantile(rewards, _REWARD_QUANTILES).tolist() if len(rewards) else [],
         "scores": list(Scores.of(episodes.returns[-_LATEST_EPISODES:].tolist())),
-        "length": float(episodes.lengths[-_LATEST_EPISODES:].mean()) if len(episodes) else 0.0,
+        "length": float(episodes.lengths[-_LATEST_EPISODES:].max(initial=0)),
     }
 
 
@@ -54,7 +55,9 @@ def reward_change(before: Profile, now: Profile) -> str | None:
     if abs(gain) > max(4 * error, 0.2 * abs(old.mean)):
         return f"the policy scores {new.mean:.3g}, and scored {old.mean:.3g}"
     if before["rewards"] and now["rewards"]:
-        (least, _, most), (low, _, high) = before["rewards"], now["rewards"]
+        (least, _, usual, _, most), (low, rarely_less, median, rarely_more, high) = before["rewards"], now["rewards"]
+        if max(rarely_less - usual, usual - rarely_more) > 0.2 * abs(usual):  # It needs no episode to have ended.
+            return f"a usual step is worth {median:.3g}, and was worth {usual:.3g}"
         if max(least - low, high - most) > 0.5 * (most - least):
             return f"a step is worth {low:.3g} to {high:.3g}, and was worth {least:.3g} to {most:.3g}"
     return None

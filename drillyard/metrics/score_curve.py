@@ -86,6 +86,12 @@ class ScoreCurve:
         return gain > max(2 * error, self._small_gain())
 
     @property
+    def has_settled(self) -> bool:
+        """Whether the last quarter alone rules out a gain, as it does soon after a policy has become faultless."""
+        gain, error = self._between(0.875, 1).gain_over(self._between(0.75, 0.875))
+        return gain + 2 * error <= self._small_gain()
+
+    @property
     def is_flat(self) -> bool:
         """Whether the scores rule out any gain worth having since the middle third, also in the last tenth alone."""
         middle = self._between(1 / 3, 2 / 3)

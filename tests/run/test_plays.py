@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import drillyard
+from drillyard.diagnosis.profile import reward_change
 from drillyard.envs.scenes import player
 from drillyard.report.listing import list_runs
 from drillyard.report.page import write_report
@@ -120,6 +121,12 @@ def test_a_play_of_another_scene_costs_nothing_and_a_mended_observation_is_notic
     assert (runs["a-take-1"].findings, runs["a-take-2"].parent) == (codes, None)
     assert "episodes start otherwise in value 1 of sensor" in caplog.text
     assert runs["a"].behavior == "Reach"
+
+
+def test_an_income_that_was_taken_away_is_noticed_before_any_episode_ends():
+    farming = {"rewards": [0, 0, 0.1, 0.1, 1.1], "scores": [30, 7.6, 328]}
+    assert reward_change(farming, {"rewards": [0, 0.1, 0.1, 0.1, 0.1], "scores": [0, 0, 0]}) is None
+    assert "was worth 0.1" in reward_change(farming, {"rewards": [0, 0, 0, 0, 1], "scores": [0, 0, 0]})
 
 
 def test_a_pause_counts_as_no_time(tmp_path, editor, free_port):

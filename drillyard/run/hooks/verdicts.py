@@ -43,7 +43,7 @@ class Verdicts(Hook):
         is_blind = any(each["code"] == "not_learning" for each in self.session.find(Diagnostics).findings(trainer))
         if is_blind and (trainer.success_rate or 0) < _SUCCEEDING:
             return Verdict("not_learning", f"Not learning the task, only a blind search: {scores}.")
-        if curve.is_rising:
+        if curve.is_rising and not curve.has_settled:
             return Verdict("improving", f"Still improving: {scores}.")
         return Verdict("learned", f"Learned, and now flat: {scores}.")
 

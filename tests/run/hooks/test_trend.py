@@ -31,6 +31,15 @@ def test_a_curve_tells_a_gain_and_a_plateau_from_noise(name, seed, scale):
     assert not has_gained or curve.is_flat == is_flat
 
 
+@pytest.mark.parametrize(("faultless_from", "has_settled"), [(700, True), (850, False), (1000, False)])
+def test_a_policy_that_has_become_faultless_is_not_still_improving(faultless_from, has_settled):
+    curve, rng = ScoreCurve(agents=4), np.random.default_rng(0)
+    for step in range(1, 1001):
+        curve.add(step, (rng.random(4) < (1 if step > faultless_from else step / 1200)).astype(float))
+    assert curve.is_rising
+    assert curve.has_settled == has_settled
+
+
 def test_a_few_lucky_episodes_after_none_are_no_gain():
     curve = ScoreCurve(agents=4)
     for step in range(1, 20_001):
