@@ -29,10 +29,16 @@ __all__ = [
     "export_onnx",
     "load_policy",
     "train",
+    "unity_env",
+    "unity_parallel_env",
+    "unity_vector_env",
 ]
 
 if TYPE_CHECKING:
     from drillyard.acting.policy import Policy
+    from drillyard.envs.standard.parallel import unity_parallel_env
+    from drillyard.envs.standard.single import unity_env
+    from drillyard.envs.standard.vector import unity_vector_env
     from drillyard.errors import DrillyardError, InputError, RunError
     from drillyard.evaluation.comparison import Comparison, compare
     from drillyard.evaluation.policies import load_policy
@@ -69,6 +75,9 @@ _HOMES = {
     "TrainResult": "run.assembly",
     "export_onnx": "export.api",
     "train": "run.api",
+    "unity_env": "envs.standard.single",
+    "unity_parallel_env": "envs.standard.parallel",
+    "unity_vector_env": "envs.standard.vector",
 }
 
 

@@ -9,6 +9,7 @@ import torch
 
 from drillyard.acting.actor_session import ActorSession
 from drillyard.acting.policy import Backend
+from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.experience.chunk import Columns
 from drillyard.experience.keys import observation_column
 from drillyard.networks.actor import Actor
@@ -21,8 +22,8 @@ from drillyard.optim import kernels
 class ActorBackend(Backend):
     """Whoever changes the actor's weights or normalizers in place calls `refresh` before the next `run`."""
 
-    def __init__(self, actor: Actor, behavior: str = "") -> None:
-        self.actor = actor
+    def __init__(self, actor: Actor, behavior: str = "", checkpoint: Checkpoint | None = None) -> None:
+        self.actor, self.checkpoint = actor, checkpoint
         self.behavior = behavior
         self.spec = actor.spec
         self.memory_size, self.is_greedy = actor.memory_size, actor.kind == "greedy"

@@ -43,8 +43,10 @@ def read_masks(mask: Any, actions: ActionSpec, count: int, is_batch: bool) -> np
 
 def _by_sensor(observation: Any, sensors: Sequence[ObservationSpec]) -> Sequence[Any]:
     names = [sensor.name for sensor in sensors]
-    if set(names) <= (named := parts_by_name(observation)).keys():
-        return [named[name] for name in names]
+    named = parts_by_name(observation)
+    for keys in (names, [f"obs_{index}" for index in range(len(names))]):
+        if set(keys) <= named.keys():
+            return [named[key] for key in keys]
     is_listed = isinstance(observation, list | tuple) and len(observation) == len(sensors)
     # With one sensor, a list of one row is a batch, and a list of one batch is Unity's list of sensors.
     if is_listed and (len(sensors) > 1 or np.ndim(observation[0]) > len(sensors[0].shape)):

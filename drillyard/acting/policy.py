@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,12 +15,16 @@ from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
 from drillyard.specs import BehaviorSpec
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 
 class Backend(ABC):
     """A network as a pure function. Its noise is an argument, so acting can be seeded and networks compared exactly."""
 
     behavior = ""
     spec: BehaviorSpec
+    checkpoint: Any = None  # What it was loaded from, if that also holds a critic.
     memory_size = 0
     memory_column = "memory"  # Where experience keeps that memory.
     is_greedy = False  # It takes no noise, and its logits are values, of which the largest is chosen.
@@ -68,6 +72,24 @@ class Exploration:
     noise_hold: int = 1  # The most steps for which an agent keeps its random numbers.
 
 
+class Critic(Protocol):
+    memory_size: int
+
+    def run(self, observations: Sequence[np.ndarray], masks: Any, memory: Any, own_memory: Any) -> tuple[Any, Any]:
+        """The values, [n], and its own memory afterwards. `memory` is the actor's."""
+
+
+class _Question(NamedTuple):
+    """What a user has asked about, in the trainer's form."""
+
+    observations: list[np.ndarray]
+    masks: np.ndarray | None
+    memory: np.ndarray | None
+    critic_memory: np.ndarray | None
+    agents: Sequence[Hashable]
+    is_batch: bool
+
+
 class Policy:
     """A policy that acts on numpy observations. `load_policy` makes one."""
 
@@ -78,6 +100,7 @@ class Policy:
         self.version = 0  # The updates that its weights have seen.
         self.exploration = Exploration()
         self.path: Path | None = None  # What it was loaded from.
+        self.critic: Critic | None = None  # Only a checkpoint has one.
         self._actions = backend.spec.actions
         self._sampler = CategoricalSampler(self._actions.branches) if self._actions.branches else None
         self._memories: dict[Hashable, np.ndarray] = {}  # For `act`. Collectors keep their agents' themselves.
@@ -96,25 +119,61 @@ class Policy:
             In the environment's own range: an array of continuous actions, or the choice in each branch (a plain
             number for a single branch), or for a policy with both the pair (continuous, discrete).
         """
-        from drillyard.acting.inputs import read_inputs  # It loads Gymnasium, which training in Unity does without.
-
-        observations, masks, is_batch = read_inputs(observation, mask, self.backend.spec)
-        count = len(observations[0])
-        agents = range(count) if agents is None else agents
-        if len(agents) != count or not count:
-            raise InputError(f"The observation has {count} row(s) for {len(agents)} agent(s). Each needs one.")
-        blank = np.zeros(self.backend.memory_size, np.float32)
-        memory = np.array([self._memories.get(agent, blank) for agent in agents]) if blank.size else None
-        decided, parts = self.decide(observations, masks, memory), []
-        if blank.size:
-            self._memories.update(zip(agents, decided["memory_after"], strict=True))
+        asked = self._read(observation, mask, agents)
+        decided, parts = self.decide(asked.observations, asked.masks, asked.memory), []
+        if asked.memory is not None:
+            after = decided["memory_after"]
+            if self.critic and self.critic.memory_size:
+                after = np.hstack([after, self.critic.run(*asked[:4])[1]])
+            self._memories.update(zip(asked.agents, after, strict=True))
         if "continuous" in decided:
             parts.append(self._actions.to_own_range(decided["continuous"]))
         if "discrete" in decided:
             choices = decided["discrete"] + np.array(self._actions.starts or 0)
             parts.append(choices[:, 0] if choices.shape[1] == 1 else choices)
-        parts = parts if is_batch else [part[0] if part.ndim > 1 else part.item() for part in parts]
+        parts = parts if asked.is_batch else [part[0] if part.ndim > 1 else part.item() for part in parts]
         return parts[0] if len(parts) == 1 else tuple(parts)
+
+    def probabilities(self, observation: Any, mask: Any = None, agents: Sequence[Hashable] | None = None) -> Any:
+        """The chance of each choice: an array, or for several branches a list of them. No memory is changed.
+
+        It takes what `act` does. The chances are those of sampling, also if the policy was loaded as `deterministic`.
+        """
+        if self._sampler is None:
+            raise InputError("The policy has only continuous actions, whose distribution `quantiles` gives.")
+        asked = self._read(observation, mask, agents)
+        logits = self._sampler.by_branch(self._run(asked, 0)["logits"], asked.masks)
+        chances = np.eye(logits.shape[2])[logits.argmax(2)] if self.backend.is_greedy else np.exp(logits)
+        chances /= chances.sum(2, keepdims=True)
+        rows = slice(None) if asked.is_batch else 0
+        branches = [chances[rows, index, :size] for index, size in enumerate(self._actions.branches)]
+        return branches if branches[1:] else branches[0]
+
+    def quantiles(
+        self, observation: Any, levels: "ArrayLike" = (0.16, 0.5, 0.84), agents: Sequence[Hashable] | None = None
+    ) -> np.ndarray:
+        """What each continuous action stays below with these chances: [levels, actions] or [levels, n, actions]."""
+        from scipy.special import ndtri
+
+        if not self._actions.continuous_size:
+            raise InputError("The policy has only discrete actions, whose distribution `probabilities` gives.")
+        if not ((chances := np.ravel(levels)).size and ((chances > 0) & (chances < 1)).all()):
+            raise InputError(f"levels must lie between 0 and 1, not {levels}.")
+        asked = self._read(observation, None, agents)
+        # Clipping and squashing keep the order, so a quantile of the noise gives that of the action.
+        found = np.array([self._actions.to_own_range(self._run(asked, ndtri(each))["continuous"]) for each in chances])
+        return found if asked.is_batch else found[:, 0]
+
+    def value(self, observation: Any, mask: Any = None, agents: Sequence[Hashable] | None = None) -> Any:
+        """The discounted sum of the game's rewards that the critic expects from here. No memory is changed."""
+        if self.critic is None:
+            raise InputError(
+                f"{self.path} gives a model, which has no critic. For values load a .pt file, such as the "
+                "checkpoint.pt or best.pt in a behavior's folder."
+            )
+        asked = self._read(observation, mask, agents)
+        values, _ = self.critic.run(*asked[:4])
+        return values if asked.is_batch else values.item()
 
     def reset(self, agents: Sequence[Hashable] | None = None) -> None:
         """Forgets these agents' memories, or everyone's. Call it when an episode ends."""
@@ -158,6 +217,25 @@ class Policy:
             chances = self.exploration.random_share + (0 if restlessness is None else restlessness)
             self._randomize(decided, np.flatnonzero(self.rng.random(shape[0]) < chances), masks)
         return decided
+
+    def _read(self, observation: Any, mask: Any, agents: Sequence[Hashable] | None) -> _Question:
+        from drillyard.acting.inputs import read_inputs  # It loads Gymnasium, which training in Unity does without.
+
+        observations, masks, is_batch = read_inputs(observation, mask, self.backend.spec)
+        count, size = len(observations[0]), self.backend.memory_size
+        agents = range(count) if agents is None else agents
+        if len(agents) != count or not count:
+            raise InputError(f"The observation has {count} row(s) for {len(agents)} agent(s). Each needs one.")
+        blank = np.zeros(size + (self.critic.memory_size if self.critic else 0), np.float32)
+        kept = np.array([self._memories.get(agent, blank) for agent in agents])
+        own, of_critic = (part.copy() if part.size else None for part in np.split(kept, [size], 1))
+        return _Question(observations, masks, own, of_critic, agents, is_batch)
+
+    def _run(self, asked: _Question, noise: float) -> Columns:
+        size = self._actions.continuous_size
+        normal = np.full((len(asked.agents), size), noise, np.float32) if size else None
+        outputs: Columns = self.backend.run(asked.observations, asked.masks, asked.memory, normal)
+        return outputs
 
     def _randomize(self, decided: Columns, rows: np.ndarray, masks: np.ndarray | None) -> None:
         if len(rows) and self._actions.continuous_size:

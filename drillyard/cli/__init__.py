@@ -9,8 +9,9 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 
-from drillyard import __version__
-from drillyard.cli import demo, playing, results, training
+from argcomplete import autocomplete
+
+from drillyard.cli import about, demo, hub, playing, results, training
 from drillyard.cli.arguments import Parser, add_output_arguments
 from drillyard.errors import DrillyardError
 from drillyard.system.console import console_logging
@@ -27,6 +28,8 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "report": (results.add_report_arguments, results.run_report),
     "demo": (demo.add_demo_arguments, demo.run_demo),
     "sweep": (training.add_sweep_arguments, training.run_sweep),
+    "hub": (hub.add_hub_arguments, hub.run_hub),
+    "completion": (about.add_completion_arguments, about.run_completion),
 }
 
 
@@ -37,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # The process is ours. Sweeps over all of torch's objects, as it loads and at exit, cost a second.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    autocomplete(parser)  # It exits if a shell is asking.
+    arguments = parser.parse_args(argv)
     try:
         with console_logging():
             _, run = _COMMANDS[arguments.command]
@@ -57,7 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="drillyard", description="Trains policies for Unity ML-Agents and Gymnasium environments.")
-    parser.add_argument("--version", action="version", version=f"drillyard {__version__}")
+    parser.add_argument(
+        "--version", action=about.ShowVersion, nargs=0, default=argparse.SUPPRESS, help="Print what a bug report needs."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (add_arguments, run) in _COMMANDS.items():
         subparser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)

@@ -55,7 +55,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         elif name == "env_args":
             options["nargs"] = argparse.REMAINDER
         elif field.annotation == list[str]:
-            options |= {"nargs": "+", "metavar": "MODULE:CLASS"}
+            options |= {"nargs": "+", "metavar": "MODULE:CLASS" if "MODULE" in options["help"] else "KEY"}
         elif not field.is_required() and field.default_factory is None and field.default is not None:
             options["help"] += f" Default: {field.default}."
         if options["help"].startswith("Deprecated"):

@@ -14,15 +14,20 @@ from drillyard.system.files import user_path
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="A run folder or a .pt file, from Drillyard or from mlagents-learn.")
+    parser.add_argument(
+        "source", help="A run folder or a .pt file, also of mlagents-learn, or a Stable-Baselines3 .zip."
+    )
     parser.add_argument("--out", help="A file ending in .onnx, or a folder.")
-    parser.add_argument("--behavior", help="Export only this behavior.")
+    parser.add_argument("--behavior", help="Export only this behavior. For a .zip, the model's name.")
     parser.add_argument("--runtime", choices=["sentis", "barracuda"], help="What will run the model in Unity.")
     parser.add_argument(
         "--sensors",
         nargs="+",
         metavar="SHAPE",
-        help="For a checkpoint of mlagents-learn without its .onnx: shapes such as 8, 3x84x84 or goal:2.",
+        help="Shapes such as 8, 3x84x84 or goal:2, for a .zip or a checkpoint of mlagents-learn without its .onnx.",
+    )
+    parser.add_argument(
+        "--normalization", metavar="FILE", help="For a .zip: an .npz of VecNormalize's numbers, or none."
     )
     levels_help = "Write weaker models instead, such as easy=0.4,medium=0.7: shares of the way up from random play."
     parser.add_argument("--levels", metavar="NAME=SHARE,...", help=levels_help)
@@ -51,6 +56,8 @@ def run_export(arguments: argparse.Namespace) -> None:
 def _run_levels(arguments: argparse.Namespace, playing: dict[str, Any]) -> None:
     from drillyard.evaluation.levels import export_levels, parse_levels
 
+    if arguments.normalization or arguments.source.lower().endswith(".zip"):
+        raise InputError("--levels needs a run or a checkpoint, and not a model of Stable-Baselines3.")
     if arguments.sensors:
         raise InputError(
             "--levels needs a checkpoint of mlagents-learn to lie beside its .onnx, in place of --sensors."

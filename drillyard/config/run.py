@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainSerializer, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, field_validator, model_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, added_setting, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.config.parameters import ParameterSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
+from drillyard.config.trackers import MlflowSettings, WandbSettings
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.system.files import user_path
 
@@ -34,6 +35,21 @@ def _recordable(value: Any) -> Any:
 _Kwargs = Annotated[dict[str, Any], PlainSerializer(_recordable, when_used="json")]
 
 
+def _wrapper_entries(given: Any) -> Any:
+    """RL Zoo's forms: a path, or a list whose entries are a path, or a path with its keyword arguments under it."""
+    entries = given if isinstance(given, list) else [given]
+    for entry in entries:
+        arguments = list(entry.values()) if isinstance(entry, Mapping) else []
+        if not (isinstance(entry, str) or (len(arguments) == 1 and isinstance(arguments[0], Mapping | None))):
+            raise ValueError(
+                f"each entry is an import path, with any arguments indented further under it, not {entry!r:.80}"
+            )
+    return [{path: own or {} for path, own in each.items()} if isinstance(each, Mapping) else each for each in entries]
+
+
+Wrappers = Annotated[list[str | dict[str, _Kwargs]], BeforeValidator(_wrapper_entries)]
+
+
 class EnvSettings(Settings):
     env_path: PathText | None = setting(
         None,
@@ -41,6 +57,12 @@ class EnvSettings(Settings):
     )
     env_args: list[str] | None = setting(None, "Arguments for a Unity build. As a flag it takes the rest of the line.")
     env_kwargs: _Kwargs = added_setting(dict, "Keyword arguments for a Python environment.")
+    wrappers: Wrappers = added_setting(
+        list, "Wrapper classes for a Python environment, innermost first: an import path, or one with its arguments."
+    )
+    ignored_observations: list[str] = added_setting(
+        list, "Keys of a Python environment's observation that the model does not get, such as `mission`."
+    )
     observation_layouts: dict[str, str] = added_setting(
         dict, "By sensor of a Python environment: `flat`, or a letter for each axis of an image, such as `hwc`."
     )
@@ -71,7 +93,7 @@ class EnvSettings(Settings):
         list, "Your own `SideChannel` subclasses, as MODULE:CLASS. Each player gets one."
     )
 
-    @field_validator("env_kwargs", "observation_layouts", mode="before")
+    @field_validator("env_kwargs", "wrappers", "observation_layouts", mode="before")
     @classmethod
     def _from_flag(cls, value: Any, info: ValidationInfo) -> Any:
         flag = f"--{info.field_name}".replace("_", "-")
@@ -98,6 +120,7 @@ class TaskSettings(Settings):
     env_path: PathText = setting(..., "As in `env_settings`, whose other keys apply to every entry.")
     env_args: list[str] | None = setting(None, "Arguments for a Unity build.")
     env_kwargs: _Kwargs = setting(dict, "Keyword arguments for a Python environment.")
+    wrappers: Wrappers | None = setting(None, "Its wrappers. Null: as in `env_settings`.")
     num_envs: Int | None = setting(None, "Copies of it. Null: as in `env_settings`.", gt=0)
     behavior: str | None = setting(None, "The behavior that plays a Gymnasium environment.")
 
@@ -219,6 +242,8 @@ class RunSettings(Settings):
     checkpoint_settings: CheckpointSettings = setting(CheckpointSettings, "The run's folder, and what it starts from.")
     torch_settings: TorchSettings = setting(TorchSettings, "Where the networks run.")
     stats_writers: list[str] = setting(list, "Your own `drillyard.StatsWriter` subclasses, as MODULE:CLASS.")
+    wandb: WandbSettings | None = setting(None, "Log the run to Weights & Biases. `{}` takes the defaults.")
+    mlflow: MlflowSettings | None = setting(None, "Log the run to MLflow. `{}` takes the defaults.")
     debug: bool = setting(False, "Show tracebacks and the players' output.")
 
     @classmethod

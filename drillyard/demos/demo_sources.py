@@ -34,7 +34,7 @@ def load_demonstrations(demo_path: str, lossless: bool = False) -> Demonstration
 def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrations:
     from gymnasium.vector.utils import batch_space, iterate
 
-    from drillyard.envs.spaces import ActionCodec, ObservationCodec
+    from drillyard.envs.spaces import ActionCodec, ObservationCodec, unreadable_keys
 
     name = source.removeprefix(MINARI_PREFIX)
     try:
@@ -55,7 +55,8 @@ def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrat
             f"{source} stores its images as JPEG, by which GAIL would tell them from the game's whatever the policy "
             "does. Collect it again with jpeg_encoding=False, or use it for behavioral_cloning."
         )
-    sensors, actions = ObservationCodec(dataset.observation_space), ActionCodec(dataset.action_space)
+    sensors = ObservationCodec(dataset.observation_space, ignored=unreadable_keys(dataset.observation_space))
+    actions = ActionCodec(dataset.action_space)
     parts = []
     for episode in episodes:
         length = len(episode.rewards)

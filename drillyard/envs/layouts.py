@@ -40,8 +40,8 @@ def read_sensor(
     elif (choices := choices_of(space)) is None or layout:
         raise InputError(
             f"The observation '{name}' is a {type(space).__name__} space. Drillyard reads Box and MultiBinary, which "
-            "may have a layout, Discrete and MultiDiscrete, and Dicts and Tuples of them. Drop or convert it with an "
-            "observation wrapper."
+            "may have a layout, Discrete and MultiDiscrete, and Dicts and Tuples of them. Convert it with a wrapper, "
+            f"or leave it out: --ignored-observations {name}"
         )
     else:
         sizes, starts = (tuple(map(int, each)) for each in choices)

@@ -244,7 +244,7 @@ class EnvPool:
         for slot in ready:
             assert slot.message is not None
             for team, steps in slot.message.steps.items():
-                _refuse_non_finite(steps, team.behavior, self.specs[team.behavior], slot.adapter.name)
+                refuse_non_finite(steps, team.behavior, self.specs[team.behavior], slot.adapter.name)
                 if offset := slot.generation << GENERATION_SHIFT:
                     steps.agents = steps.agents + offset
                     if steps.groups is not None:
@@ -298,7 +298,7 @@ class EnvPool:
         self._start(slot)
 
 
-def _refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, game: str) -> None:
+def refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, game: str) -> None:
     for position, values in enumerate([*steps.observations, steps.rewards, steps.group_rewards]):
         if values is None or values.dtype == np.uint8 or np.isfinite(values).all():
             continue
@@ -310,5 +310,5 @@ def _refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, game: st
         value = "NaN" if math.isnan(values[(row, *index)]) else "infinity"
         raise RunError(
             f"The environment sent {value}: behavior '{behavior}', agent {steps.agents[row]} of {game}, {place}.\n"
-            "Look there for a division by zero, a normalized zero vector or physics that blew up, then --resume."
+            "Look there for a division by zero, a normalized zero vector or physics that blew up."
         )

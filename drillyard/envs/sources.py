@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _KINDS = ("gym", "pettingzoo", "python", "builtin")
 _FOR_UNITY = {"base_port", "editor_port", "listen_address", "side_channels", "num_areas", "env_args"}
 _FOR_UNITY |= {"float_images_as_bytes"}
-_FOR_PYTHON = {"env_kwargs", "subprocesses", "observation_layouts"}
+_FOR_PYTHON = {"env_kwargs", "wrappers", "subprocesses", "ignored_observations", "observation_layouts"}
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ def _warn_of_unused(settings: RunSettings, kind: str | None, has_both_kinds: boo
     if not kind and settings.pettingzoo_settings.changed_keys():
         unused_engine.add("pettingzoo_settings")
     if has_both_kinds:  # Only an entry's own keys can then be unused.
-        unused, unused_engine = unused & {"env_args", "env_kwargs"}, set()
+        unused, unused_engine = unused & {"env_args", "env_kwargs", "wrappers"}, set()
     if names := sorted(unused & set(env.changed_keys()) | unused_engine):
         log.warning(f"These settings have no effect on {where}: {', '.join(names)}.")
 
@@ -173,31 +173,39 @@ class _EnvMaker:
 
     kind: str
     target: str
-    kwargs: dict[str, Any]
+    settings: EnvSettings
     behavior: str | None
     pettingzoo: PettingZooSettings
     factory: Callable[..., Any] | None
-    layouts: dict[str, str]
     recorded: dict[Any, BehaviorSpec] = field(default_factory=dict)
 
     @staticmethod
     def of(kind: str, settings: RunSettings, behavior: str | None, factory: Callable[..., Any] | None) -> "_EnvMaker":
         env = settings.env_settings
         target = str(env.env_path).partition(":")[2]
-        return _EnvMaker(
-            kind, target, env.env_kwargs, behavior, settings.pettingzoo_settings, factory, env.observation_layouts
-        )
+        return _EnvMaker(kind, target, env, behavior, settings.pettingzoo_settings, factory)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self.settings.env_kwargs
 
     def make_one(self, seed: int) -> Any:
+        from drillyard.envs.wrapping import wrap
+
+        return wrap(self._make_bare(seed), self.settings.wrappers)
+
+    def _make_bare(self, seed: int) -> Any:
         if self.factory is None and "<" in self.target:
             raise InputError(
-                f"The run's environment was given from Python as an object or a local function, {self.target}, so it "
-                "cannot be made again with the same arguments. Name it with --env, or in Python pass it as `env`."
+                f"The run's environment, {self.target}, was given from Python as an object or a local function, or "
+                "is code that a pulled run names, so it cannot be made again. Name it with --env, or in Python pass "
+                "it as `env`."
             )
-        if lost := [key for key, value in self.kwargs.items() if f"{UNRECORDED} " in str(value)]:
+        given = self.kwargs | {"wrappers": self.settings.wrappers}
+        if lost := [key for key, value in given.items() if f"{UNRECORDED} " in str(value)]:
             raise InputError(
                 f"The run's argument {lost[0]} was a Python object, which its configuration.yaml cannot hold. Give it "
-                "again in env_kwargs, or name a function that makes the environment with --env."
+                "again, or name a function that makes the environment with --env."
             )
         if self.kind == "gym":
             return self._make_registered()
@@ -236,7 +244,8 @@ class _EnvMaker:
         from drillyard.envs.gym import GymCopies, GymVector
         from drillyard.envs.spaces import SpaceReader
 
-        env, reader = envs[0], SpaceReader(self.recorded, self.layouts)
+        env, own = envs[0], self.settings
+        reader = SpaceReader(self.recorded, own.observation_layouts, own.ignored_observations)
         if (zoo := sys.modules.get("pettingzoo")) and isinstance(env, zoo.ParallelEnv | zoo.AECEnv):
             from drillyard.envs.zoo import ParallelZooEnv, TurnBasedZooEnv
 
@@ -244,6 +253,8 @@ class _EnvMaker:
             return zoo_env(env, self.pettingzoo, self.behavior, seed + first_copy, reader)
         if self.pettingzoo.changed_keys() and first_copy == 0:
             log.warning("pettingzoo_settings has no effect, because this is not a PettingZoo environment.")
+        if isinstance(env, PythonEnv | BaseEnv) and own.ignored_observations:
+            raise InputError("ignored_observations is for Gymnasium and PettingZoo. Use network_settings.entries here.")
         if isinstance(env, PythonEnv):
             return env
         if isinstance(env, BaseEnv):
@@ -275,7 +286,7 @@ def _python_adapters(maker: _EnvMaker, settings: EnvSettings, seed: int) -> list
 
     with user_errors("the environment"):
         envs = [maker.make_one(seed + copy) for copy in copies]
-    if len({id(env) for env in envs}) < len(envs):
+    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
         raise InputError(
             f"num_envs is {len(envs)}, but there is one environment object. Give a function that makes one."
         )

@@ -30,6 +30,7 @@ class SpaceReader:
     # The specs of the models that will play, by team or behavior. The one under None serves any other behavior.
     recorded: dict[Team | str | None, BehaviorSpec] = field(default_factory=dict)
     layouts: Mapping[str, str] = field(default_factory=dict)  # The setting observation_layouts.
+    ignored: Sequence[str] = ()  # The setting ignored_observations.
 
     def record_of(self, team: Team) -> BehaviorSpec | None:
         return self.recorded.get(team) or self.recorded.get(team.behavior) or self.recorded.get(None)
@@ -38,7 +39,9 @@ class SpaceReader:
         self, team: Team, observations: spaces.Space[Any], actions: spaces.Space[Any], normalized: bool = False
     ) -> tuple["ObservationCodec", "ActionCodec"]:
         record = self.record_of(team)
-        sensors = ObservationCodec(observations, record.observations if record else (), self.layouts, normalized)
+        known = record.observations if record else ()
+        ignored = [*self.ignored, *(unreadable_keys(observations) if record else ())]  # No model can have seen these.
+        sensors = ObservationCodec(observations, known, self.layouts, normalized, ignored)
         acting = ActionCodec(actions, record.actions if record else None)
         if record is None:  # Its other teams and tasks may list their keys in another order.
             self.recorded[team.behavior] = BehaviorSpec(sensors.specs, acting.spec).without_range()
@@ -65,6 +68,12 @@ def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Beh
         tuple(ObservationSpec("", sizes(leaf)) for leaf in by_name(observations)),
         ActionSpec(len(low), joined(each[0] for each in choices), low, high, joined(each[1] for each in choices)),
     )
+
+
+def unreadable_keys(space: spaces.Space[Any]) -> list[str]:
+    """The entries of a Dict or Tuple that are no numbers, such as text."""
+    readable = spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
+    return [_name(path, "") for path, leaf in _leaves(space) if path and not isinstance(leaf, readable)]
 
 
 def _leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
@@ -99,8 +108,17 @@ class ObservationCodec:
         recorded: Sequence[ObservationSpec] = (),
         layouts: Mapping[str, str] | None = None,
         normalized: bool = False,
+        ignored: Sequence[str] = (),
     ) -> None:
-        leaves = [(path, leaf) for path, leaf in _leaves(space) if 0 not in (leaf.shape or ())]
+        leaves = list(_leaves(space))
+        # A leaf is left out by its own name, or by that of any Dict or Tuple that holds it.
+        keys = {path: {_name(path[: end + 1], "") for end in range(len(path))} for path, _ in leaves}
+        for name in set(ignored).difference(*keys.values()):
+            hint = suggest(name, sorted(set().union(*keys.values())))
+            log.warning(f"The observation has no key '{name}' for ignored_observations. {hint}".rstrip())
+        leaves = [
+            (path, leaf) for path, leaf in leaves if 0 not in (leaf.shape or ()) and keys[path].isdisjoint(ignored)
+        ]
         names, layouts = [_name(path, "observation") for path, _ in leaves], layouts or {}
         for name in layouts.keys() - set(names):
             log.warning(f"There is no sensor '{name}' for observation_layouts. {suggest(name, names)}")

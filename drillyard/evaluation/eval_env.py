@@ -197,8 +197,16 @@ def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | Non
                 entry["env_path"] = _build_path(entry["env_path"], run_folder)
     elif is_unity(env) and is_unity(path):  # A build of what was trained in the Editor, or a newer build.
         blocks = _UNITY_BLOCKS
+    elif _is_registered(env) and _is_registered(path):  # Another level of the task, which the model must see alike.
+        blocks = ("env_settings",)
+        saved["env_settings"] = {key: own.get(key) for key in ("wrappers", "ignored_observations")}
     config = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
     return config | {block: saved.get(block) for block in blocks}
+
+
+def _is_registered(env: str | os.PathLike[str] | None) -> bool:
+    """A function of the user's may apply wrappers itself."""
+    return os.fspath(env or "").startswith(("gym:", "pettingzoo:"))
 
 
 def _keep_tasks_of(config: dict[str, Any], behaviors: set[str]) -> None:

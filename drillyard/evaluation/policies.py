@@ -54,6 +54,10 @@ def load_policy(
     """
     policy = Policy(eval_policy_of(path).only_network(behavior), np.random.default_rng(seed), deterministic)
     policy.path = user_path(path)
+    if checkpoint := policy.backend.checkpoint:
+        from drillyard.trainers.saved_critic import SavedCritic
+
+        policy.critic = SavedCritic(checkpoint)
     return policy
 
 
@@ -91,4 +95,4 @@ def _load_networks(path: Path) -> dict[str, Backend]:
     from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
 
     checkpoints = map(open_checkpoint, find_checkpoints(path).values())
-    return {each.behavior: ActorBackend(each.build_actor(), each.behavior) for each in checkpoints}
+    return {each.behavior: ActorBackend(each.build_actor(), each.behavior, each) for each in checkpoints}

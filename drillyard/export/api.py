@@ -3,12 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import onnx
 
 from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
+from drillyard.export.sb3_file import read_normalization, read_policy
+from drillyard.export.sb3_model import build_sb3_model
 from drillyard.specs import Runtime
 from drillyard.system.files import file_name, user_path, write_atomically
 
@@ -22,27 +26,37 @@ def export_onnx(
     behavior: str | None = None,
     runtime: Runtime | None = None,
     sensors: Sequence[str] | None = None,
+    normalization: Any = None,
 ) -> dict[str, Path]:
     """Writes the ONNX model of a checkpoint, or of each behavior of a run, and returns the files by behavior.
 
     Args:
         source: A run folder, a behavior's folder in one, or a `.pt` file, from Drillyard or from `mlagents-learn`.
+            Or the `.zip` of a PPO or SAC model of Stable-Baselines3.
         out: A file ending in `.onnx`, or a folder. By default the model goes where training would have put it, or,
             for a checkpoint of `mlagents-learn`, whose folder is never changed, into the working directory.
-        behavior: Export only this one.
+        behavior: Export only this one. For a `.zip`, the name that the model gets.
         runtime: "sentis" or "barracuda", in place of the one that the checkpoint was trained for.
-        sensors: Shapes such as "8", "3x84x84" or "goal:2", for a checkpoint of `mlagents-learn` without its `.onnx`.
+        sensors: Shapes such as "8", "3x84x84" or "goal:2", for a checkpoint of `mlagents-learn` without its `.onnx`,
+            or for a `.zip` whose one vector joins several sensors.
+        normalization: For a `.zip`: its `VecNormalize`, an `.npz` file of that one's statistics, or "none".
     """
     if runtime not in (None, *get_args(Runtime)):
         raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
-    given = user_path(source)
+    given, target = user_path(source), None if out is None else user_path(out)
+    is_one_file = target is not None and target.suffix.lower() == ".onnx"
+    if given.suffix.lower() == ".zip":
+        policy, name = read_policy(given), behavior or given.stem
+        moments, inputs = read_normalization(normalization, policy, given), parse_sensors(sensors or ())
+        file = target if target and is_one_file else (target or given.parent) / f"{file_name(name)}.onnx"
+        return {name: _write(file, build_sb3_model(policy, moments, inputs, name, runtime or "sentis"))}
+    if normalization is not None:
+        raise InputError(f"--normalization is for a .zip of Stable-Baselines3. {given} holds its own.")
     paths = find_checkpoints(given)
     if behavior is not None and not given.is_file():
         if behavior not in paths:
             raise InputError(f"{given} has no behavior '{behavior}'. {suggest(behavior, paths)}")
         paths = {behavior: paths[behavior]}
-    target = None if out is None else user_path(out)
-    is_one_file = target is not None and target.suffix.lower() == ".onnx"
     if is_one_file and len(paths) > 1:
         raise InputError(f"{given} has the behaviors {', '.join(paths)}. Choose one with --behavior, or give a folder.")
     written = {}
@@ -64,9 +78,13 @@ def export_onnx(
         else:
             file = path.with_suffix(".onnx") if given.is_file() else Path(f"{path.parent.resolve()}.onnx")
         model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
-        try:
-            write_atomically(file, model.SerializeToString())
-        except OSError as error:
-            raise InputError(f"Cannot write {file}: {error.strerror}. Choose another place with --out.") from error
-        written[checkpoint.behavior] = file
+        written[checkpoint.behavior] = _write(file, model)
     return written
+
+
+def _write(file: Path, model: onnx.ModelProto) -> Path:
+    try:
+        write_atomically(file, model.SerializeToString())
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}. Choose another place with --out.") from error
+    return file

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -15,10 +15,19 @@ from drillyard.export.graph import Graph
 from drillyard.export.handicap import weaken_choices, weaken_values
 from drillyard.export.modules import write_features
 from drillyard.networks.actor import Actor
-from drillyard.specs import ActionSpec, Runtime
+from drillyard.specs import ActionSpec, BehaviorSpec, Runtime
 from drillyard.system.onnx_graph import INT64, open_session
 
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
+
+
+class PolicyOutputs(NamedTuple):
+    """Names in a graph. Each kind of action has a sampled and a deterministic one, in -1..1 or counted from 0."""
+
+    continuous: tuple[str, str] | None = None
+    discrete: tuple[str, str] | None = None
+    memory: str | None = None
+    memory_size: int = 0
 
 
 def build_model(
@@ -28,30 +37,39 @@ def build_model(
     origin: Mapping[str, Any] | None = None,
     handicap: float | None = None,
 ) -> onnx.ModelProto:
-    """With the inputs, outputs and constants that Unity's loader expects. `origin` joins its metadata."""
-    graph, actions = Graph(), actor.spec.actions
+    """The model for Unity. `origin` joins its metadata."""
+    graph, continuous, discrete = Graph(), None, None
     features, memory = write_features(graph, actor, runtime)
-    graph.output("version_number", UNITY_MODEL_VERSION, [1])
-    graph.output("memory_size", actor.memory_size, [1])
     if actor.continuous is not None:
-        outputs = graph.module(actor.continuous, features)
-        _continuous_outputs(
-            graph, actions, *(outputs if handicap is None else weaken_values(graph, outputs[1], handicap))
-        )
+        continuous = graph.module(actor.continuous, features)
+        continuous = continuous if handicap is None else weaken_values(graph, continuous[1], handicap)
     if actor.discrete is not None:
-        allowed = graph.batch_input("action_masks", [sum(actions.branches)])
+        allowed = graph.batch_input("action_masks", [sum(actor.spec.actions.branches)])
         if handicap is None:
-            _discrete_outputs(graph, actions, *graph.module(actor.discrete, features, allowed))
+            discrete = graph.module(actor.discrete, features, allowed)
         else:
-            _discrete_outputs(graph, actions, *weaken_choices(graph, actor.discrete, features, allowed, handicap))
-    if memory is not None:
-        graph.output("recurrent_out", memory, ["batch", 1, actor.memory_size])
+            discrete = weaken_choices(graph, actor.discrete, features, allowed, handicap)
+    outputs = PolicyOutputs(continuous, discrete, memory, actor.memory_size)
+    return finish_model(graph, outputs, actor.spec, {"behavior": behavior, "runtime": runtime, **(origin or {})})
 
+
+def finish_model(
+    graph: Graph, outputs: PolicyOutputs, spec: BehaviorSpec, description: Mapping[str, Any]
+) -> onnx.ModelProto:
+    """Gives a graph the outputs and constants that Unity's loader expects. `description` is its metadata."""
+    graph.output("version_number", UNITY_MODEL_VERSION, [1])
+    graph.output("memory_size", outputs.memory_size, [1])
+    if outputs.continuous:
+        _continuous_outputs(graph, spec.actions, *outputs.continuous)
+    if outputs.discrete:
+        _discrete_outputs(graph, spec.actions, *outputs.discrete)
+    if outputs.memory:
+        graph.output("recurrent_out", outputs.memory, ["batch", 1, outputs.memory_size])
     graph.prune()
     model = graph.to_model("policy")
     model.producer_name, model.producer_version = "drillyard", __version__
-    description = {"version": METADATA_VERSION, "behavior": behavior, "runtime": runtime, "spec": actor.spec.to_dict()}
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(description | dict(origin or {}))})
+    metadata = {"version": METADATA_VERSION, **description, "spec": spec.to_dict()}
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata)})
     return model
 
 

@@ -36,9 +36,7 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
         inputs.append(state := graph.reshape(state, -1, actor.memory_size))
     for index, stage in actor.preprocessor.stages:
         inputs[index] = graph.module(stage, inputs[index])
-    for index, spec in enumerate(specs):
-        if spec.is_entities and runtime == "barracuda":  # It fills these inputs with their last two axes swapped.
-            inputs[index] = graph.reshape(graph.op("Transpose", inputs[index], perm=[0, 2, 1]), -1, *spec.shape)
+    inputs = [in_declared_order(graph, value, spec, runtime) for value, spec in zip(inputs, specs, strict=True)]
     features, goal = graph.module(body.sensors, inputs, specs)
     features = graph.module(body.trunk, features)
     if body.hyper is not None:
@@ -46,6 +44,13 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
     if actor.traces is not None:
         return features, graph.module(actor.traces, inputs, state)
     return (features, None) if body.memory is None else graph.module(body.memory, features, state)
+
+
+def in_declared_order(graph: Graph, value: str, sensor: ObservationSpec, runtime: Runtime) -> str:
+    """Barracuda fills the input of entities with its last two axes swapped."""
+    if sensor.is_entities and runtime == "barracuda":
+        return graph.reshape(graph.op("Transpose", value, perm=[0, 2, 1]), -1, *sensor.shape)
+    return value
 
 
 @write.register
@@ -188,7 +193,7 @@ def _gaussian(head: GaussianHead, graph: Graph, features: str) -> tuple[str, str
         return graph.op("Div", graph.op("Clip", value, min=-CLIPPED_RANGE, max=CLIPPED_RANGE), CLIPPED_RANGE)
 
     mean = graph.module(head.mean, features)
-    return clipped(_sample(graph, mean, head.log_std.exp())), clipped(mean)
+    return clipped(sample(graph, mean, head.log_std.exp())), clipped(mean)
 
 
 @write.register
@@ -196,33 +201,39 @@ def _squashed_gaussian(head: SquashedGaussianHead, graph: Graph, features: str) 
     low, high = LOG_STD_RANGE
     mean = graph.module(head.mean, features)
     std = graph.op("Exp", graph.op("Clip", graph.module(head.log_std, features), min=low, max=high))
-    return _squash(graph, _sample(graph, mean, std)), _squash(graph, mean)
+    return squash(graph, sample(graph, mean, std)), squash(graph, mean)
 
 
 @write.register
 def _tanh(head: TanhHead, graph: Graph, features: str) -> tuple[str, str]:
     mean = graph.module(head.mean, features)
     # The clip changes no action. It keeps the two outputs apart, since Sentis 2.1 merges equal nodes.
-    return _squash(graph, graph.op("Clip", mean, min=-_TANH_SATURATES, max=_TANH_SATURATES)), _squash(graph, mean)
+    return squash(graph, graph.op("Clip", mean, min=-_TANH_SATURATES, max=_TANH_SATURATES)), squash(graph, mean)
 
 
-def _sample(graph: Graph, mean: str, std: str | torch.Tensor) -> str:
+def sample(graph: Graph, mean: str, std: str | torch.Tensor) -> str:
     noise = graph.op("RandomNormalLike", mean, dtype=FLOAT)
     return graph.op("Add", mean, graph.op("Mul", noise, std))
 
 
-def _squash(graph: Graph, value: str) -> str:
+def squash(graph: Graph, value: str) -> str:
     """Clipped too, because a runtime's approximate tanh can exceed 1."""
     return graph.op("Clip", graph.op("Tanh", value), min=-1.0, max=1.0)
 
 
 @write.register
 def _categorical(head: CategoricalHead, graph: Graph, features: str, allowed: str) -> tuple[str, str]:
+    return write_choices(graph, graph.module(head.logits, features), allowed, head.branches.sizes, head.is_greedy)
+
+
+def write_choices(
+    graph: Graph, logits: str, allowed: str, branches: Sequence[int], is_greedy: bool = False
+) -> tuple[str, str]:
     penalties = graph.op("Mul", graph.op("Sub", allowed, 1.0), -FORBIDDEN_LOGIT)
-    logits = graph.op("Add", graph.op("Mul", graph.module(head.logits, features), allowed), penalties)
+    logits = graph.op("Add", graph.op("Mul", logits, allowed), penalties)
     sampled, deterministic = [], []
-    for branch in graph.split(logits, head.branches.sizes):
-        if head.is_greedy:  # Doubled, because Sentis 2.1 merges equal nodes and then finds one output missing.
+    for branch in graph.split(logits, branches):
+        if is_greedy:  # Doubled, because Sentis 2.1 merges equal nodes and then finds one output missing.
             sampled.append(graph.op("ArgMax", graph.op("Mul", branch, 2.0), axis=1, keepdims=1))
         else:
             # Less the largest, so that no runtime overflows. A forbidden choice then has a probability of exactly 0.

@@ -61,7 +61,7 @@ class Statistics:
     def __init__(self, behavior: str) -> None:
         self._behavior = behavior
         self.listeners: list[Callable[[str, Sequence[float]], None]] = []  # Each hears every tag with its new values.
-        self.writers: Sequence[StatsWriter] = ()
+        self.writers: list[StatsWriter] = []
         self._period: dict[str, Summary] = {}
         self.latest: dict[str, float] = {}
 

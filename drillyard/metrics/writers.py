@@ -14,6 +14,7 @@ from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from drillyard.checkpoints.manifest import STATISTICS
+from drillyard.errors import DrillyardError
 from drillyard.metrics.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
 from drillyard.specs import Aggregation
 from drillyard.system.files import tidying, write_atomically
@@ -120,15 +121,23 @@ def _histogram(values: np.ndarray) -> dict[str, Any]:
 
 
 class UserWriter(StatsWriter):
-    """A user's writer, whose failure is reported as theirs."""
+    """A user's writer. Its first failure is reported as theirs, and none ends the run."""
 
     def __init__(self, writer: StatsWriter) -> None:
-        self._writer, self._name = writer, f"the statistics writer {type(writer).__name__}"
+        self._writer = writer
+        self._has_warned = False
 
     def write_stats(self, category: str, values: Mapping[str, Summary], step: int) -> None:
-        with user_errors(self._name):
-            self._writer.write_stats(category, values, step)
+        self._attempt(self._writer.write_stats, category, values, step)
 
     def close(self) -> None:
-        with user_errors(self._name):
-            self._writer.close()
+        self._attempt(self._writer.close)
+
+    def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:
+        try:
+            with user_errors(f"the statistics writer {type(self._writer).__name__}"):
+                call(*arguments)
+        except DrillyardError as error:
+            if not self._has_warned:
+                log.warning(f"{error}\nTraining goes on.")
+            self._has_warned = True

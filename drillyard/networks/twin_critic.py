@@ -75,10 +75,15 @@ class TwinCritic(nn.Module):
         self.heads = nn.ModuleDict({name: TwinLinear(settings.widths[-1], outputs, "xavier") for name in signals})
 
     def state(self, observations: Sequence[Tensor], memory: Tensor | None) -> Tensor:
+        return self.step(observations, memory)[0]
+
+    def step(self, observations: Sequence[Tensor], memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The state, and the memory afterwards."""
         features, _ = self.sensors.forward(observations)
         if self.recall is None:
-            return features
-        return torch.cat([features, self.recall.memory(self.recall.trunk(features), memory)[0]], 1)
+            return features, None
+        recalled, memory = self.recall.memory(self.recall.trunk.forward(features), memory)
+        return torch.cat([features, recalled], 1), memory
 
     def forward(self, state: Tensor, continuous: Tensor | None, frozen: bool = False, twins: int = TWINS) -> Tensor:
         """[twins, batch, signals, choices of all branches], with one choice where there are no branches."""

@@ -52,7 +52,7 @@ def read_history(folder: Path) -> History:
     cut_files = []
     for path in sorted(folder.glob(EVENT_FILES), key=_start_time):
         try:
-            _add_start(by_tag, _events(path))
+            _add_start(by_tag, read_events(path))
         except EOFError:
             cut_files.append(path.name)
     series = {}
@@ -93,12 +93,12 @@ def _drop_from(step: int, points: list[_Point]) -> None:
 
 def _start_time(path: Path) -> float:
     try:
-        return next((event.wall_time for event in _events(path)), 0.0)
+        return next((event.wall_time for event in read_events(path)), 0.0)
     except EOFError:
         return 0.0
 
 
-def _events(path: Path) -> Iterator[Event]:
+def read_events(path: Path) -> Iterator[Event]:
     """Raises EOFError where the rest of the file cannot be read."""
     # Not TensorBoard's loader, which imports TensorFlow if it finds it, and otherwise checksums every byte in Python.
     try:

@@ -25,6 +25,10 @@ class StandardScale(RunningMoments):
     def forward(self, rewards: Tensor) -> Tensor:
         return self._normalized(rewards).clamp(-self._clip, self._clip)
 
+    @property
+    def slope(self) -> float:
+        return float(self._normalized(torch.tensor([0, 1], dtype=torch.float64)).diff())
+
     def update(self, chunk: Chunk, rewards: np.ndarray) -> None:
         """`rewards` has an entry for each of the chunk's rows."""
         self.moments.update(rewards[chunk.transitions])

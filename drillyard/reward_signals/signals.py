@@ -69,6 +69,10 @@ class RewardSignals(nn.Module):
         """[..., signals]: gamma, or 0 after a termination for the signals that stop there. A time limit keeps gamma."""
         return np.where((endings == TERMINATED)[..., None] & self._stops, np.float32(0), self._gammas)
 
+    def unit(self, name: str) -> float:
+        """What one more of this signal's raw reward comes to, as the critics have learned it."""
+        return self._strengths[name] * (self._scales[name].slope if name in self._scales else 1)
+
     @torch.no_grad()
     def rewards(self, batch: Batch) -> Tensor:
         """[transitions, signals]: normalized where that is asked for, and times `strength`."""

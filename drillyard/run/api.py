@@ -12,6 +12,7 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.sources import bound_kwargs, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.metrics.statistics import StatsWriter
+from drillyard.metrics.trackers import check_installed
 from drillyard.metrics.writers import UserWriter
 from drillyard.run.assembly import TrainResult, build_session, choose_seed, open_source, prepare_process, run_session
 from drillyard.run.context import RunContext
@@ -54,6 +55,7 @@ def train(
             raise InputError(
                 f"--export-to {folder}: {user_path(folder).absolute().parent} is no folder. Check the path."
             )
+        check_installed(settings)
         try:
             return _run(settings, factory, stats_writers)
         except DrillyardError as error:

@@ -52,8 +52,8 @@ class Interrupts:
         self._has_stopped.set()
 
     @contextmanager
-    def shielded(self) -> Iterator[None]:
-        before, self._is_shielded = self._is_shielded, True
+    def shielded(self, is_shielded: bool = True) -> Iterator[None]:
+        before, self._is_shielded = self._is_shielded, is_shielded
         try:
             yield
         finally:

@@ -45,6 +45,7 @@ class Session:
         self._build_trainers = build_trainers
         self.trainers: dict[str, Trainer] = {}  # By behavior.
         self.stopwatch = Stopwatch()
+        self.has_failed = False
         self.hooks = [hook(self) for hook in hooks]
 
     def _loop(self) -> None:
@@ -91,6 +92,7 @@ class Session:
         except KeyboardInterrupt:
             self.context.interrupts.requested = True
         except BaseException:
+            self.has_failed = True
             for error in self._end():
                 log.warning(error)
             raise

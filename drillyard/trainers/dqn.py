@@ -67,6 +67,10 @@ class DQN(OffPolicyOptimizer):
         q = self._learning(self.actor.preprocessor(observations), self.actor.blank_memory(len(observations[0])))
         return self._chosen(q, self._best(q, None))
 
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        q = self._learning(self.actor.preprocessor(tensors.observations), tensors.get("memory"))
+        return self._chosen(q, self._best(q, tensors.get("masks"))), None
+
     @torch.no_grad()
     def _later_values(self, later: Tensors) -> Tensor:
         inputs, memory = self.actor.preprocessor.forward(later.observations), later.get("memory")

@@ -134,6 +134,10 @@ class Optimizer(nn.Module, ABC):
         """What the policy adds to the actor's own randomness, from this step until the next update."""
         return Exploration()
 
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        """The values of single steps, [batch, signals], and the critic's memory afterwards if it has one."""
+        raise InputError(f"{type(self).__name__} gives no values. Give it a method `state_values`.")
+
     def reset_targets(self) -> None:
         """Called when a new run's networks have been given other weights than they were built with."""
 

@@ -69,6 +69,19 @@ class POCA(OnPolicyOptimizer):
         loss = VALUE_WEIGHT * errors[0] + BASELINE_WEIGHT * errors[1]
         return distribution, loss, {"Losses/Value Loss": errors[0], "Losses/Baseline Loss": errors[1]}
 
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        """The rows are one group, and each gets its value. That reads no token with an action, so zeros will do."""
+        inputs, actions = self.actor.preprocessor.forward(tensors.observations), self.setup.spec.actions
+        count, after = len(inputs[0]), None
+        discrete = torch.zeros(count, len(actions.branches), dtype=torch.int64) if actions.branches else None
+        pooled = self.critic.pool(
+            inputs, torch.zeros(count, actions.continuous_size), discrete, torch.arange(count)[None]
+        )
+        features = pooled.expand(count, -1)
+        if self.critic.memory is not None:
+            features, after = self.critic.memory(features, tensors["critic_memory"])
+        return self.critic.estimate(features, torch.full((count,), count)), after
+
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """Groupmates stay side by side, so that a batch encodes each of them once for all."""
         return np.argsort(self.setup.rng.permutation(len(self._index.sizes))[self._index.of_row[starts]], kind="stable")

@@ -45,6 +45,11 @@ class PPO(OnPolicyOptimizer):
         value_loss = losses.squared_error(self.values.forward(features), tensors["returns"], tensors.get("weights"))
         return distribution, VALUE_WEIGHT * value_loss, {"Losses/Value Loss": value_loss}
 
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        body, state = (self.actor.body, "memory") if self.critic is None else (self.critic, "critic_memory")
+        features, after = body.forward(self.actor.preprocessor.forward(tensors.observations), tensors.get(state))
+        return self.values.forward(features), after
+
     def _values(self, rollout: Columns) -> np.ndarray:
         """[rows, signals]"""
         body = self.actor.body if self.critic is None else self.critic

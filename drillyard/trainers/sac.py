@@ -120,6 +120,14 @@ class SAC(OffPolicyOptimizer):
             balanced.clamp(_LEAST_SHARE * self.hyperparameters.init_entcoef, self.hyperparameters.init_entcoef).log()
         )
 
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        """The twins' mean, at the likeliest continuous action and over all choices."""
+        inputs = self.actor.preprocessor.forward(tensors.observations)
+        state, after = self.critic.step(inputs, tensors.get("critic_memory"))
+        continuous, discrete = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))[0]
+        q = self.critic.forward(state, None if continuous is None else continuous.mean.tanh())
+        return self._policy_values(q, discrete).mean(0), after
+
     def target_entropies(self, allowed: Tensor | None, weights: Tensor | None) -> Tensor:
         size = self.setup.spec.actions.continuous_size
         own = self.hyperparameters

@@ -64,10 +64,17 @@ class TD3(OffPolicyOptimizer):
 
     def start_values(self, observations: list[Tensor]) -> Tensor:
         memory = self.actor.blank_memory(len(observations[0]))
+        return self._values(observations, memory, memory)[0]
+
+    def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
+        return self._values(tensors.observations, tensors.get("memory"), tensors.get("critic_memory"))
+
+    def _values(
+        self, observations: list[Tensor], memory: Tensor | None, critic_memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
         action = self.actor.forward(observations, None, memory)[0].continuous.mean.tanh()
-        return self.critic.forward(self.critic.state(self.actor.preprocessor(observations), memory), action).mean(
-            (0, 3)
-        )
+        state, after = self.critic.step(self.actor.preprocessor(observations), critic_memory)
+        return self.critic.forward(state, action).mean((0, 3)), after
 
     def before_targets_move(self, tensors: Tensors, rate: float) -> None:
         self.log({self.value_tags: self.actor_step(tensors, rate)["values"]})

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 # Modules of this package. They are called in this order, and `on_end` in the reverse one.
 HOOKS = (
+    "tracking:Tracking",
     "curriculum:Curriculum",
     "league:League",
     "evaluation:PeriodicEvaluation",

@@ -36,7 +36,7 @@ class Summaries(Hook):
                 TensorBoardWriter(path_of, trainer.step, described, self.session.stopwatch.elapsed),
                 JsonLinesWriter(path_of, trainer.step),
             ]
-        trainer.statistics.writers = [*writers, *self.context.writers]
+        trainer.statistics.writers += [*writers, *self.context.writers]
         self._intervals[trainer] = Interval(trainer.settings.summary_freq, trainer.step)
         trainer.deadlines.append(self._intervals[trainer])
 

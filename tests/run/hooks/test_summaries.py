@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drillyard import InputError, RunError, StatsWriter
+from drillyard import InputError, StatsWriter
 from drillyard.metrics.statistics import Statistics
 from drillyard.specs import Aggregation
 from tests.run.tiny import Probe, saved, settings, summaries, train
@@ -89,10 +89,10 @@ def test_a_users_writer_gets_each_summary_and_is_closed_once(tmp_path):
     assert writer.closings == 1
 
 
-def test_a_writer_named_in_the_config_that_fails_is_blamed_and_the_run_is_saved(tmp_path):
-    with pytest.raises(RunError, match="writer Failing raised ConnectionError: no dashboard at step 64"):
-        train(tmp_path / "run", config={"stats_writers": [f"{__name__}:Failing"]})
-    assert saved(tmp_path / "run").step == 64
+def test_a_writer_named_in_the_config_that_fails_is_blamed_once_and_training_goes_on(tmp_path, caplog):
+    assert train(tmp_path / "run", config={"stats_writers": [f"{__name__}:Failing"]}).finished
+    assert caplog.text.count("writer Failing raised ConnectionError: no dashboard at step") == 1
+    assert saved(tmp_path / "run").step == 128
 
 
 def test_a_class_that_is_no_writer_is_refused(tmp_path):

@@ -1,0 +1,164 @@
+"""One Unity player that is stepped by calling it, from one decision to the next."""
+
+import logging
+import os
+import random
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from drillyard.config.loader import load_settings
+from drillyard.config.parameters import SamplerSettings
+from drillyard.config.run import EngineSettings, is_unity
+from drillyard.envs.adapter import EnvLostError, EnvQuitError, EnvRestartedError, EnvStep
+from drillyard.envs.pool import refuse_non_finite
+from drillyard.envs.unity.connection import Connection
+from drillyard.envs.unity.players import create_players
+from drillyard.errors import InputError, RunError, suggest
+from drillyard.specs import Actions, BehaviorSpec, Steps, Team
+from drillyard.system.console import console_logging
+
+log = logging.getLogger(__name__)
+
+BuildPath = str | os.PathLike[str] | None
+_OPTIONS = ("editor_port", "timeout_wait", "num_areas", "side_channels", "float_image_order", "debug")
+_POLL_SECONDS = 0.2
+
+
+class Round(NamedTuple):
+    """All that the game has reported since the last actions."""
+
+    ends: list[tuple[Team, Steps]]  # Unity may report these between decisions, in messages of their own.
+    decisions: dict[Team, Steps]  # Each row awaits an action.
+
+
+class UnityGame:
+    """Starts at once, since only its first agents tell the spaces."""
+
+    def __init__(
+        self,
+        path: BuildPath,
+        env_args: Sequence[str] | None,
+        base_port: int | None,
+        seed: int | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        known = [*_OPTIONS, *EngineSettings.model_fields]
+        if unknown := [name for name in options if name not in known]:
+            raise InputError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], known)}")
+        if not is_unity(path):
+            raise InputError(f"'{path}' is no Unity build. Give a build's path, or none for the Editor.")
+        if path is None and env_args:
+            raise InputError("env_args are for a build, and without a path the game is the Editor. Give the path.")
+        flags = {"env": path, "env_args": env_args, "base_port": base_port, "seed": seed, **options}
+        self._settings = load_settings({"default_settings": {}}, **flags)
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.stats: dict[str, float] = {}  # The latest value of each of the game's statistics.
+        self._parameters: dict[str, SamplerSettings] = {}
+        self._player: Connection | None = None
+        self._logs = Path(tempfile.mkdtemp(prefix="drillyard-"))
+        self._has_failed = False
+        self._launch(random.SystemRandom().randrange(2**31) if seed is None else seed)
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        for name, value in parameters.items():
+            constant = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+            self._parameters[name] = SamplerSettings.model_validate(constant)
+        self._is_untouched = False
+        if self._player:
+            self._player.set_parameters(dict(self._parameters))
+
+    def reset(self, seed: int | None) -> Round:
+        """Unity takes a seed only as it connects, so a build is started again for one."""
+        is_seeded = seed is None or (seed == self._seed and self._is_untouched)
+        if self._player is None or (not is_seeded and self._settings.launches_envs):
+            self._stop_player()
+            self._launch(self._seed + 1 if seed is None else seed)
+            return self.latest
+        if not is_seeded:
+            with console_logging():
+                log.warning("The Editor takes a seed only at Play, so that of reset has no effect. Pass seed= instead.")
+        if not self._is_untouched:
+            self._player.reset()
+            self.latest = Round([], self._gather().decisions)
+        return self.latest
+
+    def step(self, actions: Mapping[Team, Actions]) -> Round:
+        if self._player is None:
+            raise RunError("The game has been closed or lost. Call reset to start it again.")
+        self._is_untouched = False
+        self._player.send(actions)
+        self.latest = self._gather()
+        return self.latest
+
+    def close(self) -> None:
+        self._stop_player()
+        if not self._has_failed:  # The error has named the player's log.
+            shutil.rmtree(self._logs, ignore_errors=True)
+
+    def _launch(self, seed: int) -> None:
+        self._seed, self._is_untouched = seed, True
+        self._inbox: SimpleQueue[Any] = SimpleQueue()
+        try:
+            with console_logging():
+                (self._player,) = create_players(self._settings, seed, self._logs)
+                self._quit = weakref.finalize(self, _quit, self._player)  # Also if the program ends without `close`.
+                self._player.set_parameters(dict(self._parameters))
+                self._player.start(self._inbox.put)
+                self.latest = Round([], self._gather().decisions)
+        except BaseException:
+            self.close()
+            raise
+
+    def _stop_player(self) -> None:
+        if self._player:
+            self._player = None
+            self._quit()
+
+    def _gather(self) -> Round:
+        """A step that is broken off, as by Ctrl+C, leaves the two sides out of turn, so the game ends with it."""
+        assert self._player is not None
+        gathered = Round([], {})
+        try:
+            while True:
+                self._add(self._receive(self._player), gathered)
+                if gathered.decisions:
+                    return gathered
+                self._player.send({})
+        except BaseException as error:
+            self._has_failed |= isinstance(error, EnvLostError)
+            self._stop_player()
+            if isinstance(error, EnvLostError | EnvQuitError | EnvRestartedError):
+                raise RunError(str(error) if isinstance(error, EnvLostError) else "The game was stopped.") from error
+            raise
+
+    def _receive(self, player: Connection) -> EnvStep:
+        while True:
+            try:
+                if message := player.read(self._inbox.get(timeout=_POLL_SECONDS)):
+                    return message
+            except Empty:
+                player.check()
+
+    def _add(self, message: EnvStep, gathered: Round) -> None:
+        for (name, _), spec in message.specs.items():
+            if not (known := self.specs.setdefault(name, spec)).fits(spec):
+                raise InputError(f"Agents of behavior '{name}' differ: some have {known}, and others {spec}.")
+        self.stats.update((stat.key, stat.value) for stat in message.stats)
+        for team, steps in message.steps.items():
+            refuse_non_finite(steps, team.behavior, self.specs[team.behavior], "the game")
+            if steps.group_rewards is not None:
+                steps.rewards = steps.rewards + steps.group_rewards
+            if ended := steps.ended:
+                gathered.ends.append((team, steps.take(slice(ended))))
+            if ended < len(steps):
+                gathered.decisions[team] = steps.take(slice(ended, None)) if ended else steps
+
+
+def _quit(player: Connection) -> None:
+    player.ask_to_quit()
+    player.close()

@@ -1,0 +1,126 @@
+"""Any scene as a PettingZoo parallel environment."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+from gymnasium.error import ResetNeeded
+
+from drillyard.envs.standard.game import BuildPath, Round, UnityGame
+from drillyard.envs.standard.spaces import BehaviorSpaces
+from drillyard.errors import InputError
+from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Steps, Team
+
+try:
+    from pettingzoo import ParallelEnv
+except ImportError as error:
+    raise InputError("unity_parallel_env needs PettingZoo. Install Drillyard with its `pettingzoo` extra.") from error
+
+
+def unity_parallel_env(
+    path: BuildPath = None,
+    *,
+    env_args: Sequence[str] | None = None,
+    base_port: int | None = None,
+    seed: int | None = None,
+    max_cycles: int | None = None,
+    **options: Any,
+) -> "UnityParallelEnv":
+    """As `unity_vector_env`, for any behaviors, and agents that come, go and decide at any time.
+
+    A scene never ends by itself. With `max_cycles`, all its agents are truncated after so many steps.
+    """
+    return UnityParallelEnv(UnityGame(path, env_args, base_port, seed, options), max_cycles)
+
+
+class _Row(NamedTuple):
+    """An agent's latest report."""
+
+    team: Team
+    steps: Steps
+    row: int
+
+
+class UnityParallelEnv(ParallelEnv):
+    """PettingZoo's agents never come back, so each episode of a Unity agent has a name of its own: BEHAVIOR_NUMBER."""
+
+    def __init__(self, game: UnityGame, max_cycles: int | None) -> None:
+        self.metadata = {"name": "unity_parallel_env", "render_modes": []}
+        self.render_mode = None
+        self.agents: list[str] = []
+        self.max_cycles = max_cycles
+        self._game, self.stats = game, game.stats
+        self._spaces: dict[str, BehaviorSpaces] = {}
+        self._names: dict[tuple[Team, int], str] = {}
+        self._latest: dict[str, _Row] = {}
+
+    def observation_space(self, agent: str) -> Space[Any]:
+        return self._spaces_of(agent.rpartition("_")[0]).observation
+
+    def action_space(self, agent: str) -> Space[Any]:
+        return self._spaces_of(agent.rpartition("_")[0]).action
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Restarts every agent. With a seed, a build is started again."""
+        self._names, self._latest, self._numbers, self._cycles = {}, {}, count(), 0
+        observations, *_, infos = self._report(self._game.reset(seed), is_last=False)
+        return observations, infos
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+        """Needs an action for each agent whose info says `decides`. Those of the others have no effect."""
+        if not self.agents:
+            raise ResetNeeded("No agent is playing. Call reset before step.")
+        by_team = {}
+        for team, steps in self._game.latest.decisions.items():
+            names, spaces = (
+                [self._names[team, agent] for agent in steps.agents.tolist()],
+                self._spaces_of(team.behavior),
+            )
+            if missing := [name for name in names if name not in actions]:
+                raise InputError(f"The game waits for an action of {', '.join(missing)}.")
+            by_team[team] = spaces.actions(spaces.batch([actions[name] for name in names]), len(names))
+        self._cycles += 1
+        return self._report(self._game.step(by_team), is_last=self._cycles == self.max_cycles)
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        """Sets environment parameters. They reach the game with the next step or reset."""
+        self._game.set_parameters(parameters)
+
+    def close(self) -> None:
+        self.agents = []
+        self._game.close()
+
+    def _spaces_of(self, behavior: str) -> BehaviorSpaces:
+        if behavior not in self._spaces:
+            self._spaces[behavior] = BehaviorSpaces(self._game.specs[behavior])
+        return self._spaces[behavior]
+
+    def _report(self, report: Round, is_last: bool) -> tuple[dict[str, Any], ...]:
+        """An agent that is between two decisions repeats its observation, and earns nothing."""
+        news: dict[str, _Row] = {}
+        for team, steps in report.ends:
+            for row, agent in enumerate(steps.agents.tolist()):
+                if name := self._names.pop((team, agent), None):
+                    news[name] = _Row(team, steps, row)
+        for team, steps in report.decisions.items():
+            for row, agent in enumerate(steps.agents.tolist()):
+                if (team, agent) not in self._names and not is_last:
+                    self._names[team, agent] = f"{team.behavior}_{next(self._numbers)}"
+                if name := self._names.get((team, agent)):
+                    news[name] = _Row(team, steps, row)
+        observations, rewards, terminations, truncations, infos = results = tuple(dict[str, Any]() for _ in range(5))
+        rows = self._latest | news
+        for name, (team, steps, row) in rows.items():
+            spaces, ending = self._spaces_of(team.behavior), steps.endings[row] or (TRUNCATED if is_last else GOES_ON)
+            observations[name] = spaces.observation_at(steps.observations, row)
+            rewards[name] = float(steps.rewards[row]) if name in news and name in self._latest else 0.0
+            terminations[name], truncations[name] = bool(ending == TERMINATED), bool(ending == TRUNCATED)
+            infos[name] = spaces.mask_info(spaces.allowed(steps.masks, len(steps))[row]) | {
+                "decides": name in news and not ending,
+                "team": team.number,
+                "group": 0 if steps.groups is None else int(steps.groups[row]),
+            }
+        self._latest = {name: row for name, row in rows.items() if not (terminations[name] or truncations[name])}
+        self.agents = list(self._latest)
+        return results

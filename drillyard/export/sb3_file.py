@@ -1,0 +1,183 @@
+"""Reads a model that Stable-Baselines3 saved, without unpickling anything.
+
+Its `data` holds each object as a pickle, and beside that the object's attributes as text. Only the text is read here.
+"""
+
+import io
+import json
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drillyard.errors import InputError, either
+from drillyard.specs import ActionSpec, ObservationSpec
+from drillyard.system.files import user_path
+
+NO_NORMALIZATION = "none"
+_IS_OFF_POLICY = {
+    "stable_baselines3.common.policies": False,
+    "sb3_contrib.common.maskable.policies": False,
+    "stable_baselines3.sac.policies": True,
+}
+_ACTIVATIONS = {kind.__name__: kind for kind in (nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Sigmoid)}
+_SPACE_IN_DICT = re.compile(r"'([^']*)'[:,] (\w+)\((?:(\d+)\)|.*?, \(([\d, ]*)\), (\w+)\))?", re.DOTALL)
+_HOW_TO_SAVE = (
+    "In your own script, with the VecNormalize as env, save its numbers:\n"
+    '    numpy.savez("normalization.npz", mean=env.obs_rms.mean, var=env.obs_rms.var, clip=env.clip_obs, '
+    "epsilon=env.epsilon)\n"
+    "and add --normalization normalization.npz. For a Dict, name each key's arrays KEY.mean and KEY.var."
+)
+
+
+class Normalization(NamedTuple):
+    """VecNormalize's clip((x - mean) / std), by sensor."""
+
+    moments: dict[str, tuple[np.ndarray, np.ndarray]]
+    clip: float
+
+
+@dataclass(frozen=True)
+class SB3Policy:
+    weights: dict[str, Tensor]
+    sensors: list[ObservationSpec]  # In the order in which the network joins them. A lone one is named "".
+    actions: ActionSpec
+    is_off_policy: bool
+    activation: nn.Module
+    options: Mapping[str, Any]  # Its policy_kwargs.
+    has_state_dependent_noise: bool
+    was_normalized: bool | None  # None if the file cannot tell.
+
+
+def read_policy(path: Path) -> SB3Policy:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            data = json.loads(archive.read("data"))
+            weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
+        module, options = data["policy_class"]["__module__"], data["policy_kwargs"]
+        if module not in _IS_OFF_POLICY:
+            raise InputError(
+                f"{path} has a policy from {module}. Only PPO's and SAC's own MLP policies can be exported."
+            )
+        is_off_policy = _IS_OFF_POLICY[module]
+        extractor = options.get("features_extractor_class", "FlattenExtractor")
+        has_own_layers = any("features_extractor" in name for name in weights)
+        if has_own_layers or not re.search(r"(Flatten|Combined)Extractor", extractor) or options.get("use_expln"):
+            raise InputError(
+                f"{path} has a CNN, a features extractor or use_expln. Only an MLP policy can be exported."
+            )
+        activation = re.findall(r"\w+", options.get("activation_fn", "ReLU" if is_off_policy else "Tanh"))[-1]
+        if activation not in _ACTIVATIONS:
+            raise InputError(f"{path} uses the activation {activation}. Unity gets {either(list(_ACTIVATIONS))}.")
+        # PPO keeps this only behind a VecNormalize. SAC keeps it always.
+        has_raw_observation = data.get("_last_original_obs") is not None
+        return SB3Policy(
+            {name: tensor.float() for name, tensor in weights.items()},
+            _sensors(data["observation_space"]),
+            _actions(data["action_space"]),
+            is_off_policy,
+            _ACTIVATIONS[activation](),
+            options,
+            bool(data.get("use_sde")),
+            None if is_off_policy or data.get("_last_obs") is None else has_raw_observation,
+        )
+    except InputError:
+        raise
+    except Exception as error:  # An archive, JSON and torch each fail in their own ways.
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{path} is damaged, or is not a model of Stable-Baselines3 ({reason}).") from error
+
+
+def read_normalization(given: Any, policy: SB3Policy, path: Path) -> Normalization | None:
+    """`given` is an .npz file, "none", or a VecNormalize itself."""
+    if given is None and policy.was_normalized is not False:
+        known = "was trained behind VecNormalize" if policy.was_normalized else "does not say if it had a VecNormalize"
+        raise InputError(
+            f"{path} {known}, whose statistics the model needs. {_HOW_TO_SAVE}\n"
+            f"If its observations were not normalized, add --normalization {NO_NORMALIZATION}."
+        )
+    if given in (None, NO_NORMALIZATION) or not getattr(given, "norm_obs", True):
+        return None
+    arrays = _load_arrays(user_path(given)) if isinstance(given, str | os.PathLike) else _arrays_of(given)
+    moments = {}
+    try:
+        for sensor in policy.sensors:
+            prefix = f"{sensor.name}." if sensor.name else ""
+            if f"{prefix}mean" in arrays:  # norm_obs_keys may leave some out.
+                mean, variance = (arrays.pop(prefix + key).reshape(sensor.shape).ravel() for key in ("mean", "var"))
+                moments[sensor.name] = mean, np.sqrt(variance + arrays["epsilon"])
+        normalization = Normalization(moments, float(arrays["clip"]))
+        is_whole = (
+            moments and arrays.keys() == {"clip", "epsilon"} and np.isfinite(np.hstack([*moments.values()])).all()
+        )
+    except (KeyError, ValueError, TypeError):
+        is_whole = False
+    if not is_whole:
+        shapes = ", ".join(f"{sensor.name} {sensor.shape}".strip() for sensor in policy.sensors)
+        raise InputError(f"The normalization does not fit the observations of {path}: {shapes}. {_HOW_TO_SAVE}")
+    return normalization
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix.lower() == ".pkl":
+        raise InputError(f"{path} is a pickle, which can run any code, so Drillyard does not open it. {_HOW_TO_SAVE}")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is missing, or is no .npz file of numbers. {_HOW_TO_SAVE}") from error
+
+
+def _arrays_of(env: Any) -> dict[str, np.ndarray]:
+    if not hasattr(env, "obs_rms"):
+        raise InputError(f"normalization takes a VecNormalize, an .npz file or 'none', not a {type(env).__name__}.")
+    parts = (
+        {f"{key}.": each for key, each in env.obs_rms.items()} if isinstance(env.obs_rms, dict) else {"": env.obs_rms}
+    )
+    arrays = {prefix + key: getattr(each, key) for prefix, each in parts.items() for key in ("mean", "var")}
+    return arrays | {"clip": env.clip_obs, "epsilon": env.epsilon}
+
+
+def _kind(space: Mapping[str, Any]) -> str:
+    return str(re.findall(r"\w+", space[":type:"])[-1])
+
+
+def _numbers(text: Any) -> list[float]:
+    return [float(word) for word in re.findall(r"[^\s,()\[\]]+", str(text))]
+
+
+def _whole_numbers(text: Any) -> tuple[int, ...]:
+    return tuple(map(int, _numbers(text)))
+
+
+def _sensors(space: Mapping[str, Any]) -> list[ObservationSpec]:
+    if _kind(space) == "Dict":
+        return [_sensor(*found) for found in _SPACE_IN_DICT.findall(space["spaces"])]
+    return [_sensor("", _kind(space), space.get("n", ""), space["_shape"], space["dtype"])]
+
+
+def _sensor(name: str, kind: str, choices: Any, shape: Any, dtype: str) -> ObservationSpec:
+    if kind == "Discrete" and choices:
+        return ObservationSpec(name, (int(choices),), layout="one_hot", choices=(int(choices),), starts=(0,))
+    sizes = _whole_numbers(shape)
+    if kind != "Box" or not 0 < len(sizes) <= 3 or (dtype == "uint8" and len(sizes) == 3):
+        raise InputError(
+            f"The model observes {name or 'a'} {kind} of {dtype}. Only vectors and Discrete can be exported."
+        )
+    return ObservationSpec(name, sizes)
+
+
+def _actions(space: Mapping[str, Any]) -> ActionSpec:
+    if (kind := _kind(space)) == "Box":
+        low, high = tuple(_numbers(space["low"])), tuple(_numbers(space["high"]))
+        return ActionSpec(len(low), low=low, high=high)
+    if kind not in ("Discrete", "MultiDiscrete"):
+        raise InputError(f"The model acts in a {kind}. Only Box, Discrete and MultiDiscrete can be exported.")
+    return ActionSpec(0, _whole_numbers(space.get("nvec") or space["n"]))

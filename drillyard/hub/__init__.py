@@ -1,0 +1,1 @@
+"""Runs on the Hugging Face Hub, in the layout of `mlagents-push-to-hf`."""

@@ -1,0 +1,160 @@
+"""Experiment trackers: Weights & Biases and MLflow. Any method may fail or hang, so tracker_writer.py calls them."""
+
+import os
+import re
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from drillyard.config.run import RunSettings
+from drillyard.errors import InputError
+
+_DEFAULT_NAME = "drillyard"
+_ID_TAG = "drillyard.record"
+
+
+class Tracker(ABC):
+    title: str
+
+    def __init__(self, run: RunSettings, logs: Path, record_id: str | None) -> None:
+        self.run, self.logs = run, logs
+        self.record_id = record_id or secrets.token_hex(8)  # Checkpoints keep it, so that a resume finds the record.
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    @abstractmethod
+    def log_settings(self, settings: Mapping[str, Any]) -> None:
+        """By dotted path. A later value replaces an earlier one."""
+
+    @abstractmethod
+    def log_values(self, behavior: str, values: Mapping[str, float], step: int) -> None: ...
+
+    @abstractmethod
+    def log_model(self, behavior: str, path: Path) -> None: ...
+
+    @abstractmethod
+    def finish(self, has_failed: bool) -> None: ...
+
+
+class Wandb(Tracker):
+    title = "Weights & Biases"
+
+    def __init__(self, run: RunSettings, logs: Path, record_id: str | None) -> None:
+        super().__init__(run, logs, record_id)
+        self._with_axis: set[str] = set()
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
+    def open(self) -> None:
+        import wandb
+
+        own, start = self.run.wandb, self.run.checkpoint_settings
+        assert own is not None
+        # It would otherwise also upload the console, the command line, the git diff and the installed packages.
+        quiet = wandb.Settings(
+            console="off", disable_git=True, save_code=False, x_disable_meta=True, x_save_requirements=False, quiet=True
+        )
+        self._record = wandb.init(
+            id=self.record_id,
+            resume="allow",
+            reinit="create_new",  # The caller may have a record of its own.
+            name=start.run_id,
+            notes=start.note,
+            dir=self.logs,
+            project=own.project or os.environ.get("WANDB_PROJECT", _DEFAULT_NAME),
+            entity=own.entity,
+            group=own.group,
+            tags=own.tags or None,
+            mode=own.mode,
+            settings=quiet,
+        )
+
+    def log_settings(self, settings: Mapping[str, Any]) -> None:
+        self._record.config.update(dict(settings), allow_val_change=True)
+
+    def log_values(self, behavior: str, values: Mapping[str, float], step: int) -> None:
+        # Its own step may never go back, but each behavior counts alone, and a killed run repeats its last steps.
+        axis = f"{behavior}/Step"
+        if behavior not in self._with_axis:
+            self._record.define_metric(f"{behavior.replace('*', '')}/*", step_metric=axis)
+            self._with_axis.add(behavior)
+        self._record.log({f"{behavior}/{tag}": value for tag, value in values.items()} | {axis: step})
+
+    def log_model(self, behavior: str, path: Path) -> None:
+        self._record.log_artifact(
+            path, name=re.sub(r"[^A-Za-z0-9_.-]", "_", f"{behavior:.80}-{self.record_id}"), type="model"
+        )
+
+    def finish(self, has_failed: bool) -> None:
+        self._record.finish(exit_code=int(has_failed))
+
+
+class Mlflow(Tracker):
+    title = "MLflow"
+
+    def __init__(self, run: RunSettings, logs: Path, record_id: str | None) -> None:
+        super().__init__(run, logs, record_id)
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+    def open(self) -> None:
+        from mlflow import MlflowClient
+
+        own, start = self.run.mlflow, self.run.checkpoint_settings
+        assert own is not None
+        self._client = client = MlflowClient(own.tracking_uri)
+        name = own.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME", _DEFAULT_NAME)
+        known = client.get_experiment_by_name(name)
+        experiment = known.experiment_id if known else client.create_experiment(name)
+        # By a tag, since MLflow's own id may not be known yet when the first checkpoint is saved.
+        earlier = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{self.record_id}'")
+        record = earlier[0] if earlier else client.create_run(experiment, None, {_ID_TAG: self.record_id}, start.run_id)
+        self._id = record.info.run_id
+        self._parameters = dict(record.data.params)
+        client.update_run(self._id, "RUNNING")
+        for key, value in (own.tags | ({"mlflow.note.content": start.note} if start.note else {})).items():
+            client.set_tag(self._id, _mlflow_key(key), value)
+
+    def log_settings(self, settings: Mapping[str, Any]) -> None:
+        """A parameter cannot change, so its later values are tags."""
+        from mlflow.entities import Param, RunTag
+
+        texts = {_mlflow_key(key): str(value) for key, value in settings.items()}
+        new = {key: text for key, text in texts.items() if key not in self._parameters}
+        changed = {key: text for key, text in texts.items() if self._parameters.get(key, text) != text}
+        tags = [RunTag(f"latest.{key}", text) for key, text in changed.items()]
+        self._client.log_batch(self._id, params=[Param(*pair) for pair in new.items()], tags=tags)
+        self._parameters |= new | dict.fromkeys(changed)  # Once a key has a tag, that follows every value.
+
+    def log_values(self, behavior: str, values: Mapping[str, float], step: int) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        metrics = [Metric(_mlflow_key(f"{behavior}/{tag}"), value, now, step) for tag, value in values.items()]
+        self._client.log_batch(self._id, metrics)
+
+    def log_model(self, behavior: str, path: Path) -> None:
+        self._client.log_artifact(self._id, str(path))
+
+    def finish(self, has_failed: bool) -> None:
+        self._client.set_terminated(self._id, "FAILED" if has_failed else "FINISHED")
+
+
+TRACKERS: dict[str, type[Tracker]] = {"wandb": Wandb, "mlflow": Mlflow}  # By their block, extra and module.
+
+
+def check_installed(settings: RunSettings) -> None:
+    for name, tracker in TRACKERS.items():
+        if getattr(settings, name) and not find_spec(name):
+            raise InputError(
+                f"Logging to {tracker.title} needs Drillyard's `{name}` extra. Install it, or remove `{name}`."
+            )
+
+
+def _mlflow_key(name: str) -> str:
+    """It takes few characters, and no name that would be another as a path."""
+    parts = (re.sub(r"[^\w. -]|^\.", "_", part) or "_" for part in name.split("/"))
+    return "/".join(parts)[:240].rstrip("/")
