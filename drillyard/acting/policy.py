@@ -73,7 +73,8 @@ class Exploration:
 
 
 class Critic(Protocol):
-    memory_size: int
+    @property
+    def memory_size(self) -> int: ...
 
     def run(self, observations: Sequence[np.ndarray], masks: Any, memory: Any, own_memory: Any) -> tuple[Any, Any]:
         """The values, [n], and its own memory afterwards. `memory` is the actor's."""
@@ -158,7 +159,7 @@ class Policy:
         if not self._actions.continuous_size:
             raise InputError("The policy has only discrete actions, whose distribution `probabilities` gives.")
         if not ((chances := np.ravel(levels)).size and ((chances > 0) & (chances < 1)).all()):
-            raise InputError(f"levels must lie between 0 and 1, not {levels}.")
+            raise InputError(f"levels must lie between 0 and 1, not {levels!r}.")
         asked = self._read(observation, None, agents)
         # Clipping and squashing keep the order, so a quantile of the noise gives that of the action.
         found = np.array([self._actions.to_own_range(self._run(asked, ndtri(each))["continuous"]) for each in chances])

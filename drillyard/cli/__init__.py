@@ -35,8 +35,8 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Not the locale's, which may lack a name.
+        if isinstance(stream, io.TextIOWrapper):  # A locale's encoding may lack the letters of a name.
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     if argv is None:  # The process is ours. Sweeps over all of torch's objects, as it loads and at exit, cost a second.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)

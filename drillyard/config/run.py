@@ -1,6 +1,7 @@
 """The whole file, its blocks about the run, and the flags that set their keys."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +15,7 @@ from drillyard.config.parameters import ParameterSettings
 from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
 from drillyard.config.trackers import MlflowSettings, WandbSettings
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
-from drillyard.system.files import user_path
+from drillyard.system.files import user_path, windows_forbids
 
 UNRECORDED = "<object>"  # In a saved config, marks what a Python caller gave and YAML cannot hold.
 
@@ -174,6 +175,10 @@ class CheckpointSettings(Settings):
         path = PureWindowsPath(run_id)
         if not run_id.strip() or not path.parts or path.anchor or ".." in path.parts:
             raise ValueError(f"'{run_id}' must name a folder inside results_dir. Use --results-dir to write elsewhere")
+        if sys.platform == "win32" and any(map(windows_forbids, path.parts)):
+            raise ValueError(
+                f"Windows allows no folder '{run_id}'. Avoid < > : \" | ? *, a last dot or space, and names like CON"
+            )
         return run_id
 
     @property

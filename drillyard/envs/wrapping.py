@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
@@ -26,7 +26,7 @@ def wrap(env: Any, entries: Sequence[str | Mapping[str, Mapping[str, Any]]]) -> 
         except TypeError as error:
             taken = ", ".join(list(inspect.signature(wrapper).parameters)[1:]) or "none"
             raise InputError(f"Cannot apply the wrapper {path}: {error}. Its arguments: {taken}.") from error
-        env = wrapper(env, **arguments)
+        env = cast(Any, wrapper)(env, **arguments)
     return env
 
 

@@ -24,7 +24,7 @@ from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluation, Evaluator, s
 from drillyard.export.model import build_model
 from drillyard.specs import Runtime
 from drillyard.system.console import console_logging
-from drillyard.system.files import file_name, user_path, write_atomically
+from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +81,7 @@ def export_levels(
     folder = Path() if out is None else user_path(out)
     if folder.suffix.lower() == ".onnx":
         raise InputError(f"--levels writes a model for each level, so --out must be a folder, and not {folder}.")
+    refuse_same_but_for_case(levels, "levels")
     checkpoint = _checkpoint_of(user_path(source), behavior)
     name, actor = checkpoint.behavior, checkpoint.build_actor()
 

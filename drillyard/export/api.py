@@ -14,7 +14,7 @@ from drillyard.export.model import build_model
 from drillyard.export.sb3_file import read_normalization, read_policy
 from drillyard.export.sb3_model import build_sb3_model
 from drillyard.specs import Runtime
-from drillyard.system.files import file_name, user_path, write_atomically
+from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
 
 _BESIDE_ORIGINAL = ".drillyard.onnx"
 
@@ -59,6 +59,7 @@ def export_onnx(
         paths = {behavior: paths[behavior]}
     if is_one_file and len(paths) > 1:
         raise InputError(f"{given} has the behaviors {', '.join(paths)}. Choose one with --behavior, or give a folder.")
+    refuse_same_but_for_case(paths if target else (), "behaviors")
     written = {}
     for path in paths.values():
         checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)

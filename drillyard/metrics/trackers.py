@@ -113,7 +113,7 @@ class Mlflow(Tracker):
         earlier = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{self.record_id}'")
         record = earlier[0] if earlier else client.create_run(experiment, None, {_ID_TAG: self.record_id}, start.run_id)
         self._id = record.info.run_id
-        self._parameters = dict(record.data.params)
+        self._parameters: dict[str, str | None] = dict(record.data.params)
         client.update_run(self._id, "RUNNING")
         for key, value in (own.tags | ({"mlflow.note.content": start.note} if start.note else {})).items():
             client.set_tag(self._id, _mlflow_key(key), value)

@@ -17,7 +17,7 @@ from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.errors import DrillyardError
 from drillyard.metrics.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
 from drillyard.specs import Aggregation
-from drillyard.system.files import tidying, write_atomically
+from drillyard.system.files import Appender, tidying, write_atomically
 from drillyard.system.plugins import user_errors
 
 log = logging.getLogger(__name__)
@@ -48,15 +48,15 @@ class ConsoleWriter(StatsWriter):
 class JsonLinesWriter(StatsWriter):
     def __init__(self, path_of: Callable[[str], Path], first_step: int) -> None:
         """Drops what a killed run logged after `first_step`, so that the curves do not double back."""
-        self._path = path_of(STATISTICS)
-        with tidying(self._path):
-            lines, kept = self._path.read_bytes().splitlines(keepends=True), []
+        self._file = Appender(path := path_of(STATISTICS))
+        with tidying(path):
+            lines, kept = path.read_bytes().splitlines(keepends=True), []
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError):  # The kill may have cut the last line short.
                     if json.loads(line)["step"] <= first_step:
                         kept.append(line)
             if kept != lines:
-                write_atomically(self._path, b"".join(kept))
+                write_atomically(path, b"".join(kept))
 
     def write_stats(self, category: str, values: Mapping[str, Summary], step: int) -> None:
         numbers = {tag: summary.aggregated_value for tag, summary in values.items()}
@@ -67,8 +67,7 @@ class JsonLinesWriter(StatsWriter):
             "time": time.time(),
             "values": numbers,
         }
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        self._file.write(json.dumps(line).encode() + b"\n")
 
 
 class TensorBoardWriter(StatsWriter):
@@ -83,7 +82,7 @@ class TensorBoardWriter(StatsWriter):
     ) -> None:
         """The events' clock runs with `elapsed`, and so may stand still while the game is paused."""
         self._elapsed, self._origin = elapsed, time.time() - elapsed()
-        self._path = path_of(f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
+        self._records = RecordWriter(Appender(path_of(f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")))
         self._write(file_version="brain.Event:2")
         # Hides what a killed run logged after its last checkpoint, so that the curves do not double back.
         self._write(step=first_step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
@@ -106,10 +105,7 @@ class TensorBoardWriter(StatsWriter):
         self._write(step=step, summary=summary_pb2.Summary(value=[summary_pb2.Summary.Value(tag=tag, image=image)]))
 
     def _write(self, **fields: Any) -> None:
-        with self._path.open("ab") as file:
-            RecordWriter(file).write(
-                event_pb2.Event(wall_time=self._origin + self._elapsed(), **fields).SerializeToString()
-            )
+        self._records.write(event_pb2.Event(wall_time=self._origin + self._elapsed(), **fields).SerializeToString())
 
 
 def _histogram(values: np.ndarray) -> dict[str, Any]:

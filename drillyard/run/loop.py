@@ -24,6 +24,7 @@ from drillyard.run.context import RunContext
 from drillyard.run.hooks import Hook
 from drillyard.run.source import ExperienceSource, NewTeam
 from drillyard.run.trainer import Trainer
+from drillyard.system.files import HeldFiles
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Session:
         self.trainers: dict[str, Trainer] = {}  # By behavior.
         self.stopwatch = Stopwatch()
         self.has_failed = False
+        self._held_files = HeldFiles()
         self.hooks = [hook(self) for hook in hooks]
 
     def _loop(self) -> None:
@@ -80,24 +82,26 @@ class Session:
             source.send()
             lap(ACTING)
             self._call("after_send")
+            self._held_files.retry()
             lap(OTHER)
 
     def run(self) -> None:
         """The hooks' `on_end` is called however the run ends, and the first error is the one that is raised."""
-        try:
-            self.source.start(self.stopwatch)
-            self._loop()
-            for trainer in self.trainers.values():
-                trainer.join()
-        except KeyboardInterrupt:
-            self.context.interrupts.requested = True
-        except BaseException:
-            self.has_failed = True
-            for error in self._end():
-                log.warning(error)
-            raise
-        if errors := self._end():
-            raise errors[0]
+        with self._held_files:
+            try:
+                self.source.start(self.stopwatch)
+                self._loop()
+                for trainer in self.trainers.values():
+                    trainer.join()
+            except KeyboardInterrupt:
+                self.context.interrupts.requested = True
+            except BaseException:
+                self.has_failed = True
+                for error in self._end():
+                    log.warning(error)
+                raise
+            if errors := self._end():
+                raise errors[0]
 
     @property
     def is_done(self) -> bool:

@@ -5,17 +5,23 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 from urllib.parse import unquote
+
+from drillyard.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".tmp"  # Unity imports no such file.
+_PAUSES = (0.05, 0.2, 1.0, 3.0)  # Seconds. A virus scanner or Unity's importer holds a file for a moment.
+_FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|[. ]$')  # By Windows.
 # Windows' devices, and what a run folder holds already.
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|configuration\.yaml", re.IGNORECASE)
+_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_RESERVED = re.compile(rf"{_DEVICES.pattern}|run_logs|configuration\.yaml", re.IGNORECASE)
 _LONGEST_NAME_BYTES = 231  # Leaves room for a step and suffixes. The folders of stored runs depend on it.
 
 
@@ -23,15 +29,26 @@ _LONGEST_NAME_BYTES = 231  # Leaves room for a step and suffixes. The folders of
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    held, partial = _held_files.get(), _partial(path)
+    is_known = held is not None and path in held.paths
+    if held:
+        held.paths.discard(path)  # What was waiting is about to be overwritten.
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _replace(partial, path)
+        try:
+            _replace(partial, path, () if is_known else _PAUSES)
+        except PermissionError:
+            if held is None:
+                raise
+            held.paths.add(path)
+            if not is_known:
+                log.warning(f"{path} is open in another program, or read-only. It is replaced as soon as it is free.")
     finally:
-        partial.unlink(missing_ok=True)
+        if not (held and path in held.paths):
+            partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -39,15 +56,77 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def _replace(source: Path, target: Path) -> None:
-    # On Windows a virus scanner or Unity's importer may hold the target open for a moment.
-    for pause in (0.05, 0.2, 1.0, 3.0):
-        try:
+def _partial(path: Path) -> Path:
+    return path.with_name(path.name + PARTIAL_SUFFIX)
+
+
+def _replace(source: Path, target: Path, pauses: Sequence[float]) -> None:
+    for pause in pauses:
+        with suppress(PermissionError):
             source.replace(target)
             return
-        except PermissionError:
-            time.sleep(pause)
+        time.sleep(pause)
     source.replace(target)
+
+
+class HeldFiles:
+    """On Windows no file can be replaced while a program has it open, and that must not end a night's training.
+
+    Inside this context the new content waits beside such a file, whole, until `retry` finds it free.
+    """
+
+    def __init__(self) -> None:
+        self.paths: set[Path] = set()
+        self._tried_at = 0.0
+
+    def __enter__(self) -> Self:
+        self._token = _held_files.set(self)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        _held_files.reset(self._token)
+        self._tried_at = 0.0
+        self.retry()
+        lines = [
+            f"Cannot replace {path}. Close what has it open, and rename {_partial(path)} to it." for path in self.paths
+        ]
+        if lines and not failure:
+            raise RunError("\n".join(sorted(lines)))
+        for line in lines:
+            log.warning(line)
+
+    def retry(self) -> None:
+        if self.paths and time.monotonic() - self._tried_at > 1:
+            self._tried_at = time.monotonic()
+            for path in list(self.paths):
+                with suppress(PermissionError):
+                    with suppress(FileNotFoundError):  # The run has removed it since.
+                        _partial(path).replace(path)
+                    self.paths.remove(path)
+
+
+_held_files = ContextVar[HeldFiles | None]("held_files", default=None)
+
+
+class Appender:
+    """Adds to a log. While another program has locked that, as a spreadsheet does, the additions wait in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._waiting = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._append(data) and self._waiting == data:
+            log.warning(f"{self._path} is locked by another program. It is brought up to date if that lets go in time.")
+
+    def _append(self, data: bytes) -> bool:
+        self._waiting += data
+        if (held := _held_files.get()) and self._path in held.paths:  # What is added now would be replaced.
+            return False
+        with suppress(PermissionError), self._path.open("ab") as file:
+            file.write(self._waiting)
+            self._waiting = b""
+        return not self._waiting
 
 
 @contextmanager
@@ -70,10 +149,24 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 
 def file_name(name: str) -> str:
     """`name` as one path component on any system. Unsafe characters become %XX, so names stay distinct."""
-    escaped = re.sub(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$', lambda found: f"%{ord(found[0]):02X}", name)
+    escaped = re.sub(f"%|{_FORBIDDEN.pattern}", lambda found: f"%{ord(found[0]):02X}", name)
     if len(encoded := escaped.encode()) > _LONGEST_NAME_BYTES:
         return f"{encoded[:60].decode(errors='ignore')}~{zlib.crc32(encoded):08x}"
     return "%" + escaped if not escaped or _RESERVED.fullmatch(escaped) else escaped
+
+
+def windows_forbids(name: str) -> bool:
+    return bool(_FORBIDDEN.search(name) or _DEVICES.fullmatch(name))
+
+
+def refuse_same_but_for_case(names: Iterable[str], what: str) -> None:
+    """Windows and macOS would give them one file, and a Unity project may move there."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"The {what} '{first}' and '{name}' would share one file on Windows. Keep one, or rename it."
+            )
 
 
 def name_of_file(component: str) -> str:

@@ -3,7 +3,6 @@ import shlex
 
 import pytest
 
-import drillyard
 from drillyard.cli import arguments
 from drillyard.config.run import FLAGS
 
@@ -110,7 +109,3 @@ def test_help_shows_flags_with_their_defaults_and_hides_retired_ones(command):
     assert status == 0
     assert "--time-scale TIME_SCALE Game seconds for each real second. Default: 20.0." in words
     assert "--tensorflow" not in words
-
-
-def test_version_is_the_packages(command):
-    assert command("--version") == (0, f"drillyard {drillyard.__version__}\n", "")

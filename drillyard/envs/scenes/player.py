@@ -37,6 +37,14 @@ from drillyard.specs import Actions, Steps, Team
 _PARAMETERS_CHANNEL = EnvironmentParametersChannel().channel_id
 _Message = message_class("unity_message", "UnityMessageProto")
 _CAPABILITIES = message_class("capabilities", "UnityRLCapabilitiesProto").DESCRIPTOR.fields_by_name
+# cmd reads each line in the console's code page, so that is UTF-8 for the one line that may have any letters.
+_BATCH_FILE = """@setlocal
+@for /f "tokens=2 delims=:." %%p in ('chcp') do @set page=%%p
+@chcp 65001 >nul
+@set "python={}"
+@chcp %page% >nul
+@"%python%" {} %*
+"""
 
 
 def write_launcher(folder: Path) -> Path:
@@ -44,7 +52,10 @@ def write_launcher(folder: Path) -> Path:
     command = [sys.executable, "-m", "drillyard.envs.scenes.player"]
     folder.mkdir(parents=True, exist_ok=True)
     if sys.platform == "win32":
-        launcher, script = folder / "Scene.bat", f'@"{command[0]}" {" ".join(command[1:])} %*\n'
+        launcher, script = (
+            folder / "Scene.bat",
+            _BATCH_FILE.format(sys.executable.replace("%", "%%"), " ".join(command[1:])),
+        )
     else:
         launcher = folder / "Scene.x86_64"
         script = f'#!/bin/sh\nOMP_NUM_THREADS=1 exec {shlex.join(command)} "$@"\n'

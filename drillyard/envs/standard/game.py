@@ -62,6 +62,7 @@ class UnityGame:
         self._player: Connection | None = None
         self._logs = Path(tempfile.mkdtemp(prefix="drillyard-"))
         self._has_failed = False
+        self.latest = Round([], {})
         self._launch(random.SystemRandom().randrange(2**31) if seed is None else seed)
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
