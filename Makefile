@@ -1,5 +1,4 @@
 PYTHON ?= python3
-NEWEST_PYTHON ?= 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -19,15 +18,9 @@ demo: install
 test: install
 	$(BIN)/python -m pytest --numprocesses auto
 
-# These three are not part of .ci/run: each installs gigabytes. They need uv.
-test-lowest: VERSION := 3.11
-test-lowest: RESOLUTION := lowest-direct
-test-newest: VERSION := $(NEWEST_PYTHON)
-test-newest: RESOLUTION := highest
-test-lowest test-newest:
-	uv venv --quiet --clear --python $(VERSION) build/$@
-	VIRTUAL_ENV=build/$@ uv pip install --quiet --resolution $(RESOLUTION) --editable ".[all,test]"
-	build/$@/bin/python -m pytest --numprocesses auto
+# These are not part of .ci/run, since each installs gigabytes.
+test-lowest test-newest: test-%:
+	$(PYTHON) tools/versions.py $*
 
 test-windows:
 	$(PYTHON) tools/wine.py --numprocesses auto
