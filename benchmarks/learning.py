@@ -93,6 +93,7 @@ CASES = {
     "corridor_ngu": corridor("ngu"),
     "mountaincar_rnd": Case("mountaincar_rnd"),
     "mountaincar_plain": Case("mountaincar_rnd", {"behaviors.MountainCar.reward_signals.rnd": False}),
+    "doorkey": Case("minigrid_doorkey"),
     "fetch_reach": Case("fetch_reach_her", measure=SUCCESS),
     "bits_hindsight": Case("bits_hindsight", measure=SUCCESS),
     "bits_plain": Case("bits_hindsight", {"behaviors.Bits.hyperparameters.hindsight": False}, measure=SUCCESS),

@@ -151,6 +151,24 @@ def test_a_reward_signal(code):
     assert -0.01 * 4 / 9 < each_step < -0.01 / 18
 
 
+@pytest.fixture
+def build(launcher, free_port, monkeypatch):
+    """Stands for Builds/Game."""
+    make, flags = drillyard.unity_vector_env, {"env_args": ["--scene", "balance"], "base_port": free_port}
+    monkeypatch.setattr(drillyard, "unity_vector_env", lambda _, **own: make(launcher, **flags, **own), raising=False)
+
+
+@runs("# random_play.py")
+def test_a_scene_as_a_vector_environment(code, build):
+    assert run(code)["rewards"].shape == (12,)
+
+
+@runs("# train_sb3.py")
+def test_stable_baselines(code, build):
+    run(code.replace("100_000", "1").replace("256", "16"))
+    assert drillyard.evaluate("Assets/Models/Ball.onnx", "builtin:balance", episodes=2).episodes == 2
+
+
 @runs("# channels.py")
 def test_a_side_channel(code, launcher, free_port, monkeypatch, capsys):
     queue, queued = SideChannel.queue_message_to_send, []

@@ -2,8 +2,8 @@
 behaviors:
   DoorKey:
     trainer_type: auto
-    max_steps: 100000
-    summary_freq: 10000
+    max_steps: 30000
+    summary_freq: 5000
 env_settings:
   env_path: gym:minigrid:MiniGrid-DoorKey-5x5-v0
   wrappers:

@@ -153,7 +153,7 @@ def test_it_learns_a_unity_scene_whose_time_limit_it_must_see_through(tmp_path, 
     env = drillyard.unity_vector_env(launcher, env_args=["--scene", "patience"], base_port=free_port, seed=1).to_sb3()
     try:
         options = {"n_steps": 16, "n_epochs": 4, "gamma": 0.9, "learning_rate": 0.003, "ent_coef": 0.1}
-        PPO("MlpPolicy", env, seed=1, device="cpu", **options).learn(8000).save(tmp_path / "a.zip")
+        PPO("MlpPolicy", env, seed=1, device="cpu", **options).learn(4000).save(tmp_path / "a.zip")
         assert np.array(env.env_method("action_masks")).shape == (16, 2)
     finally:
         env.close()
