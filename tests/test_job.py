@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -10,25 +9,10 @@ import pytest
 
 from drillyard.envs.scenes.player import write_launcher
 from drillyard.testing import assert_same_policy
+from tests.ctrl_c import APART, press_ctrl_c
 from tests.run.tiny import saved
 
-ON_WINDOWS = sys.platform == "win32"
 COMMAND = [sys.executable, "-m", "drillyard"]
-# Windows sends Ctrl+C to every process of a console, so this joins the trainer's own.
-PRESS_CTRL_C = """
-import ctypes, sys
-kernel = ctypes.windll.kernel32
-kernel.FreeConsole()
-sys.exit(not (kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
-    and kernel.GenerateConsoleCtrlEvent(0, 0)))
-"""
-
-
-def press_ctrl_c(process):
-    if ON_WINDOWS:
-        subprocess.run([sys.executable, "-c", PRESS_CTRL_C, str(process.pid)], check=True)
-    else:
-        os.killpg(process.pid, signal.SIGINT)
 
 
 @pytest.mark.parametrize("game", ["CartPole", "Balance"])
@@ -45,8 +29,7 @@ def test_it_trains_is_interrupted_resumes_and_exports(tmp_path, free_port, game)
     options = {"cwd": folder, "env": os.environ | {"PYTHONIOENCODING": "cp1252"}, "encoding": "utf-8"}
     options |= dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
-    apart = {"creationflags": subprocess.CREATE_NO_WINDOW} if ON_WINDOWS else {"start_new_session": True}
-    with subprocess.Popen([*COMMAND, *flags, *env], **options, **apart) as trainer:
+    with subprocess.Popen([*COMMAND, *flags, *env], **options, **APART) as trainer:
         try:
             assert any("Step: 2000" in line for line in trainer.stderr)
             press_ctrl_c(trainer)

@@ -35,7 +35,7 @@ def main() -> int:
             "lowest-direct",
             *(f"{found[1]}>={found[2]},=={found[2]}.*" for found in bounds if found),
         ]
-    subprocess.check_call(["uv", "pip", "install", "--python", python, *wanted])
+    subprocess.check_call(["uv", "pip", "install", "--compile-bytecode", "--python", python, *wanted])
     # Without the checkout on the path, so that the wheel is what is tested.
     tested = folder / "checkout"
     tested.mkdir()

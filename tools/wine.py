@@ -20,6 +20,18 @@ PYTHON = "3.11"
 LINKER = "x86_64-w64-mingw32-ld"
 # Wine's stand-ins for Microsoft's C runtime lack functions that numpy calls. conda-forge's Python brings the real ones.
 NATIVE_LIBRARIES = ("ucrtbase", "vcruntime140", "vcruntime140_1", "msvcp140", "msvcp140_1")
+PARTIAL_SEND = "Wine may finish an overlapped send early, which Windows never does, and gRPC's client then aborts."
+NO_OWNERS = "Wine does not tell psutil which process owns a socket."
+NO_BREAK = "Ray stops its processes with Ctrl+Break, which Wine 8 cannot send."
+# The tests that Wine cannot run, and why.
+WINE_LIMITS = {
+    "tests/envs/unity/test_connection.py::test_a_step_above_four_mebibytes_arrives": PARTIAL_SEND,
+    "tests/envs/unity/test_http2.py::test_messages_of_any_size_arrive_whole_in_both_directions": PARTIAL_SEND,
+    "tests/envs/unity/test_server.py::test_the_trainer_listens_on_loopback_only": NO_OWNERS,
+    "tests/envs/unity/test_server.py::test_another_address_is_used_when_asked_for": NO_OWNERS,
+    "tests/run/workers/test_ray.py::test_a_local_ray_stays_on_loopback": NO_BREAK,
+    "tests/sweep/test_training.py::test_on_ray_a_run_trains_in_another_folder": NO_BREAK,
+}
 
 
 def install_python(folder: Path) -> None:
@@ -71,16 +83,15 @@ def main() -> int:
         KMP_AFFINITY="disabled",  # Intel's OpenMP, in torch, asks for NUMA details that Wine 8 does not give.
         LC_ALL="C.UTF-8",  # Only for file names on this side. Windows' code page is then 1252.
     )
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each process would compile torch anew.
     if not (python / "bcryptprimitives.dll").exists():
         install_python(python)
     install_packages(python)
     copy_checkout(checkout)
-    command = [
-        "wine",
-        python / "python.exe",
-        "-m",
-        "pytest",
+    command = ["wine", python / "python.exe", "-m", "pytest", "--timeout=600"]
+    command += [
         f"--basetemp=Z:{home / FOLDER / 'tmp'}",
+        *(f"--deselect={test}" for test in WINE_LIMITS),
         *pytest_arguments,
     ]
     # Through pipes, since Python under Wine 8 cannot start with a file as a standard stream.

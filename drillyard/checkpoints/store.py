@@ -24,7 +24,7 @@ from drillyard.checkpoints.checkpoint import (
 )
 from drillyard.checkpoints.manifest import BEST, LATEST, Manifest
 from drillyard.errors import InputError
-from drillyard.system.files import PARTIAL_SUFFIX, file_name, tidying, write_atomically
+from drillyard.system.files import PARTIAL_SUFFIX, adopt_waiting, file_name, tidying, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +111,13 @@ class Store:
                 Path(lock.lock_file).unlink(missing_ok=True)
                 for folder in created:
                     folder.rmdir()
+
+    def adopt_waiting_files(self) -> None:
+        """Those that could not be replaced before the run ended. A resume would otherwise go back to an old save."""
+        held = [] if adopt_waiting(self.manifest.path) else [self.manifest.path]
+        self.manifest = Manifest(self.folder)
+        if held := held + [path for path in self.manifest.all_files() if not adopt_waiting(path)]:
+            raise InputError(f"{held[0]} is outdated, and another program has it open. Close that, and try again.")
 
     def load(self) -> dict[str, Checkpoint]:
         """The last committed save."""

@@ -117,7 +117,7 @@ class EnvPool:
                 self._start(slot)
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
-        for slot in self._slots:
+        for slot in self._slots if parameters else ():  # An environment need not take any.
             slot.adapter.set_parameters(parameters)
         if reset:
             self.reset()

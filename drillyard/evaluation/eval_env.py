@@ -65,10 +65,17 @@ class EvalEnv:
     ) -> "EvalEnv":
         """The environment and lessons of the first that belongs to a run, unless `env` names another environment."""
         env, factory = name_environment(env)
-        run_folder = next(filter(None, (_run_folder(each.path) for each in contestants)), None)
+        folders = list(filter(None, (_run_folder(each.path) for each in contestants)))
+        run_folder = next(iter(folders), None)
         if env is None and run_folder is None:
             log.info("No policy is in a run folder, and --env is not given, so the environment is the Unity Editor.")
         config = _inherited_config(run_folder, env)
+        for other in folders[1:] if flags.get("wrappers") is None else ():
+            if _wrappers_in(_inherited_config(other, env)) != _wrappers_in(config):
+                raise InputError(
+                    f"{run_folder} and {other} were trained with different wrappers. Name those that both are to play "
+                    'behind with --wrappers, which may be "[]", or score each with `drillyard eval`.'
+                )
         wanted = {behavior} if behavior else {name for each in contestants for name in each.networks or ()}
         _keep_tasks_of(config, wanted)
         if own := config.get("env_settings"):  # What the caller has made or bound beats the run's arguments.
@@ -202,6 +209,10 @@ def _inherited_config(run_folder: Path | None, env: str | os.PathLike[str] | Non
         saved["env_settings"] = {key: own.get(key) for key in ("wrappers", "ignored_observations")}
     config = {"default_settings": {}, "behaviors": dict.fromkeys(saved.get("behaviors") or ())}
     return config | {block: saved.get(block) for block in blocks}
+
+
+def _wrappers_in(config: Mapping[str, Any]) -> list[Any]:
+    return list((config.get("env_settings") or {}).get("wrappers") or ())
 
 
 def _is_registered(env: str | os.PathLike[str] | None) -> bool:

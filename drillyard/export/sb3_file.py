@@ -5,6 +5,7 @@ Its `data` holds each object as a pickle, and beside that the object's attribute
 
 import io
 import json
+import logging
 import os
 import re
 import zipfile
@@ -21,12 +22,17 @@ from drillyard.errors import InputError, either
 from drillyard.specs import ActionSpec, ObservationSpec
 from drillyard.system.files import user_path
 
+log = logging.getLogger(__name__)
+
 NO_NORMALIZATION = "none"
 _IS_OFF_POLICY = {
     "stable_baselines3.common.policies": False,
     "sb3_contrib.common.maskable.policies": False,
     "stable_baselines3.sac.policies": True,
 }
+_PLAIN_EXTRACTORS = [
+    f"<class 'stable_baselines3.common.torch_layers.{kind}Extractor'>" for kind in ("Flatten", "Combined")
+]
 _ACTIVATIONS = {kind.__name__: kind for kind in (nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Sigmoid)}
 _SPACE_IN_DICT = re.compile(r"'([^']*)'[:,] (\w+)\((?:(\d+)\)|.*?, \(([\d, ]*)\), (\w+)\))?", re.DOTALL)
 _HOW_TO_SAVE = (
@@ -57,6 +63,8 @@ class SB3Policy:
 
 
 def read_policy(path: Path) -> SB3Policy:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give the .zip that the model's `save` wrote.")
     try:
         with zipfile.ZipFile(path) as archive:
             data = json.loads(archive.read("data"))
@@ -67,9 +75,9 @@ def read_policy(path: Path) -> SB3Policy:
                 f"{path} has a policy from {module}. Only PPO's and SAC's own MLP policies can be exported."
             )
         is_off_policy = _IS_OFF_POLICY[module]
-        extractor = options.get("features_extractor_class", "FlattenExtractor")
+        extractor = options.get("features_extractor_class", _PLAIN_EXTRACTORS[0])
         has_own_layers = any("features_extractor" in name for name in weights)
-        if has_own_layers or not re.search(r"(Flatten|Combined)Extractor", extractor) or options.get("use_expln"):
+        if has_own_layers or extractor not in _PLAIN_EXTRACTORS or options.get("use_expln"):
             raise InputError(
                 f"{path} has a CNN, a features extractor or use_expln. Only an MLP policy can be exported."
             )
@@ -103,6 +111,8 @@ def read_normalization(given: Any, policy: SB3Policy, path: Path) -> Normalizati
             f"{path} {known}, whose statistics the model needs. {_HOW_TO_SAVE}\n"
             f"If its observations were not normalized, add --normalization {NO_NORMALIZATION}."
         )
+    if given == NO_NORMALIZATION and policy.was_normalized:
+        log.warning(f"{path} had a VecNormalize, so this model is right only if that had norm_obs=False.")
     if given in (None, NO_NORMALIZATION) or not getattr(given, "norm_obs", True):
         return None
     arrays = _load_arrays(user_path(given)) if isinstance(given, str | os.PathLike) else _arrays_of(given)
@@ -168,9 +178,8 @@ def _sensor(name: str, kind: str, choices: Any, shape: Any, dtype: str) -> Obser
         return ObservationSpec(name, (int(choices),), layout="one_hot", choices=(int(choices),), starts=(0,))
     sizes = _whole_numbers(shape)
     if kind != "Box" or not 0 < len(sizes) <= 3 or (dtype == "uint8" and len(sizes) == 3):
-        raise InputError(
-            f"The model observes {name or 'a'} {kind} of {dtype}. Only vectors and Discrete can be exported."
-        )
+        what = f"{name or 'Its observation'} is {'an image' if kind == 'Box' else f'a {kind}'}"
+        raise InputError(f"{what}. Only models that observe Boxes of numbers or Discrete spaces can be exported.")
     return ObservationSpec(name, sizes)
 
 

@@ -1,6 +1,7 @@
 """`drillyard hub pull`."""
 
 import logging
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from drillyard.system.files import file_name, user_path
 
 log = logging.getLogger(__name__)
 
+_WITHOUT_MODULE = re.compile(r"(gym|builtin):[\w/.-]+")
 # No code, since a module in the working directory can be imported by a config that names it.
 _RUN_FILES = [
     *(f"*.{kind}" for kind in ("onnx", "nn", "pt", "npz", "yaml", "json", "jsonl", "png", "md")),
@@ -55,10 +57,17 @@ def _disarm(path: Path) -> None:
     """`eval` starts the environment that a run's config names, which a stranger must not be able to choose freely."""
     try:
         config = portable_config(read_yaml(path))
-        for entry in (config["env_settings"], *config.get("envs", ())):
-            if (named := entry.get("env_path") or "").startswith("python:") and not named.endswith(UNRECORDED):
+        entries = [config["env_settings"], *config.get("envs", ())]
+        for entry in entries:
+            named = entry.get("env_path")
+            is_plain = not named or (
+                _WITHOUT_MODULE.fullmatch(named) and not any(each.get("wrappers") for each in entries)
+            )
+            if not (is_plain or named.endswith(UNRECORDED)):
                 entry["env_path"] = f"{named}.{UNRECORDED}"
-                log.info(f"The run's environment is made by code. If you trust it, name it again: --env {named}")
+                log.info(
+                    f"The run's environment imports code. Read its {CONFIG}, and if you trust it add: --env {named}"
+                )
     except (InputError, AttributeError, TypeError):
         log.warning(f"The run's {CONFIG} cannot be read, so it is left out.")
         path.unlink()

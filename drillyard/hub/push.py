@@ -1,10 +1,15 @@
 """`drillyard hub push`."""
 
+import glob
 import json
+import logging
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from drillyard.checkpoints.checkpoint import is_mlagents_content, read_content
+from drillyard.checkpoints.finding import continuation_of
+from drillyard.checkpoints.manifest import Manifest
 from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
@@ -12,6 +17,8 @@ from drillyard.hub.card import model_card
 from drillyard.hub.client import hub_client
 from drillyard.hub.portable import copy_without_paths, portable_config, without_paths
 from drillyard.system.files import user_path
+
+log = logging.getLogger(__name__)
 
 
 def push(
@@ -28,6 +35,9 @@ def push(
         store = Store(user_path(local_dir or "results") / user_path(run_id))
     if not store.has_checkpoints:
         raise InputError(f"{store.folder} holds no run. Give its folder, such as --local-dir results/ppo.")
+    if store.is_from_mlagents and (later := Store(continuation_of(store.folder.resolve()))).has_checkpoints:
+        log.info(f"The training of {store.folder} went on in {later.folder}, so that is pushed.")
+        store = later
     with hub_client(repo_id) as hub, tempfile.TemporaryDirectory() as staged:
         _stage(store, configfile_name, repo_id, Path(staged))
         repository = hub.create_repo(repo_id, private=private or None, exist_ok=True)
@@ -35,8 +45,23 @@ def push(
             raise InputError(
                 f"{repository.repo_id} exists and is public. Make it private first, or choose another name."
             )
-        hub.upload_folder(repo_id=repository.repo_id, folder_path=staged, commit_message=commit_message)
+        outdated = _pushed_before(hub, repository.repo_id)
+        hub.upload_folder(
+            repo_id=repository.repo_id,
+            folder_path=staged,
+            commit_message=commit_message,
+            delete_patterns=outdated or None,
+        )
     return str(repository)
+
+
+def _pushed_before(hub: Any, repo_id: str) -> list[str]:
+    """Patterns for the files of the run that the repository holds. What else its owner has put there stays."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        name = Manifest(Path(folder)).path.relative_to(folder).as_posix()
+        if name in hub.list_repo_files(repo_id):
+            hub.hf_hub_download(repo_id, name, local_dir=folder)
+        return [glob.escape(path.relative_to(folder).as_posix()) for path in Manifest(Path(folder)).all_files()]
 
 
 def _stage(store: Store, config_name: str, repo_id: str, staged: Path) -> None:

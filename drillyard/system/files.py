@@ -1,6 +1,7 @@
 """Paths from users, and writes that a kill cannot leave half done."""
 
 import logging
+import math
 import os
 import re
 import time
@@ -29,10 +30,8 @@ _LONGEST_NAME_BYTES = 231  # Leaves room for a step and suffixes. The folders of
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    held, partial = _held_files.get(), _partial(path)
+    held, partial = _held_files.get(), path.with_name(path.name + PARTIAL_SUFFIX)
     is_known = held is not None and path in held.paths
-    if held:
-        held.paths.discard(path)  # What was waiting is about to be overwritten.
     try:
         with partial.open("wb") as file:
             yield file
@@ -43,12 +42,14 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
         except PermissionError:
             if held is None:
                 raise
+            partial.replace(_waiting(path))
             held.paths.add(path)
             if not is_known:
                 log.warning(f"{path} is open in another program, or read-only. It is replaced as soon as it is free.")
+        else:
+            _waiting(path).unlink(missing_ok=True)
     finally:
-        if not (held and path in held.paths):
-            partial.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -56,8 +57,20 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def _partial(path: Path) -> Path:
-    return path.with_name(path.name + PARTIAL_SUFFIX)
+def _waiting(path: Path) -> Path:
+    """Its whole, newer content, while it is held. Unity imports no name that ends in a tilde."""
+    return path.with_name(path.name + ".new~")
+
+
+def adopt_waiting(path: Path) -> bool:
+    """Gives `path` the content that waits for it, if any does. False if it is still held."""
+    try:
+        _waiting(path).replace(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except PermissionError:
+        return not _waiting(path).exists()
+    return True
 
 
 def _replace(source: Path, target: Path, pauses: Sequence[float]) -> None:
@@ -77,32 +90,31 @@ class HeldFiles:
 
     def __init__(self) -> None:
         self.paths: set[Path] = set()
-        self._tried_at = 0.0
+        self.logs: set[Appender] = set()
+        self._tried_at = -math.inf
 
     def __enter__(self) -> Self:
         self._token = _held_files.set(self)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        _held_files.reset(self._token)
-        self._tried_at = 0.0
+        self._tried_at = -math.inf
         self.retry()
+        _held_files.reset(self._token)
         lines = [
-            f"Cannot replace {path}. Close what has it open, and rename {_partial(path)} to it." for path in self.paths
+            f"Cannot replace {path}. Close what has it open, and rename {_waiting(path)} to it." for path in self.paths
         ]
+        lines += [f"{each.path} stayed locked, so it lacks its last entries. The run is saved." for each in self.logs]
         if lines and not failure:
             raise RunError("\n".join(sorted(lines)))
         for line in lines:
             log.warning(line)
 
     def retry(self) -> None:
-        if self.paths and time.monotonic() - self._tried_at > 1:
+        if (self.paths or self.logs) and time.monotonic() - self._tried_at > 1:
             self._tried_at = time.monotonic()
-            for path in list(self.paths):
-                with suppress(PermissionError):
-                    with suppress(FileNotFoundError):  # The run has removed it since.
-                        _partial(path).replace(path)
-                    self.paths.remove(path)
+            self.paths = {path for path in self.paths if not adopt_waiting(path)}
+            self.logs = {each for each in self.logs if each.path in self.paths or not each.flush()}
 
 
 _held_files = ContextVar[HeldFiles | None]("held_files", default=None)
@@ -112,21 +124,21 @@ class Appender:
     """Adds to a log. While another program has locked that, as a spreadsheet does, the additions wait in memory."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._waiting = b""
+        self.path = path
+        self._pending = b""
 
     def write(self, data: bytes) -> None:
-        if not self._append(data) and self._waiting == data:
-            log.warning(f"{self._path} is locked by another program. It is brought up to date if that lets go in time.")
+        self._pending += data
+        held = _held_files.get() or HeldFiles()
+        if (self.path in held.paths or not self.flush()) and self not in held.logs:
+            held.logs.add(self)
+            log.warning(f"{self.path} is locked by another program. It is brought up to date as soon as it is free.")
 
-    def _append(self, data: bytes) -> bool:
-        self._waiting += data
-        if (held := _held_files.get()) and self._path in held.paths:  # What is added now would be replaced.
-            return False
-        with suppress(PermissionError), self._path.open("ab") as file:
-            file.write(self._waiting)
-            self._waiting = b""
-        return not self._waiting
+    def flush(self) -> bool:
+        with suppress(PermissionError), self.path.open("ab") as file:
+            file.write(self._pending)
+            self._pending = b""
+        return not self._pending
 
 
 @contextmanager

@@ -26,6 +26,16 @@ def test_wrappers_apply_in_order_and_again_in_eval_also_on_another_task(tmp_path
     assert drillyard.evaluate(run, episodes=4, wrappers=WRAPPERS[1:], subprocesses=False).episode_length > 3
 
 
+def test_runs_with_different_wrappers_are_compared_only_behind_named_ones(tmp_path):
+    runs = [
+        train(tmp_path / name, "gym:CartPole-v1", wrappers=own).run_folder
+        for name, own in (("a", WRAPPERS[:1]), ("b", []))
+    ]
+    with pytest.raises(InputError, match="different wrappers"):
+        drillyard.compare(*runs, episodes=4)
+    assert min(drillyard.compare(*runs, episodes=4, wrappers=[]).policies[0].scores) > 3
+
+
 def test_a_pettingzoo_environment_takes_its_own_wrappers(tmp_path):
     wrappers = {"pettingzoo.utils.wrappers.MultiEpisodeParallelEnv": {"num_episodes": 2}}
     run = train(tmp_path / "a", "pettingzoo:mpe2.simple_v3", wrappers=wrappers).run_folder

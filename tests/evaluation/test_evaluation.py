@@ -88,7 +88,8 @@ def test_a_run_of_mlagents_learn_is_scored():
 def test_a_build_is_found_from_another_folder_and_a_crash_costs_no_episode(tmp_path, launcher, monkeypatch, caplog):
     monkeypatch.chdir(launcher.parent)
     config = {"environment_parameters": {"bonus": 100}}
-    run = train(tmp_path / "run", launcher.stem, settings(max_steps=16), config).run_folder
+    named = launcher.name if launcher.suffix == ".bat" else launcher.stem  # Only a real build's suffix is guessed.
+    run = train(tmp_path / "run", named, settings(max_steps=16), config).run_folder
     monkeypatch.chdir(tmp_path)
     result = evaluate(run, episodes=64, env_args=["--crash-after", "48"], restarts_rate_limit_n=-1)
     assert "Restarting" in caplog.text

@@ -11,6 +11,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import drillyard
@@ -136,12 +137,25 @@ def test_what_would_give_another_policy_is_refused(tmp_path):
             return (tmp_path / "ran").touch, ()
 
     saved_model(tmp_path / "dqn.zip", DQN, actions=spaces.Discrete(2), options={"buffer_size": 9})
+
+    class HalvingFlattenExtractor(FlattenExtractor):
+        def forward(self, observations):
+            return observations / 2
+
+    saved_model(tmp_path / "own.zip", options={"policy_kwargs": {"features_extractor_class": HalvingFlattenExtractor}})
     saved_model(tmp_path / "gelu.zip", options={"policy_kwargs": {"activation_fn": torch.nn.GELU}})
     saved_model(tmp_path / "pixels.zip", observations=spaces.Box(0, 255, (8, 8, 3), np.uint8))
     with zipfile.ZipFile(tmp_path / "planted.zip", "w") as archive:
         archive.writestr("data", json.dumps({}))
         archive.writestr("policy.pth", pickle.dumps(Planted(), 2))
-    reasons = {"dqn": "dqn.policies", "gelu": "GELU", "pixels": "uint8", "planted": "damaged", "none": "No such file"}
+    reasons = {
+        "dqn": "dqn.policies",
+        "gelu": "GELU",
+        "pixels": "an image",
+        "own": "features extractor",
+        "planted": "damaged",
+        "none": "does not exist",
+    }
     for name, words in reasons.items():
         with pytest.raises(InputError, match=words):
             drillyard.export_onnx(tmp_path / f"{name}.zip")

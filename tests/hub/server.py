@@ -88,6 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
             kind, value = line["key"], line["value"]
             if kind == "header":
                 self.server.messages.append(value["summary"])
+            elif kind == "deletedFile":
+                del self.server.repos[repo][value["path"]]
             else:
                 content = self.server.objects[value["oid"]] if kind == "lfsFile" else base64.b64decode(value["content"])
                 self.server.repos[repo][value["path"]] = content

@@ -96,17 +96,31 @@ def test_a_run_of_mlagents_goes_up_without_its_machines_name_and_a_pulled_one_re
     result = drillyard.train("results/ppo-Match/configuration.yaml", env="builtin:match", **flags)
     assert step < result.steps["Match"] <= step + 32
     assert_same_policy(result.models["Match"], MLAGENTS_RUN / "Match.onnx")
+    assert command("push", "--run-id", "ppo-Match", "--repo-id", "me/later") == 0
+    assert f"Match/Match-{result.steps['Match']}.onnx" in hub.repos["me/later"]
+
+
+def test_a_second_push_replaces_the_first_runs_files_and_no_others(tmp_path, hub):
+    for name, env in (("a", "builtin:match"), ("b", "builtin:obey")):
+        assert command("push", "--local-dir", train(tmp_path / name, env).run_folder, "--repo-id", "me/a") == 0
+        hub.repos["me/a"].setdefault("mine.onnx", name.encode())
+    assert not any("Match" in name for name in hub.repos["me/a"])
+    assert (hub.repos["me/a"]["mine.onnx"], "Obey.onnx" in hub.repos["me/a"]) == (b"a", True)
 
 
 @pytest.mark.parametrize(
     "planted",
     [
         {"env_settings": {"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}},
+        {"env_settings": {"env_path": "gym:planted:CartPole-v1"}},
+        {"env_settings": {"env_path": "gym:CartPole-v1", "wrappers": ["planted.Wrapper"]}},
         {"envs": [{"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}]},
         {"env_settings": {"env_path": "/bin/mkdir", "env_args": ["ran"], "listen_address": "0.0.0.0"}},
     ],
 )
-def test_a_pulled_run_cannot_choose_what_eval_runs(hub, free_port, planted):
+def test_a_pulled_run_cannot_choose_what_eval_runs(hub, free_port, planted, tmp_path_factory, monkeypatch):
+    (installed := tmp_path_factory.mktemp("installed") / "planted.py").write_text("open('ran', 'w').close()", "ascii")
+    monkeypatch.syspath_prepend(installed.parent)
     config = yaml.safe_dump({"behaviors": {"Match": {}}, **planted}).encode()
     hub.repos["them/a"] = contents(MLAGENTS_RUN) | {"configuration.yaml": config, "module.py": b""}
     assert command("pull", "--repo-id", "them/a") == 0

@@ -1,4 +1,5 @@
 import json
+import sys
 
 from drillyard.cli import main
 from drillyard.diagnosis import examination
@@ -24,6 +25,11 @@ def test_the_command_prints_findings_in_the_words_of_the_environment_and_keeps_n
 
 def test_a_sound_scene_has_no_finding():
     assert doctor(env=Reach, seed=1) == []
+
+
+def test_it_examines_a_gymnasium_task_that_takes_no_parameters(monkeypatch):
+    monkeypatch.setattr(sys.modules[doctor.__module__], "BUDGET", 1200)
+    assert doctor(env="gym:CartPole-v1", seed=1) == []
 
 
 class Lottery(Reach):

@@ -2,6 +2,7 @@
 
 import errno
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def hold(monkeypatch):
     opened, replace = [], Path.replace
 
     def guarded(source, target):
-        if any(Path(file.name) == target and not file.closed for file in opened):
+        if source.exists() and any(Path(file.name) == target and not file.closed for file in opened):
             raise PermissionError(errno.EACCES, "Access is denied")
         return replace(source, target)
 
@@ -45,27 +46,38 @@ def test_training_goes_on_and_the_files_are_replaced_once_they_are_free(tmp_path
     assert caplog.text.count("is open in another program") == len(HELD)
     assert saved(run, "Probe").step == 256
     assert_same_policy(run / HELD[0], run / HELD[1])
-    assert list(run.rglob("*.tmp")) == []
+    assert [*run.rglob("*.tmp"), *run.rglob("*~")] == []
 
 
-def test_a_model_that_is_still_held_at_the_end_waits_beside_it(tmp_path, hold):
-    model = train(run := tmp_path / "a", Probe()).models["Probe"]
-    hold(model)
-    with pytest.raises(drillyard.RunError, match=r"Close what has it open, and rename .*Probe\.onnx\.tmp"):
+def test_what_is_still_held_at_the_end_waits_beside_it_and_a_resume_takes_it(tmp_path, hold, caplog):
+    train(run := tmp_path / "a", Probe())
+    opened = hold(*map(run.joinpath, HELD))
+    with pytest.raises(drillyard.RunError, match=r"Close what has it open, and rename .*Probe\.onnx\.new~"):
         train(run, Probe(), settings(max_steps=256), resume=True)
-    assert (run / "Probe.onnx.tmp").read_bytes() == (run / "Probe/Probe-256.onnx").read_bytes() != model.read_bytes()
+    assert (run / "Probe.onnx.new~").read_bytes() == (run / "Probe/Probe-256.onnx").read_bytes()
     with pytest.raises(drillyard.InputError, match=r"Cannot write .*Probe\.onnx"):
         drillyard.export_onnx(run)
+    with pytest.raises(drillyard.InputError, match="is outdated"):
+        train(run, Probe(), settings(max_steps=320), resume=True)
+    for file in opened:
+        file.close()
+    train(run, Probe(), settings(max_steps=320), resume=True)
+    assert "resuming from step 256" in caplog.text
 
 
-def test_statistics_wait_while_their_file_is_locked(tmp_path, monkeypatch):
+@pytest.mark.parametrize("until", [200, 257])
+def test_statistics_wait_while_their_file_is_locked(tmp_path, monkeypatch, until):
     game, open_file = Probe(), Path.open
 
     def guarded(path, *arguments, **options):
-        if path.name == "statistics.jsonl" and 100 < len(game.actions) < 200:
+        if arguments[:1] == ("ab",) and path.name == "statistics.jsonl" and 100 < len(game.actions) < until:
             raise PermissionError(errno.EACCES, "Access is denied")
         return open_file(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", guarded)
-    train(tmp_path / "a", game, settings(max_steps=256))
-    assert [line["step"] for line in summaries(tmp_path / "a", "Probe")] == [64, 128, 192, 256]
+    with pytest.raises(drillyard.RunError, match="stayed locked") if until > 256 else nullcontext():
+        train(tmp_path / "a", game, settings(max_steps=256))
+    assert [line["step"] for line in summaries(tmp_path / "a", "Probe")] == (
+        [64] if until > 256 else [64, 128, 192, 256]
+    )
+    assert saved(tmp_path / "a", "Probe").step == 256

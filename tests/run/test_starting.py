@@ -195,9 +195,12 @@ def test_a_player_is_launched_before_torch_loads(tmp_path, launcher, free_port):
     script = """
 import sys
 import drillyard
-sys.addaudithook(lambda event, given: event == "subprocess.Popen" and print(given[0], "torch" in sys.modules))
+def audit(event, given):
+    if event == "subprocess.Popen":
+        print("--mlagents-port" in str(given[1]), "torch" in sys.modules)
+sys.addaudithook(audit)
 config = {"default_settings": {"max_steps": 16}}
 drillyard.train(config, env=sys.argv[1], base_port=int(sys.argv[2]))
 """
     command = [sys.executable, "-c", script, launcher, str(free_port)]
-    assert f"{launcher} False" in subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert "True False" in subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()

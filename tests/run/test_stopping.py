@@ -42,7 +42,6 @@ def test_a_second_interrupt_breaks_off_a_stuck_step_and_still_saves(tmp_path, ma
     assert saved(tmp_path / "run", "Probe").step == 69
 
 
-@on_posix
 def test_one_signal_is_enough_for_a_stuck_step(tmp_path, main_thread, monkeypatch, caplog):
     def stick(step):
         if step == 70:

@@ -127,7 +127,6 @@ def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypa
     assert onnx.load(tmp_path / "ppo/Match/best.onnx").graph == model.graph
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="terminate sends no signal there")
 @pytest.mark.parametrize("checkpoint_interval", [272, 10**6])
 def test_an_interrupt_breaks_off_a_long_update_and_the_run_is_saved(tmp_path, checkpoint_interval):
     program = "from drillyard.run import interrupts; interrupts._STEP_PATIENCE_SECONDS = 1; "
@@ -136,11 +135,12 @@ def test_an_interrupt_breaks_off_a_long_update_and_the_run_is_saved(tmp_path, ch
     config = {"default_settings": own | {"checkpoint_interval": checkpoint_interval}}
     (tmp_path / "config.yaml").write_text(json.dumps(config), encoding="utf-8")
     command = [sys.executable, "-c", program, "train", "config.yaml", "--env", "builtin:match"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **streams, **APART) as run:
         try:
             next(line for line in run.stdout if "its buffer will need" in line)
             time.sleep(3)
-            run.terminate()
+            press_ctrl_c(run)
             run.communicate(timeout=60)
         finally:
             run.kill()

@@ -1,12 +1,14 @@
 """One Unity player that is stepped by calling it, from one decision to the next."""
 
 import logging
+import math
 import os
 import random
 import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -67,7 +69,9 @@ class UnityGame:
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
         for name, value in parameters.items():
-            constant = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+            if not (isinstance(value, Real) and math.isfinite(value)):
+                raise InputError(f"The parameter '{name}' must be a number, not {value!r}.")
+            constant = {"sampler_type": "constant", "sampler_parameters": {"value": float(value)}}
             self._parameters[name] = SamplerSettings.model_validate(constant)
         self._is_untouched = False
         if self._player:

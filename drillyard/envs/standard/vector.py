@@ -58,7 +58,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         if "reset_mask" in (options or ()):
             raise InputError("Unity resets all of its agents at once, so reset takes no reset_mask.")
         super().reset(seed=seed)
-        self._slots, self._agents = {}, []
+        self._slots, self._agents, self.closed = {}, [], False
         steps = self._by_slot(self._game.reset(seed), list(range(self.num_envs)))
         return self.spaces.observations(steps.observations), self._mask_infos()
 

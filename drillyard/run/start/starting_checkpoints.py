@@ -43,11 +43,13 @@ class EarlierSettings(NamedTuple):
 
 
 class StartingCheckpoints:
-    """Decided, and its files found, before any environment starts. Nothing is written or erased here."""
+    """Decided, and its files found, before any environment starts. Nothing new is written here, or erased."""
 
     def __init__(self, settings: RunSettings) -> None:
         start = settings.checkpoint_settings
         self.store = Store(start.run_folder)
+        if not start.inference:
+            self.store.adopt_waiting_files()
         self.run_state: dict[str, Any] = {}
         self.replaces_earlier_run = False
         self.parent: str | None = None  # What a new run starts from, as the user named it.
@@ -137,6 +139,7 @@ class StartingCheckpoints:
             original = self.store
             self.store = Store(continuation_of(original.folder))
             if not start.inference:
+                self.store.adopt_waiting_files()
                 log.info(
                     f"mlagents-learn wrote {original.folder}. It stays as it is. Continuing in {self.store.folder}."
                 )

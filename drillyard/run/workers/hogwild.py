@@ -4,6 +4,7 @@ The session's own trainers get no experience. They count, and save a private cop
 """
 
 import math
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -141,8 +142,8 @@ class HogwildGroup(WorkerGroup):
         super().__init__(config, config.settings.hogwild.learners)
         self.buffers = self.size
         self.shared: dict[str, SharedState] = {}
-        folder = tempfile.TemporaryDirectory(prefix="drillyard-", ignore_cleanup_errors=True)
-        self.folder = Path(self.stack.enter_context(folder))
+        self.folder = Path(tempfile.mkdtemp(prefix="drillyard-"))
+        self.stack.callback(shutil.rmtree, self.folder, ignore_errors=True)  # Windows keeps what is still mapped.
 
     def take(self, behavior: str, demand: Demand) -> list[Chunk]:
         self.demands[behavior] = demand

@@ -164,12 +164,16 @@ def test_a_scene_that_does_not_fit_is_refused_with_the_interface_that_does(scene
 
 
 def test_a_crash_is_an_error_and_reset_starts_the_game_again(scene):
+    before = psutil.Process().children()
     env = scene(drillyard.unity_vector_env, "patience", "{}", "--crash-after", "20")
     env.reset()
     env.step(np.zeros(16, int))
     with pytest.raises(RunError, match="exited with status 139"):
         env.step(np.zeros(16, int))
-    assert env.reset()[0].shape == (16, 1)
+    for _ in range(2):
+        assert env.reset()[0].shape == (16, 1)
+        env.close()
+        assert psutil.Process().children() == before
 
 
 def test_a_mistyped_option_is_refused():

@@ -24,16 +24,38 @@ def settings_for(launcher, free_port):
     return make
 
 
-@pytest.fixture
-def script(tmp_path, launcher):
-    """Makes a build from shell commands. They run in `tmp_path`, and $PLAYER is the stand-in player."""
-    if sys.platform == "win32":
-        pytest.skip("needs a POSIX shell")
+HEAD = """
+import os, subprocess, sys
+from pathlib import Path
+os.chdir(Path(__file__).parent)
 
-    def write(commands):
-        path = tmp_path / "Script.x86_64"
-        head = f"#!/bin/sh\ncd {shlex.quote(str(tmp_path))}\nPLAYER={shlex.quote(str(launcher))}\n"
-        path.write_text(f"{head}{commands}\n", encoding="utf-8")
+def note(name, *lines):
+    Path(f"part{os.getpid()}").write_text("".join(f"{line}\\n" for line in lines), encoding="utf-8")
+    os.replace(f"part{os.getpid()}", name)
+
+def helper():
+    return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+
+def play():
+    from drillyard.envs.scenes.player import main
+    main()
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Makes a build from Python statements, which run in `tmp_path` after `HEAD`."""
+
+    def write(statements):
+        (program := tmp_path / "build.py").write_text(f"{HEAD}\n{statements}\n", encoding="utf-8")
+        if sys.platform == "win32":
+            path, text = tmp_path / "Script.bat", f'@"{sys.executable}" "%~dp0build.py" %*\n'
+        else:
+            path, text = (
+                tmp_path / "Script.x86_64",
+                f'#!/bin/sh\nexec {shlex.join([sys.executable, str(program)])} "$@"\n',
+            )
+        path.write_text(text, encoding="utf-8")
         path.chmod(0o755)
         return path
 
@@ -56,7 +78,8 @@ def lives_in(reports):
     return Counter(life for report in reports for life in (only_steps(report).agents >> GENERATION_SHIFT).tolist())
 
 
-RECORD_ARGUMENTS = 'printf "%s\\n" "$@" > "part$$"; mv "part$$" "$(printf "%s\\n" "$@" | grep -x "[0-9]\\{4,5\\}")"'
+RECORD_ARGUMENTS = "note(sys.argv[sys.argv.index('--mlagents-port') + 1], *sys.argv[1:])"
+NOTE_LOG = "note('logs/Player-0.log', os.getpid())"
 
 
 def test_builds_get_unitys_arguments_and_only_the_monitor_renders(start_pool, script, free_port, tmp_path):
@@ -92,19 +115,21 @@ def test_a_busy_port_is_skipped_unless_it_was_chosen(start_pool, settings_for, s
     assert not (tmp_path / str(free_port)).exists()
 
 
-def test_a_build_that_is_not_executable_says_how_to_make_it_so(start_pool, script, free_port):
-    (build := script("")).chmod(0o644)
+def test_a_build_that_is_not_executable_says_how_to_make_it_so(start_pool, tmp_path, free_port):
+    (build := tmp_path / "Other system.exe").write_bytes(b"\x7fELF")
     with pytest.raises(InputError, match=r"Cannot start .*chmod \+x"):
         start_pool(build, base_port=free_port)
 
 
 def test_a_build_that_dies_at_once_is_not_reported_as_a_timeout(start_pool, script, free_port):
     with pytest.raises(RunError, match=r"Player 0 exited with status 3 before it connected. See .*Player-0\.log"):
-        play_on(start_pool(script("exit 3"), base_port=free_port, timeout_wait=600))
+        play_on(start_pool(script("sys.exit(3)"), base_port=free_port, timeout_wait=600))
 
 
 def test_a_build_that_never_connects_is_killed_with_what_it_started(start_pool, script, free_port, tmp_path):
-    pool = start_pool(script("sleep 600 & echo $! > helper; wait"), base_port=free_port, timeout_wait=1)
+    pool = start_pool(
+        script("child = helper(); note('helper', child.pid); child.wait()"), base_port=free_port, timeout_wait=1
+    )
     processes = [*players_of(pool), psutil.Process(int(lines_once_written(tmp_path / "helper")[0]))]
     with pytest.raises(RunError, match=r"did not connect in 1 s.*Behavior Type.*--timeout-wait"):
         play_on(pool)
@@ -124,7 +149,7 @@ def test_players_are_told_to_quit_and_are_waited_for(start_pool, settings_for, t
 
 def test_a_locked_log_does_not_prevent_a_restart(start_pool, settings_for, script, tmp_path, caplog):
     (tmp_path / "logs" / "Player-0-prev.log").mkdir(parents=True)  # Makes the renaming fail, as a lock does.
-    build = script('echo $$ > logs/Player-0.log; exec "$PLAYER" "$@"')
+    build = script(f"{NOTE_LOG}; play()")
     assert len(lives_in(play(start_pool(settings=settings_for("--crash-after 2", build)), 3))) == 2
     assert "Cannot clear away" in caplog.text
 
@@ -132,12 +157,12 @@ def test_a_locked_log_does_not_prevent_a_restart(start_pool, settings_for, scrip
 def test_a_crashed_player_is_restarted_within_the_limits_and_leaves_only_its_log(
     start_pool, settings_for, script, tmp_path, caplog
 ):
-    build = script('sleep 600 & echo $! >> helpers; echo $$ > logs/Player-0.log; exec "$PLAYER" "$@"')
+    build = script(f"note('helper', helper().pid); {NOTE_LOG}; play()")
     pool = start_pool(settings=settings_for("--crash-after 5", build, max_lifetime_restarts=1, timeout_wait=600))
     first_log = lines_once_written(tmp_path / "logs/Player-0.log")
-    helper = psutil.Process(int(lines_once_written(tmp_path / "helpers")[0]))
+    helper = psutil.Process(int(lines_once_written(tmp_path / "helper")[0]))
     reports = play(pool, 6)
-    second_helper = psutil.Process(int(lines_once_written(tmp_path / "helpers")[1]))
+    second_helper = psutil.Process(int(lines_once_written(tmp_path / "helper")[0]))
     assert list(lives_in(reports).values()) == [5, 1]
     assert "Player 0 exited with status 139" in caplog.text
     assert lines_once_written(tmp_path / "logs/Player-0-prev.log") == first_log
