@@ -19,6 +19,7 @@ from drillyard.run.hooks.diagnostics import Diagnostics
 from drillyard.run.learner import Learner
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
+from tests.ctrl_c import APART, press_ctrl_c
 from tests.helpers import final_score
 
 OWN = {
