@@ -46,16 +46,7 @@ def install_python(folder: Path) -> None:
 
 def install_packages(folder: Path) -> None:
     windows = ["--python-platform", "windows", "--python-version", PYTHON, "--target", folder / "Lib/site-packages"]
-    wanted = [
-        "--requirements",
-        "pyproject.toml",
-        "--extra",
-        "all",
-        "--extra",
-        "test",
-        "--constraints",
-        "constraints.txt",
-    ]
+    wanted = [".[all,test]", "--constraints", "constraints.txt"]
     subprocess.check_call(["uv", "pip", "install", "--quiet", "--python", sys.executable, *windows, *wanted], cwd=ROOT)
 
 

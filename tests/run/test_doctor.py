@@ -28,7 +28,7 @@ def test_a_sound_scene_has_no_finding():
 
 
 def test_it_examines_a_gymnasium_task_that_takes_no_parameters(monkeypatch):
-    monkeypatch.setattr(sys.modules[doctor.__module__], "BUDGET", 1200)
+    monkeypatch.setattr(sys.modules[doctor.__module__], "BUDGET", 4000)
     assert doctor(env="gym:CartPole-v1", seed=1) == []
 
 

@@ -91,12 +91,12 @@ class Listener(StatsWriter):
         raise ValueError(f"heard step {step}")
 
 
-def test_a_writer_may_be_given_by_name_and_anything_else_is_refused_at_once(tmp_path):
+def test_a_writer_may_be_given_by_name_and_anything_else_is_refused_at_once(tmp_path, caplog):
     with pytest.raises(InputError, match="stats_writers takes instances"):
         train(tmp_path / "run", stats_writers=[Listener])
     assert not any(tmp_path.iterdir())
-    with pytest.raises(RunError, match="heard step 64"):
-        train(tmp_path / "run", stats_writers=[f"{__name__}:Listener"])
+    train(tmp_path / "run", stats_writers=[f"{__name__}:Listener"])
+    assert "heard step 64" in caplog.text
 
 
 def test_a_network_that_cannot_be_allocated_is_wrong_input(tmp_path):

@@ -50,9 +50,12 @@ def test_the_editor_is_still_waited_for(start_pool, free_port, suspend):
 
 def test_a_subprocess_outlives_a_suspension(start_pool, suspend):
     pool = start_pool(partial(Tunable, hang_at=1), subprocesses=True, max_lifetime_restarts=0)
+    play(pool, 1)
     suspend()
     assert pool.receive() is None
-    assert pool._adapters[0]._remote.child.process.poll() is None
+    process = pool._adapters[0]._remote.child.process
+    assert process.poll() is None
+    process.kill()  # Closing would wait for it.
 
 
 def test_a_worker_outlives_a_suspension(suspend):
