@@ -50,6 +50,7 @@ def main() -> int:
         "pyproject.toml",
     ):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tested / name)
+    (tested / "drillyard").symlink_to(next(folder.glob("**/site-packages/drillyard")))  # The docs link into it.
     return subprocess.call([python, "-m", "pytest", "--numprocesses", "auto", *pytest_arguments], cwd=tested)
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.metadata import version
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from packaging.version import Version
 from pettingzoo.test import parallel_api_test
 
 import drillyard
@@ -53,7 +55,8 @@ def test_the_vector_env_gives_what_the_scene_does(scene):
         np.testing.assert_array_equal([each["obs_0"] for each in infos["final_obs"]], expected.observations[0][:16])
         assert terminated.all()
         assert not truncated.any()
-    np.testing.assert_allclose(infos["episode"]["r"], rewards)
+    if Version(version("gymnasium")) >= Version("1.4"):  # Before, its wrapper ignored the autoreset mode.
+        np.testing.assert_allclose(infos["episode"]["r"], rewards)
     assert env.unwrapped.stats == {"Match/Lamps Right": 1}
 
     env.unwrapped.set_parameters({"bonus": 10})
