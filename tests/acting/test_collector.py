@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import numpy as np
@@ -74,13 +75,17 @@ def test_memory_stays_flat_when_every_episode_has_a_new_agent(collector):
             collector.observe(steps_of((agent - 1, 0, 1, TERMINATED), (agent, 0, 0, GOES_ON)))
             if agent % 10 == 0:
                 collector.flush()
-        return tracemalloc.get_traced_memory()[0]
+        gc.collect()
+        # By file, since threads that other tests have left also allocate.
+        own = [tracemalloc.Filter(True, f"*drillyard?{package}?*") for package in ("acting", "experience")]
+        return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(own).traces)
 
     tracemalloc.start()
     try:
         before, after = play(1, 200), play(201, 1000)
     finally:
         tracemalloc.stop()
+    assert before
     assert after - before < 10_000
 
 
