@@ -7,9 +7,14 @@ import sys
 import time
 
 from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 wanted, player, *arguments = sys.argv[1:]
-env = UnityEnvironment(player, base_port=6405, seed=1, additional_args=arguments)
+engine = EngineConfigurationChannel()
+engine.set_configuration_parameters(time_scale=20)
+channels = [engine, StatsSideChannel()]  # Without the second it logs a warning for each statistic.
+env = UnityEnvironment(player, base_port=6405, seed=1, additional_args=arguments, side_channels=channels)
 env.reset()
 ((name, spec),) = env.behavior_specs.items()
 steps, started = 0, time.perf_counter()
