@@ -202,7 +202,7 @@ class Steps:
 
     def ends_first(self) -> Steps:
         """The same rows in the order that this class promises; ends and decisions each keep their own order."""
-        if not self.endings[self.ended :].any():
+        if not (ended := self.ended) or not self.endings[ended:].any():
             return self
         return self.take(np.argsort(self.endings == GOES_ON, kind="stable"))
 

@@ -300,7 +300,7 @@ class EnvPool:
 
 def refuse_non_finite(steps: Steps, behavior: str, spec: BehaviorSpec, game: str) -> None:
     for position, values in enumerate([*steps.observations, steps.rewards, steps.group_rewards]):
-        if values is None or values.dtype == np.uint8 or np.isfinite(values).all():
+        if values is None or values.dtype == np.uint8 or np.count_nonzero(np.isfinite(values)) == values.size:
             continue
         row, *index = np.argwhere(~np.isfinite(values))[0].tolist()
         if index:

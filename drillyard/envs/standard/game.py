@@ -112,6 +112,7 @@ class UnityGame:
             with console_logging():
                 (self._player,) = create_players(self._settings, seed, self._logs)
                 self._quit = weakref.finalize(self, _quit, self._player)  # Also if the program ends without `close`.
+                self._player.answers_ends = True
                 self._player.set_parameters(dict(self._parameters))
                 self._player.start(self._inbox.put)
                 self.latest = Round([], self._gather().decisions)
@@ -129,11 +130,9 @@ class UnityGame:
         assert self._player is not None
         gathered = Round([], {})
         try:
-            while True:
+            while not gathered.decisions:
                 self._add(self._receive(self._player), gathered)
-                if gathered.decisions:
-                    return gathered
-                self._player.send({})
+            return gathered
         except BaseException as error:
             self._has_failed |= isinstance(error, EnvLostError)
             self._stop_player()

@@ -42,7 +42,7 @@ class BehaviorSpaces:
             values, choices = given if self.is_hybrid else (given, ()) if size else ((), given)
             continuous = np.asarray(values, np.float32).reshape(count, size)
             discrete = np.asarray(choices).reshape(count, len(branches))
-            is_valid = not np.isnan(continuous).any() and not (
+            is_valid = not np.count_nonzero(np.isnan(continuous)) and not (
                 branches and ((discrete < 0) | (discrete >= branches) | (discrete % 1 != 0)).any()
             )
         except (TypeError, ValueError):

@@ -39,12 +39,12 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self._game, self.stats = game, game.stats
         self._slots: dict[Agent, int] = {}
         self._agents: list[Agent] = []  # In the order of the game's rows,
-        self._order = np.zeros(0, np.int64)  # and the slot of each.
+        self._order: np.ndarray | None = None  # and the slot of each, unless that is its row.
+        self._masks: np.ndarray | None = None
         try:
             self.behavior = next(iter(game.specs))
             self.num_envs = sum(map(len, game.latest.decisions.values()))
             self.spaces = BehaviorSpaces(game.specs[self.behavior])
-            self._allowed = self.spaces.allowed(None, self.num_envs)
             self._check(game.latest)
         except InputError:
             game.close()
@@ -83,7 +83,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
 
     def action_masks(self) -> np.ndarray:
         """bool [agents, choices of all branches], true where allowed."""
-        return self._allowed.copy()
+        return self.spaces.allowed(self._masks, self.num_envs).copy()
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
         """Sets environment parameters. They reach the game with the next step or reset."""
@@ -109,22 +109,26 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             if len(new) != len(vacant):
                 self._refuse("its agents take turns to decide")
             self._slots, self._agents = kept | dict(zip(new, vacant, strict=True)), agents
-            self._order = np.array([self._slots[agent] for agent in agents])
-        steps = Steps.join(list(report.decisions.values())).take(self._order.argsort())
-        self._allowed = self.spaces.allowed(steps.masks, self.num_envs)
+            order = [self._slots[agent] for agent in agents]
+            self._order = None if order == sorted(order) else np.array(order)
+        steps = Steps.join(list(report.decisions.values()))
+        if self._order is not None:
+            steps = steps.take(self._order.argsort())
+        self._masks = steps.masks
         return steps
 
     def _by_team(self, actions: Actions) -> dict[Team, Actions]:
         by_team, start = {}, 0
         for team, steps in self._game.latest.decisions.items():
-            slots = self._order[start : (start := start + len(steps))]
+            rows = slice(start, start := start + len(steps))
+            slots = rows if self._order is None else self._order[rows]
             by_team[team] = Actions(actions.continuous[slots], actions.discrete[slots])
         return by_team
 
     def _mask_infos(self) -> dict[str, Any]:
-        if not self._allowed.size:
+        if not self._game.specs[self.behavior].actions.branches:
             return {}
-        return {"action_mask": self._allowed.astype(np.int8), "_action_mask": np.ones(self.num_envs, bool)}
+        return {"action_mask": self.action_masks().astype(np.int8), "_action_mask": np.ones(self.num_envs, bool)}
 
     def _check(self, report: Round) -> None:
         if len(self._game.specs) > 1:

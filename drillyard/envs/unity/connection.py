@@ -1,7 +1,7 @@
 """The protocol with one Unity player, from its handshake until it quits."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -43,6 +43,8 @@ class Connection(EnvAdapter):
     def __init__(self, name: str, index: int, settings: RunSettings, seed: int) -> None:
         self.name = name
         self.connected = False
+        # Whether a message in which no agent decides needs no `send`. The game then goes on while it is decoded.
+        self.answers_ends = False
         self._configured = False
         self._index = index
         self._settings = settings
@@ -106,7 +108,7 @@ class Connection(EnvAdapter):
             call.answer(encoding.CLOSE_REPLY)
             self.connected, self._call = False, None
             raise EnvQuitError(f"Training ends for {self.name}, which was stopped.")
-        if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
+        if not output.HasField("rl_output") and output.rl_initialization_output.communication_version:
             self._shake_hands(call, output.rl_initialization_output)
             if self._call:
                 self._call.answer(encoding.CLOSE_REPLY)  # The old player may still wait for it.
@@ -122,7 +124,9 @@ class Connection(EnvAdapter):
             self._channels.queue_parameters(self._parameters)
             self.reset()
             return None
-        return self._decode(output)
+        if output.HasField("rl_initialization_output"):
+            self._read_action_specs(output.rl_initialization_output.brain_parameters)
+        return self._decode(output.rl_output)
 
     def _shake_hands(self, call: Call, hello: Any) -> None:
         env, package = self._settings.env_settings, parse_version(hello.package_version)
@@ -157,8 +161,8 @@ class Connection(EnvAdapter):
         call.answer(encoding.handshake_reply(reply.SerializeToString()))
         log.info(f"Connected to {self.name}: package {hello.package_version}, protocol {hello.communication_version}.")
 
-    def _decode(self, output: Any) -> EnvStep:
-        for brain in output.rl_initialization_output.brain_parameters:
+    def _read_action_specs(self, brains: Iterable[Any]) -> None:
+        for brain in brains:
             self._action_specs[brain.brain_name] = spec = action_spec_of(brain)
             if spec.continuous_size < 0 or min(spec.branches, default=1) < 1:
                 raise InputError(
@@ -166,21 +170,24 @@ class Connection(EnvAdapter):
                     f"and discrete branches {list(spec.branches)}. In its Behavior Parameters give each branch a size "
                     "of 1 or more, or set Discrete Branches to 0."
                 )
-        side_channels = output.rl_output.side_channel
-        stats: list[Stat] = self._channels.deliver(side_channels) if side_channels else []
+
+    def _decode(self, output: Any) -> EnvStep:
+        infos = output.agentInfos  # Sorted, since a map's own order differs from run to run.
+        by_key = {key: records for key in sorted(infos) if (records := infos[key].value)}
+        if self.answers_ends and all(record.done for records in by_key.values() for record in records):
+            self.send({})
+        stats: list[Stat] = self._channels.deliver(data) if (data := output.side_channel) else []
         message = EnvStep({}, stats, fresh=self._fresh)
         self._fresh = False
-        agent_infos = output.rl_output.agentInfos
-        for key in sorted(agent_infos):  # A map's own order differs from run to run.
-            if records := agent_infos[key].value:
-                team = parse_team(key)
-                if key not in self._decoders:
-                    if key not in self._action_specs:
-                        raise MalformedError(f"behavior '{key}' sent agents before its BrainParameters")
-                    self._decoders[key] = BehaviorDecoder(self._action_specs[key], records[0], self._conventions)
-                    self._encoders[team] = encoding.ActionEncoder(key, self._action_specs[key])
-                    message.specs[team] = self._decoders[key].spec
-                message.steps[team] = self._decoders[key].decode(records).ends_first()
+        for key, records in by_key.items():
+            team = parse_team(key)
+            if key not in self._decoders:
+                if key not in self._action_specs:
+                    raise MalformedError(f"behavior '{key}' sent agents before its BrainParameters")
+                self._decoders[key] = BehaviorDecoder(self._action_specs[key], records[0], self._conventions)
+                self._encoders[team] = encoding.ActionEncoder(key, self._action_specs[key])
+                message.specs[team] = self._decoders[key].spec
+            message.steps[team] = self._decoders[key].decode(records).ends_first()
         return message
 
     def _answer(self, command: int, actions: list[bytes]) -> None:

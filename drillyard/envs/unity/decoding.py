@@ -59,7 +59,7 @@ class BehaviorDecoder:
         if any(done):
             endings[:] = np.where(interrupted, TRUNCATED, TERMINATED) * np.array(done)
         steps = Steps(
-            np.array(ids, np.int64) & 0xFFFFFFFF,
+            np.array([each & 0xFFFFFFFF for each in ids], np.int64),
             [sensor.decode([blobs[i] for blobs in observations]) for i, sensor in enumerate(self._sensors)],
             np.array(rewards, np.float32),
             endings,

@@ -1,6 +1,7 @@
 """The trainer's replies as bytes. Actions are laid out with numpy, which spares a protobuf object for each agent."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +20,7 @@ def varint(number: int) -> bytes:
     return bytes([*encoded, number])
 
 
+@lru_cache(1024)
 def length_prefix(field: int, length: int) -> bytes:
     return varint(field << 3 | 2) + varint(length)
 

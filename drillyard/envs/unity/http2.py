@@ -44,7 +44,8 @@ class GrpcChannel:
     def __init__(self, connection: socket.socket, path: str) -> None:
         self._socket = connection
         self._path = path.encode()
-        self._changed = threading.Condition()  # Guards the windows, and keeps writes whole.
+        self._lock = threading.RLock()  # Guards the windows, and keeps writes whole.
+        self._changed = threading.Condition(self._lock)
         self._first_window = _FIRST_WINDOW
         self._window = _FIRST_WINDOW  # The bytes that the client will take, over all streams.
         self._credits: dict[int, int] = {}  # By open stream: its window less `_first_window`.
@@ -56,14 +57,14 @@ class GrpcChannel:
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if incoming.read(len(PREFACE)) == PREFACE:
                     yield from self._serve(incoming.read)
-            with self._changed:
+            with self._lock:
                 self._credits.clear()
                 self._changed.notify_all()
 
     def reply(self, stream: int, message: bytes) -> None:
         """It never blocks: a reply that may have to wait for the client gets a thread of its own."""
         body = _MESSAGE_HEAD.pack(False, len(message)) + message
-        with self._changed:
+        with self._lock:
             if stream in self._credits and len(body) <= min(self._room(stream), _USUAL_FRAME):
                 self._write_reply(stream, body)
             else:
@@ -104,7 +105,7 @@ class GrpcChannel:
                 self._control(kind, flags, stream, payload)
 
     def _control(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
-        with self._changed:
+        with self._lock:
             if kind == WINDOW_UPDATE and not stream:
                 self._window += int.from_bytes(payload)
             elif kind == WINDOW_UPDATE and stream in self._credits:
@@ -121,7 +122,7 @@ class GrpcChannel:
     def _write_reply(self, stream: int, body: bytes) -> None:
         frames, sent = [frame(HEADERS, END_HEADERS, stream, _REPLY_HEADERS)], 0
         with (
-            self._changed,
+            self._lock,
             suppress(OSError),
         ):  # Whoever waits for a client that has gone finds that out by its silence.
             while stream in self._credits:
@@ -142,7 +143,7 @@ class GrpcChannel:
         return min(self._window, self._first_window + self._credits[stream])
 
     def _write(self, frames: bytes) -> None:
-        with self._changed:
+        with self._lock:
             self._socket.sendall(frames)
 
 
