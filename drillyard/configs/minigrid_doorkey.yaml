@@ -11,3 +11,5 @@ env_settings:
     - minigrid.wrappers.OneHotPartialObsWrapper  # Its cells are codes, which say nothing by their size.
   ignored_observations: [mission]
   num_envs: 8
+checkpoint_settings:
+  run_id: minigrid_doorkey
