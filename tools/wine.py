@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = "Мои игры 2"
 PYTHON = "3.11"
+SHIM = Path("wine/drive_c/windows/system32/bcryptprimitives.dll")
 LINKER = "x86_64-w64-mingw32-ld"
 # Wine's stand-ins for Microsoft's C runtime lack functions that numpy calls. conda-forge's Python brings the real ones.
 NATIVE_LIBRARIES = ("ucrtbase", "vcruntime140", "vcruntime140_1", "msvcp140", "msvcp140_1")
@@ -31,6 +32,7 @@ WINE_LIMITS = {
     "tests/envs/unity/test_server.py::test_another_address_is_used_when_asked_for": NO_OWNERS,
     "tests/run/workers/test_ray.py::test_a_local_ray_stays_on_loopback": NO_BREAK,
     "tests/sweep/test_training.py::test_on_ray_a_run_trains_in_another_folder": NO_BREAK,
+    "tests/system/test_remote.py::test_a_ray_actor_answers_in_order": NO_BREAK,
 }
 
 
@@ -38,8 +40,8 @@ def install_python(folder: Path) -> None:
     conda = ["--platform", "win-64", "--channel", "conda-forge", f"python={PYTHON}"]
     subprocess.check_call(["micromamba", "create", "--quiet", "--yes", "--prefix", folder, *conda])
     subprocess.check_call(["wine", "winecfg", "-v", "win10"])
-    # Rust's standard library takes its random bytes from a DLL that Wine 8 lacks. advapi32 has the same function.
-    exports = folder / "bcryptprimitives.def"
+    # Rust and Go take their random bytes from a DLL that Wine 8 lacks. advapi32 has the same function.
+    exports = folder.parent / SHIM.with_suffix(".def")
     exports.write_text("LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n", "ascii")
     subprocess.check_call([LINKER, "--shared", "--entry", "0", "--output", exports.with_suffix(".dll"), exports])
 
@@ -75,7 +77,7 @@ def main() -> int:
         LC_ALL="C.UTF-8",  # Only for file names on this side. Windows' code page is then 1252.
     )
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each process would compile torch anew.
-    if not (python / "bcryptprimitives.dll").exists():
+    if not (home / SHIM).exists():
         install_python(python)
     install_packages(python)
     copy_checkout(checkout)

@@ -156,7 +156,9 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     """A path as typed. Backslashes separate folders on every system, since configs travel from Windows."""
     literal = os.fspath(text)
     typed = literal if os.path.lexists(literal) else literal.replace("\\", "/")
-    return Path(os.path.expanduser(typed))  # noqa: PTH111 - Path.expanduser raises on a name such as ~old.yaml.
+    first, separator, rest = typed.partition("/")
+    home = os.path.expanduser(first)  # noqa: PTH111 - On a name such as ~old.yaml, Path's raises and Windows guesses.
+    return Path(home + separator + rest if first == "~" or os.path.isdir(home) else typed)  # noqa: PTH112
 
 
 def file_name(name: str) -> str:
