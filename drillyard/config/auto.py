@@ -18,6 +18,7 @@ _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost
 _MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps faster than a replay learner can use them.
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
+_BETA = 0.003
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 # An update takes as long as if its networks had so many more weights. Each step of a game buys so many, which is about
 # as long as the step itself takes in a usual Unity project. They are counts and not times, so that a seed repeats.
@@ -125,7 +126,7 @@ def _on_policy(situation: Situation) -> Choices:
             "target_kl": 0.03,
             "epsilon": 0.3,
             "epsilon_schedule": "linear",
-            "beta": 0.003,
+            "beta": _BETA,
             "lambd": 0.9,
             "final_lambd": 0.98,
             "max_grad_norm": 1.0,
@@ -158,11 +159,12 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     }
     signals = {name: own for name, own in choices["reward_signals"].items() if name != "rnd"}
     choices = choices | {"reward_signals": signals | ({"rnd": bonus} if level else {})}
-    if choices["trainer_type"] != "sac":
-        return choices
-    # A bonus draws the agent to new states, but only chance makes it try an action there that its critics rate low.
-    chance = {"random_actions": level / 20}
-    chance["noise_hold"] = _LONGEST_NOISE_HOLD if level and spec.actions.continuous_size else 1
+    # A bonus draws the agent to new states, but only chance makes it try an action there that has seemed useless.
+    if choices["trainer_type"] == "sac":
+        chance = {"random_actions": level / 20}
+        chance["noise_hold"] = _LONGEST_NOISE_HOLD if level and spec.actions.continuous_size else 1
+    else:  # A Gaussian's entropy has no limit, so it would grow for as long as no reward comes.
+        chance = {"beta": level / 20 if level and not spec.actions.continuous_size else _BETA}
     return inherit(choices, {"hyperparameters": chance})
 
 

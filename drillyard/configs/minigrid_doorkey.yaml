@@ -2,7 +2,7 @@
 behaviors:
   DoorKey:
     trainer_type: auto
-    max_steps: 30000
+    max_steps: 40000
     summary_freq: 5000
 env_settings:
   env_path: gym:minigrid:MiniGrid-DoorKey-5x5-v0

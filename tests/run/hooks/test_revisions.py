@@ -2,6 +2,7 @@
 
 import logging
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -14,7 +15,7 @@ from drillyard.envs.scenes.teams import Contest
 from drillyard.run.hooks import revisions
 from drillyard.run.loop import Session
 from drillyard.specs import Team
-from tests.run.tiny import Probe, saved, train
+from tests.run.tiny import Probe, saved, summaries, train
 
 SMALL = {"trainer_type": "auto", "network_settings": {"hidden_units": 32}}
 
@@ -102,6 +103,34 @@ def test_the_bonus_is_no_part_of_the_score_and_outlives_a_resume(tmp_path):
         result = train(tmp_path / "a", Probe(reward=lambda _: 0), auto(steps), resume_or_start=True)
         assert result.mean_rewards == {"Probe": 0}
         assert "rnd" in saved(tmp_path / "a", "Probe").settings.reward_signals
+
+
+class Buttons(gymnasium.Env):
+    """Moving shows new places, and the other buttons do nothing so far."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-99, 99, (1,)), gymnasium.spaces.Discrete(6)
+
+    def __init__(self, reward=0):
+        self.reward = reward
+
+    def reset(self, *, seed=None, options=None):
+        self.place = self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + (action == 0), self.steps + 1
+        return np.array([self.place], np.float32), self.reward, False, self.steps == 50, {}
+
+
+def test_under_the_bonus_ppo_keeps_trying_actions_that_seem_useless(tmp_path):
+    def entropy(name, **own):
+        ppo = {"num_epoch": 8, "beta_schedule": "constant", **own}
+        train(tmp_path / name, Buttons, auto(4000, hyperparameters=ppo, summary_freq=1000))
+        return summaries(tmp_path / name, "Buttons")[-1]["values"]["Policy/Entropy"]
+
+    assert entropy("a") > entropy("b", beta=0.003) + 0.1
+    train(tmp_path / "a", Buttons(reward=1), auto(6000, hyperparameters={"num_epoch": 8}), resume=True)
+    assert saved(tmp_path / "a", "Buttons").settings.hyperparameters.beta == 0.003
 
 
 def test_the_bonus_also_goes_after_a_resume_that_writes_the_signals(tmp_path):
