@@ -132,7 +132,7 @@ def _on_policy(situation: Situation) -> Choices:
             "max_grad_norm": 1.0,
         },
         "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256},
-        "reward_signals": {"extrinsic": {"reward_normalization": "return", "reward_clip": 100}},
+        "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
         "time_horizon": 1000,
     }
 

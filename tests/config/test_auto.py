@@ -100,7 +100,7 @@ def test_a_written_key_wins_even_at_its_default_and_after_saving():
     assert (chosen.network_settings.normalize, chosen.hyperparameters.batch_size) == (False, 25)
     assert (chosen.reward_signals["extrinsic"].gamma, chosen.reward_signals["extrinsic"].reward_normalization) == (
         0.5,
-        "return",
+        "bounded",
     )
 
 
