@@ -19,6 +19,7 @@ _MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps fast
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
+_SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 # An update takes as long as if its networks had so many more weights. Each step of a game buys so many, which is about
 # as long as the step itself takes in a usual Unity project. They are counts and not times, so that a seed repeats.
@@ -165,6 +166,8 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
         chance["noise_hold"] = _LONGEST_NOISE_HOLD if level and spec.actions.continuous_size else 1
     else:  # A Gaussian's entropy has no limit, so it would grow for as long as no reward comes.
         chance = {"beta": level / 20 if level and not spec.actions.continuous_size else _BETA}
+        # Once the bonus has gone, many rollouts hold no reward. Their advantages are then the critic's errors alone.
+        chance["min_advantage_std"] = 0 if level else _SPARSE_ADVANTAGE_STD
     return inherit(choices, {"hyperparameters": chance})
 
 

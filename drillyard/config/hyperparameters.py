@@ -35,6 +35,9 @@ class OnPolicyHyperparameters(Hyperparameters):
     final_lambd: Float | None = setting(
         None, "What `lambd` moves to as the buffer grows to `max_buffer_size`.", ge=0, le=1
     )
+    min_advantage_std: Float = setting(
+        0.0, "Advantages are divided by at least this, so that a buffer with no reward teaches little.", ge=0
+    )
     beta: Float = setting(0.005, "Weight of the entropy bonus.", ge=0)
     epsilon: Float = setting(0.2, "How far the probability ratio may move before it is clipped.", gt=0)
     lambd: Float = setting(0.95, "Trace decay of the returns.", ge=0, le=1)

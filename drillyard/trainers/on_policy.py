@@ -148,7 +148,7 @@ class OnPolicyOptimizer(Optimizer):
         with torch.no_grad():
             rollout |= self.estimate(rollout)
         advantages = np.zeros((len(self.table), 1), np.float32)
-        advantages[transitions, 0] = standardized(rollout["advantages"][transitions])
+        advantages[transitions, 0] = standardized(rollout["advantages"][transitions], own.min_advantage_std)
         rollout["advantages"] = advantages
 
         rate = self.learning_rate(step) * (float(self.rate_factor) if own.learning_rate_schedule == "adaptive" else 1)

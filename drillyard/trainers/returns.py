@@ -42,8 +42,8 @@ def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, is_real: np.ndarr
     return rewards[:, 0] + later.sum(1), reach
 
 
-def standardized(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() + 1e-10)
+def standardized(values: np.ndarray, least_std: float) -> np.ndarray:
+    return (values - values.mean()) / (max(values.std(), least_std) + 1e-10)
 
 
 def explained_variance(values: np.ndarray, returns: np.ndarray) -> float:

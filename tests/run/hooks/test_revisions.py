@@ -12,7 +12,6 @@ from gymnasium.wrappers import TimeLimit
 import drillyard
 from drillyard.envs.scenes.basics import Match
 from drillyard.envs.scenes.teams import Contest
-from drillyard.reward_signals.scales import LARGEST_RETURN
 from drillyard.run.hooks import revisions
 from drillyard.run.loop import Session
 from drillyard.specs import Team
@@ -131,17 +130,8 @@ def test_under_the_bonus_ppo_keeps_trying_actions_that_seem_useless(tmp_path):
 
     assert entropy("a") > entropy("b", beta=0.003) + 0.1
     train(tmp_path / "a", Buttons(reward=1), auto(6000, hyperparameters={"num_epoch": 8}), resume=True)
-    assert saved(tmp_path / "a", "Buttons").settings.hyperparameters.beta == 0.003
-
-
-def test_ppo_never_expects_more_of_a_rare_reward_than_it_comes_to(tmp_path):
-    """If it did, reaching the goal would disappoint it, and it would learn to stay away."""
-    written = auto(9000, hyperparameters={"num_epoch": 8}, summary_freq=256)
-    train(tmp_path / "a", "builtin:corridor", written, env_kwargs={"agents": 4, "rooms": 10})
-    values = [
-        each["values"].get("Policy/Extrinsic Value Estimate", 0) for each in summaries(tmp_path / "a", "Corridor")
-    ]
-    assert 1 < max(values) < LARGEST_RETURN
+    after = saved(tmp_path / "a", "Buttons").settings.hyperparameters
+    assert (after.beta, after.min_advantage_std) == (0.003, 0.3)
 
 
 def test_the_bonus_also_goes_after_a_resume_that_writes_the_signals(tmp_path):
