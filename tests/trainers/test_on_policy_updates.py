@@ -57,13 +57,14 @@ def log_probs_and_entropy(weights, features, record):
     return torch.stack(log_probs), entropy
 
 
-def policy_loss(weights, played_with, episodes, advantages, is_joint=False):
+def policy_loss(weights, played_with, episodes, advantages, is_joint=False, least_std=0):
     """The clipped objective, negated, less the entropy bonus."""
     played = body(played_with, "actor.body")
     old, new = in_sequences(played, episodes, played), in_sequences(body(weights, "actor.body"), episodes, played)
     spread = torch.stack(list(advantages.values())).detach()
+    standardized = (spread - spread.mean()) / max(spread.std(correction=0), least_std)
     costs, clipped = [], 0
-    for record, advantage in zip(advantages, (spread - spread.mean()) / spread.std(correction=0), strict=True):
+    for record, advantage in zip(advantages, standardized, strict=True):
         log_probs, entropy = log_probs_and_entropy(weights, new[record], record)
         ratios = (log_probs - log_probs_and_entropy(played_with, old[record], record)[0]).exp()
         gains = []
@@ -93,8 +94,8 @@ def heads(weights, name, features):
 
 @pytest.mark.parametrize(
     ("has_memory", "own"),
-    [(True, {}), (False, {"ratio": "joint"}), (True, {"shared_critic": True})],
-    ids=["memory", "joint ratio", "shared critic"],
+    [(True, {}), (False, {"ratio": "joint"}), (True, {"shared_critic": True}), (False, {"min_advantage_std": 9})],
+    ids=["memory", "joint ratio", "shared critic", "advantages below their floor"],
 )
 def test_ppo(has_memory, own):
     episodes, played_with, taken, weights = learned("ppo", has_memory, **own)
@@ -110,7 +111,8 @@ def test_ppo(has_memory, own):
     if own.get("shared_critic"):  # It is trained as a part of the actor, and so from the actor's stored memory.
         features = in_sequences(critic, episodes, body(played_with, "actor.body"))
         values = {key: heads(weights, "values", x) for key, x in features.items()}
-    loss = policy_loss(weights, played_with, episodes, advantages, "ratio" in own) + squared_error(values, returns) / 2
+    loss = policy_loss(weights, played_with, episodes, advantages, "ratio" in own, own.get("min_advantage_std", 0))
+    loss = loss + squared_error(values, returns) / 2
     assert taken.loss == pytest.approx(loss.item(), rel=1e-4)
     assert_descends(taken, loss, weights, RATE)
 
