@@ -9,11 +9,11 @@ from drillyard.diagnosis.findings import Finding, list_entries
 from drillyard.diagnosis.record import Outcomes, SceneRecord
 from drillyard.envs.pool import GENERATION_SHIFT
 
-_FEWEST_STARTS, _FEWEST_WINS = 20, 10
+_FEWEST_STARTS, _FEWEST_WINS = 20, 20
 _JITTER = 1e-4  # Of an entry's deviation. Physics that settles does not make another start.
 _LARGE, _TINY = 50.0, 1e-3
 _NEIGHBOURS, _MOST_WINS = 3, 100
-_BLIND_SHARE, _FIXED_SHARE = 0.25, 0.5
+_BLIND_SHARE = 0.2  # An unseen goal gives about 0. A fixed one gives 0.4 under clumsy play, and more as that improves.
 _EARLY_STEPS = 2
 
 
@@ -41,7 +41,7 @@ def check_starts(record: SceneRecord) -> Iterator[Finding]:
             "observations",
             "Observe the goal, such as its position less the agent's, and update that in every episode.",
         )
-    elif not len(wins) or (share is not None and share > _FIXED_SHARE):
+    elif not len(wins) or share is not None:
         yield Finding(
             "same_start",
             "fault",

@@ -65,6 +65,12 @@ def test_random_play_shows_each_mistake_and_no_other(mistakes, codes, seed):
     assert faults(record_of(Reach(*mistakes, seed=seed), (4000, RandomBackend))) == codes
 
 
+@pytest.mark.parametrize(("share", "code"), [(0.05, "not_learning"), (0.27, "same_start"), (0.44, "same_start")])
+def test_equal_starts_are_named_however_clumsily_the_goal_is_reached(monkeypatch, share, code):
+    monkeypatch.setattr("drillyard.diagnosis.observations._share_won_nearby", lambda *_: share)
+    assert faults(record_of(Reach("fixed"), (4000, RandomBackend))) == [code]
+
+
 @pytest.mark.parametrize(("mistakes", "codes"), [(("farm",), ["stalling_pays"]), (("shaped",), []), ((), [])])
 def test_hovering_by_the_goal_is_a_fault_only_where_it_pays(mistakes, codes):
     assert faults(record_of(Reach(*mistakes), (3000, RandomBackend), (1000, Hovering))) == codes
