@@ -9,7 +9,7 @@ from drillyard.diagnosis.findings import Finding, list_entries
 from drillyard.diagnosis.record import Outcomes, SceneRecord
 from drillyard.envs.pool import GENERATION_SHIFT
 
-_FEWEST_STARTS, _FEWEST_WINS = 20, 20
+_FEWEST_STARTS, _FEWEST_WINS = 20, 10
 _JITTER = 1e-4  # Of an entry's deviation. Physics that settles does not make another start.
 _LARGE, _TINY = 50.0, 1e-3
 _NEIGHBOURS, _MOST_WINS = 3, 100
