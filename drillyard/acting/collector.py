@@ -183,6 +183,7 @@ class Collector:
         columns["reward"][previous] = steps.rewards
         columns["group_reward"][previous] = group_rewards
         columns["ending"][previous] = steps.endings
+        columns["first_reward"][rows] = np.where(continues, 0, steps.rewards + group_rewards)
         columns["step"][rows] = columns["step"][previous] + continues
         columns["episode"][rows] = columns["episode"][previous]
         finished = int(np.count_nonzero(continues))

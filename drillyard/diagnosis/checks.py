@@ -7,7 +7,7 @@ from drillyard.diagnosis.findings import Finding
 from drillyard.diagnosis.observations import check_areas, check_sensors, check_starts, constant_entries
 from drillyard.diagnosis.record import SceneRecord
 from drillyard.diagnosis.rewards import check_endings, check_quitting, check_rarity, check_stalling
-from drillyard.metrics.score_curve import Scores
+from drillyard.metrics.scores import Scores
 
 FEWEST_STEPS = 2000  # Before this, nothing is surprising yet.
 _HUGE_REWARD = 100.0

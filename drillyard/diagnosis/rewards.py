@@ -6,12 +6,11 @@ import numpy as np
 
 from drillyard.diagnosis.findings import Finding
 from drillyard.diagnosis.record import Outcomes, SceneRecord
-from drillyard.metrics.score_curve import Scores
+from drillyard.metrics.scores import CLEAR, LIKELY, Scores
 from drillyard.reward_signals.rarity import RunningCosts
 
 LONGEST_USUAL_EPISODE = 3100  # Decisions. The longest of Unity's examples has 3,000.
 _FEWEST = 10  # Episodes of a kind.
-_CLEAR, _LIKELY = 3.0, 1.5  # Standard errors. In a sound game, quitting loses by many.
 _RARE_SHARE = 0.05
 _FIRST_WINS = 15  # A policy that has learned tells nothing about what a beginner is paid for.
 
@@ -60,8 +59,7 @@ def check_quitting(first: Outcomes) -> Iterator[Finding]:
         return
     ways = {"Ending one at once costs": episodes.last_rewards, "Those that end without it total": episodes.returns}
     for words, rewards in ways.items():
-        gain, error = (quitting := Scores.of(rewards[is_quit].tolist())).gain_over(won)
-        if gain > _LIKELY * error:
+        if (quitting := Scores.of(rewards[is_quit])).compare(won).exceeds(LIKELY):
             yield Finding(
                 "quitting_pays",
                 "fault",
@@ -80,8 +78,7 @@ def check_stalling(record: SceneRecord) -> Iterator[Finding]:
     won = Scores.of(latest.returns[latest.is_won].tolist())
     if won.episodes < _FEWEST:  # It has stopped winning.
         won = Scores.of((first := record.first.episodes).returns[first.is_won].tolist())
-    gain, error = stalled.gain_over(won)
-    if min(stalled.episodes, won.episodes) >= _FEWEST and gain > _CLEAR * error:
+    if min(stalled.episodes, won.episodes) >= _FEWEST and stalled.compare(won).exceeds(CLEAR):
         yield Finding(
             "stalling_pays",
             "fault",

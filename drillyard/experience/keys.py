@@ -32,6 +32,7 @@ RECORDED = {
     "reward": Key(),
     "group_reward": Key(),
     "ending": Key(dtype="int8"),  # GOES_ON, TERMINATED or TRUNCATED.
+    "first_reward": Key(),  # At an episode's first record: the rewards that came with it, which no action earned.
     "is_win": Key(dtype="bool"),  # At an ending: the environment called it a success, or does not say and paid for it.
     "agent": _WHOLE_NUMBER,  # Its id in the pool.
     "episode": _WHOLE_NUMBER,
