@@ -1,12 +1,11 @@
 """Acts for the agents of one team, and links each decision to the record that tells what came of it."""
 
-import math
 from itertools import repeat
-from typing import NamedTuple
 
 import numpy as np
 
-from drillyard.acting.episodes import Episode, EpisodeTracker, OpenEpisode
+from drillyard.acting.episode_order import EpisodeOrder
+from drillyard.acting.episodes import Episode, EpisodeTracker
 from drillyard.acting.noise import renew_noise
 from drillyard.acting.policy import Policy
 from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
@@ -18,20 +17,6 @@ from drillyard.specs import Actions, BehaviorSpec, Steps
 
 _HELD = ("held_noise", "hold_left")
 _PRIVATE = ("memory_after", RESTLESSNESS, *_HELD)
-
-
-class Episodes(NamedTuple):
-    """Those that have just ended. A group's counts once, with the mean of its members' own scores."""
-
-    scores: list[float]
-    group_scores: list[float]
-    lengths: list[int]
-    successes: list[float]  # Of those that the environment judges.
-    have_groups: bool
-
-    @property
-    def totals(self) -> list[float]:
-        return [own + shared for own, shared in zip(self.scores, self.group_scores, strict=True)]
 
 
 class Collector:
@@ -50,7 +35,8 @@ class Collector:
         self._next_episode = stream << STREAM_SHIFT
         self._is_masked = False
         self._tracker = EpisodeTracker()
-        self._ended: list[tuple[OpenEpisode, Episode]] = []  # By the last `observe`.
+        self.order = EpisodeOrder()
+        self.has_begun = False  # An episode, in the last `observe`.
         self.restart(policy)
 
     def restart(self, policy: Policy) -> None:
@@ -71,20 +57,15 @@ class Collector:
     def time(self) -> int:
         return self._tracker.time
 
-    def observe(self, steps: Steps) -> Episodes | None:
-        _, self._ended, vanished = self._tracker.observe(steps)
-        for agent in vanished:
+    def observe(self, steps: Steps) -> list[Episode]:
+        """Returns the episodes that end now. `order` gives them again, as a fair sample."""
+        changes = self._tracker.observe(steps)
+        self.order.add(changes)
+        self.has_begun = bool(changes.begun)
+        for agent in changes.vanished:
             self._latest.pop(agent, None)
         self._store(steps)
-        if not (ended := [episode for _, episode in self._ended]):
-            return None
-        return Episodes(
-            [episode.own_return for episode in ended],
-            [episode.group_return for episode in ended],
-            [episode.length for episode in ended],
-            [episode.success for episode in ended if not math.isnan(episode.success)],
-            steps.groups is not None,
-        )
+        return [episode for _, episode in changes.ended]
 
     def act(self) -> Actions | None:
         """For the agents that the last `observe` left waiting, if any. They are always the newest rows."""
@@ -114,16 +95,10 @@ class Collector:
         nothing = np.empty((count, 0), np.int64)
         return Actions(decided.get("continuous", nothing), decided.get("discrete", nothing))
 
-    def decided_games(self) -> list[tuple[int, float]]:
-        """When each game that the last `observe` ended began, and its result: 1, 0.5 or 0 by its last reward's sign.
-
-        A group plays one game, which goes on while any member does. A game cut off by a time limit has no result.
-        """
-        return [(g.began, float(np.sign(e.last_reward) + 1) / 2) for g, e in self._ended if e.is_terminated]
-
     def forget(self, generation: int | None = None) -> None:
         """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
         self._tracker.forget(generation)
+        self.order.forget(generation)
         kept = () if generation is None else self._latest.items()
         self._latest = {agent: row for agent, row in kept if agent >> GENERATION_SHIFT != generation}
 

@@ -27,8 +27,11 @@ class Episode:
     group_return: float
     length: int  # The longest of its members'.
     success: float  # NaN where the environment does not judge it.
-    last_reward: float  # Its sign says who won a match.
+    last_reward: float
     is_terminated: bool
+    began: int = 0  # The team's times.
+    ended: int = 0
+    result: float = math.nan  # Between sides: 1 for a win, 0.5 for a draw and 0 for a loss.
 
     @property
     def own_return(self) -> float:
@@ -69,21 +72,28 @@ class _Member:
     missed: float = 0.0  # What its group had earned before it joined.
     length: int = 0
     last_reward: float = 0.0
+    last_group_reward: float = 0.0
     success: float = math.nan
     ending: int = GOES_ON
 
 
 def _episode(members: list[_Member], last: list[_Member]) -> Episode:
-    """Every member is told the group's reward, so it is read from one: the eldest of those who stayed to the end."""
-    eldest = min(last, key=lambda member: member.joined)
+    """Every member is told the group's reward, so it is read from one: the eldest of those who stayed to the end.
+
+    `last` are those whose ends came in the last report, in its order. Some may have left before the group was paid.
+    """
+    paid = next((member.last_group_reward for member in reversed(last) if member.last_group_reward), 0)
+    eldest = min((member for member in last if member.last_group_reward == paid), key=lambda member: member.joined)
     verdicts = [member.success for member in members if not math.isnan(member.success)]
     return Episode(
         [member.own_return for member in members],
         eldest.missed + eldest.group_return,
         max(member.length for member in members),
         fmean(verdicts) if verdicts else math.nan,
-        sum(member.last_reward for member in last),
+        sum(member.last_reward for member in last) / len(members) + paid,
         any(member.ending == TERMINATED for member in last),
+        min(member.joined - (member.length < 1) for member in members),
+        max(member.heard for member in last),
     )
 
 
@@ -132,7 +142,7 @@ class EpisodeTracker:
                 self._longest_silence = now - known.heard
             known.heard = now
             if endings[row]:
-                known.ending, known.last_reward = endings[row], reward + shared[row]
+                known.ending, known.last_reward, known.last_group_reward = endings[row], reward, shared[row]
                 known.success = math.nan if steps.successes is None else float(steps.successes[row])
                 leavers.setdefault(known.game, []).append(self._leave(agents[row]))
         for game, last in leavers.items():

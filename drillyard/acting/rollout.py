@@ -1,14 +1,18 @@
 """One behavior's collectors in one pool: which policy each team acts with, and whose experience is kept."""
 
+import math
+from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from drillyard.acting.collector import Collector, Episodes
+from drillyard.acting.collector import Collector
+from drillyard.acting.episodes import Episode
 from drillyard.acting.policy import Policy
 from drillyard.experience.chunk import Chunk, row_bytes
 from drillyard.experience.keys import layout_of
-from drillyard.specs import BehaviorSpec, Steps, Team
+from drillyard.specs import BehaviorSpec, Stat, Steps, Team
 
 _CHUNK_STEPS, _CHUNK_BYTES = 1024, 2_000_000
 
@@ -24,16 +28,20 @@ class Progress(NamedTuple):
     team: Team
     is_learning: bool  # False while it plays as an opponent, in self-play.
     transitions: int
-    episodes: Episodes | None
-    games: list[tuple[int, float]]  # In self-play: when each game that it has decided began, and its result.
     time: int  # Counts the team's environment steps.
+    ended: Sequence[Episode] = ()  # Those that ended in this step, for the log.
+    scored: Sequence[Episode] = ()  # The next in the order in which they began, for all that is judged.
+    has_begun: bool = False  # Whether an episode began in this step.
+    has_groups: bool = False
+    successes: Sequence[float] = ()  # Values of the game's success statistic that came with no episode's end.
     worker: int = 0  # Each has a clock of its own.
     opponents: dict[str, int] | None = None  # By behavior, the version of the opponent that a worker was sent.
 
 
 class BehaviorCollectors:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, success_statistic: str | None = None) -> None:
         self.policy = policy
+        self._success_statistic = success_statistic
         self.opponent: Policy | None = None  # In self-play, it acts for the teams that are not learning.
         self.by_team: dict[int, Collector] = {}
         self.chunk_steps = chunk_steps(policy.backend.spec)
@@ -65,15 +73,19 @@ class BehaviorCollectors:
             collector.restart(self.policy)
             self._assign(team, learning_team)
 
-    def observe(self, team: Team, steps: Steps) -> Progress:
-        collector, is_kept = self.by_team[team.number], team.number in self._learning
+    def observe(self, team: Team, steps: Steps, stats: Sequence[Stat]) -> Progress:
+        """Without `scored`, which may have to wait for the other side's episodes."""
+        collector = self.by_team[team.number]
         before = collector.transitions
-        episodes = collector.observe(steps)
+        ended = collector.observe(steps)
         finished = collector.transitions - before
-        games = collector.decided_games() if episodes and is_kept and self.opponent else []
-        if not is_kept and collector.transitions >= self.chunk_steps:
+        if team.number not in self._learning and collector.transitions >= self.chunk_steps:
             collector.discard()
-        return Progress(team, collector.policy is self.policy, finished, episodes, games, collector.time)
+        successes = _judge(ended, stats, self._success_statistic)
+        is_learning, has_groups = collector.policy is self.policy, steps.groups is not None
+        return Progress(
+            team, is_learning, finished, collector.time, ended, (), collector.has_begun, has_groups, successes
+        )
 
     def take(self, flush: bool) -> list[Chunk]:
         chunks, self._flushed = self._flushed, []
@@ -95,3 +107,14 @@ class BehaviorCollectors:
         else:
             collector.policy = self.policy
             self._learning[team] = collector
+
+
+def _judge(ended: Sequence[Episode], stats: Sequence[Stat], named: str | None) -> list[float]:
+    """Gives the success statistic to the episodes that end along with it, or returns its values if none does.
+
+    It does not say whose it is, so the highest values go to the highest totals. A named one beats the game's own flag.
+    """
+    values = sorted(stat.value for stat in stats if stat.is_success(named) and math.isfinite(stat.value))
+    for rank, episode in enumerate(sorted(ended, key=lambda each: each.total) if values or named else ()):
+        episode.success = values[rank] if len(values) == len(ended) else fmean(values or [math.nan])
+    return [] if ended else values

@@ -18,8 +18,14 @@ def continuation_of(run_folder: Path) -> Path:
     return run_folder.parent / f"{run_folder.name}-drillyard"
 
 
+def delivered_checkpoint(behavior_folder: Path) -> Path:
+    """The one that a run stands for. Every command that is given a folder goes by this."""
+    folder = behavior_folder.resolve()
+    return behavior_folder / Manifest(folder.parent).delivered(name_of_file(folder.name))
+
+
 def find_checkpoints(path: Path) -> dict[str, Path]:
-    """By behavior: the file itself, the latest in a behavior's folder, or the latest of each behavior in a run."""
+    """By behavior: the file itself, or the delivered one of a behavior's folder or of each behavior in a run."""
     if path.is_file():
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path} is already a model, not a checkpoint. Give a run's folder or a .pt file.")
@@ -33,11 +39,14 @@ def find_checkpoints(path: Path) -> dict[str, Path]:
     continuation = continuation_of(next(iter(found.values()))[0].resolve().parents[1])
     if Manifest(continuation).checkpoints():
         log.warning(f"Using {path}, whose training went on in {continuation}. Name that run for the later weights.")
-    return {name: _latest_undamaged(files) for name, files in found.items()}
+    delivered = {name: delivered_checkpoint(files[0].parent) for name, files in found.items()}
+    return {
+        name: _first_undamaged(sorted(own, key=lambda file: file != delivered[name])) for name, own in found.items()
+    }
 
 
-def _latest_undamaged(files: Sequence[Path]) -> Path:
-    """If all are damaged, the latest, so that opening it says what is wrong."""
+def _first_undamaged(files: Sequence[Path]) -> Path:
+    """If all are damaged, the first, so that opening it says what is wrong."""
     for index, file in enumerate(files):
         try:
             if not is_mlagents_content(content := read_content(file)):

@@ -19,7 +19,8 @@ from drillyard.system.files import file_name, name_of_file, write_atomically
 log = logging.getLogger(__name__)
 
 VERSION = 2
-LATEST, BEST, STATISTICS = "checkpoint.pt", "best.pt", "statistics.jsonl"
+LATEST, BEST, BEST_MODEL, STATISTICS = "checkpoint.pt", "best.pt", "best.onnx", "statistics.jsonl"
+EXPERIENCE = REPLAY_BUFFER, MEMORY_PROBE = "replay_buffer.npz", "memory_probe.npz"
 NUMBERED = re.compile(r"(.+)-(\d+)\.(?:pt|onnx)")
 
 _IN_FOLDER = re.compile(r"(opponents/)?(?!\.\.$)[^/\\:]+")  # An untrusted list must not point outside the folder.
@@ -60,6 +61,23 @@ class Manifest:
         """For each behavior that has any, in the order of `latest_first`."""
         found = {name: latest_first(folder, self.files(name, "*.pt")) for name, folder in self.folders.items()}
         return {name: files for name, files in found.items() if files}
+
+    def delivered(self, behavior: str) -> str:
+        """Which checkpoint the run stands for, `LATEST` or `BEST`: the one whose model is at the top of its folder."""
+        if recorded := self.entries.get(behavior, {}).get("delivered"):
+            return BEST if recorded == BEST else LATEST
+        with suppress(OSError, KeyError):  # Earlier releases did not record it.
+            folder = self.folders[behavior]
+            return BEST if Path(f"{folder}.onnx").read_bytes() == (folder / BEST_MODEL).read_bytes() else LATEST
+        return LATEST
+
+    def set_delivered(self, behavior: str, name: str) -> None:
+        """Takes effect at the next `write`, as do changes to `outcome_of`."""
+        self.entries.setdefault(behavior, {})["delivered"] = name
+
+    def outcome_of(self, behavior: str) -> dict[str, Any]:
+        outcome: dict[str, Any] = self.entries.setdefault(behavior, {}).setdefault("outcome", {})
+        return outcome
 
     def all_files(self) -> list[Path]:
         """All listed files and each behavior's model at the top of the run's folder, whether they exist or not."""

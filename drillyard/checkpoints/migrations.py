@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
+from copy import deepcopy
+from statistics import variance
 from typing import TYPE_CHECKING, Any
 
+from drillyard.config.auto import discount_for
 from drillyard.config.migrations import migrate_behavior
 
 if TYPE_CHECKING:
@@ -40,8 +43,92 @@ def _from_1(content: Content) -> None:
             content["snapshots"][opponent["name"]] = weights
 
 
+def _scores_from_2(state: Content, settings: Content) -> Content | None:
+    """Version 2 had bins of one measure by the step at which episodes ended, and only the mean of the best model's.
+
+    A running Elo proves nothing, so self-play's ratings start anew.
+    """
+    trend, record, none = state.get("trend", {}), state.get("score_record", {}), [0, 0.0, 0.0]
+    if record.get("measure") == "Elo" or trend.get("is_elo"):
+        return None
+    began, by_success = trend.get("began", 0), settings.get("score_by") == "success"
+
+    def period(step: int, scores: list[float]) -> list[Any]:
+        return [step, step, none if by_success else scores, scores if by_success else none, none]
+
+    best = None
+    if record.get("best") is not None and len(latest := record["scores"]) > 1:
+        count = settings["evaluation"]["episodes"] if settings.get("evaluation") else len(latest)
+        best = [record["improved_at"], period(record["improved_at"], [count, record["best"], count * variance(latest)])]
+    return {
+        "measure": record.get("measure"),
+        "recent": [state.get("recent_scores", []), []],
+        "origin": began,
+        "periods": [period(began + step - 1, scores) for step, *scores in trend.get("bins", ())],
+        "starts": [],
+        "ratings": None,
+        "knows_start": bool(trend) and not trend["began_trained"],
+        "earlier": None,
+        "best": best,
+        "evaluated": period(0, none),
+        "improved": [record.get("to_beat", record.get("best")), record.get("improved_at", 0)],
+    }
+
+
+def _auto_from_2(saved: Content, settings: Content) -> Content:
+    """Version 2 did not say which keys were written. A `gamma` that `auto` never chooses must have been."""
+    first = deepcopy(settings)
+    for key in (
+        "threaded",
+        "evaluation",
+        "early_stopping",
+        "init_path",
+        "changed_entries",
+        "success_statistic",
+        "score_by",
+    ):
+        first.pop(key, None)
+    first["network_settings"].pop("deterministic", None)
+    if first["trainer_type"] == "sac":
+        first["hyperparameters"]["save_replay_buffer"] = True
+    longest, limit = saved["rarity"]["longest_episode"], saved["time_limit"]
+    gamma = first["reward_signals"].get("extrinsic", {}).get("gamma")
+    is_written = gamma is not None and gamma != discount_for(longest, limit)
+    evidence = {
+        "written": {"trainer_type": "auto"}
+        | ({"reward_signals": {"extrinsic": {"gamma": gamma}}} if is_written else {}),
+        "first": first,
+        "situation": {
+            "agents": 1,
+            "has_groups": first["trainer_type"] == "poca",
+            "has_opponents": bool(first["self_play"]),
+        },
+        "longest_episode": longest,
+        "time_limit": limit,
+        "bonus": saved["bonus"],
+        "had_bonus": bool(saved["bonus"]) and "rnd" in first["reward_signals"],
+    }
+    return {"evidence": evidence, "observer": {"rarity": saved["rarity"]}}
+
+
+def _from_2(content: Content) -> None:
+    """Scores and `auto` each have one record, the optimizer its own generator, and opponents their steps."""
+    state, settings = content["state"], content["settings"]
+    if "random" not in state:  # A clone has no state.
+        return
+    state["generator"], state["scores"] = content["run_state"]["torch_random"], _scores_from_2(state, settings)
+    if revisions := state.get("revisions"):
+        state["auto"] = _auto_from_2(revisions, settings)
+    if self_play := state.get("self_play"):
+        for age, opponent in enumerate(reversed(self_play["pool"])):
+            since = self_play["counters"][0] + age * settings["self_play"]["save_steps"]
+            opponent["step"] = max(content["step"] - since, 0)
+    for key in ("trend", "score_record", "recent_scores", "revisions"):
+        state.pop(key, None)
+
+
 # Step i rewrites the content, in place, from version i + 1 to the next.
-_STEPS: list[Callable[[Content], None]] = [_from_1]
+_STEPS: list[Callable[[Content], None]] = [_from_1, _from_2]
 VERSION = len(_STEPS) + 1
 
 

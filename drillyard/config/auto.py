@@ -1,14 +1,14 @@
 """`trainer_type: auto`: settings chosen from what a behavior senses and does, under any that the user wrote.
 
-These are the choices at the start. run/hooks/revisions.py changes some as the run shows more.
+`choose` is a pure function of the `Evidence`, which run/hooks/revisions.py adds to and each checkpoint keeps.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-from drillyard.config.behavior import BehaviorSettings, inherit
+from drillyard.config.behavior import BehaviorSettings, inherit, merge
 from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
 
@@ -21,14 +21,14 @@ _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
-# An update takes as long as if its networks had so many more weights. Each step of a game buys so many, which is about
-# as long as the step itself takes in a usual Unity project. They are counts and not times, so that a seed repeats.
+TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
+# Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
+# project. These are counts and not times, so that a seed repeats.
 _UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
 
 
 @dataclass(frozen=True)
 class Situation:
-    spec: BehaviorSpec
     agents: int  # In all games together.
     has_groups: bool = False
     has_opponents: bool = False  # The behavior plays on several teams.
@@ -37,17 +37,55 @@ class Situation:
     has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
 
 
-class Choice(NamedTuple):
-    """What `auto` went by."""
+@dataclass(frozen=True)
+class Evidence:
+    """All that `auto` goes by."""
 
-    written: BehaviorSettings
+    written: Choices  # The user's keys, also those of earlier starts of the run.
+    first: Choices  # What was chosen when the run began. They are kept, so that an upgrade changes no run under way.
     situation: Situation
+    longest_episode: int = 0
+    time_limit: int = 0  # The longest episode that one has cut off.
+    is_dense: bool = False  # By the first time limit most steps' rewards differed, and no episode had ended early.
+    bonus: int = 0  # The level of exploring that the rarity of rewards calls for.
+    had_bonus: bool = False
+    needs_memory: bool = False
+
+    @property
+    def written_settings(self) -> BehaviorSettings:
+        return BehaviorSettings.model_validate(self.written)
+
+    def under(self, written: Choices) -> "Evidence":
+        """With the keys of a new start over the earlier ones."""
+        signals = {key: written[key] for key in written.keys() & {"reward_signals"}}  # One that is left out has gone.
+        return replace(self, written=merge(self.written, written) | signals)
 
 
-def choices_for(situation: Situation, written: BehaviorSettings) -> Choices:
-    choices = (
-        _replay(situation, written.network_settings) if _suits_replay(situation, written) else _on_policy(situation)
-    )
+def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
+    written, situation, choices = evidence.written_settings, evidence.situation, evidence.first
+    if situation.has_groups or situation.has_opponents:  # They may have appeared late.
+        fresh = choices_for(spec, situation, written)
+        if fresh["trainer_type"] != choices["trainer_type"] or (
+            "self_play" in fresh and choices.get("self_play") is None
+        ):
+            choices = fresh | {"network_settings": choices["network_settings"]}
+    if "extrinsic" in choices["reward_signals"]:
+        gamma = discount_for(evidence.longest_episode, evidence.time_limit)
+        choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma}}})
+    # n-step returns spread sparse rewards faster. With dense rewards they only add bias.
+    if evidence.is_dense and choices["trainer_type"] == "sac":
+        choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
+    if evidence.had_bonus:
+        is_unwanted = "reward_signals" in evidence.written or choices.get("self_play") is not None
+        choices = _with_bonus(choices, 0 if is_unwanted else evidence.bonus, spec)
+    if evidence.needs_memory:
+        choices = _with_traces(choices, spec, evidence)
+    return resolve(written, choices)
+
+
+def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> Choices:
+    uses_replay = _suits_replay(spec, situation, written)
+    choices = _replay(spec, situation, written.network_settings) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"]["normalize"] = True
     if situation.has_opponents:
         choices["self_play"] = {}
@@ -58,7 +96,7 @@ def choices_for(situation: Situation, written: BehaviorSettings) -> Choices:
     return choices
 
 
-def _suits_replay(situation: Situation, written: BehaviorSettings) -> bool:
+def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
     if written.replay:
         return True
     is_plain = not (written.network_settings.memory or written.behavioral_cloning or written.shared_body)
@@ -68,13 +106,12 @@ def _suits_replay(situation: Situation, written: BehaviorSettings) -> bool:
         and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
         and not (situation.has_groups or situation.has_opponents or written.self_play or situation.needs_on_policy)
         and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
-        and all(sensor.is_vector for sensor in situation.spec.observations)
+        and all(sensor.is_vector for sensor in spec.observations)
     )
 
 
-def _replay(situation: Situation, written: NetworkSettings) -> Choices:
+def _replay(spec: BehaviorSpec, situation: Situation, written: NetworkSettings) -> Choices:
     """A small SAC, with as many updates as fit into the time of the game's steps."""
-    spec = situation.spec
     inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
     width = 128 if inputs <= 256 and spec.actions.continuous_size <= 8 else 256
     network = (
@@ -83,10 +120,10 @@ def _replay(situation: Situation, written: NetworkSettings) -> Choices:
     return {
         "trainer_type": "sac",
         "hyperparameters": {
-            "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // (4 * max(inputs, 1))), 10_000),
+            **_sized_for(spec, network, situation.games),
+            "save_replay_buffer": True,
             "buffer_init_steps": 1000,
             "batch_size": 128,
-            "steps_per_update": _steps_per_update(spec, network, situation.games),
             "reward_signal_steps_per_update": 16,
             "learning_rate": 1e-3,
             "tau": 0.01,
@@ -103,15 +140,18 @@ def _replay(situation: Situation, written: NetworkSettings) -> Choices:
     }
 
 
-def _steps_per_update(spec: BehaviorSpec, network: NetworkSettings, games: int) -> int:
+def _sized_for(spec: BehaviorSpec, network: NetworkSettings, games: int) -> Choices:
+    """SAC's settings that follow from the number of inputs, traces included."""
     inputs = sum(math.prod(sensor.shape) for sensor in spec.observations) * (1 + len(network.traces))
     weights = sum(before * after for before, after in pairwise([inputs, *network.widths]))
-    return games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + weights) / _WEIGHTS_PER_STEP)
+    return {
+        "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // (4 * max(inputs, 1))), 10_000),
+        "steps_per_update": games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + weights) / _WEIGHTS_PER_STEP),
+    }
 
 
-def _on_policy(situation: Situation) -> Choices:
+def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
     """Small, frequent updates at first, held in check by KL. They grow larger and gentler as the run goes on."""
-    spec = situation.spec
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
     has_images = any(sensor.is_image for sensor in spec.observations)
     buffer_size = max(256, 1 << (situation.agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
@@ -148,7 +188,7 @@ def discount_for(longest_episode: int, time_limit: int) -> float:
     return 0.95 if 0 < time_limit <= 150 and longest_episode <= time_limit + 1 else 0.99
 
 
-def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
+def _with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     """With a bonus for novelty whose value is about `level`, where the game's own come to 5 at most. 0 removes it."""
     bonus = {
         "strength": level,
@@ -171,12 +211,13 @@ def with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
     return inherit(choices, {"hyperparameters": chance})
 
 
-def with_traces(choices: Choices, decays: list[float], situation: Situation) -> Choices:
-    changes: Choices = {"network_settings": {"traces": decays}}
-    if choices["trainer_type"] == "sac":  # Its first layer grows, and with it the cost of an update.
-        network = NetworkSettings.model_validate(choices["network_settings"] | {"traces": decays})
-        changes["hyperparameters"] = {"steps_per_update": _steps_per_update(situation.spec, network, situation.games)}
-    return inherit(choices, changes)
+def _with_traces(choices: Choices, spec: BehaviorSpec, evidence: Evidence) -> Choices:
+    decays = choices["network_settings"].get("traces") or TRACE_DECAYS
+    choices = inherit(choices, {"network_settings": {"traces": decays}})
+    if choices["trainer_type"] != "sac":
+        return choices
+    network = NetworkSettings.model_validate(inherit(choices, evidence.written)["network_settings"])
+    return inherit(choices, {"hyperparameters": _sized_for(spec, network, evidence.situation.games)})
 
 
 def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:

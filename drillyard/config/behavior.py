@@ -65,7 +65,7 @@ class EvaluationSettings(Settings):
 
 
 class EarlyStoppingSettings(Settings):
-    target_score: Float | None = setting(None, "Stop once the score that chooses the best model reaches this.")
+    target_score: Float | None = setting(None, "Stop once the score reaches this.")
     patience: Int | None = setting(None, "Stop after this many steps without improvement.", gt=0)
     min_improvement: Float = setting(0.0, "Gains count as an improvement once they add up to more than this.", ge=0)
 
@@ -117,7 +117,9 @@ class BehaviorSettings(Settings):
     score_by: Literal["reward", "success"] = setting(
         "reward", "What the verdict, the best model and stopping go by. Only success survives an edit of the rewards."
     )
-    score_window: Int = setting(100, "Training episodes whose mean chooses the best model.", gt=0)
+    score_window: Int = setting(
+        100, "The fewest training episodes that a model, or `target_score`, is judged by.", gt=0
+    )
     evaluation: EvaluationSettings | None = setting(None, "Choose the best model in a second environment instead.")
     early_stopping: EarlyStoppingSettings = setting(EarlyStoppingSettings, "When to stop before `max_steps`.")
 
@@ -244,7 +246,7 @@ def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
     lists_widths = isinstance(network, Mapping) and isinstance(network.get("hidden_units"), list)
     if lists_widths and isinstance(inherited := base.get("network_settings"), Mapping):
         base["network_settings"] = {key: value for key, value in inherited.items() if key != "num_layers"}
-    return _merge(base, own)
+    return merge(base, own)
 
 
 @cache
@@ -263,11 +265,11 @@ def _nullable_keys() -> frozenset[str]:
     return frozenset(key for key, field in fields if type(None) in get_args(field.annotation))
 
 
-def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
-            merged[key] = _merge(merged[key], value)
+            merged[key] = merge(merged[key], value)
         elif value is not None or key in _nullable_keys() or key not in merged:
             merged[key] = value
     return merged

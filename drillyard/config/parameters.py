@@ -88,7 +88,9 @@ class CompletionCriteria(Settings):
     statistic: str | None = setting(None, "With `measure: statistic`, any tag that the run logs.")
     direction: Literal["rising", "falling"] = setting("rising", "Whether the measure must pass above or below.")
     threshold: Float = setting(0.0, "The value that the measure must strictly pass.")
-    min_lesson_length: Int = setting(0, "Episodes that must finish in this lesson; also the mean's window.", ge=0)
+    min_lesson_length: Int = setting(
+        0, "Episodes that must finish in this lesson; also the mean's window. 20 with `measure: reward`.", ge=0
+    )
     signal_smoothing: bool = setting(True, "Blend each new mean with a quarter of the one before.")
     require_reset: bool = setting(False, "Restart every episode when the lesson ends.")
 
@@ -98,6 +100,8 @@ class CompletionCriteria(Settings):
             raise ValueError(f"a progress threshold is a share of max_steps, from 0 to 1, not {self.threshold}")
         if (self.measure == "statistic") != (self.statistic is not None):
             raise ValueError("`measure: statistic` and the key `statistic` go together. Give both or neither")
+        if self.measure == "reward" and "min_lesson_length" not in self.model_fields_set:
+            self.min_lesson_length = 20  # Or one lucky episode would end the lesson.
         return self
 
 

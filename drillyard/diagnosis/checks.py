@@ -33,7 +33,9 @@ def check_scene(record: SceneRecord, settings: BehaviorSettings, has_opponents: 
         )
 
 
-def check_progress(record: SceneRecord, before: Scores, after: Scores, baseline: str) -> Iterator[Finding]:
+def check_progress(
+    record: SceneRecord, before: Scores, after: Scores, baseline: str, is_sure: bool = True
+) -> Iterator[Finding]:
     """For a behavior that has had its chance to learn, and whose score has not clearly risen."""
     if rare := list(check_rarity(record)):
         yield from rare

@@ -1,22 +1,23 @@
 """The doctor's view of one behavior: its probes, its brief training, and when it has seen enough."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from drillyard.acting.episodes import Episode
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.diagnosis.actions import check_actions
 from drillyard.diagnosis.checks import check_progress, check_scene
 from drillyard.diagnosis.findings import Finding
-from drillyard.diagnosis.record import Outcomes, SceneRecord
+from drillyard.diagnosis.record import SceneRecord
 from drillyard.diagnosis.rewards import check_endings, check_rarity, check_stalling, rewarded_share
 from drillyard.experience.chunk import Chunk
-from drillyard.metrics.score_curve import Scores
+from drillyard.metrics.score_curve import Period
+from drillyard.metrics.scores import CLEAR, LIKELY
 from drillyard.specs import GOES_ON, BehaviorSpec
 
 BUDGET = 29_500  # Agent steps, with room for the last report and the resets.
 _FEWEST_TRAINING_STEPS, _STEPS_AFTER_A_FAULT = 3000, 8000
 _LONGEST_SHORT_EPISODE = 1100  # Decisions. With many agents the budget shows no more than that of each.
 _LATEST_EPISODES = 30
-_SURE_GAIN, _LIKELY_GAIN = 4.0, 2.0  # Standard errors: to stop early, and to stay silent.
 _SCALED = BehaviorSettings.model_validate(
     {"network_settings": {"normalize": True}, "reward_signals": {"extrinsic": {"reward_normalization": "return"}}}
 )
@@ -24,7 +25,13 @@ _SCALED = BehaviorSettings.model_validate(
 
 class Examination:
     def __init__(
-        self, spec: BehaviorSpec, written: BehaviorSettings | None, has_opponents: bool, at_random: Chunk, singly: Chunk
+        self,
+        spec: BehaviorSpec,
+        written: BehaviorSettings | None,
+        has_opponents: bool,
+        at_random: Chunk,
+        singly: Chunk,
+        random_episodes: Sequence[Episode],
     ) -> None:
         """`written` is the user's settings, of which only the scaling of observations and rewards matters."""
         self._settings = _SCALED if written is None or written.is_auto else written
@@ -32,7 +39,8 @@ class Examination:
         self.record = SceneRecord(spec)
         self.record.add(at_random)
         self._probed_steps = self.record.steps
-        self._at_random = Scores.of(Outcomes(at_random.columns).episodes.returns.tolist())
+        self._at_random = Period.of(random_episodes)
+        self.trained: list[Episode] = []  # Those of the brief training, in the order in which they began.
         self._of_actions = list(check_actions(spec, at_random, singly))
         self._has_fault = any(each.severity == "fault" for each in self._of_scene())
         budget = BUDGET - len(singly.transitions) - self.record.steps
@@ -53,14 +61,15 @@ class Examination:
             return False
         latest = self.record.latest
         may_stall = latest.episodes.is_won.any() and (latest.rewards[latest.columns["ending"] == GOES_ON] > 0).any()
-        return any(check_stalling(self.record)) or (self._has_gained(_SURE_GAIN) and not may_stall)
+        return any(check_stalling(self.record)) or (self._has_gained(CLEAR) and not may_stall)
 
     def findings(self) -> list[Finding]:
         found = {each.code + each.evidence: each for each in self._of_scene()}
         is_explained = any(each.severity == "fault" for each in found.values())
         if self.record.endings and not self._has_opponents and self.steps_left <= 0 and not is_explained:
-            if not self._has_gained(_LIKELY_GAIN):
-                return [*found.values(), *check_progress(self.record, self._at_random, self._latest(), "random play")]
+            if not self._has_gained(LIKELY):
+                before, after = self._at_random.reward, self._latest().reward
+                return [*found.values(), *check_progress(self.record, before, after, "random play")]
             if rewarded_share(self.record)[0]:  # It gains by something else, such as not falling.
                 return [*found.values(), *check_rarity(self.record)]
         return list(found.values())
@@ -73,10 +82,9 @@ class Examination:
             evidence = f"No episode ended in the {longest:,} decisions that each agent had time for."
             yield Finding("no_episode_end", "note", evidence, "endings", "If they should have, mend that first.")
 
-    def _latest(self) -> Scores:
-        returns = self.record.latest.episodes.returns[self._at_random.episodes :]
-        return Scores.of(returns[-max(_LATEST_EPISODES, len(returns) // 4) :].tolist())
+    def _latest(self) -> Period:
+        return Period.of(self.trained[-max(_LATEST_EPISODES, len(self.trained) // 4) :])
 
     def _has_gained(self, errors: float) -> bool:
-        gain, error = self._latest().gain_over(self._at_random)
-        return gain > errors * error
+        latest = self._latest()
+        return latest.compare(self._at_random, latest.telling_measure(self._at_random)).exceeds(errors)

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from drillyard.diagnosis.record import Outcomes, SceneRecord
-from drillyard.metrics.score_curve import Scores
+from drillyard.metrics.scores import CLEAR, Scores
 
 Profile = dict[str, Any]
 _LATEST_EPISODES, _FEWEST_STARTS = 30, 8
 _REWARD_QUANTILES = (0, 0.05, 0.5, 0.95, 1)
 
 
-def profile_of(record: SceneRecord) -> Profile:
+def profile_of(record: SceneRecord, totals: Sequence[float]) -> Profile:
     """How episodes start does not depend on the policy, so it tells a sensor's entries apart however they are moved."""
     first = record.first.columns
     starts = first["seen"][first["step"] == 0]
     by_sensor = [start_moments(values) if sensor.is_vector else [] for sensor, values in record.by_sensor(starts)]
-    return {"starts": by_sensor, **reward_profile(record.latest)}
+    return {"starts": by_sensor, **reward_profile(record.latest, totals)}
 
 
 def start_moments(values: np.ndarray) -> list[list[float]]:
@@ -39,20 +39,21 @@ def start_changes(old: Sequence[Sequence[float]], values: np.ndarray) -> np.ndar
     return changed
 
 
-def reward_profile(outcomes: Outcomes) -> Profile:
-    rewards, episodes = outcomes.rewards[outcomes.rows], outcomes.episodes
+def reward_profile(outcomes: Outcomes, totals: Sequence[float]) -> Profile:
+    """`totals` are of episodes in the order in which they began."""
+    rewards = outcomes.rewards[outcomes.rows]
     return {
         "rewards": np.quantile(rewards, _REWARD_QUANTILES).tolist() if len(rewards) else [],
-        "scores": list(Scores.of(episodes.returns[-_LATEST_EPISODES:].tolist())),
-        "length": float(episodes.lengths[-_LATEST_EPISODES:].max(initial=0)),
+        "scores": list(Scores.of(totals[-_LATEST_EPISODES:])),
+        "length": float(outcomes.episodes.lengths[-_LATEST_EPISODES:].max(initial=0)),
     }
 
 
 def reward_change(before: Profile, now: Profile) -> str | None:
     """In words, if the same policy is clearly paid differently now."""
     old, new = Scores(*before["scores"]), Scores(*now["scores"])
-    gain, error = new.gain_over(old)
-    if abs(gain) > max(4 * error, 0.2 * abs(old.mean)):
+    gain, error = new.compare(old)
+    if abs(gain) > max(CLEAR * error, 0.2 * abs(old.mean)):
         return f"the policy scores {new.mean:.3g}, and scored {old.mean:.3g}"
     if before["rewards"] and now["rewards"]:
         (least, _, usual, _, most), (low, rarely_less, median, rarely_more, high) = before["rewards"], now["rewards"]

@@ -7,13 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from drillyard.acting.collector import Collector
+from drillyard.acting.play import Playout
 from drillyard.acting.policy import Policy, RandomBackend
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.loader import load_settings
@@ -22,7 +22,7 @@ from drillyard.config.run import UNRECORDED, RunSettings, is_unity
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
-from drillyard.errors import InputError, RunError
+from drillyard.errors import InputError
 from drillyard.evaluation.policies import EvalPolicy
 from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Team
 from drillyard.system.seeds import child_seed
@@ -127,35 +127,24 @@ class EvalEnv:
 def _rounds(
     pool: EnvPool, cast: Cast, seed: int, deterministic: bool, later: Sequence[EvalPolicy]
 ) -> Iterator[tuple[StepResult, dict[Team, Actions]]]:
-    collectors: dict[Team, Collector] = {}
-    while pool.running:
-        if (report := pool.receive()) is None:
-            continue
-        for collector, generation in product(collectors.values(), report.ended_generations):
-            collector.forget(generation)
-        actions = {}
-        for team, steps in sorted(report.steps.items(), key=lambda item: item[0].number):
-            if team not in collectors:
-                # The other team of this behavior may be read in another way, so the steps themselves say how.
-                sensors = tuple(
-                    ObservationSpec("", each.shape[1:], "uint8" if each.dtype == "uint8" else "float32")
-                    for each in steps.observations
-                )
-                spec = replace(pool.specs[team.behavior], observations=sensors)
-                for contestant in later:
-                    if team.behavior in (contestant.networks or ()) or len(report.steps) == len(pool.specs) == 1:
-                        _policy(contestant, team.behavior, pool.specs, spec, deterministic, seed)
-                policy = _policy(
-                    cast(team), team.behavior, pool.specs, spec, deterministic, child_seed(seed, len(collectors))
-                )
-                collectors[team] = Collector(policy, 0, spec)
-            collectors[team].observe(steps)
-            if (decided := collectors[team].act()) is not None:
-                actions[team] = decided
-            collectors[team].discard()
-        yield report, actions
-        pool.send(actions)
-    raise RunError("The game was stopped before enough episodes had been played.")
+    def collector_for(team: Team, report: StepResult) -> Collector:
+        # The other team of this behavior may be read in another way, so the steps themselves say how.
+        sensors = tuple(
+            ObservationSpec("", each.shape[1:], "uint8" if each.dtype == "uint8" else "float32")
+            for each in report.steps[team].observations
+        )
+        spec = replace(pool.specs[team.behavior], observations=sensors)
+        for contestant in later:
+            if team.behavior in (contestant.networks or ()) or len(report.steps) == len(pool.specs) == 1:
+                _policy(contestant, team.behavior, pool.specs, spec, deterministic, seed)
+        own_seed = child_seed(seed, len(playout.collectors))
+        return Collector(_policy(cast(team), team.behavior, pool.specs, spec, deterministic, own_seed), 0, spec)
+
+    playout = Playout(pool, collector_for)
+    for each in playout.rounds("The game was stopped before enough episodes had been played."):
+        for collector in playout.collectors.values():
+            collector.discard()
+        yield each
 
 
 def _policy(

@@ -16,12 +16,12 @@ from scipy.optimize import isotonic_regression
 from drillyard.acting.onnx_backend import OnnxBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
-from drillyard.checkpoints.manifest import BEST
 from drillyard.errors import InputError, suggest
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.policies import EvalPolicy
 from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluation, Evaluator, summarize
 from drillyard.export.model import build_model
+from drillyard.metrics.scores import CLEAR, Scores
 from drillyard.specs import Runtime
 from drillyard.system.console import console_logging
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
@@ -101,7 +101,7 @@ def export_levels(
             score = partial(_score, Evaluator(game, episodes, seed, False, game.behavior), full, count(seed))
             log.info(f"Playing {name}, and random actions, for {2 * episodes} episodes each.")
             low, high = score(RANDOM_POLICY, 2), score(full, 2)
-            if high.mean - low.mean <= 3 * np.hypot(low.std, high.std) / np.sqrt(2 * episodes):
+            if not Scores.of(high.returns).compare(Scores.of(low.returns)).exceeds(CLEAR):
                 raise InputError(
                     f"{name} scores {high.mean:.3g}, and random actions {low.mean:.3g}, so no levels lie between them. "
                     "Train it further, or give more --episodes."
@@ -148,11 +148,7 @@ def _score(evaluator: Evaluator, full: EvalPolicy, seeds: Iterator[int], policy:
 
 
 def _checkpoint_of(source: Path, behavior: str | None) -> Checkpoint:
-    """Of a run, that of the model at its top."""
     paths = find_checkpoints(source)
     if (behavior is None and len(paths) > 1) or (behavior not in (None, *paths) and not source.is_file()):
         raise InputError(f"Name one behavior of {source} with --behavior. {suggest(behavior or '', paths)}")
-    path = paths.get(behavior or "") or next(iter(paths.values()))
-    top, best = Path(f"{path.parent}.onnx"), path.with_name("best.onnx")
-    is_best_on_top = not source.is_file() and top.is_file() and best.is_file() and top.read_bytes() == best.read_bytes()
-    return open_checkpoint(path.with_name(BEST) if is_best_on_top else path)
+    return open_checkpoint(paths.get(behavior or "") or next(iter(paths.values())))

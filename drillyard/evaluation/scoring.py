@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from drillyard.acting.episodes import Episode
+from drillyard.acting.game_results import DRAW, LOSS, WIN, GameResults
 from drillyard.envs.pool import StepResult
 from drillyard.errors import InputError, suggest
 from drillyard.evaluation.eval_env import EvalEnv
@@ -61,6 +62,7 @@ class TeamEpisodes:
     success_stats: list[float] = field(default_factory=list)  # For when they cannot be matched to episodes.
     endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
     together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one step.
+    results: GameResults = field(default_factory=GameResults)
 
     def successes(self) -> list[float]:
         verdicts = [episode.success for own in self.episodes.values() for episode in own]
@@ -150,12 +152,6 @@ class Evaluator:
                 f"episodes must be 1 or more, and seed from 0 to 2^31 - 1, not {self.episodes} and {self.seed}."
             )
 
-    def score(self, policy_of: Callable[[Team], EvalPolicy], side: int | None = None) -> Evaluation:
-        """For a training, which goes on past endless episodes. With `side`, only the teams of that number count."""
-        played = self.play(policy_of)
-        played.episodes = {team: own for team, own in played.episodes.items() if side in (None, team.number)}
-        return summarize(self.behavior or "", played, self.episodes)
-
     def play(self, policy_of: Callable[[Team], EvalPolicy]) -> TeamEpisodes:
         """Gives `episodes` of each team that is scored, or fewer if some seem endless."""
         behavior = self.behavior
@@ -197,6 +193,8 @@ class Evaluator:
         if not scored:
             raise InputError(f"The environment has no behavior '{behavior}'. {suggest(str(behavior), pool.specs)}")
         played.episodes = {team: scored[team].episodes for team in sorted(scored)}
+        # Episodes that were cut short have met no other side's yet.
+        GameResults().add({team: [e for e in own if math.isnan(e.result)] for team, own in played.episodes.items()})
         played.endless = sorted({team.behavior for team, tally in scored.items() if tally.has_given_up})
         return played if all(played.episodes.values()) else played.refuse_endless()
 
@@ -209,6 +207,7 @@ class Evaluator:
         # A statistic does not say whose it is, but with one team it is of the episodes that end along with it.
         success = fmean(successes) if successes and len({*tallies, *result.steps}) == 1 else None
         ended = {team: own for team, steps in result.steps.items() if (own := tallies[team].observe(steps, success))}
+        played.results.add(ended)
         if len(ended) > 1 and len(played.together) < self.episodes:
             played.together.append(ended)
 
@@ -265,8 +264,8 @@ def summarize(name: str, played: TeamEpisodes, wanted: int, has_opponent: bool =
     returns = np.array([episode.total for episode in scored])
     games = returns if has_opponent else mean_of_teams(shares)
     successes = replace(played, episodes=dict(zip(played.episodes, shares, strict=False))).successes()
-    last = np.array([episode.last_reward for episode in scored])
-    signs = {"wins": last > 0, "draws": last == 0, "losses": last < 0}
+    results = np.nan_to_num([episode.result for episode in scored], nan=DRAW)
+    signs = {"wins": results == WIN, "draws": results == DRAW, "losses": results == LOSS}
     return Evaluation(
         policy=name,
         episodes=len(scored),

@@ -57,7 +57,8 @@ class Replay:
         load_table(self.table, path)
 
     def inherit(self, earlier: "Replay") -> None:
-        """Takes over its rows, without copying them. Columns that it lacks are zeros."""
+        """Takes over its rows, or the newest that fit. Columns that it lacks are zeros."""
+        earlier.table.resize(self.table.capacity)
         earlier.table.extend_layout(self.table.layout)
         self.table = earlier.table
 

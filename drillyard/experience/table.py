@@ -56,6 +56,20 @@ class Table:
                 column[slots[is_new]] = 0
         return slots
 
+    def resize(self, capacity: int) -> None:
+        """Keeps the newest rows that fit, and gives them the first ids."""
+        if capacity == self.capacity:
+            return
+        first = self.written - min(len(self), capacity)
+        slots, old = np.arange(first, self.written) % self.capacity, self.columns
+        self.columns = allocate(self.layout, capacity)
+        for name, column in self.columns.items():
+            column[: len(slots)] = old[name][slots]
+        links = self.columns["next"][: len(slots)]
+        links[:] = np.where(links >= 0, (links - first) % self.capacity, -1)
+        self._held = {stream: ids - first for stream, ids in self._held.items()}
+        self.capacity, self.written = capacity, len(slots)
+
     def extend_layout(self, layout: Layout) -> None:
         added = {name: entry for name, entry in layout.items() if name not in self.layout}
         self.layout, self.columns = self.layout | added, {**self.columns, **allocate(added, self.capacity)}

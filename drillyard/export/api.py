@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import onnx
 
-from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.checkpoints.finding import delivered_checkpoint, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
@@ -76,9 +76,12 @@ def export_onnx(
                 file = file.with_suffix(_BESIDE_ORIGINAL)
         elif checkpoint.is_from_mlagents:
             file = Path(name).with_suffix(_BESIDE_ORIGINAL) if Path(name).exists() else Path(name)
-        else:
-            file = path.with_suffix(".onnx") if given.is_file() else Path(f"{path.parent.resolve()}.onnx")
-        model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime)
+        elif given.is_file():
+            file = path.with_suffix(".onnx")
+        elif (file := Path(f"{path.parent.resolve()}.onnx")).exists() and path != delivered_checkpoint(path.parent):
+            raise InputError(f"The checkpoint of {file} is damaged or gone, and {path.name} may be worse. Give --out.")
+        origin = checkpoint.state.get("origin")
+        model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime, origin)
         written[checkpoint.behavior] = _write(file, model)
     return written
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from drillyard.checkpoints.checkpoint import is_mlagents_content, read_content
 from drillyard.checkpoints.finding import continuation_of
-from drillyard.checkpoints.manifest import Manifest
+from drillyard.checkpoints.manifest import EXPERIENCE, Manifest
 from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
@@ -72,6 +72,7 @@ def _stage(store: Store, config_name: str, repo_id: str, staged: Path) -> None:
     (staged / CONFIG).write_text(dump_yaml(config), encoding="utf-8")
     (staged / "config.json").write_text(json.dumps(config), encoding="utf-8")
     files = [*manifest.all_files(), manifest.path, store.folder / RECORD, store.folder / TIMERS]
+    files = [file for file in files if file.name not in EXPERIENCE]  # Hundreds of megabytes that serve only a resume.
     for index, file in enumerate(filter(Path.is_file, files)):
         target = staged / file.relative_to(store.folder)
         if store.is_from_mlagents and file.name.startswith("events.out.tfevents."):  # The rest names the machine.

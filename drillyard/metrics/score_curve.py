@@ -1,119 +1,227 @@
-"""A whole run's scores in a few hundred numbers, and what they show: a gain, and whether it goes on."""
+"""The scores of one task over a whole run, in a few hundred periods, and what they show: a gain, and a rise."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import reduce
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
-_BIN_SHARE = 0.02  # Of the steps so far, so that the number of bins grows only with their logarithm.
-_FEWEST_EPISODES, _EPISODES_PER_AGENT = 20, 2  # The first episodes to end are the short ones, so a start needs more.
-_CLEAR_GAIN = 4.0  # Standard errors. It is looked for again and again.
-_FLAT_SHARE = 0.03  # Of the whole gain.
+from drillyard.acting.episodes import Episode
+from drillyard.metrics.ratings import Ratings
+from drillyard.metrics.scores import CLEAR, LIKELY, Comparison, Scores
+
+Measure = Literal["reward", "success", "length", "rating"]
+
+FEWEST_EPISODES = 10  # In anything that is compared.
+_PERIOD_EPISODES, _FEWEST_PERIODS = 5, 4
+_PERIOD_SHARE, _MERGE_EVERY = 0.05, 64  # A period may span this share of its distance from the curve's nearer end.
+_LONGEST_START = 1280  # Episodes.
+_LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
+_STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
+_WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
+_RULED_OUT = 3.0  # Standard errors by which a later window must fall short of an earlier one's pace.
+_SMALL_SHARE_OF_LEVEL, _SMALL_SHARE_OF_NOISE = 0.01, 0.1  # A gain that is under both is not worth waiting for.
 
 
-class Scores(NamedTuple):
-    episodes: int = 0
-    mean: float = 0.0
-    squares: float = 0.0  # The sum of the squared deviations.
+class Period(NamedTuple):
+    """The episodes that began from one step to another."""
+
+    first: int = 0
+    last: int = 0
+    reward: Scores = Scores()
+    success: Scores = Scores()
+    length: Scores = Scores()
 
     @staticmethod
-    def of(scores: Iterable[float]) -> "Scores":
-        return Scores.joined(Scores(1, score) for score in scores)
+    def of(episodes: Sequence[Episode], step: int = 0) -> "Period":
+        columns = zip(*((each.total, each.success, each.length) for each in episodes), strict=True)
+        return Period(step, step, *map(Scores.of, columns))
 
     @staticmethod
-    def joined(parts: Iterable["Scores"]) -> "Scores":
-        parts = list(parts)
-        if not (count := sum(part.episodes for part in parts)):
-            return Scores()
-        mean = math.fsum(part.episodes * part.mean for part in parts) / count
-        return Scores(count, mean, sum(part.squares + part.episodes * (part.mean - mean) ** 2 for part in parts))
+    def from_list(saved: Sequence[Any]) -> "Period":
+        return Period(saved[0], saved[1], *(Scores(*each) for each in saved[2:]))
+
+    def to_list(self) -> list[Any]:
+        return [self.first, self.last, list(self.reward), list(self.success), list(self.length)]
 
     @property
-    def variance(self) -> float:
-        return self.squares / max(self.episodes - 1, 1)
+    def episodes(self) -> int:
+        return max(self.reward.episodes, self.success.episodes)
 
     @property
-    def error(self) -> float:
-        return math.sqrt(self.variance / self.episodes) if self.episodes else math.inf
+    def middle(self) -> float:
+        return (self.first + self.last) / 2
 
-    def gain_over(self, earlier: "Scores") -> tuple[float, float]:
-        """And its standard error. A few equal scores do not prove that there is no spread, so the wider one counts."""
-        if not (self.episodes and earlier.episodes):
-            return 0.0, math.inf
-        variance = max(self.variance, earlier.variance)
-        return self.mean - earlier.mean, math.sqrt(variance / self.episodes + variance / earlier.episodes)
+    def join(self, other: "Period") -> "Period":
+        if not (self.episodes and other.episodes):
+            return self if self.episodes else other
+        scores = self.reward.join(other.reward), self.success.join(other.success), self.length.join(other.length)
+        return Period(min(self.first, other.first), max(self.last, other.last), *scores)
+
+    def compare(self, other: "Period", measure: Measure) -> Comparison:
+        """By length, it is better to put off a penalty and to hasten a reward, which is what discounting asks for."""
+        comparison: Comparison = getattr(self, measure).compare(getattr(other, measure))
+        return comparison.scaled(-math.copysign(1, self.reward.mean)) if measure == "length" else comparison
+
+    def telling_measure(self, other: "Period") -> Measure:
+        """The reward, or the length where episodes total about the same, as when only dying is paid for."""
+        totals = self.reward.join(other.reward)
+        if not totals.mean or totals.variance > (_STEADY * totals.mean) ** 2:
+            return "reward"
+        reward, length = self.compare(other, "reward"), self.compare(other, "length")
+        agreeing = reward.scaled(math.copysign(1, length.gain))
+        is_telling = not agreeing.exceeds(CLEAR) and agreeing.at_most(LIKELY) > 0
+        return "length" if is_telling and (abs(length.gain) > CLEAR * length.error or not totals.squares) else "reward"
 
 
 class ScoreCurve:
-    """Steps count from where the curve begins."""
+    def __init__(self, origin: int, score_by: Measure, ratings: Ratings | None = None) -> None:
+        """`origin` is the step at which the task began. With `ratings`, they take the place of `score_by`."""
+        self.origin, self.score_by, self.ratings = origin, score_by, ratings
+        self.periods: list[Period] = []
+        self.whole = Period(origin, origin)
+        self.starts: list[Period] = []  # The first 10 episodes, the first 20, the first 40 and so on. None changes.
+        self._merge_at = _MERGE_EVERY
+        self._clustering: dict[Measure, float] = {}
 
-    def __init__(self, agents: int, bins: Iterable[Sequence[float]] = ()) -> None:
-        self._start_episodes = max(_FEWEST_EPISODES, _EPISODES_PER_AGENT * agents)
-        self._bins = [(int(step), Scores(int(count), *moments)) for step, count, *moments in bins]
+    @property
+    def end(self) -> int:
+        return self.whole.last
 
-    def add(self, step: int, scores: Sequence[float]) -> None:
-        new = Scores.of(scores)
-        if self._bins and step <= self._bins[-1][0] * (1 + _BIN_SHARE):
-            self._bins[-1] = self._bins[-1][0], Scores.joined([self._bins[-1][1], new])
+    def add(self, period: Period) -> None:
+        """Episodes that began together stay in one period. One from another team or worker may come a little late."""
+        period = period._replace(first=max(period.first, self.end), last=max(period.last, self.end))
+        self._clustering.clear()
+        if self.periods and (self.periods[-1].episodes < _PERIOD_EPISODES or period.first == self.end):
+            self.periods[-1] = self.periods[-1].join(period)
         else:
-            self._bins.append((step, new))
+            wanted = 2 * self.starts[-1].episodes if self.starts else FEWEST_EPISODES
+            if self.whole.episodes >= wanted and (wanted <= _LONGEST_START or not self.starts):
+                self.starts.append(self.whole)
+            self.periods.append(period)
+        self.whole = self.whole.join(period)
+        if len(self.periods) >= self._merge_at:
+            self._merge()
 
-    def to_list(self) -> list[list[float]]:
-        return [[step, *scores] for step, scores in self._bins]
+    def after(self, step: float, until: float = math.inf) -> Period:
+        return _joined(each for each in self.periods if step < each.first <= until)
 
-    @property
-    def start(self) -> Scores:
-        return self._merged(self._bins[: self._start_bins()])
-
-    @property
-    def latest(self) -> Scores:
-        """The last quarter, or more if that has few episodes, but nothing of the start."""
-        taken: list[tuple[int, Scores]] = []
-        for step, scores in reversed(self._bins[self._start_bins() :]):
-            if step < 0.75 * self._bins[-1][0] and self._merged(taken).episodes >= _FEWEST_EPISODES:
+    def last(self, episodes: int, since: float = math.inf, until: float = math.inf) -> Period:
+        """The latest so many episodes up to one step, and all that began after another."""
+        joined = Period()
+        for each in reversed(self.periods):
+            if joined.episodes >= episodes and each.first <= since:
                 break
-            taken.append((step, scores))
-        return self._merged(taken)
+            joined = joined.join(each) if each.first <= until else joined
+        return joined
 
     @property
-    def has_gained(self) -> bool:
-        gain, error = self.latest.gain_over(self.start)
-        return gain > _CLEAR_GAIN * error + 1e-6 * abs(self.start.mean)
+    def latest(self) -> Period:
+        return self.last(min(_LATEST_EPISODES, self.whole.episodes // 3), self._step_at(1 - _LATEST_SHARE))
+
+    def measure_of(self, new: Period, old: Period) -> Measure:
+        if self.ratings:
+            return "rating"
+        return new.telling_measure(old) if self.score_by == "reward" else self.score_by
+
+    def value(self, period: Period, measure: Measure) -> float:
+        if self.ratings and measure == "rating":
+            return self.ratings.at(period.middle)
+        return float(getattr(period, measure).mean)
+
+    def compare(self, new: Period, old: Period, measure: Measure | None = None) -> Comparison:
+        measure = measure or self.measure_of(new, old)
+        if self.ratings and measure == "rating":
+            return self.ratings.compare(new.middle, old.middle)
+        gain, error = new.compare(old, measure)
+        return Comparison(gain, error * self._clustering_of(measure))
+
+    def start_beaten_by(self, period: Period, errors: float = CLEAR) -> tuple[Period, Measure] | None:
+        """The shortest start that it beats. A short start is the truest, and a long one shows a small gain."""
+        for start in (each for each in self.starts if each.last < period.first):
+            for measure in self._measures(period, start):
+                if self.compare(period, start, measure).exceeds(errors):
+                    return start, measure
+        return None
 
     @property
     def is_rising(self) -> bool:
-        """Whether the last quarter is clearly better than the one before."""
-        gain, error = self._between(0.75, 1).gain_over(self._between(0.5, 0.75))
-        return gain > max(2 * error, self._small_gain())
+        """Whether the score or the success rate rises in the last window, or may still keep an earlier one's pace.
 
-    @property
-    def has_settled(self) -> bool:
-        """Whether the last quarter alone rules out a gain, as it does soon after a policy has become faultless."""
-        gain, error = self._between(0.875, 1).gain_over(self._between(0.75, 0.875))
-        return gain + 2 * error <= self._small_gain()
+        Paces are compared, and not shares of the whole gain, so that a large early gain hides no slow later one.
+        """
+        windows = [self._thirds(share) for share in _WINDOWS]
+        newest, before = self.after(self._step_at(0.95)), self.after(self._step_at(_WINDOWS[-1]), self._step_at(0.95))
+        for measure in self._measures(*windows[-1]):
+            small = self._small_gain(windows[-1][0], measure)
+            gains = [self.compare(new, old, measure) for new, old in windows]
+            if gains[-1].exceeds(LIKELY, small) or self.compare(newest, before, measure).exceeds(CLEAR, small):
+                return True
+            paces = [gain.scaled(1 / (1 - share)) for gain, share in zip(gains, _WINDOWS, strict=True)]
+            for index, pace in enumerate(paces[:-1]):
+                later = min(each.at_most(_RULED_OUT) for each in paces[index + 1 :])
+                if pace.exceeds(CLEAR, small / (1 - _WINDOWS[-1])) and later >= pace.gain:
+                    return True
+        return False
 
     @property
     def is_flat(self) -> bool:
-        """Whether the scores rule out any gain worth having since the middle third, also in the last tenth alone."""
-        middle = self._between(1 / 3, 2 / 3)
-        gain, error = self._between(2 / 3, 1).gain_over(middle)
-        late_gain, late_error = self._between(0.9, 1).gain_over(middle)
-        return max(gain + error, late_gain - late_error) <= self._small_gain()
+        new, old = self._thirds(_WINDOWS[-1])
+        is_falling = self.compare(old, new).exceeds(CLEAR, self._small_gain(old, self.measure_of(old, new)))
+        return min(new.episodes, old.episodes) >= FEWEST_EPISODES and not is_falling and not self.is_rising
 
-    def _small_gain(self) -> float:
-        return _FLAT_SHARE * max(abs(self.latest.mean - self.start.mean), 0.1 * abs(self.latest.mean))
+    @property
+    def is_rising_now(self) -> bool:
+        return self.is_rising and not self.has_settled
 
-    def _start_bins(self) -> int:
-        episodes = 0
-        for index, (step, scores) in enumerate(self._bins):
-            if episodes >= self._start_episodes and step > _BIN_SHARE * self._bins[-1][0]:
-                return index
-            episodes += scores.episodes
-        return len(self._bins)
+    @property
+    def has_settled(self) -> bool:
+        """Whether the last quarter rules out a third of the pace before it, as soon after play has become faultless."""
+        (new, old), earlier = self._thirds(0.75), self._thirds(_WINDOWS[-1])
+        paces = ((self.compare(new, old, each), self.compare(*earlier, each)) for each in self._measures(*earlier))
+        return all(late.at_most(LIKELY) / 0.25 < early.gain / (1 - _WINDOWS[-1]) / 3 for late, early in paces)
 
-    def _between(self, low: float, high: float) -> Scores:
-        last = self._bins[-1][0] if self._bins else 0
-        return self._merged([each for each in self._bins if low * last < each[0] <= high * last])
+    def _measures(self, new: Period, old: Period) -> list[Measure]:
+        measure = self.measure_of(new, old)
+        return [measure, "success"] if measure in ("reward", "length") and new.success.episodes else [measure]
 
-    @staticmethod
-    def _merged(bins: Sequence[tuple[int, Scores]]) -> Scores:
-        return Scores.joined(scores for _, scores in bins)
+    def _small_gain(self, period: Period, measure: Measure) -> float:
+        if measure == "rating":
+            return 0.0
+        scores = getattr(period, measure)
+        return float(min(_SMALL_SHARE_OF_LEVEL * abs(scores.mean), _SMALL_SHARE_OF_NOISE * math.sqrt(scores.variance)))
+
+    def _step_at(self, share: float) -> float:
+        return self.origin + share * (self.end - self.origin)
+
+    def _thirds(self, share: float) -> tuple[Period, Period]:
+        """The last and the first third of the steps from this share on. They tell nearly as much as a fitted line."""
+        low, third = self._step_at(share), (self.end - self._step_at(share)) / 3
+        return self.after(self.end - third), self.after(low - 1, low + third)
+
+    def _clustering_of(self, measure: Measure) -> float:
+        """By how much standard errors must grow because agents share their luck, or the policy wavers.
+
+        Among independent episodes, a period lies one standard error from its two neighbours on average.
+        """
+        if len(periods := self.periods) < _FEWEST_PERIODS:
+            return math.inf
+        if measure not in self._clustering:
+            scores = [getattr(each, measure) for each in periods]
+            gaps = (own.compare(a.join(b)) for a, own, b in zip(scores, scores[1:], scores[2:], strict=False))
+            self._clustering[measure] = math.sqrt(max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps), 1))
+        return self._clustering[measure]
+
+    def _merge(self) -> None:
+        merged = self.periods[:1]
+        for each in self.periods[1:]:
+            first = merged[-1].first
+            if each.last - first < _PERIOD_SHARE * min(first - self.origin, self.end - each.last):
+                merged[-1] = merged[-1].join(each)
+            else:
+                merged.append(each)
+        self.periods, self._merge_at = merged, len(merged) + _MERGE_EVERY
+
+
+def _joined(periods: Iterable[Period]) -> Period:
+    return reduce(Period.join, periods, Period())

@@ -6,13 +6,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from drillyard.acting.episodes import Episode
 from drillyard.specs import Aggregation
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
+SUCCESS_RATE = "Environment/Success Rate"
+EPISODE_TAGS = (REWARD, GROUP_REWARD, EPISODE_LENGTH, SUCCESS_RATE)
 ELO = "Self-play/ELO"
 ENTROPY = "Policy/Entropy"
+
+
+def episode_statistics(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    """By tag. A group's episode counts once, with the mean of its members' own rewards."""
+    values = {
+        REWARD: [each.own_return for each in episodes],
+        GROUP_REWARD: [each.group_return for each in episodes],
+        EPISODE_LENGTH: [float(each.length) for each in episodes],
+        SUCCESS_RATE: [each.success for each in episodes if not math.isnan(each.success)],
+    }
+    return {tag: own for tag, own in values.items() if own}
 
 
 @dataclass

@@ -20,10 +20,14 @@ _MAX_REWARD = -math.log(1e-7)  # Where ML-Agents' reward levels off.
 
 
 def gradient_penalty(
-    discriminator: Callable[[list[Tensor]], Tensor], first: Sequence[Tensor], second: Sequence[Tensor]
+    discriminator: Callable[[list[Tensor]], Tensor],
+    first: Sequence[Tensor],
+    second: Sequence[Tensor],
+    generator: torch.Generator | None = None,
 ) -> Tensor:
     """mean((|gradient| - 1)^2) at random element-wise mixes, with the norm taken over all the inputs together."""
-    mixes = [torch.lerp(a, b, torch.rand_like(a)).requires_grad_() for a, b in zip(first, second, strict=True)]
+    shares = [torch.rand(each.shape, generator=generator).to(each) for each in first]
+    mixes = [torch.lerp(*ends).requires_grad_() for ends in zip(first, second, shares, strict=True)]
     gradients = torch.autograd.grad(discriminator(mixes).sum(), mixes, create_graph=True, materialize_grads=True)
     squares = torch.stack([gradient.square().flatten(1).sum(1) for gradient in gradients]).sum(0)
     return ((squares + 1e-7).sqrt() - 1).square().mean()  # The root of exactly 0 has no derivative.
@@ -66,7 +70,9 @@ class GAIL(LearnedSignal):
         return functional.softplus(logits) if self.settings.reward_form == "positive" else functional.logsigmoid(logits)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        drawn = self._expert_rows[torch.randint(len(self._expert_rows), (len(batch),)).numpy()]
+        drawn = self._expert_rows[
+            torch.randint(len(self._expert_rows), (len(batch),), generator=self.generator).numpy()
+        ]
         expert = self._inputs(Batch(self._expert.columns, drawn, batch.device))
         agent = self._inputs(batch)
         features = self._features([torch.cat(pair) for pair in zip(expert, agent, strict=True)])
@@ -78,7 +84,7 @@ class GAIL(LearnedSignal):
             "Policy/GAIL Policy Estimate": agent_logits.sigmoid().mean(),
         }
         if weight := self.settings.gradient_penalty:
-            penalty = gradient_penalty(self._probability, expert, agent)
+            penalty = gradient_penalty(self._probability, expert, agent, self.generator)
             logged["Policy/GAIL Grad Mag Loss"] = weight * penalty
             loss = loss + weight * penalty
         if self.latent is not None:
@@ -105,5 +111,5 @@ class GAIL(LearnedSignal):
 
     def _logits(self, features: Tensor, noisy: bool) -> Tensor:
         if noisy and self.latent is not None:
-            features = features + self.sigma * torch.randn_like(features)
+            features = features + self.sigma * torch.randn(features.shape, generator=self.generator).to(features)
         return self.head.forward(features).squeeze(1)

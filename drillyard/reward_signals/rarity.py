@@ -1,16 +1,18 @@
 """How rare the game's own rewards are, which is how much a behavior should explore."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from drillyard.experience.chunk import Chunk, Columns
 from drillyard.specs import GOES_ON, TERMINATED, ActionSpec
 
-_ENOUGH_GAINS = 10  # Lately, to learn from.
-_ENOUGH_PENALTIES = 300  # Ever. A game may be all about avoiding them.
-_SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES = 20_000, 50  # "Lately" is the longer of the two.
+_ENOUGH_GAINS = 10  # Recent rewards needed to turn the bonus off.
+_ENOUGH_PENALTIES = 300  # Over the whole run. They turn it off too, since a game may be about avoiding them.
+_SHORTEST_MEMORY_STEPS, _MEMORY_EPISODES = 20_000, 50  # A reward is recent for the longer of the two.
 _ROUNDING, _NOTICEABLE = 1e-3, 0.25  # Of the mean cost of a step, and of its deviation.
 
 
@@ -21,11 +23,15 @@ class RunningCosts:
     time penalty nor one for effort is a reward, and the goal that ends them is one even if it pays nothing.
     """
 
-    def __init__(self, actions: ActionSpec) -> None:
+    def __init__(self, actions: ActionSpec, saved: Mapping[str, Any] | None = None) -> None:
         self._branches = actions.branches
-        self._has_paid = False
+        self._has_paid = bool(saved and saved["has_paid"])
         size = 4 + sum(actions.branches)
-        self._products = np.zeros((size, size))  # Of the features, with the reward as the last.
+        # Of the features, with the reward as the last.
+        self._products = np.array(saved["products"]) if saved else np.zeros((size, size))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"has_paid": self._has_paid, "products": self._products.tolist()}
 
     def classify(self, columns: Columns, rows: np.ndarray, longest_episode: int) -> tuple[np.ndarray, np.ndarray]:
         """Learns from these transitions, and says which are gains and which penalties."""

@@ -1,6 +1,7 @@
 """The ways of `reward_normalization`. Rewards are stored raw, and scaled whenever they are read."""
 
 import math
+from collections import deque
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from drillyard.networks.normalizer import RunningMoments
 
 LARGEST_RETURN = 5.0
 _RECENT_STEPS = 1000
+_GLITCH = 100  # Times the largest sum so far.
+_BURSTS, _BURST_STEPS, _BURSTS_SPAN_STEPS = 3, 1000, 50_000  # Such rewards are the game's own once they come so often.
 
 
 class StandardScale(RunningMoments):
@@ -20,7 +23,7 @@ class StandardScale(RunningMoments):
 
     def __init__(self, settings: SignalSettings) -> None:
         super().__init__(())
-        self._gamma, self._clip = settings.gamma, settings.reward_clip
+        self.gamma, self._clip = settings.gamma, settings.reward_clip
 
     def forward(self, rewards: Tensor) -> Tensor:
         return self._normalized(rewards).clamp(-self._clip, self._clip)
@@ -50,7 +53,7 @@ class ReturnScale(StandardScale):
         previous = reverse(links)
         arriving = np.where(previous >= 0, rewards[previous], 0).astype(np.float64)
         arriving[: chunk.carried] = self._open_sums.get(chunk.stream, 0) if chunk.carried else 0
-        sums = accumulate(arriving, np.array(self._gamma), previous)
+        sums = accumulate(arriving, np.array(self.gamma), previous)
         self._open_sums[chunk.stream] = sums[chunk.held]
         self._add(sums[links[links >= 0]])
 
@@ -70,6 +73,19 @@ class BoundedScale(ReturnScale):
     def __init__(self, settings: SignalSettings) -> None:
         super().__init__(settings)
         self.largest = nn.ParameterDict({"sum": nn.Parameter(torch.zeros(()), requires_grad=False)})
+        self._bursts: deque[int] = deque(maxlen=_BURSTS)  # The steps at which huge rewards came.
+
+    def update(self, chunk: Chunk, rewards: np.ndarray) -> None:
+        """A glitch would set the scale for good, so it is left out here. Where it is read, it is clipped."""
+        sizes, step = np.abs(rewards), int(self.moments.count)
+        usual = np.median(sizes[rows]) / max(1 - self.gamma, 1 / _RECENT_STEPS) if len(rows := chunk.transitions) else 0
+        limit = _GLITCH * (float(self.largest["sum"]) or usual or math.inf)
+        if (sizes > limit).any():
+            if not self._bursts or step - self._bursts[-1] >= _BURST_STEPS:
+                self._bursts.append(step)
+            if len(self._bursts) < _BURSTS or step - self._bursts[0] > _BURSTS_SPAN_STEPS:
+                rewards = np.where(sizes > limit, 0, rewards)
+        super().update(chunk, rewards)
 
     def _add(self, sums: np.ndarray) -> None:
         super()._add(sums)
@@ -89,7 +105,7 @@ class RecentScale(StandardScale):
         self.moments.squares = 0 * self.moments.squares
 
     def _normalized(self, rewards: Tensor) -> Tensor:
-        return rewards * (max(1 - self._gamma, 1 / _RECENT_STEPS) / (float(self.moments.mean) or math.inf))
+        return rewards * (max(1 - self.gamma, 1 / _RECENT_STEPS) / (float(self.moments.mean) or math.inf))
 
 
 SCALES = {"standard": StandardScale, "return": ReturnScale, "bounded": BoundedScale, "recent": RecentScale}

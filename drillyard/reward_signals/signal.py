@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from drillyard.experience.batch import Batch
 from drillyard.specs import BehaviorSpec
@@ -24,6 +24,7 @@ class RewardSignal(nn.Module, ABC):
     stops_at_termination: bool = True
     # True if `observe` returns a number for each transition, which `rewards` is then given as `noted`.
     takes_notes: ClassVar[bool] = False
+    generator: Generator | None = None  # The optimizer's own, on the CPU, for what `update` draws.
 
     def __init__(self, spec: BehaviorSpec, settings: Any) -> None:
         super().__init__()

@@ -43,13 +43,15 @@ def notes_layout(settings: Mapping[str, SignalSettings]) -> Layout:
 class RewardSignals(nn.Module):
     """Arrays have one column for each signal, in the order of `names`."""
 
-    def __init__(self, spec: BehaviorSpec, settings: Mapping[str, SignalSettings]) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: Mapping[str, SignalSettings], generator: torch.Generator) -> None:
         super().__init__()
         self.names = list(settings)
         if taken := next((name for name in settings if hasattr(nn.ModuleDict(), name)), None):
             raise InputError(f"PyTorch reserves the name '{taken}'. Give that reward signal another.")
         with user_errors("a reward signal"):
             self._signals = {name: _class_of(name, own)(spec, own) for name, own in settings.items()}
+        for signal in self._signals.values():
+            signal.generator = generator
         self._scales = {
             name: SCALES[own.reward_normalization](own)
             for name, own in settings.items()
@@ -57,10 +59,15 @@ class RewardSignals(nn.Module):
         }
         self.by_name, self.scales = nn.ModuleDict(self._signals), nn.ModuleDict(self._scales)
         self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals.values())
-        self._strengths = {name: own.strength for name, own in settings.items()}
-        self._gammas = np.array([own.gamma for own in settings.values()], np.float32)
+        self.retune(settings)
         self._stops = np.array([signal.stops_at_termination for signal in self._signals.values()])
         self._open_totals: dict[int, np.ndarray] = {}  # By stream: the episodes' sums so far, for its held rows.
+
+    def retune(self, settings: Mapping[str, SignalSettings]) -> None:
+        self._strengths = {name: settings[name].strength for name in self.names}
+        self._gammas = np.array([settings[name].gamma for name in self.names], np.float32)
+        for name, scale in self._scales.items():
+            scale.gamma = settings[name].gamma
 
     def tags(self, template: str) -> Iterator[str]:
         return (template.format(name.capitalize()) for name in self.names)

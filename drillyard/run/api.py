@@ -70,7 +70,7 @@ def train(
 def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Sequence[StatsWriter | str]) -> TrainResult:
     """Launches the game, and only then loads torch, so that the two start side by side."""
     prepare_process()
-    start = StartingCheckpoints(settings)
+    start = StartingCheckpoints(settings).follow_flags()
     seed = choose_seed(settings, start)
     with ExitStack() as stack:
         writers = [

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +28,10 @@ class TrainResult:
     run_folder: Path
     models: dict[str, Path]  # Empty with `inference`, which writes nothing.
     steps: dict[str, int]
-    mean_rewards: dict[str, float | None]  # Of the last 100 episodes; None if none has ended.
+    mean_rewards: dict[str, float | None]  # Of the last 100 episodes that were scored, if any.
     finished: bool  # False if it was interrupted, or the game was stopped, before `max_steps`.
     interrupted: bool  # By Ctrl+C or SIGTERM. A script that trains in a loop should then stop.
-    verdicts: dict[str, str]  # "learned", "improving" or "not_learning".
+    verdicts: dict[str, str]  # "too_early", "not_learning", "improving", "learned", "fell" or "stuck".
     summaries: dict[str, str]  # The same in a sentence, with the scores.
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,9 +69,9 @@ def open_source(context: RunContext, logs: Path, stack: ExitStack) -> "Experienc
 
 
 def build_session(
-    context: RunContext, source: "ExperienceSource", stack: ExitStack, hook_paths: Sequence[str] | None = None
+    context: RunContext, source: "ExperienceSource", stack: ExitStack, hooks: Sequence[Callable[["Session"], Any]] = ()
 ) -> "Session":
-    """`hook_paths` takes the place of `HOOKS`."""
+    """`hooks` take the place of `HOOKS`."""
     import torch
 
     from drillyard.demos.demo_file import float_image_order
@@ -90,26 +90,21 @@ def build_session(
     if "torch_random" in context.start.run_state:
         torch.set_rng_state(context.start.run_state["torch_random"])
 
-    hooks: list[Any] = [
-        *(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in hook_paths or HOOKS),
-        *source.hooks,
-    ]
-    hooks = [hook for hook in hooks if context.learns or not hook.needs_learning]
+    if not hooks:
+        listed: list[Any] = [*(import_object(f"drillyard.run.hooks.{path}", "a hook") for path in HOOKS), *source.hooks]
+        hooks = [hook for hook in listed if context.learns or not hook.needs_learning]
     return Session(context, source, TrainerBuilder(context, source, stack).build, hooks)
 
 
 def run_session(session: "Session") -> TrainResult:
-    from drillyard.run.hooks.saving import Saving
-    from drillyard.run.hooks.verdicts import Verdicts
-
     session.run()
     context = session.context
-    verdicts = {name: session.find(Verdicts).of(each) for name, each in session.trainers.items() if each.learns}
+    verdicts = {name: session.verdict(each) for name, each in session.trainers.items() if each.learns}
     return TrainResult(
         context.store.folder,
-        session.find(Saving).models if context.learns else {},
+        {name: context.store.model_path(name) for name in verdicts},
         {name: trainer.step for name, trainer in session.trainers.items()},
-        {name: trainer.mean_score for name, trainer in session.trainers.items()},
+        {name: trainer.scores.mean_reward for name, trainer in session.trainers.items()},
         session.is_done,
         context.interrupts.requested,
         {name: verdict.code for name, verdict in verdicts.items()},

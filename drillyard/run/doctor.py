@@ -4,35 +4,35 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from drillyard.acting.collector import Collector
+from drillyard.acting.episode_order import LONGEST_USUAL_EPISODE
+from drillyard.acting.play import Playout
 from drillyard.acting.policy import Backend, Policy, RandomBackend
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import CheckpointSettings, RunSettings
 from drillyard.diagnosis.actions import SingleActionBackend
 from drillyard.diagnosis.examination import BUDGET, Examination
-from drillyard.diagnosis.rewards import LONGEST_USUAL_EPISODE
 from drillyard.envs.pool import EnvPool
 from drillyard.envs.sources import create_pool, name_environment
 from drillyard.errors import RunError
-from drillyard.experience.chunk import Chunk
 from drillyard.run.assembly import build_session, choose_seed, prepare_process
 from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints
-from drillyard.specs import BehaviorSpec, Team
+from drillyard.specs import BehaviorSpec
 from drillyard.system.console import console_logging
 
 log = logging.getLogger(__name__)
 
 _SINGLE_STEPS, _RANDOM_STEPS, _RANDOM_EPISODES = 1500, 3500, 20
 _MOST_SILENT_ROUNDS = 20_000
-_HOOKS = ("curriculum:Curriculum", "league:League", "trend:Trend", "revisions:Revisions", "examining:Examining")
 
 
 def doctor(
@@ -57,14 +57,15 @@ def doctor(
         pool.start()
         examinations = _probe(pool, written, np.random.default_rng(seed))
         if any(each.wants_training for each in examinations.values()):
-            from drillyard.run.hooks.examining import Examining
+            from drillyard.run.hooks import curriculum, examining, league, revisions
             from drillyard.run.source import LocalSource
 
             log.info("Training briefly.")
             context = RunContext(settings, seed, start, factory, (), stack.enter_context(Interrupts()))
             with _quietly():
-                session = build_session(context, LocalSource(pool), stack, _HOOKS)
-                session.find(Examining).examinations = examinations
+                hooks = curriculum.Curriculum, league.League, revisions.Revisions
+                watched = partial(examining.Examining, examinations)
+                session = build_session(context, LocalSource(pool), stack, [*hooks, watched])
                 session.run()
             if not session.is_done:
                 log.warning("It was stopped early, so it cannot say whether the scene can be learned.")
@@ -86,7 +87,7 @@ def _for_brief_training(written: RunSettings, folder: Path) -> RunSettings:
 
 def _probe(pool: EnvPool, written: RunSettings, rng: np.random.Generator) -> dict[str, Examination]:
     def has_enough(collector: Collector, episodes: int) -> bool:
-        """While no episode has ended it plays on, to tell long ones from endless ones."""
+        """While no episode has been scored it plays on, to tell long ones from endless ones."""
         if not episodes:
             return collector.time > LONGEST_USUAL_EPISODE + 1 or collector.transitions > BUDGET - 2 * _SINGLE_STEPS
         return collector.transitions >= _RANDOM_STEPS * (1 if episodes >= _RANDOM_EPISODES else 2)
@@ -95,10 +96,11 @@ def _probe(pool: EnvPool, written: RunSettings, rng: np.random.Generator) -> dic
     singly = _play(pool, lambda spec: SingleActionBackend(spec, rng), rng, lambda c, _: c.transitions >= _SINGLE_STEPS)
     at_random = _play(pool, RandomBackend, rng, has_enough)
     examinations: dict[str, Examination] = {}
-    for team in sorted(singly.keys() & at_random.keys()):
+    for team in sorted(singly.collectors.keys() & at_random.collectors.keys()):
         own = written.behaviors.get(team.behavior) or written.default_settings
-        has_opponents = len({other.number for other in at_random}) > 1
-        examination = Examination(pool.specs[team.behavior], own, has_opponents, at_random[team], singly[team])
+        has_opponents = len({other.number for other in at_random.collectors}) > 1
+        chunks = at_random.collectors[team].flush(), singly.collectors[team].flush()
+        examination = Examination(pool.specs[team.behavior], own, has_opponents, *chunks, at_random.episodes[team])
         examinations.setdefault(team.behavior, examination)
     return examinations
 
@@ -108,36 +110,22 @@ def _play(
     make_backend: Callable[[BehaviorSpec], Backend],
     rng: np.random.Generator,
     has_enough: Callable[[Collector, int], bool],
-) -> dict[Team, Chunk]:
+) -> Playout:
     """Until every team has enough, or one has spent the budget. Then all episodes restart."""
-    collectors: dict[Team, Collector] = {}
-    episodes: dict[Team, int] = {}
+    # Its stream comes before any trainer's, and so do its episodes.
+    playout = Playout(pool, lambda team, _: Collector(Policy(make_backend(pool.specs[team.behavior]), rng), -1))
+    stopped = "The game was stopped before its actions had been tried. Leave it playing until the doctor is done."
     silent_rounds = 0
-    while pool.running:
-        if (result := pool.receive()) is None:
-            continue
-        actions = {}
-        for team, steps in result.steps.items():
-            if team not in collectors:  # Its stream comes before any trainer's, and so do its episodes.
-                collectors[team], episodes[team] = (
-                    Collector(Policy(make_backend(pool.specs[team.behavior]), rng), -1),
-                    0,
-                )
-            episodes[team] += len(ended.scores) if (ended := collectors[team].observe(steps)) else 0
-            if decided := collectors[team].act():
-                actions[team] = decided
+    for _, actions in playout.rounds(stopped):
         silent_rounds = 0 if actions else silent_rounds + 1
         if silent_rounds > _MOST_SILENT_ROUNDS:
             raise RunError("No agent asks for decisions. Give it a Decision Requester, or call RequestDecision.")
-        is_spent = any(collector.transitions >= BUDGET for collector in collectors.values())
-        if is_over := collectors and (
-            is_spent or all(has_enough(collectors[team], episodes[team]) for team in collectors)
-        ):
-            pool.reset()
-        pool.send(actions)
-        if is_over:
-            return {team: collector.flush() for team, collector in collectors.items()}
-    raise RunError("The game was stopped before its actions had been tried. Leave it playing until the doctor is done.")
+        is_spent = any(collector.transitions >= BUDGET for collector in playout.collectors.values())
+        are_done = [has_enough(each, len(playout.episodes[team])) for team, each in playout.collectors.items()]
+        if is_spent or (are_done and all(are_done)):
+            break
+    pool.restart()
+    return playout
 
 
 @contextmanager

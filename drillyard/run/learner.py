@@ -10,10 +10,7 @@ _POLL_SECONDS = 0.2  # On Windows, Ctrl+C does not end a wait.
 
 
 class Learner:
-    """Runs the updates of all behaviors one after the other, in the order in which they came due.
-
-    So they do not fight for cores, and draw torch's random numbers in an order that a seed repeats.
-    """
+    """Runs the updates of all behaviors one after the other, so that they do not fight for cores."""
 
     def __init__(self, game_processes: int = 0) -> None:
         # The loop acts while its games wait for it, so it needs no core beside theirs.

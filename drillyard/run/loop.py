@@ -11,7 +11,7 @@ A source (source.py) plays the game with each behavior's policy, and gathers wha
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -20,15 +20,15 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import DrillyardError
 from drillyard.metrics.stopwatch import ACTING, LEARNING, OTHER, Stopwatch
+from drillyard.metrics.verdicts import Verdict, verdict_of
 from drillyard.run.context import RunContext
-from drillyard.run.hooks import Hook
+from drillyard.run.hooks import Hook, Scored
+from drillyard.run.lessons import Lessons
 from drillyard.run.source import ExperienceSource, NewTeam
-from drillyard.run.trainer import Trainer
+from drillyard.run.trainer import Trainer, changes_acting, needs_new_networks
 from drillyard.system.files import HeldFiles
 
 log = logging.getLogger(__name__)
-
-SomeHook = TypeVar("SomeHook", bound=Hook)
 
 
 class Session:
@@ -39,12 +39,13 @@ class Session:
         context: RunContext,
         source: ExperienceSource,
         build_trainers: Callable[[Sequence[NewTeam]], list[Trainer]],
-        hooks: Sequence[type[Hook]],
+        hooks: Sequence[Callable[["Session"], Hook]],
     ) -> None:
         self.context = context
         self.source = source
         self._build_trainers = build_trainers
         self.trainers: dict[str, Trainer] = {}  # By behavior.
+        self.lessons = Lessons(context.settings.environment_parameters, context.seed, context.start.run_state)
         self.stopwatch = Stopwatch()
         self.has_failed = False
         self._held_files = HeldFiles()
@@ -65,7 +66,9 @@ class Session:
                     trainer = trainers[event.team.behavior]
                     source.add_team(event, trainer.settings, trainer.policy, trainer.new_stream())
                 elif isinstance(event, Progress):
-                    trainers[event.team.behavior].count(event)
+                    trainer = trainers[event.team.behavior]
+                    for began, episodes in trainer.count(event):
+                        self.emit(Scored(trainer, began, episodes, event))
             lap(ACTING)
 
             # Learn: before acting, so that the next actions already come from the new weights.
@@ -113,31 +116,37 @@ class Session:
         for hook in self.hooks:
             hook.on_event(event)
 
-    def find(self, kind: type[SomeHook]) -> SomeHook:
-        return next(hook for hook in self.hooks if isinstance(hook, kind))
+    def verdict(self, trainer: Trainer) -> Verdict:
+        return verdict_of(trainer.scores, self.lessons.stage)
 
     def checkpoint(self, trainer: Trainer) -> Checkpoint:
         """With the state of the run and of every hook."""
         checkpoint = trainer.checkpoint()
         self._announce_updates(trainer)  # A hook may have joined one.
         starts = self.context.start.run_state.get("starts", 0) + 1
-        checkpoint.run_state = {"seed": self.context.seed, "starts": starts, "torch_random": torch.get_rng_state()}
+        checkpoint.run_state = {
+            "seed": self.context.seed,
+            "starts": starts,
+            "curriculum": self.lessons.state_dict(),
+            "torch_random": torch.get_rng_state(),  # Users' own classes may draw from it.
+        }
         self._call("on_checkpoint", trainer, checkpoint)
         return checkpoint
 
     def can_revise(self, trainer: Trainer, settings: BehaviorSettings) -> bool:
         """Other behaviors and other processes hold on to the network that they were given."""
-        return not settings.shared_body and (self.source.is_local or not _changes_acting(trainer.settings, settings))
+        if settings.shared_body:
+            return not needs_new_networks(trainer.settings, settings)
+        return self.source.is_local or not changes_acting(trainer.settings, settings)
 
-    def revise(self, trainer: Trainer, settings: BehaviorSettings) -> None:
+    def revise(self, trainer: Trainer, settings: BehaviorSettings, keeps_experience: bool = True) -> None:
         """A trainer goes on under other settings. Call it from `after_send`."""
         before = trainer.settings
         trainer.join()
         self._announce_updates(trainer)
-        self.checkpoint(trainer)  # Hooks save what is waiting for that, while it still fits the network.
-        trainer.revise(settings)
+        trainer.revise(settings, keeps_experience)
         self._call("on_revised", trainer)
-        if _changes_acting(before, settings):
+        if changes_acting(before, settings):
             self.source.renew(trainer.name)
 
     def _admit(self, new_teams: Sequence[NewTeam]) -> None:
@@ -170,7 +179,3 @@ class Session:
                 except (DrillyardError, OSError) as error:
                     errors.append(error)
         return errors
-
-
-def _changes_acting(before: BehaviorSettings, after: BehaviorSettings) -> bool:
-    return any(getattr(before, key) != getattr(after, key) for key in ("trainer_type", "network_settings", "self_play"))

@@ -5,14 +5,14 @@ Otherwise it moves to a folder beside its own, as a take, and a new run starts f
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.acting.play import GameStoppedError
 from drillyard.checkpoints.manifest import LATEST
 from drillyard.checkpoints.store import Store
 from drillyard.config.run import RunSettings
@@ -23,11 +23,11 @@ from drillyard.metrics.statistics import StatsWriter
 from drillyard.run.assembly import TrainResult, build_session, run_session
 from drillyard.run.context import RunContext
 from drillyard.run.interrupts import Interrupts
+from drillyard.run.lessons import Lessons
 from drillyard.run.source import LocalSource
-from drillyard.run.start.previews import Previews, StoppedError
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints, Trial
+from drillyard.run.start.trial_player import TrialPlayer
 from drillyard.run.start.trials import try_checkpoint
-from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,9 @@ class Plays:
                     interrupts, is_playing = stack.enter_context(Interrupts()), True
                     try:
                         is_playing = self._play(pool, interrupts, stack)
-                    except StoppedError:
+                    except KeyboardInterrupt:
+                        interrupts.requested = True
+                    except GameStoppedError:
                         is_playing = False
                     except DrillyardError as error:
                         log.error(error)
@@ -80,15 +82,16 @@ class Plays:
 
     def _play(self, pool: EnvPool, interrupts: Interrupts, stack: ExitStack) -> bool:
         """Whether the game is still playing afterwards."""
-        settings, start, source, takes = self._settings, self._start, _OnePlay(pool), len(self._takes)
+        start, source, takes = self._start, _OnePlay(pool), len(self._takes)
         try:
             if self._has_run:
+                self._send_lessons(pool, {"curriculum": {"lessons": Store(self._folder).manifest.lessons}})
                 if (first := _wait_for_play(pool, interrupts)) is None:
                     return False
-                settings, start = self._continuation(pool, first)
+                start = self._continuation(pool, first, interrupts)
                 pool.take_events()
-            context = RunContext(settings, self._seed, start, None, self._writers, interrupts)
-            self._may_resume = not settings.checkpoint_settings.resume  # A late behavior may turn out not to fit.
+            context = RunContext(self._settings, self._seed, start, None, self._writers, interrupts)
+            self._may_resume = not start.run_state  # A late behavior may turn out not to fit.
             result = run_session(session := build_session(context, source, stack))
             self._may_resume = True
         finally:
@@ -101,36 +104,32 @@ class Plays:
             log.info(f"{name}: {summary} Model: {result.models[name]}")
         return not source.has_stopped
 
-    def _continuation(self, pool: EnvPool, first: StepResult) -> tuple[RunSettings, StartingCheckpoints]:
+    def _continuation(self, pool: EnvPool, first: StepResult, interrupts: Interrupts) -> StartingCheckpoints:
         """From the latest take that has one of this scene's behaviors, since the last Play may have been of another."""
-        names, game = dict.fromkeys(team.behavior for team in first.steps), Previews(pool, first)
+        names, game = dict.fromkeys(team.behavior for team in first.steps), TrialPlayer(pool, interrupts)
         folders = (self._folder, *reversed(self._takes))
         latest = next((each for each in folders if names.keys() & Store(each).manifest.checkpoints().keys()), None)
-        saved, trials = find_checkpoints(latest) if latest else {}, dict[str, Trial]()
+        saved, trials = Store(latest).load() if latest else {}, dict[str, Trial]()
         for name in names:
             if name not in saved:
                 log.info(f"{name}: no behavior of this name has been trained, so it starts afresh.")
                 continue
             own = self._settings.behaviors.get(name) or self._settings.default_settings
             given, is_alone = own.changed_entries if own else {}, len(first.steps) == 1
-            trials[name] = try_checkpoint(open_checkpoint(saved[name]), pool.specs[name], given, game, is_alone)
-        game.restart()
-        settings = self._settings.model_copy(deep=True)
-        own_start = settings.checkpoint_settings
-        own_start.force = own_start.resume_or_start = own_start.load_model = False
-        is_unchanged = latest == self._folder and all(each.is_unchanged for each in trials.values())
-        own_start.resume, own_start.initialize_from = is_unchanged and self._may_resume, None
-        if not own_start.resume:
+            trials[name] = try_checkpoint(saved[name], pool.specs[name], given, game, is_alone)
+        optimizers, self._optimizers = self._optimizers, {}
+        if latest == self._folder and self._may_resume and all(each.is_unchanged for each in trials.values()):
+            start = StartingCheckpoints(self._settings).resume(optimizers)
+        else:
             take = self._set_aside()
-            if latest:
-                results = user_path(own_start.results_dir)
-                own_start.initialize_from = (take if latest == self._folder else latest).relative_to(results).as_posix()
-        for behavior in filter(None, [settings.default_settings, *settings.behaviors.values()]):
-            behavior.init_path = None
-        start = StartingCheckpoints(settings)
-        start.adopt(trials)
-        start.experienced, self._optimizers = self._optimizers if own_start.resume else {}, {}
-        return settings, start
+            start = StartingCheckpoints(self._settings).follow_take(take if latest == self._folder else latest, trials)
+        self._send_lessons(pool, start.run_state)
+        pool.restart()
+        return start
+
+    def _send_lessons(self, pool: EnvPool, run_state: Mapping[str, Any]) -> None:
+        """A policy can only be held to the score that it had in its own lessons."""
+        pool.set_parameters(Lessons(self._settings.environment_parameters, self._seed, run_state).samplers())
 
     def _set_aside(self) -> Path:
         names = (self._folder.with_name(f"{self._folder.name}-take-{number}") for number in count(1))

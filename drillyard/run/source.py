@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from drillyard.acting.game_results import GameResults
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import BehaviorCollectors
+from drillyard.acting.rollout import BehaviorCollectors, Progress
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.stopwatch import GAME, Stopwatch
-from drillyard.run.start.previews import Previews
+from drillyard.run.interrupts import Interrupts
+from drillyard.run.start.trial_player import TrialPlayer
 from drillyard.specs import BehaviorSpec, Runtime, Steps, Team
 
 if TYPE_CHECKING:
@@ -87,7 +89,7 @@ class ExperienceSource(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def previews(self) -> AbstractContextManager[Previews]:
+    def trial_player(self, interrupts: Interrupts) -> AbstractContextManager[TrialPlayer]:
         """The game, to try policies in while a trainer is being built."""
 
     @abstractmethod
@@ -108,6 +110,7 @@ class LocalSource(ExperienceSource):
         self._is_observed = False
         self._learning_team: int | None = None
         self._opponents: dict[str, Policy] = {}
+        self._results = GameResults()
 
     @property
     def running(self) -> bool:
@@ -132,7 +135,10 @@ class LocalSource(ExperienceSource):
         for generation in result.ended_generations:
             self._forget(generation)
         self._is_observed = True
-        return events + result.stats + [self.collectors[t.behavior].observe(t, result.steps[t]) for t in teams]
+        progress = [self.collectors[team.behavior].observe(team, result.steps[team], result.stats) for team in teams]
+        if has_sides := bool(self._opponents) and len({n for c in self.collectors.values() for n in c.by_team}) > 1:
+            self._results.add({each.team: each.ended for each in progress})
+        return events + result.stats + [self._with_scores(each, has_sides) for each in progress]
 
     def take(self, behavior: str, demand: Demand) -> list[Chunk]:
         if not self._is_observed:  # Or what is learned would depend on how long the game took.
@@ -151,7 +157,9 @@ class LocalSource(ExperienceSource):
             self.pool.send({team: actions for team, actions in decided.items() if actions is not None})
 
     def add_team(self, event: NewTeam, settings: BehaviorSettings, policy: Policy, stream: int) -> None:
-        collectors = self.collectors.setdefault(event.team.behavior, BehaviorCollectors(policy))
+        collectors = self.collectors.setdefault(
+            event.team.behavior, BehaviorCollectors(policy, settings.success_statistic)
+        )
         collectors.opponent = self._opponents.get(event.team.behavior)
         collectors.add(event.team.number, stream, self._learning_team)
 
@@ -166,6 +174,7 @@ class LocalSource(ExperienceSource):
             self.send()  # A step that has been observed belongs to the old sides.
             for collectors in self.collectors.values():
                 collectors.change_sides(learning_team)
+            self._results = GameResults()
             self.pool.reset()
 
     def renew(self, behavior: str) -> None:
@@ -176,14 +185,20 @@ class LocalSource(ExperienceSource):
         self.pool.reset()
 
     @contextmanager
-    def previews(self) -> Iterator[Previews]:
-        previews, self._result = Previews(self.pool, self._result), None
-        yield previews
-        previews.restart()
+    def trial_player(self, interrupts: Interrupts) -> Iterator[TrialPlayer]:
+        self._result = None
+        yield TrialPlayer(self.pool, interrupts)
+        self.pool.restart()
         self._forget(None)
 
     def close(self) -> None:
         self.pool.close()
+
+    def _with_scores(self, progress: Progress, has_sides: bool) -> Progress:
+        collectors = self.collectors[progress.team.behavior]
+        needs_result = has_sides and collectors.opponent is not None
+        scored = collectors.by_team[progress.team.number].order.release(progress.time, needs_result)
+        return progress._replace(scored=scored) if scored else progress
 
     def _knows(self, team: Team) -> bool:
         return team.behavior in self.collectors and team.number in self.collectors[team.behavior].by_team

@@ -3,36 +3,35 @@
 import copy
 import json
 import logging
-import math
 import zlib
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
 
 from drillyard.acting.actor_backend import ActorBackend
+from drillyard.acting.episodes import Episode
 from drillyard.acting.policy import Policy
 from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.transfer import transfer
-from drillyard.config.auto import Choice
+from drillyard.config.auto import Evidence
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
 from drillyard.errors import InputError, RunError
 from drillyard.experience.chunk import Chunk
+from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.metrics.statistics import Statistics
 from drillyard.optim.adam import Adam
 from drillyard.run.hardware import device_for, threads_for_update
 from drillyard.run.learner import Learner
 from drillyard.run.source import Demand, NewTeam
+from drillyard.run.start.plan import StartPlan, carry_over
 from drillyard.run.start.shared_bodies import unshare_body
-from drillyard.specs import BehaviorSpec, GoalReward, Runtime, Stat
+from drillyard.specs import BehaviorSpec, GoalReward, Runtime
 from drillyard.system.plugins import user_errors
 from drillyard.trainers.optimizer import Setup, build_optimizer
 
@@ -70,27 +69,25 @@ class Trainer:
         goal_reward: GoalReward | None = None,
         learns: bool = True,
         overlaps: bool = False,
+        runtime: Runtime = "sentis",
+        evidence: Evidence | None = None,
     ) -> None:
         self.name = name
         self.spec = spec
         self.settings = settings
         self.learns = learns
-        self.choice: Choice | None = None  # If `auto` has chosen its settings.
-        self.seeks_reward = False  # `auto` has found rewards so rare that it pays for novelty.
-        self.runtime: Runtime = "sentis"  # What will run its model.
+        self.evidence = evidence  # What `auto` has chosen its settings by, if `auto` began the run.
+        self.runtime = runtime  # What will run its model.
         self.step = 0  # The transitions of its learning teams, over the whole run.
         self.teams: dict[int, int] = {}  # By number, how many agents each had at first.
-        self.recent_scores: deque[float] = deque(maxlen=100)
-        self.recent_successes: deque[float] = deque(maxlen=100)
-        self.earlier_state: dict[str, Any] = {}  # Of the checkpoint that it continues or starts from.
-        self.keeps_its_score = True  # False if it starts from weights that may be no good at this game.
+        self.scores = ScoreTracker(settings)
         self.statistics = Statistics(name)
         self.resumed: Checkpoint | None = None  # Until the hooks have read their state from it.
         self.wants_stop = False  # A hook sets it to end the training before `max_steps`.
         self.has_finished = False  # It is done, and has learned all that it will.
         self.deadlines: list[Interval] = []  # Hooks add those at which all finished steps must have been added.
         self.logs_lag = self._overlaps = overlaps
-        self.learner = learner
+        self._learner = learner
         self._unreported: deque[tuple[str, Sequence[float]]] = deque()
         self._waiting: list[Chunk] = []
         self._waiting_steps = 0
@@ -101,8 +98,14 @@ class Trainer:
 
         # Seeded by name, so that a behavior trains the same whichever others there are.
         acting_rng, rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(2)
+        generator = torch.Generator().manual_seed(seed)
         self._setup = partial(
-            Setup, rng=rng, report=self._report_later, compile=hardware.compile, goal_reward=goal_reward
+            Setup,
+            rng=rng,
+            report=self._report_later,
+            compile=hardware.compile,
+            goal_reward=goal_reward,
+            generator=generator,
         )
         self._hardware, self._rng = hardware, rng
         self.policy = Policy(self._build(settings), acting_rng, settings.network_settings.deterministic)
@@ -116,40 +119,16 @@ class Trainer:
         return self.learns and (self.step >= self.settings.step_limit or self.wants_stop)
 
     @property
-    def mean_score(self) -> float | None:
-        return fmean(self.recent_scores) if self.recent_scores else None
+    def is_idle(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self._learner.is_idle
 
-    @property
-    def success_rate(self) -> float | None:
-        return fmean(self.recent_successes) if self.recent_successes else None
-
-    def count(self, progress: Progress) -> None:
-        if progress.is_learning and not self.is_done:
-            self.step += progress.transitions
-            self.recent_scores.extend(progress.episodes.totals if progress.episodes else ())
-
-    def successes_in(self, event: Any) -> list[float]:
-        """A statistic belongs to no behavior, so it counts for each. One that is named beats the game's own flag."""
-        named = self.settings.success_statistic
-        if isinstance(event, Stat):
-            return [event.value] if event.is_success(named) and math.isfinite(event.value) else []
-        return event.episodes.successes if self._has_episodes(event) and not named else []
-
-    def scores_in(self, event: Any) -> list[float]:
-        """What an event of the source adds to the score that `score_by` names."""
-        if self.is_done:
+    def count(self, progress: Progress) -> list[tuple[int, list[Episode]]]:
+        """Returns the episodes that have been scored, by the step at which they began."""
+        if not progress.is_learning or self.is_done:
             return []
-        if self.settings.score_by == "success":
-            return self.successes_in(event)
-        return event.episodes.totals if self._has_episodes(event) else []
-
-    def _has_episodes(self, event: Any) -> bool:
-        return (
-            isinstance(event, Progress)
-            and event.team.behavior == self.name
-            and event.is_learning
-            and bool(event.episodes)
-        )
+        self.step += progress.transitions
+        return self.scores.add(progress, self.step)
 
     def demand(self) -> Demand:
         steps = self._steps_to_take_up - self._waiting_steps if self._update else self.optimizer.steps_until_update()
@@ -196,8 +175,8 @@ class Trainer:
             self._conclude_update()
 
     def wait(self) -> None:
-        """Like `join`, but it leaves the weights for their step. Or the clock of a save would change the run."""
-        self.learner.wait()
+        """Waits without applying the weights, so that timed saves leave a seeded run unchanged."""
+        self._learner.wait()
         if self._update:
             self._update.result()
 
@@ -238,7 +217,8 @@ class Trainer:
         state = {
             "policy_version": self.policy.version,
             "sources": self._streams,
-            "recent_scores": list(self.recent_scores),
+            "scores": self.scores.state_dict(),
+            "generator": self.optimizer.setup.generator.get_state(),
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
             "random": [json.dumps(rng.bit_generator.state) for rng in (self.policy.rng, self.optimizer.setup.rng)],
         }
@@ -248,28 +228,27 @@ class Trainer:
     def continue_from(self, checkpoint: Checkpoint) -> None:
         """Restores all but the tensors."""
         self.resumed = checkpoint
-        self.earlier_state = state = checkpoint.state
-        self.step = self.update_step = checkpoint.step
+        state, self.step, self.update_step = checkpoint.state, checkpoint.step, checkpoint.step
+        self.scores.load_state_dict(state.get("scores") if self.learns else None, self.step)
         self.has_finished = self.is_done
         if "random" in state:  # ML-Agents' checkpoints and clones have no such state.
             self.policy.version, self._streams = state["policy_version"], state["sources"]
-            self.recent_scores.extend(state["recent_scores"] if self.learns else ())
+            self.optimizer.setup.generator.set_state(state["generator"])
             for rng, saved in zip((self.policy.rng, self.optimizer.setup.rng), state["random"], strict=True):
                 rng.bit_generator.state = json.loads(saved)
 
-    def revise(self, settings: BehaviorSettings) -> None:
+    def revise(self, settings: BehaviorSettings, keeps_experience: bool = True) -> None:
         """Goes on under other settings, with all the weights and experience that fit them."""
         self.join()
-        self.learner.wait()  # Building draws from torch's random numbers, as another behavior's update may.
         self._hand_over_chunks()
-        earlier, checkpoint = self.optimizer, self.checkpoint()
-        self.policy.backend = self._build(settings)
-        moved = transfer(checkpoint, self.optimizer.actor, blank := self.optimizer.state_dict())
-        if moved.fresh or moved.resized:  # Adam's count of steps must agree with all of its moments.
-            moved.tensors |= {name: tensor for name, tensor in blank.items() if "adam." in name}
-        self.optimizer.load_state_dict(moved.tensors)
-        self.optimizer.actor.preprocessor.continue_from(earlier.actor.preprocessor)
-        self.optimizer.inherit_experience(earlier, self.step)
+        if keeps_experience and not needs_new_networks(self.settings, settings):
+            self.settings = settings
+            self.optimizer.retune(settings)
+        else:
+            earlier, checkpoint = self.optimizer, self.checkpoint()
+            self.policy.backend = self._build(settings)
+            carry_over(StartPlan(checkpoint, experience=earlier if keeps_experience else None), self.optimizer)
+        self.scores.revise(settings, self.step)
         self.sync_weights()
 
     def _build(self, settings: BehaviorSettings) -> ActorBackend:
@@ -282,7 +261,7 @@ class Trainer:
         self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
         useful = threads_for_update(self.optimizer, self.spec, settings.hyperparameters.batch_size)
         self._threads = hardware.threads or useful
-        self._threads_beside_game = hardware.threads or min(useful, self.learner.spare_cores)
+        self._threads_beside_game = hardware.threads or min(useful, self._learner.spare_cores)
         return ActorBackend(copy.deepcopy(self.optimizer.actor) if self._overlaps else self.optimizer.actor, self.name)
 
     def _hand_over_chunks(self) -> None:
@@ -302,16 +281,16 @@ class Trainer:
             return
         between_updates, self.update_step = self.step - self.update_step, self.step
         if not self._overlaps:
-            self.learner.run(self._learn, self._threads)
+            self._learner.run(self._learn, self._threads)
             self._conclude_update()
             return
         self._steps_to_take_up = self.optimizer.steps_during_update(self.step)
         # A large update that the game would mostly wait for is over sooner with the game's cores.
         if self._threads > self._threads_beside_game and 2 * self._steps_to_take_up < between_updates:
-            self._update = self.learner.start(self._learn, self._threads)
+            self._update = self._learner.start(self._learn, self._threads)
             self.join()
         else:
-            self._update = self.learner.start(self._learn, self._threads_beside_game)
+            self._update = self._learner.start(self._learn, self._threads_beside_game)
 
     def _learn(self) -> None:
         with user_errors(f"the update of '{self.name}'"):
@@ -336,3 +315,11 @@ class Trainer:
     def _report(self) -> None:
         while self._unreported:
             self.statistics.add(*self._unreported.popleft())
+
+
+def needs_new_networks(before: BehaviorSettings, after: BehaviorSettings) -> bool:
+    return changes_acting(before, after) or list(before.reward_signals) != list(after.reward_signals)
+
+
+def changes_acting(before: BehaviorSettings, after: BehaviorSettings) -> bool:
+    return any(getattr(before, key) != getattr(after, key) for key in ("trainer_type", "network_settings", "self_play"))

@@ -25,11 +25,11 @@ def imitate(actor: Actor, batch: Batch) -> ActionDistribution:
     return actor.forward(batch.observations, None, actor.blank_memory(len(batch.starts)))[0]
 
 
-def cloning_loss(distribution: ActionDistribution, batch: Batch) -> Tensor:
+def cloning_loss(distribution: ActionDistribution, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
     """The mean squared error of a sampled action, on the environment's scale, plus the branches' mean cross-entropy."""
     (continuous, discrete), terms = distribution, []
     if continuous is not None:
-        noise = torch.randn_like(continuous.mean)
+        noise = torch.randn(continuous.mean.shape, generator=generator).to(continuous.mean)
         is_clipped = isinstance(continuous, ClippedGaussian)
         # Not clipped, or a mean that has strayed past the limit would get no gradient.
         action = continuous.draw(noise) / CLIPPED_RANGE if is_clipped else continuous.action_at(noise)
@@ -54,10 +54,12 @@ def shuffled_batches(units: np.ndarray, batch_size: int, rng: np.random.Generato
 class Cloning(nn.Module):
     """Runs after each of an algorithm's updates, with an Adam of its own on the actor."""
 
-    def __init__(self, actor: Actor, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, actor: Actor, settings: BehaviorSettings, rng: np.random.Generator, generator: torch.Generator
+    ) -> None:
         super().__init__()
         assert settings.behavioral_cloning is not None
-        self._own, self._rng = settings.behavioral_cloning, rng
+        self._own, self._rng, self._generator = settings.behavioral_cloning, rng, generator
         self._rate = settings.hyperparameters.learning_rate * self._own.strength
         self._batch_size = self._own.batch_size or settings.hyperparameters.batch_size
         self._columns = load_demonstrations(self._own.demo_path).fitted_to(actor.spec, "the behavior").columns
@@ -71,6 +73,6 @@ class Cloning(nn.Module):
         for _ in range((own.num_epoch or DEFAULT_EPOCHS) if rate > 0 else 0):
             for rows in islice(shuffled_batches(self._units, self._batch_size, self._rng), most_batches):
                 batch = Batch(self._columns, rows, device)
-                history.append((loss := cloning_loss(imitate(actor, batch), batch)).detach())
+                history.append((loss := cloning_loss(imitate(actor, batch), batch, self._generator)).detach())
                 self.adam.step(loss, rate)
         return {"Losses/Pretraining Loss": torch.stack(history).mean()} if history else {}

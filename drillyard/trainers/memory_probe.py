@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drillyard.config.auto import TRACE_DECAYS
 from drillyard.config.network import NetworkSettings
 from drillyard.experience.batch import Batch
 from drillyard.experience.chunk import Chunk, Columns, row_bytes
@@ -17,7 +18,6 @@ from drillyard.networks.layers import MLP, linear
 from drillyard.optim.adam import Adam
 from drillyard.specs import TERMINATED, BehaviorSpec
 
-DECAYS = [0.8, 0.98]  # Traces of about the last 5 steps, and the last 50.
 _MOST_ROWS, _MOST_BYTES = 30_000, 20_000_000
 _GAMMA = 0.8  # Short, or the returns would be mostly luck that nothing predicts.
 _UPDATES, _UPDATES_BETWEEN_LOOKS, _BATCH, _WIDTH, _RATE = 600, 50, 128, 64, 3e-3
@@ -37,11 +37,11 @@ class MemoryProbe:
         self._vectors = [observation_column(i) for i, sensor in enumerate(spec.observations) if sensor.is_vector]
         stored = keys("continuous", "discrete", "next", "reward", "group_reward", "ending", "episode", "step")
         layout = {name: each for name, each in layout_of(spec, 0, stored).items() if name in (*stored, *self._vectors)}
-        self._table = Table(layout, max(min(_MOST_ROWS, _MOST_BYTES // row_bytes(layout)), 1))
+        self.table = Table(layout, max(min(_MOST_ROWS, _MOST_BYTES // row_bytes(layout)), 1))
 
     def add(self, chunk: Chunk) -> None:
-        if len(chunk) <= self._table.capacity:
-            self._table.add(chunk)
+        if len(chunk) <= self.table.capacity:
+            self.table.add(chunk)
 
     def memory_helps(self, seed: int) -> bool:
         share, error = self.explained_by_memory(seed)
@@ -49,7 +49,7 @@ class MemoryProbe:
 
     def explained_by_memory(self, seed: int) -> tuple[float, float]:
         """The share of the held-out squared error that traces remove, and its standard error."""
-        columns = self._table.filled()
+        columns = self.table.filled()
         links, rng = columns["next"], np.random.default_rng(seed)
         rewards = np.where(links >= 0, columns["reward"] + columns["group_reward"], 0)
         returns = accumulate(rewards, np.array(_GAMMA), links)
@@ -77,7 +77,7 @@ class MemoryProbe:
         seen = _standardized(np.concatenate([columns[name] for name in self._vectors], 1)).numpy()
         previous = reverse(columns["next"])
         before = np.where(previous[:, None] >= 0, seen[previous], 0)
-        traces = [accumulate(each, np.array(decay), previous)[rows] for decay in DECAYS for each in before.T]
+        traces = [accumulate(each, np.array(decay), previous)[rows] for decay in TRACE_DECAYS for each in before.T]
         batch = Batch(columns, rows, torch.device("cpu"))
         actions = encode_actions(batch.get("continuous"), batch.get("discrete"), self._spec.actions.branches)
         return torch.cat([torch.from_numpy(seen[rows]), actions], 1), _standardized(np.stack(traces, 1))

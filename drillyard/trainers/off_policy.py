@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.acting.policy import Exploration
+from drillyard.checkpoints.manifest import REPLAY_BUFFER
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.hyperparameters import OffPolicyHyperparameters
 from drillyard.experience.batch import Batch, Tensors
@@ -32,7 +34,6 @@ from drillyard.trainers.update_schedule import UpdateSchedule
 
 log = logging.getLogger(__name__)
 
-BUFFER_FILE = "replay_buffer.npz"
 _REFILL_STEPS = 10_000  # A trained critic that learns from a handful of fresh steps forgets all else.
 _CRITIC_WARM_UP_UPDATES = 3000
 
@@ -130,7 +131,7 @@ class OffPolicyOptimizer(Optimizer):
         """What it takes to act in these rows."""
         tensors = batch.gather(self.reads | keys(*more))
         if size := self.setup.spec.actions.continuous_size:
-            tensors["noise"] = torch.randn(len(batch), size, device=self.setup.device)
+            tensors["noise"] = torch.randn(len(batch), size, generator=self.setup.generator).to(self.setup.device)
         return tensors
 
     def targets(self, tensors: Tensors, later_values: Tensor) -> Tensor:
@@ -187,37 +188,44 @@ class OffPolicyOptimizer(Optimizer):
         priority_bytes = 9 if settings.replay.prioritized_replay else 0
         return (row_bytes(cls.layout(spec, settings)) + priority_bytes) * settings.replay.buffer_size
 
+    def retune(self, settings: BehaviorSettings) -> None:
+        super().retune(settings)
+        self.batcher = replace(self.batcher, n_steps=self.hyperparameters.n_steps)
+
     def reset_targets(self) -> None:
         self._move_targets(1.0)
 
     def save_experience(self, path_of: Callable[[str], Path]) -> None:
         if self.hyperparameters.save_replay_buffer:
-            save_table(self.replay.table, path_of(BUFFER_FILE))
+            save_table(self.replay.table, path_of(REPLAY_BUFFER))
 
-    def resume_experience(self, folder: Path, step: int) -> None:
+    def resume_experience(self, folder: Path | None, step: int) -> None:
         try:
+            if folder is None:
+                raise UnusableTableError("The replay buffer is of the game as it was.")
             if not self.hyperparameters.save_replay_buffer:
                 raise UnusableTableError("save_replay_buffer is off, so there is no saved replay buffer.")
-            self.replay.load(folder / BUFFER_FILE)
+            self.replay.load(folder / REPLAY_BUFFER)
         except UnusableTableError as problem:
             self.schedule.refill(min(step, _REFILL_STEPS))
             steps = self.schedule.steps_to_fill
             log.warning(f"{problem} The loaded policy refills it for {steps:,} steps before updates go on.")
         else:
             self.schedule.steps_to_fill = max(self.schedule.steps_to_fill - step, 0)
-            log.info(f"Loaded {len(self.replay.table):,} records from {folder / BUFFER_FILE}.")
+            log.info(f"Loaded {len(self.replay.table):,} records from {folder / REPLAY_BUFFER}.")
 
     def inherit_experience(self, earlier: Optimizer, step: int) -> None:
         if not isinstance(earlier, OffPolicyOptimizer):
             return
         self.schedule.continue_from(earlier.schedule)
+        is_moved = earlier.replay.table.capacity != self.replay.table.capacity
         self.replay.inherit(earlier.replay)
-        self._unnormalized, self._warm_up_updates = earlier._unnormalized, earlier._warm_up_updates
+        self._unnormalized, self._warm_up_updates = [] if is_moved else earlier._unnormalized, earlier._warm_up_updates
         self.is_pretrained = earlier.is_pretrained
         if self.actor.traces and not earlier.actor.traces:
             fill_traces(self.actor, self.replay.table.filled())
 
-    def take_over(self, fresh: Collection[str], replayed_steps: int | None) -> None:
+    def warm_start(self, fresh: Collection[str], replayed_steps: int | None) -> None:
         """Untrained critics, or trained ones with a handful of steps to learn from, would ruin a good actor."""
         self.is_pretrained = True
         at_stake = replayed_steps or math.inf  # Guarding an actor should cost far less than learning it did.

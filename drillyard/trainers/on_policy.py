@@ -128,7 +128,7 @@ class OnPolicyOptimizer(Optimizer):
         """Late weights put the score off by as many steps, so early in a run they may be only a little late."""
         return min(math.ceil(_DELAY_SHARE * step), self.most_steps_ahead())
 
-    def resume_experience(self, folder: Path, step: int) -> None:
+    def resume_experience(self, folder: Path | None, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
 
     def inherit_experience(self, earlier: Optimizer, step: int) -> None:
@@ -217,7 +217,7 @@ class OnPolicyOptimizer(Optimizer):
         self.rate_factor.clamp_(*_RATE_FACTORS)
 
     def _lambd(self) -> float:
-        """Long traces are less biased and more noisy, and a larger rollout can afford the noise."""
+        """A high lambda is less biased and more noisy, and a larger rollout can afford the noise."""
         own = self.hyperparameters
         if own.final_lambd is None:
             return own.lambd

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -52,6 +52,8 @@ class Setup:
     report: Callable[[str, Sequence[float]], None]  # Takes a statistic's tag and new values of it.
     compile: str = "never"
     goal_reward: GoalReward | None = None  # The environment's, for hindsight.
+    # For what an update draws with torch. It is on the CPU, and no other thread uses it.
+    generator: torch.Generator = field(default_factory=torch.Generator)
 
 
 class Optimizer(nn.Module, ABC):
@@ -69,8 +71,10 @@ class Optimizer(nn.Module, ABC):
         self.setup = setup
         self.hyperparameters: Any = setup.settings.hyperparameters
         self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
-        self.signals = RewardSignals(self.actor.spec, setup.settings.reward_signals)
-        self.cloning = Cloning(self.actor, setup.settings, setup.rng) if setup.settings.behavioral_cloning else None
+        self.signals = RewardSignals(self.actor.spec, setup.settings.reward_signals, setup.generator)
+        self.cloning = None
+        if setup.settings.behavioral_cloning:
+            self.cloning = Cloning(self.actor, setup.settings, setup.rng, setup.generator)
         self.is_cancelled = False  # Set from another thread.
         self._logged: dict[Any, list[Tensor]] = defaultdict(list)
 
@@ -138,10 +142,15 @@ class Optimizer(nn.Module, ABC):
         """The values of single steps, [batch, signals], and the critic's memory afterwards if it has one."""
         raise InputError(f"{type(self).__name__} gives no values. Give it a method `state_values`.")
 
+    def retune(self, settings: BehaviorSettings) -> None:
+        """Takes up settings that differ only in numbers which no network's shape, and no recorded loss, depends on."""
+        self.setup, self.hyperparameters = replace(self.setup, settings=settings), settings.hyperparameters
+        self.signals.retune(settings.reward_signals)
+
     def reset_targets(self) -> None:
         """Called when a new run's networks have been given other weights than they were built with."""
 
-    def take_over(self, fresh: Collection[str], replayed_steps: int | None) -> None:
+    def warm_start(self, fresh: Collection[str], replayed_steps: int | None) -> None:
         """Called when the actor was trained elsewhere or otherwise: by replay for so many steps, if that is known.
 
         The tensors named in `fresh` are untrained.
@@ -150,8 +159,8 @@ class Optimizer(nn.Module, ABC):
     def save_experience(self, path_of: Callable[[str], Path]) -> None:
         """Writes what is too large for a checkpoint, if it keeps any. `path_of` places a file name in the run."""
 
-    def resume_experience(self, folder: Path, step: int) -> None:
-        """Called when a run continues from `step`."""
+    def resume_experience(self, folder: Path | None, step: int) -> None:
+        """Called when a run continues from `step`. Without a folder, what it had saved is of no use."""
 
     def inherit_experience(self, earlier: "Optimizer", step: int) -> None:
         """Called when it replaces `earlier` at `step`, and has been given the weights that fit."""

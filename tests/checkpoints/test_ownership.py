@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import onnx
 import pytest
+from drillyard.run.hooks.best_model import BestModel
 
 import drillyard
 import drillyard.testing
@@ -13,7 +14,6 @@ from drillyard import InputError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.cli import main
 from drillyard.run.hooks import saving
-from drillyard.run.hooks.best_model import BestModel
 from tests.run.tiny import Pair, Probe, contents, saved, settings, status, train
 
 

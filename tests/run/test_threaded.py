@@ -9,12 +9,12 @@ import time
 import onnx
 import pytest
 import torch
+from drillyard.run.hooks.best_model import BestModel
 
 import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.export.model import build_model
 from drillyard.run import hooks
-from drillyard.run.hooks.best_model import BestModel
 from drillyard.run.hooks.diagnostics import Diagnostics
 from drillyard.run.learner import Learner
 from drillyard.run.trainer import Trainer

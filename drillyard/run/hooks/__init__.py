@@ -1,9 +1,17 @@
-"""All that a run does besides playing and learning. To add to it, subclass `Hook` in a new file and list it here."""
+"""All that a run does besides playing and learning. To add to it, subclass `Hook` in a new file and list it here.
 
-from typing import TYPE_CHECKING, Any, ClassVar
+No hook knows another. They read the session and its trainers, and tell each other things by events.
+"""
 
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from drillyard.acting.episodes import Episode
+from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.chunk import Chunk
+from drillyard.networks.actor import Actor
 from drillyard.run.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -15,16 +23,46 @@ HOOKS = (
     "curriculum:Curriculum",
     "league:League",
     "evaluation:PeriodicEvaluation",
-    "best_model:BestModel",
-    "trend:Trend",
     "revisions:Revisions",
     "summaries:Summaries",
     "datasets:Datasets",
     "saving:Saving",
-    "verdicts:Verdicts",
+    "judging:Judging",
     "diagnostics:Diagnostics",
     "live_view:LiveView",
 )
+
+
+class Scored(NamedTuple):
+    """An event: episodes of the present task that began together, and whose turn in the fair order has come."""
+
+    trainer: Trainer
+    began: int  # The trainer's step.
+    episodes: list[Episode]
+    progress: Progress
+
+
+class SummaryDue(NamedTuple):
+    """An event: the last chance to add a statistic to this period."""
+
+    trainer: Trainer
+
+
+class Saved(NamedTuple):
+    """An event: the checkpoint is on disk, so what is too large for it may be written beside it."""
+
+    trainer: Trainer
+
+
+class GameChanged(NamedTuple):
+    """An event: the resumed policy no longer scores what it did."""
+
+    trainer: Trainer
+
+
+def copy_model(trainer: Trainer) -> tuple[Actor, BehaviorSettings]:
+    """Of the acting weights, which earn the scores. The optimizer's may be an update ahead."""
+    return deepcopy(trainer.policy.backend.actor), trainer.settings
 
 
 class Hook:
@@ -40,7 +78,7 @@ class Hook:
         """A behavior has appeared, and has its starting weights. On a resume, `trainer.resumed` is its checkpoint."""
 
     def on_revised(self, trainer: Trainer) -> None:
-        """It has other settings now, and with them a new optimizer and actor."""
+        """It has other settings now, and perhaps a new optimizer and actor."""
 
     def on_event(self, event: Any) -> None:
         """One of `ExperienceSource.receive`, before its steps are counted, or one that a hook has emitted."""

@@ -1,131 +1,14 @@
-"""Which lesson each environment parameter is in, and when it moves on."""
+"""Tells the game its parameters, and moves the lessons on."""
 
-import logging
-from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from drillyard.acting.rollout import Progress
-from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.config.parameters import CompletionCriteria, ParameterSettings, SamplerSettings
-from drillyard.errors import suggest
-from drillyard.metrics.statistics import REWARD
-from drillyard.run.hooks import Hook
-from drillyard.run.hooks.summaries import SummaryDue
+from drillyard.metrics.statistics import EPISODE_TAGS, episode_statistics
+from drillyard.run.hooks import Hook, Scored, SummaryDue
 from drillyard.run.trainer import Trainer
 from drillyard.specs import Aggregation
-
-log = logging.getLogger(__name__)
-
-
-class _LessonProgress:
-    """What has been seen in one parameter's current lesson."""
-
-    def __init__(self, criteria: CompletionCriteria, window: int) -> None:
-        self.criteria = criteria
-        self.tag = {"reward": REWARD, "statistic": criteria.statistic}.get(criteria.measure)
-        self.values: deque[float] = deque(maxlen=window)
-        self.episodes = 0
-        self.measure: float | None = None
-
-    def add(self, tag: str, values: Sequence[float]) -> None:
-        self.episodes += len(values) if tag == REWARD else 0
-        if tag == self.tag:
-            self.values.extend(values)
-            # Smoothed once for each new value, and from the first mean, not from 0.
-            mean, before = fmean(self.values), self.measure
-            self.measure = mean if before is None or not self.criteria.signal_smoothing else 0.25 * before + 0.75 * mean
-
-    def is_complete(self, shares_done: Mapping[str, float]) -> bool:
-        criteria = self.criteria
-        measure = shares_done.get(criteria.behavior) if criteria.measure == "progress" else self.measure
-        if measure is None or self.episodes < criteria.min_lesson_length:
-            return False
-        return measure > criteria.threshold if criteria.direction == "rising" else measure < criteria.threshold
-
-
-class Lessons:
-    def __init__(self, parameters: Mapping[str, ParameterSettings], seed: int) -> None:
-        self._parameters, self._seed = parameters, seed
-        self.numbers = dict.fromkeys(parameters, 0)
-        self._progress: dict[str, _LessonProgress] = {}
-        self._warned: set[str] = set()
-        self._begin_lessons()
-
-    @property
-    def is_in_last_lessons(self) -> bool:
-        return not self._progress
-
-    def samplers(self) -> dict[str, SamplerSettings]:
-        return {
-            name: self._parameters[name].curriculum[lesson].value.seeded(self._seed, f"{name}/{lesson}")
-            for name, lesson in self.numbers.items()
-        }
-
-    def observe(self, behavior: str, tag: str, values: Sequence[float]) -> None:
-        for progress in self._progress.values():
-            if progress.criteria.behavior == behavior:
-                progress.add(tag, values)
-
-    def advance(self, shares_done: Mapping[str, float]) -> list[CompletionCriteria]:
-        """Ends the lessons that are complete, and returns their criteria. `shares_done` is step / max_steps."""
-        complete = {name: p.criteria for name, p in self._progress.items() if p.is_complete(shares_done)}
-        for name in complete:
-            self.numbers[name] += 1
-            self.announce(name)
-        if complete:  # Any parameter changes the task, so nothing measured before it counts for any lesson.
-            self._begin_lessons()
-        return list(complete.values())
-
-    def announce(self, name: str) -> None:
-        lesson = self._parameters[name].curriculum[self.numbers[name]]
-        values = lesson.value.sampler_parameters.model_dump(exclude={"seed"})
-        described = ", ".join(f"{key}={value}" for key, value in values.items())
-        log.info(f"Parameter '{name}' is in lesson '{lesson.name}': {lesson.value.sampler_type}, {described}.")
-
-    def warn_of_stuck_lessons(self, logged_tags: Mapping[str, Collection[str]]) -> None:
-        """`logged_tags` has what each behavior has logged so far."""
-        for name, progress in self._progress.items():
-            behavior, statistic = progress.criteria.behavior, progress.criteria.statistic
-            if behavior not in logged_tags:
-                problem = f"behavior '{behavior}', which has not appeared. {suggest(behavior, logged_tags)}"
-            elif statistic and statistic not in logged_tags[behavior]:
-                problem = f"'{statistic}', which has not been logged. {suggest(statistic, logged_tags[behavior])}"
-            else:
-                continue
-            if name not in self._warned:
-                self._warned.add(name)
-                log.warning(f"The lesson of parameter '{name}' waits for {problem}")
-
-    def state_dict(self) -> dict[str, Any]:
-        seen = {name: [p.tag, list(p.values), p.episodes, p.measure] for name, p in self._progress.items()}
-        return {"lessons": dict(self.numbers), "seen": seen}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name in self.numbers:  # The config may have changed since.
-            self.numbers[name] = min(state["lessons"].get(name, 0), len(self._parameters[name].curriculum) - 1)
-        self._begin_lessons()
-        for name, (tag, values, episodes, measure) in state.get("seen", {}).items():
-            if (progress := self._progress.get(name)) and progress.tag == tag:
-                progress.values.extend(values)
-                progress.episodes, progress.measure = episodes, measure
-
-    def _begin_lessons(self) -> None:
-        lessons = [lesson for parameter in self._parameters.values() for lesson in parameter.curriculum]
-        everything = [lesson.completion_criteria for lesson in lessons if lesson.completion_criteria]
-        self._progress = {}
-        for name, number in self.numbers.items():
-            curriculum = self._parameters[name].curriculum
-            if number < len(curriculum) - 1 and (criteria := curriculum[number].completion_criteria):
-                # As in ML-Agents, a behavior's window is the longest that any of its lessons asks for.
-                window = max(other.min_lesson_length for other in everything if other.behavior == criteria.behavior)
-                self._progress[name] = _LessonProgress(criteria, max(window, 1))
-
-
-class LessonChanged(NamedTuple):
-    """An event: the game is now another task."""
 
 
 class Curriculum(Hook):
@@ -133,35 +16,37 @@ class Curriculum(Hook):
 
     def __init__(self, session: Any) -> None:
         super().__init__(session)
-        self.lessons = Lessons(self.context.settings.environment_parameters, self.context.seed)
+        self._lessons = self.session.lessons
         self._has_stepped = False
-        if saved := self.context.start.run_state.get("curriculum"):
-            self.lessons.load_state_dict(saved)
-        for parameter in self.lessons.numbers:
-            self.lessons.announce(parameter)
-        session.source.set_parameters(self.lessons.samplers())
+        for parameter in self._lessons.numbers:
+            self._lessons.announce(parameter)
+        session.source.set_parameters(self._lessons.samplers())
 
     def on_trainer(self, trainer: Trainer) -> None:
-        trainer.statistics.listeners.append(partial(self.lessons.observe, trainer.name))
+        trainer.statistics.listeners.append(partial(self._hear, trainer.name))
 
     def on_event(self, event: Any) -> None:
         self._has_stepped |= isinstance(event, Progress)
-        if isinstance(event, SummaryDue):
-            for parameter, number in self.lessons.numbers.items():
+        if isinstance(event, Scored) and not self._lessons.stage.is_last:
+            for tag, values in episode_statistics(event.episodes).items():
+                self._lessons.observe(event.trainer.name, tag, values)
+        elif isinstance(event, SummaryDue):
+            for parameter, number in self._lessons.numbers.items():
                 tag = f"Environment/Lesson Number/{parameter}"
                 event.trainer.statistics.add(tag, [number], Aggregation.MOST_RECENT)
             if event.trainer.policy.version and self.context.learns:  # Losses are first logged by an update.
-                self.lessons.warn_of_stuck_lessons({name: t.statistics.latest for name, t in self.trainers.items()})
+                self._lessons.warn_of_stuck_lessons({name: t.statistics.latest for name, t in self.trainers.items()})
 
     def before_send(self) -> None:
-        if self._has_stepped and not self.lessons.is_in_last_lessons and self.context.learns:
+        if self._has_stepped and self.context.learns and not self._lessons.stage.is_last:
             self._has_stepped = False
-            if completed := self.lessons.advance(
-                {name: t.step / t.settings.step_limit for name, t in self.trainers.items()}
-            ):
+            shares_done = {name: each.step / each.settings.step_limit for name, each in self.trainers.items()}
+            if completed := self._lessons.advance(shares_done):
                 reset = any(criteria.require_reset for criteria in completed)
-                self.session.source.set_parameters(self.lessons.samplers(), reset)
-                self.session.emit(LessonChanged())
+                self.session.source.set_parameters(self._lessons.samplers(), reset)
+                for trainer in self.trainers.values():
+                    trainer.scores.begin_task(trainer.step)
 
-    def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        checkpoint.run_state["curriculum"] = self.lessons.state_dict()
+    def _hear(self, behavior: str, tag: str, values: Sequence[float]) -> None:
+        if tag not in EPISODE_TAGS:  # The log has those as they end, with the short episodes first.
+            self._lessons.observe(behavior, tag, values)

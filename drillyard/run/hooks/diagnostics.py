@@ -18,8 +18,6 @@ from drillyard.experience.chunk import Chunk
 from drillyard.experience.group_index import team_rewards
 from drillyard.metrics.statistics import ENTROPY
 from drillyard.run.hooks import Hook
-from drillyard.run.hooks.revisions import Revisions
-from drillyard.run.hooks.trend import Trend
 from drillyard.run.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -36,7 +34,9 @@ class _Diagnosis:
         self.record = SceneRecord(trainer.spec)
         self.findings: dict[str, Finding] = {}  # By code.
         # Those from before a resume stand until the first review, since the scene may have been mended.
-        self.earlier: list[dict[str, str]] | None = trainer.earlier_state.get("findings")
+        saved = trainer.resumed.state if trainer.resumed else {}
+        self.earlier: list[dict[str, str]] | None = saved.get("findings")
+        self.earlier_profile = saved.get("profile")
         self.passing: set[str] = set()  # Those that no longer hold once the score has risen.
         self.review_at = FEWEST_STEPS
         self.cancelled = np.zeros(2, np.int64)  # Of the agents' own rewards: those that their group keeps, and not.
@@ -49,15 +49,19 @@ class Diagnostics(Hook):
         super().__init__(session)
         self._diagnoses: dict[Trainer, _Diagnosis] = {}
 
-    def findings(self, trainer: Trainer) -> list[dict[str, str]]:
-        diagnosis, is_unity = self._of(trainer), self.context.settings.is_unity
+    def on_trainer(self, trainer: Trainer) -> None:
+        self._diagnoses[trainer] = _Diagnosis(trainer)
+        trainer.scores.is_blind = _is_blind(self._findings(trainer))
+
+    def _findings(self, trainer: Trainer) -> list[dict[str, str]]:
+        diagnosis, is_unity = self._diagnoses[trainer], self.context.settings.is_unity
         if diagnosis.earlier:
             return diagnosis.earlier
-        passed = diagnosis.passing if self.session.find(Trend).has_learned(trainer) else ()
+        passed = diagnosis.passing if trainer.scores.has_learned else ()
         return [each.to_dict(trainer.name, is_unity) for code, each in diagnosis.findings.items() if code not in passed]
 
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
-        diagnosis = self._of(trainer)
+        diagnosis = self._diagnoses[trainer]
         self._check_groups(trainer, diagnosis, chunk)
         diagnosis.record.add(chunk)
         if (steps := diagnosis.record.steps) >= diagnosis.review_at:
@@ -65,10 +69,11 @@ class Diagnostics(Hook):
             self._review(trainer, diagnosis)
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
-        record = self._of(trainer).record
-        earlier = trainer.earlier_state.get("profile")
-        checkpoint.state["findings"] = self.findings(trainer)
-        checkpoint.state["profile"] = earlier if earlier and record.steps < FEWEST_STEPS else profile_of(record)
+        record, earlier = self._diagnoses[trainer].record, self._diagnoses[trainer].earlier_profile
+        findings = checkpoint.state["findings"] = self._findings(trainer)
+        self.context.store.manifest.outcome_of(trainer.name)["findings"] = findings
+        is_too_short = earlier and record.steps < FEWEST_STEPS
+        checkpoint.state["profile"] = earlier if is_too_short else profile_of(record, list(trainer.scores.rewards))
 
     def on_end(self) -> None:
         for trainer, diagnosis in self._diagnoses.items():
@@ -82,26 +87,23 @@ class Diagnostics(Hook):
         for body in (body for body, members in bodies.items() if body and members == 1):
             log.warning(f"Only one behavior has the shared_body '{body}', so nothing was shared.")
 
-    def _of(self, trainer: Trainer) -> _Diagnosis:
-        if trainer not in self._diagnoses:
-            self._diagnoses[trainer] = _Diagnosis(trainer)
-        return self._diagnoses[trainer]
-
     def _review(self, trainer: Trainer, diagnosis: _Diagnosis) -> None:
-        settings, trend = trainer.settings, self.session.find(Trend)
+        settings, curve = trainer.settings, trainer.scores.curve
         diagnosis.earlier = None
         has_opponents = len(trainer.teams) > 1 or bool(settings.self_play)
         self._say(trainer, check_scene(diagnosis.record, settings, has_opponents))
-        is_due = trainer.step >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.choice else "other"]
+        is_due = trainer.step >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.evidence else "other"]
         is_paid = "extrinsic" in settings.reward_signals and not settings.hindsight
-        if is_due and is_paid and not has_opponents and not trend.has_learned(trainer):
-            curve, known = trend.curve(trainer), set(diagnosis.findings)
-            self._say(trainer, check_progress(diagnosis.record, curve.start, curve.latest, "it began at"))
+        if is_due and is_paid and not has_opponents and not trainer.scores.has_learned:
+            known, start = set(diagnosis.findings), curve.starts[-1] if curve.starts else curve.whole
+            found = check_progress(diagnosis.record, start.reward, curve.latest.reward, "it began at", is_sure=False)
+            self._say(trainer, found)
             self._say(trainer, _check_entropy(trainer))
             diagnosis.passing |= diagnosis.findings.keys() - known
+        trainer.scores.is_blind = _is_blind(self._findings(trainer))
 
     def _say(self, trainer: Trainer, findings: Iterable[Finding]) -> None:
-        said = self._of(trainer).findings
+        said = self._diagnoses[trainer].findings
         for finding in findings:
             if finding.code not in said or (said[finding.code].severity, finding.severity) == ("note", "fault"):
                 said[finding.code] = finding
@@ -111,7 +113,8 @@ class Diagnostics(Hook):
     def _check_groups(self, trainer: Trainer, diagnosis: _Diagnosis, chunk: Chunk) -> None:
         if not trainer.settings.algorithm.uses_groups:
             is_paid = chunk.columns["group_reward"][chunk.transitions].any()
-            if is_paid and not self.session.find(Revisions).may_take_up_groups(trainer):
+            # `auto` takes up POCA by itself, unless a key of SAC's has been written.
+            if is_paid and (not trainer.evidence or trainer.evidence.written_settings.replay):
                 evidence = f"Its agents get group rewards, which {trainer.settings.trainer_type} adds to their own."
                 fix = "To train them as a team, use trainer_type: poca."
                 self._say(trainer, [Finding("unshared_group_reward", "fault", evidence, "settings", fix)])
@@ -125,6 +128,10 @@ class Diagnostics(Hook):
                     "poca would pay them nothing. Give each side a team of its own: under pettingzoo_settings.roles, "
                     "or in Unity with a Team Id and a group."
                 )
+
+
+def _is_blind(findings: Iterable[dict[str, str]]) -> bool:
+    return any((each["code"], each["severity"]) == ("not_learning", "fault") for each in findings)
 
 
 def _check_entropy(trainer: Trainer) -> Iterable[Finding]:

@@ -1,14 +1,16 @@
 """Self-play across behaviors: which team learns, who the others play as, and how the games went."""
 
 import logging
+import math
+from statistics import fmean
 from typing import Any
 
 from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
+from drillyard.metrics.ratings import Opponent
 from drillyard.metrics.statistics import ELO
-from drillyard.run.hooks import Hook
-from drillyard.run.hooks.opponents import EloTracker, OpponentPool
-from drillyard.run.hooks.summaries import SummaryDue
+from drillyard.run.hooks import Hook, Scored, SummaryDue
+from drillyard.run.hooks.opponents import OpponentLog, OpponentPool, update_elo
 from drillyard.run.source import NewTeam
 from drillyard.run.trainer import Trainer
 from drillyard.specs import Aggregation, Team
@@ -16,7 +18,6 @@ from drillyard.specs import Aggregation, Team
 log = logging.getLogger(__name__)
 
 _STEPS_TO_APPEAR = 1000  # After a resume the learning team may report last, as the second player of a board game does.
-_ENDS_TO_WARN = 100
 
 
 class League(Hook):
@@ -29,13 +30,13 @@ class League(Hook):
         self._learning_team: int | None = state.get("learning_team")
         self._steps_in_turn: dict[str, int] = dict(state.get("steps_in_turn", {}))
         self._members: dict[Team, Trainer] = {}
-        self._trackers: dict[tuple[int, str], EloTracker] = {}  # By worker and behavior.
-        self._has_warned = self._has_rated = False
-        self._opponents_steps = self._ends = 0
+        self._faced: dict[tuple[int, str], OpponentLog] = {}  # By worker and behavior.
+        self._has_warned = False
+        self._opponents_steps = 0
 
     def on_trainer(self, trainer: Trainer) -> None:
         if trainer.settings.self_play:
-            self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy)
+            self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy, trainer.step)
             if trainer.resumed and (saved := trainer.resumed.state.get("self_play")):
                 pool.load_state_dict(saved, trainer.resumed.snapshots)
 
@@ -45,16 +46,18 @@ class League(Hook):
         earlier = self.pools.get(trainer.name)
         if earlier and earlier.fits(trainer.policy):
             return
-        self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy)
+        self.pools[trainer.name] = pool = OpponentPool(trainer.settings.self_play, trainer.policy, trainer.step)
         if earlier:
             pool.learner.rating = earlier.learner.rating
-        self._trackers.clear()
+        self._faced.clear()
         for number in trainer.teams:
             self._join(Team(trainer.name, number))
 
     def on_event(self, event: Any) -> None:
         if isinstance(event, Progress) and event.team in self._members:
             self._count(event, self._members[event.team], self.pools[event.team.behavior])
+        elif isinstance(event, Scored) and event.trainer.name in self.pools:
+            self._rate(event, self.pools[event.trainer.name])
         elif isinstance(event, NewTeam) and event.team.behavior in self.pools:
             self._join(event.team)
         elif isinstance(event, SummaryDue):
@@ -64,7 +67,7 @@ class League(Hook):
         if not self._members or (team := self._next_team()) is None:
             return
         self._steps_in_turn.clear()
-        self._trackers.clear()
+        self._faced.clear()
         for behavior in dict.fromkeys(member.behavior for member in self._members):
             self.pools[behavior].draw()
         log.info(f"Self-play: team {team} learns now.")
@@ -93,7 +96,7 @@ class League(Hook):
             pool.count_learning(progress.transitions)
             if progress.team.number == self._learning_team:  # A worker's news may be from before the last change.
                 self._steps_in_turn[trainer.name] = self._steps_in_turn.get(trainer.name, 0) + progress.transitions
-                self._rate(progress, trainer, pool)
+                self._note_opponents(progress)
 
     def _next_team(self) -> int | None:
         """The team whose turn has come, if the learning team's is over."""
@@ -111,24 +114,29 @@ class League(Hook):
         assert trainer.settings.self_play is not None
         return self._steps_in_turn.get(trainer.name, 0) >= trainer.settings.self_play.team_change
 
-    def _rate(self, progress: Progress, trainer: Trainer, pool: OpponentPool) -> None:
+    def _note_opponents(self, progress: Progress) -> None:
         others = dict.fromkeys(team.behavior for team in self._members if team.number != progress.team.number)
-        facing = [self.pools[name].played_as((progress.opponents or {}).get(name)) for name in others]
-        if (tracker := self._trackers.get((progress.worker, trainer.name))) is None:
-            tracker = self._trackers[progress.worker, trainer.name] = EloTracker(pool.learner)
-            tracker.face(progress.time - 1, facing)  # For a game that is over before the learner's first move.
-        for began, result in progress.games:
-            tracker.rate(began, progress.time, result)
-            self._has_rated = True
-        tracker.face(progress.time, facing)
-        if progress.episodes:
-            before, self._ends = self._ends, self._ends + len(progress.episodes.scores)
-            if not self._has_rated and before < _ENDS_TO_WARN <= self._ends:
-                log.warning(
-                    "Self-play: no game has had a result, so Elo does not move. A game that a time limit cuts off is "
-                    "not rated. Terminate the games, or choose the best model with `evaluation`."
-                )
-            trainer.statistics.add(ELO, [pool.learner.rating], Aggregation.MOST_RECENT)
+        facing = {name: self.pools[name].played_as((progress.opponents or {}).get(name)) for name in others}
+        self._faced.setdefault((progress.worker, progress.team.behavior), OpponentLog()).face(progress.time, facing)
+
+    def _rate(self, scored: Scored, pool: OpponentPool) -> None:
+        """The running Elo is only logged. The fitted ratings decide."""
+        trainer, team = scored.trainer, scored.progress.team
+        faced = self._faced.get((scored.progress.worker, trainer.name))
+        games = [each for each in scored.episodes if not math.isnan(each.result)]
+        if not (faced and games and team.number == self._learning_team):
+            return
+        met = [faced.shares(game.began, game.ended) for game in games]
+        for game, shares in zip(games, met, strict=True):
+            for _, opponent, share in shares:
+                update_elo(pool.learner, opponent.snapshot, game.result, share)
+        trainer.statistics.add(ELO, [pool.learner.rating], Aggregation.MOST_RECENT)
+        if ratings := trainer.scores.curve.ratings:
+            every = [each for shares in met for each in shares]
+            chosen = [each for each in every if each[0] == trainer.name] or every  # Its own past, where it meets that.
+            total = sum(share for _, _, share in chosen)
+            opponents = [Opponent(who.step, name == trainer.name, share / total) for name, who, share in chosen]
+            ratings.add(scored.began, team.number, opponents, fmean(game.result for game in games))
 
     def _warn_if_alone(self) -> None:
         numbers = {team.number for team in self._members}

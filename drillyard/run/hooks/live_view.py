@@ -13,7 +13,6 @@ from rich.text import Text
 from drillyard.envs.pool import Connected, Disconnected
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING
 from drillyard.run.hooks import Hook
-from drillyard.run.hooks.verdicts import Verdicts
 
 _REFRESH_SECONDS = 0.5
 _SAMPLES = 240  # Rates cover the last two minutes, long enough to span several updates.
@@ -57,7 +56,7 @@ class LiveView(Hook):
 
     def _table(self) -> Table:
         table = Table(box=None, pad_edge=False)
-        has_successes = any(trainer.recent_successes for trainer in self.trainers.values())
+        has_successes = any(trainer.scores.successes for trainer in self.trainers.values())
         for heading in ("Behavior", "", "Steps", "Steps/s", "Left", "Reward", *["Success"] * has_successes):
             table.add_column(heading, justify="left" if heading in ("Behavior", "") else "right", no_wrap=True)
         for trainer in self.trainers.values():
@@ -65,20 +64,21 @@ class LiveView(Hook):
             rate = (trainer.step - steps[trainer.name]) / max(self._samples[-1][0] - then, 1e-9)
             total = trainer.settings.max_steps if trainer.learns and trainer.settings.max_steps != "auto" else None
             left = timedelta(seconds=round(max(total - trainer.step, 0) / rate)) if total and rate else "-"
+            reward, success = trainer.scores.mean_reward, trainer.scores.success_rate
             table.add_row(
                 Text(trainer.name),
                 ProgressBar(total, trainer.step, width=16),
                 f"{trainer.step:,}" + (f" / {total:,}" if total else ""),
                 f"{rate:,.0f}",
                 str(left),
-                "-" if trainer.mean_score is None else f"{trainer.mean_score:.3f}",
-                *["-" if trainer.success_rate is None else f"{trainer.success_rate:.3f}"] * has_successes,
+                "-" if reward is None else f"{reward:.3f}",
+                *["-" if success is None else f"{success:.3f}"] * has_successes,
             )
         return table
 
     def _verdicts(self) -> list[Text]:
         learning = [trainer for trainer in self.trainers.values() if trainer.learns]
-        return [Text(f"{trainer.name}: {self.session.find(Verdicts).of(trainer).sentence}") for trainer in learning]
+        return [Text(f"{trainer.name}: {self.session.verdict(trainer).sentence}") for trainer in learning]
 
     def _shares(self) -> Text:
         first, last = self._samples[0][2], self._samples[-1][2]

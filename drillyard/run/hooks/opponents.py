@@ -5,9 +5,8 @@ import logging
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from drillyard.acting.actor_backend import ActorBackend
@@ -23,22 +22,30 @@ class Snapshot:
     rating: float
     weights: dict[str, Tensor] | None = None  # None for the learning policy itself.
     name: str = ""  # Of the weights.
+    step: int = 0  # At which they were taken.
 
 
-def elo_change(own: float, opponent: float, result: float) -> float:
+class Played(NamedTuple):
+    snapshot: Snapshot
+    step: int  # That of the weights. The learner's go on changing after it has been drawn.
+
+
+def update_elo(learner: Snapshot, opponent: Snapshot, result: float, share: float) -> None:
     """`result` is 1, 0.5 or 0. K is 1, as in ML-Agents, since a run plays very many games."""
-    return float(result - 1 / (1 + 10 ** ((opponent - own) / 400)))
+    change = share * (result - 1 / (1 + 10 ** ((opponent.rating - learner.rating) / 400)))
+    learner.rating += change
+    opponent.rating -= change
 
 
 class OpponentPool:
-    def __init__(self, settings: SelfPlaySettings, learning: Policy) -> None:
+    def __init__(self, settings: SelfPlaySettings, learning: Policy, step: int) -> None:
         self._settings = settings
         self._learning = learning
         self._rng = learning.rng
-        self.learner = Snapshot(settings.initial_elo)
+        self.learner = Snapshot(settings.initial_elo, step=step)
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.playing = self.learner
-        self._played: deque[Snapshot] = deque(maxlen=32)
+        self._played: deque[Played] = deque(maxlen=32)
         # What this behavior's agents act with while their team is not learning.
         self.policy = Policy(ActorBackend(copy.deepcopy(learning.backend.actor)), learning.rng, learning.deterministic)
         self._steps_since_snapshot = self._steps_since_draw = 0
@@ -49,6 +56,7 @@ class OpponentPool:
         return (own.actor.kind, own.memory_size) == (other.actor.kind, other.memory_size)
 
     def count_learning(self, steps: int) -> None:
+        self.learner.step += steps
         self._steps_since_snapshot += steps
         if self._steps_since_snapshot >= self._settings.save_steps:
             self._steps_since_snapshot %= self._settings.save_steps
@@ -78,7 +86,9 @@ class OpponentPool:
         """Names the weights, which are in `snapshots`."""
         known = [self.learner, *self.pool]
         # A snapshot that has left the pool may still be playing.
-        playing, *pool = ({"rating": each.rating, "name": each.name} for each in (self.playing, *self.pool))
+        playing, *pool = (
+            {"rating": each.rating, "name": each.name, "step": each.step} for each in (self.playing, *self.pool)
+        )
         return {
             "rating": self.learner.rating,
             "pool": pool,
@@ -103,36 +113,37 @@ class OpponentPool:
 
     def _take_snapshot(self) -> None:
         weights = self._learning.backend.weights()
-        self.pool.append(Snapshot(self.learner.rating, weights, digest(weights)))
+        self.pool.append(Snapshot(self.learner.rating, weights, digest(weights), self.learner.step))
 
     def _load(self, snapshot: Snapshot) -> None:
         self.playing = snapshot
         self.policy.backend.set_weights(snapshot.weights or self._learning.backend.weights())
         self.policy.version += 1
-        self._played.append(snapshot)
+        self._played.append(Played(snapshot, snapshot.step))
 
-    def played_as(self, version: int | None) -> Snapshot:
+    def played_as(self, version: int | None) -> Played:
         """Who that version of `policy` was. A worker's news may be from before the last draws."""
         age = 0 if version is None else self.policy.version - version
         return self._played[-1 - min(age, len(self._played) - 1)]
 
 
-class EloTracker:
-    """Rates the learning team's games. Opponents change mid-game, so each counts for the share that it played."""
+class OpponentLog:
+    """Whom the learning team has faced. Opponents change in mid-game, so each counts for the share that it played."""
 
-    def __init__(self, learner: Snapshot) -> None:
-        self._learner = learner
-        self._faced: deque[tuple[int, list[Snapshot]]] = deque(maxlen=256)  # From which time, and whom.
+    def __init__(self) -> None:
+        self._faced: deque[tuple[int, dict[str, Played]]] = deque(maxlen=256)  # From which time, and whom, by behavior.
 
-    def face(self, time: int, opponents: list[Snapshot]) -> None:
+    def face(self, time: int, opponents: dict[str, Played]) -> None:
         if not self._faced or self._faced[-1][1] != opponents:
-            self._faced.append((time, opponents))
+            self._faced.append((time if self._faced else -1, opponents))
 
-    def rate(self, began: int, ended: int, result: float) -> None:
-        changes = np.clip([time for time, _ in self._faced] + [ended], began, ended)
-        for (_, opponents), duration in zip(self._faced, np.diff(changes).tolist(), strict=True):
-            for opponent in opponents if duration else ():
-                share = duration / (changes[-1] - changes[0]).item() / len(opponents)
-                change = share * elo_change(self._learner.rating, opponent.rating, result)
-                self._learner.rating += change
-                opponent.rating -= change
+    def shares(self, began: int, ended: int) -> list[tuple[str, Played, float]]:
+        """Of one game: each behavior, who played for it, and a share. The shares add up to 1."""
+        found, until = [], ended
+        for time, opponents in reversed(self._faced):
+            if (duration := until - max(time, began)) > 0:
+                found += [(name, each, duration / (ended - began) / len(opponents)) for name, each in opponents.items()]
+                until -= duration
+            if time <= began:
+                break
+        return found

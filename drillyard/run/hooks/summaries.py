@@ -1,23 +1,17 @@
 """Logs episodes and the game's own statistics, and writes summaries: early ones, regular ones and a last one."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from drillyard.acting.rollout import Progress
 from drillyard.config.yaml_file import dump_yaml
-from drillyard.metrics.statistics import EPISODE_LENGTH, GROUP_REWARD, REWARD, StatsWriter
+from drillyard.metrics.statistics import GROUP_REWARD, REWARD, StatsWriter, episode_statistics
 from drillyard.metrics.writers import ConsoleWriter, JsonLinesWriter, TensorBoardWriter
-from drillyard.run.hooks import Hook
+from drillyard.run.hooks import Hook, SummaryDue
 from drillyard.run.trainer import Interval, Trainer
 from drillyard.specs import Aggregation, Stat
 
 _FIRST_STEPS, _EARLY_GROWTH = 1000, 2  # So that a slow game shows its first statistics within seconds.
-
-
-class SummaryDue(NamedTuple):
-    """An event: the last chance to add a statistic to this period."""
-
-    trainer: Trainer
 
 
 class Summaries(Hook):
@@ -41,20 +35,16 @@ class Summaries(Hook):
         trainer.deadlines.append(self._intervals[trainer])
 
     def on_event(self, event: Any) -> None:
-        for each in self.trainers.values():
-            each.recent_successes.extend(() if each.is_done else each.successes_in(event))
         if isinstance(event, Stat):  # It belongs to no behavior, so each logs it.
             for trainer in self.trainers.values():
                 if not trainer.is_done:
                     trainer.statistics.add(event.key, [event.value], event.aggregation)
-        elif isinstance(event, Progress) and (episodes := event.episodes) and event.is_learning:
+        elif isinstance(event, Progress) and event.ended and event.is_learning:
             trainer = self.trainers[event.team.behavior]
-            if not trainer.is_done:
-                trainer.statistics.add("Environment/Success Rate", episodes.successes)
-                trainer.statistics.add(REWARD, episodes.scores, Aggregation.HISTOGRAM)
-                trainer.statistics.add(EPISODE_LENGTH, episodes.lengths)
-                if episodes.have_groups:
-                    trainer.statistics.add(GROUP_REWARD, episodes.group_scores, Aggregation.HISTOGRAM)
+            for tag, values in () if trainer.is_done else episode_statistics(event.ended).items():
+                if tag != GROUP_REWARD or event.has_groups:
+                    is_reward = tag in (REWARD, GROUP_REWARD)
+                    trainer.statistics.add(tag, values, Aggregation.HISTOGRAM if is_reward else Aggregation.AVERAGE)
 
     def after_send(self) -> None:
         for trainer, interval in self._intervals.items():

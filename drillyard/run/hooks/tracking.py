@@ -8,7 +8,6 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.metrics.tracker_writer import TrackerWriter
 from drillyard.metrics.trackers import TRACKERS
 from drillyard.run.hooks import Hook
-from drillyard.run.hooks.saving import Saving
 from drillyard.run.trainer import Trainer
 
 
@@ -43,8 +42,8 @@ class Tracking(Hook):
 
     def on_end(self) -> None:
         for writer in self._writers.values():
-            for behavior, path in self.session.find(Saving).models.items():
-                writer.submit(writer.tracker.log_model, behavior, path.absolute())
+            for behavior in self.trainers if self.context.store.has_saved else ():
+                writer.submit(writer.tracker.log_model, behavior, self.context.store.model_path(behavior).absolute())
             writer.submit(writer.tracker.finish, self.session.has_failed)
         with suppress(KeyboardInterrupt), self.context.interrupts.shielded(False):
             for writer in self._writers.values():

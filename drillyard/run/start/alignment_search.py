@@ -8,25 +8,23 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean, variance
+from statistics import fmean
 
 import numpy as np
 
 from drillyard.checkpoints.alignment import Alignment, frames
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.transfer import transfer
 from drillyard.diagnosis.profile import start_distance, start_moments
-from drillyard.diagnosis.record import Outcomes
 from drillyard.errors import InputError
-from drillyard.metrics.score_curve import Scores
-from drillyard.networks.actor import Actor
-from drillyard.run.start.previews import Previews
+from drillyard.metrics.scores import LIKELY, Scores
+from drillyard.run.start.plan import fitted_actor
+from drillyard.run.start.trial_player import TrialPlayer
 from drillyard.specs import TERMINATED, BehaviorSpec, find_sensor
 
 log = logging.getLogger(__name__)
 
 _MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the best of so many.
-_FINAL_TRIALS, _CLEAR_LEAD = 6, 3.0  # To beat a likelier edit takes a lead of so many standard errors, in fresh trials.
+_FINAL_TRIALS = 6  # Fresh ones, in which another edit must beat a likelier one.
 
 _CLEAR_DISTANCE = 0.9  # Nearly a whole entry that starts otherwise.
 _SMALL_LOSS = 0.05
@@ -34,26 +32,18 @@ _SMALL_LOSS = 0.05
 Score = Callable[[Alignment], float]
 
 
-def fitted_actor(checkpoint: Checkpoint, spec: BehaviorSpec, alignment: Alignment) -> Actor:
-    """The checkpoint's actor for a scene that may have been edited."""
-    actor = Actor(spec, checkpoint.settings.network_settings, checkpoint.settings.hyperparameters.policy_kind)
-    tensors = transfer(checkpoint, actor, actor.state_dict(prefix="actor."), alignment).tensors
-    actor.load_state_dict({name.removeprefix("actor."): tensor for name, tensor in tensors.items()})
-    return actor
-
-
 def align(
     checkpoint: Checkpoint,
     behavior: str,
     spec: BehaviorSpec,
     given: Mapping[str, Sequence[int]],
-    game: Callable[[], Previews],
+    game: Callable[[], TrialPlayer],
 ) -> Alignment:
     """`given` is `changed_entries`. The game is played only if that, with the names and shapes, leaves a doubt."""
     old, new = checkpoint.spec.observations, spec.observations
 
     def score(alignment: Alignment) -> float:
-        chunk = game().play(behavior, fitted_actor(checkpoint, spec, alignment))
+        chunk, _ = game().play(behavior, fitted_actor(checkpoint, spec, alignment))
         rewards, shared, endings = (
             chunk.columns[name][chunk.transitions] for name in ("reward", "group_reward", "ending")
         )
@@ -64,8 +54,8 @@ def align(
         if "profile" not in checkpoint.state:
             return False
         before = Scores(*checkpoint.state["profile"]["scores"])
-        played = Outcomes(game().play(behavior, fitted_actor(checkpoint, spec, alignment)).columns).episodes
-        gain, error = Scores.of(played.returns.tolist()).gain_over(before)
+        _, played = game().play(behavior, fitted_actor(checkpoint, spec, alignment))
+        gain, error = Scores.of(episode.total for episode in played).compare(before)
         return gain - error > -_SMALL_LOSS * abs(before.mean)
 
     best = Alignment(gaps={find_sensor(new, name, "changed_entries"): gap for name, gap in given.items()})
@@ -148,10 +138,9 @@ def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:
 def _likeliest(candidates: Sequence[Alignment], score: Score) -> Alignment:
     """They come in the order of how common the edit is. A later one wins only by a clear lead."""
     distinct = [each for position, each in enumerate(candidates) if each not in candidates[:position]]
-    scores = [[score(each) for _ in range(_FINAL_TRIALS)] for each in distinct]
+    scores = [Scores.of(score(each) for _ in range(_FINAL_TRIALS)) for each in distinct]
     best = 0
     for position, own in enumerate(scores):
-        error = math.sqrt((variance(own) + variance(scores[best])) / _FINAL_TRIALS)
-        if fmean(own) - fmean(scores[best]) > _CLEAR_LEAD * error:
+        if own.compare(scores[best]).exceeds(LIKELY):
             best = position
     return distinct[best]

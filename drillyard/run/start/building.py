@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from pydantic import ValidationError
 
 from drillyard.config.advice import advise_sizes
-from drillyard.config.auto import Choice, Situation, choices_for, describe, resolve
+from drillyard.config.auto import Evidence, Situation, choices_for, choose, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import explain
 from drillyard.envs.sources import open_goal_reward
@@ -18,6 +20,7 @@ from drillyard.run.context import RunContext
 from drillyard.run.hardware import reserve_memory
 from drillyard.run.learner import Learner
 from drillyard.run.source import ExperienceSource, NewTeam
+from drillyard.run.start.plan import StartPlan
 from drillyard.run.start.restoring import restore
 from drillyard.run.start.run_folder import make_behavior_folder, open_run_folder
 from drillyard.run.start.shared_bodies import SharedBodies
@@ -26,6 +29,13 @@ from drillyard.trainers.goals import needs_goal_reward
 from drillyard.trainers.optimizer import optimizer_class
 
 log = logging.getLogger(__name__)
+
+# Under `auto` too, taking one of these out of the config switches it off.
+_NOT_CARRIED_OVER: dict[str, Any] = {
+    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
+    **dict.fromkeys(("success_statistic", "score_by"), True),
+    "network_settings": {"deterministic"},
+}
 
 
 class TrainerBuilder:
@@ -42,7 +52,6 @@ class TrainerBuilder:
     def build(self, events: Sequence[NewTeam]) -> list[Trainer]:
         """For the behaviors that have none yet. All are checked before anything is written."""
         context, is_first = self._context, not self._trainers
-        self._learner.wait()  # Building draws from torch's random numbers, as an update may.
         names = dict.fromkeys(event.team.behavior for event in events if event.team.behavior not in self._trainers)
         context.start.present.update(names)
         built = [self._build([event for event in events if event.team.behavior == name]) for name in names]
@@ -56,7 +65,13 @@ class TrainerBuilder:
         context = self._context
         name = teams[0].team.behavior
         spec = teams[0].spec
-        settings, choice = self._settings_for(teams)
+        written = self._written_settings(name)
+        log.info(f"{name}: {spec}.")
+        plan = context.start.plan_for(name, spec, written.init_path)
+        settings, evidence = self._choose(written, teams, plan) if written.is_auto else (written, None)
+        if settings.hindsight and not context.learns:  # Its files may be long gone.
+            own = settings.hyperparameters.model_copy(update={"hindsight": None})
+            settings = settings.model_copy(update={"hyperparameters": own})
         goal_reward = None
         if context.learns:
             needed = self._source.buffers * optimizer_class(settings).buffer_bytes(spec, settings)
@@ -75,24 +90,28 @@ class TrainerBuilder:
             goal_reward,
             context.learns,
             self._overlaps(name, settings),
+            teams[0].runtime if runtime == "auto" else runtime,
+            evidence,
         )
-        trainer.runtime = teams[0].runtime if runtime == "auto" else runtime
-        trainer.choice = choice
         trainer.logs_lag |= self._source.overlaps
-        with ExitStack() as stack:
-            previews = cache(lambda: stack.enter_context(self._source.previews()))  # Opened only if needed.
-            is_loaded = restore(trainer, context.start, previews)
+        if plan:
+            with ExitStack() as stack:
+                restore(
+                    trainer, plan, cache(lambda: stack.enter_context(self._source.trial_player(context.interrupts)))
+                )
+        elif settings.changed_entries:
+            log.warning(f"{name}: changed_entries has no effect, since no checkpoint is loaded.")
         if context.learns:
             if settings.shared_body and not trainer.is_done:
-                self._bodies.join(settings.shared_body, name, trainer.policy, is_loaded)
+                self._bodies.join(settings.shared_body, name, trainer.policy, plan is not None)
                 for each in self._trainers.values():
                     if not each.step:
                         each.optimizer.reset_targets()
             try_export(trainer.optimizer.actor, name, trainer.runtime)
         return trainer
 
-    def _settings_for(self, teams: Sequence[NewTeam]) -> tuple[BehaviorSettings, Choice | None]:
-        name, listed = teams[0].team.behavior, self._context.settings.behaviors
+    def _written_settings(self, name: str) -> BehaviorSettings:
+        listed = self._context.settings.behaviors
         if (settings := listed.get(name) or self._context.settings.default_settings) is None:
             raise InputError(
                 f"The environment has a behavior '{name}', and the config has no settings for it, only for "
@@ -101,14 +120,7 @@ class TrainerBuilder:
             )
         if listed and name not in listed:
             log.warning(f"'{name}' is not under behaviors, so it uses default_settings. {suggest(name, listed)}")
-        log.info(f"{name}: {teams[0].spec}.")
-        choice = None
-        if settings.is_auto:
-            settings, choice = self._choose(settings, teams)
-        if settings.hindsight and not self._context.learns:  # Its files may be long gone.
-            own = settings.hyperparameters.model_copy(update={"hindsight": None})
-            settings = settings.model_copy(update={"hyperparameters": own})
-        return settings, choice
+        return settings
 
     def _overlaps(self, name: str, settings: BehaviorSettings) -> bool:
         """Whether the behavior learns while its game steps. One in this process would wait for the interpreter."""
@@ -118,27 +130,44 @@ class TrainerBuilder:
             return False
         return self._source.game_processes > 0 if settings.threaded is None else settings.threaded
 
-    def _choose(self, written: BehaviorSettings, teams: Sequence[NewTeam]) -> tuple[BehaviorSettings, Choice]:
-        name, spec, context = teams[0].team.behavior, teams[0].spec, self._context
-        earlier = context.start.earlier_settings(name, spec, written.init_path)
+    def _choose(
+        self, written: BehaviorSettings, teams: Sequence[NewTeam], plan: StartPlan | None
+    ) -> tuple[BehaviorSettings, Evidence | None]:
+        """A resumed run that `auto` did not begin keeps its settings under the written keys, and has no evidence."""
+        name, spec, learns = teams[0].team.behavior, teams[0].spec, self._context.learns
+        try:
+            if plan and not (learns and (plan.source or "auto" in plan.checkpoint.state)):
+                saved = plan.checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
+                settings, evidence = resolve(written, saved), None
+            else:
+                evidence = self._evidence(written, teams, plan)
+                settings = choose(spec, evidence)
+        except ValidationError as error:
+            raise InputError(explain(error, f"what auto chose for '{name}', with your keys")) from error
+        if learns:
+            details = " The details go into chosen_settings.yaml." if evidence else ""
+            log.info(f"{name}: auto chose {describe(settings)}.{details}")
+            advise_sizes(name, settings, self._source.buffers)
+        return settings, evidence
+
+    def _evidence(self, written: BehaviorSettings, teams: Sequence[NewTeam], plan: StartPlan | None) -> Evidence:
+        if plan and not plan.source:
+            saved = plan.checkpoint.state["auto"]["evidence"]
+            evidence = Evidence(**saved | {"situation": Situation(**saved["situation"])})
+            earlier = evidence.written_settings.model_dump(mode="json", exclude_unset=True, exclude=_NOT_CARRIED_OVER)
+            return replace(evidence, written=earlier).under(written.as_written())
         situation = Situation(
-            spec,
             sum(team.agents for team in teams),
             has_groups=any(team.steps.groups is not None for team in teams),
             has_opponents=len({team.team.number for team in teams}) > 1,
             games=max(self._source.game_processes, 1),
-            needs_on_policy=self._source.overlaps or bool(earlier and not earlier.had_replay),
-            has_planned_lessons=name in context.settings.planned_behaviors,
+            needs_on_policy=self._source.overlaps or bool(plan and not plan.checkpoint.settings.replay),
+            has_planned_lessons=teams[0].team.behavior in self._context.settings.planned_behaviors,
         )
-        choices = choices_for(situation, written)
-        if earlier:
-            network = earlier.saved["network_settings"] | ({"traces": []} if written.network_settings.memory else {})
-            choices = earlier.saved if earlier.is_continued else choices | {"network_settings": network}
-        try:
-            settings = resolve(written, choices)
-        except ValidationError as error:
-            raise InputError(explain(error, f"what auto chose for '{name}', with your keys")) from error
-        if context.learns:
-            log.info(f"{name}: auto chose {describe(settings)}. The details go into chosen_settings.yaml.")
-            advise_sizes(name, settings, self._source.buffers)
-        return settings, Choice(written, situation)
+        first = choices_for(teams[0].spec, situation, written)
+        if plan:  # It keeps the network of the run that it starts from.
+            network = plan.checkpoint.settings.network_settings.model_dump(mode="json", exclude={"deterministic"})
+            first["network_settings"] = network | ({"traces": []} if written.network_settings.memory else {})
+        return Evidence(
+            written.as_written(), first, situation, needs_memory=bool(first["network_settings"].get("traces"))
+        )

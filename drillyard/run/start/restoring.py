@@ -3,25 +3,24 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import torch
-
+from drillyard.acting.policy import RandomBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.errors import InputError
+from drillyard.experience.chunk import Columns
+from drillyard.metrics.score_curve import Period
+from drillyard.networks.actor import Actor
 from drillyard.run.start.alignment_search import align
-from drillyard.run.start.head_fit import fit_head
-from drillyard.run.start.previews import Previews
-from drillyard.run.start.starting_checkpoints import StartingCheckpoints, Trial
+from drillyard.run.start.plan import StartPlan, carry_over, is_of_the_task
+from drillyard.run.start.trial_player import TrialPlayer
 from drillyard.run.trainer import Trainer
-from drillyard.trainers.optimizer import Optimizer
 
 log = logging.getLogger(__name__)
 
+_HEAD_TRIALS, _START_EPISODES = 4, 40
 _PARTS = {
     r"actor\.continuous": "its continuous actions",
     r"actor\.discrete": "its choices",
@@ -32,86 +31,68 @@ _PARTS = {
 }
 
 
-def restore(trainer: Trainer, start: StartingCheckpoints, game: Callable[[], Previews]) -> bool:
-    """Whether there were weights to load."""
-    name = trainer.name
-    if checkpoint := start.take_resumed(name, trainer.spec):
-        _resume(trainer, checkpoint, start.store.behavior_folder(name), start.experienced.pop(name, None))
-    elif source := start.source_of(name, trainer.settings.init_path):
-        _initialize(trainer, source, start.trials.get(name), game)
+def restore(trainer: Trainer, plan: StartPlan, game: Callable[[], TrialPlayer]) -> None:
+    """The game is played only where that is needed."""
+    name, checkpoint, optimizer = trainer.name, plan.checkpoint, trainer.optimizer
+    if plan.source and not plan.alignment:
+        plan = replace(plan, alignment=align(checkpoint, name, trainer.spec, trainer.settings.changed_entries, game))
+    _check(trainer, plan, transfer(checkpoint, optimizer.actor, optimizer.state_dict(), plan.alignment))
+
+    def observe(actor: Actor) -> list[Columns]:
+        return [game().play(name, actor)[0].columns for _ in range(_HEAD_TRIALS)]
+
+    moved = carry_over(plan, optimizer, observe, learns=trainer.learns)
+    if plan.source:
+        trainer.scores.load_state_dict(checkpoint.state.get("scores"), checkpoint.step)
+        trainer.scores.begin_run()
+        _announce_start(trainer, plan, moved)
     else:
-        start.admit_untrained(name)
-        if trainer.settings.changed_entries:
-            log.warning(f"{name}: changed_entries has no effect, since no checkpoint is loaded.")
-        return False
-    return True
+        trainer.continue_from(checkpoint)
+        _announce_resume(trainer, checkpoint, moved)
+    if trainer.learns and not (trainer.scores.knows_start or trainer.settings.self_play or trainer.is_done):
+        log.info(f"{name}: nothing says how it scored untrained, so it first plays at random for a moment.")
+        trainer.scores.set_start(Period.of(game().play(name, RandomBackend(trainer.spec), episodes=_START_EPISODES)[1]))
 
 
-def _resume(trainer: Trainer, checkpoint: Checkpoint, folder: Path, earlier: Optimizer | None) -> None:
+def _check(trainer: Trainer, plan: StartPlan, moved: Transfer) -> None:
+    name, saved = trainer.name, plan.checkpoint.spec
+    if not plan.source:
+        if not saved.fits(trainer.spec):
+            raise InputError(
+                f"'{name}' was saved with {saved}, and now has {trainer.spec}. To keep what still fits, "
+                "start a new --run-id with --initialize-from."
+            )
+        saved.refuse_other_keys(trainer.spec, f"The saved '{name}'")
+    if not plan.source or (saved.fits(trainer.spec) and not trainer.learns):
+        _refuse_other_network(trainer, plan.checkpoint, moved)
+    elif not any(each.startswith("actor.body.") and "weight" in each for each in moved.kept + moved.resized):
+        differences = "; ".join(_network_changes(trainer, plan.checkpoint))
+        raise InputError(f"Nothing in {plan.source} fits the network of '{name}'. Undo these changes: {differences}.")
+
+
+def _announce_resume(trainer: Trainer, checkpoint: Checkpoint, moved: Transfer) -> None:
     name = trainer.name
-    if not checkpoint.spec.fits(trainer.spec):
-        raise InputError(
-            f"'{name}' was saved with {checkpoint.spec}, and now has {trainer.spec}. To keep what still fits, "
-            "start a new --run-id with --initialize-from."
-        )
-    checkpoint.spec.refuse_other_keys(trainer.spec, f"The saved '{name}'")
-    moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict())
-    _refuse_other_network(trainer, checkpoint, moved)
-    trainer.optimizer.load_state_dict(moved.tensors)
-    trainer.continue_from(checkpoint)
     log.info(f"{name}: {'resuming from' if trainer.learns else 'playing the model of'} step {checkpoint.step}.")
     if not trainer.learns:
         return
     if fresh := _parts(moved.fresh):
         log.warning(f"{name}: the checkpoint has nothing for these, so they start afresh: {fresh}.")
-    if checkpoint.is_from_mlagents or moved.fresh:
-        trainer.optimizer.take_over(moved.fresh, None)
     if not checkpoint.is_from_mlagents:
         for change in _changes(checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")):
             log.info(f"{name}: changed since the checkpoint: {change}.")
-    if earlier:
-        trainer.optimizer.inherit_experience(earlier, checkpoint.step)
-    else:
-        trainer.optimizer.resume_experience(folder, checkpoint.step)
     if trainer.is_done:
         log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
 
 
-def _initialize(trainer: Trainer, path: Path, trial: Trial | None, game: Callable[[], Previews]) -> None:
-    checkpoint = open_checkpoint(path, fallback=trainer.spec)
-    checkpoint.tensors = {name: each for name, each in checkpoint.tensors.items() if not _is_of_the_task(name)}
-    with torch.random.fork_rng(devices=[]):
-        given = trainer.settings.changed_entries
-        alignment = trial.alignment if trial else align(checkpoint, trainer.name, trainer.spec, given, game)
-    trainer.earlier_state, trainer.keeps_its_score = (
-        {"trend": checkpoint.state.get("trend", {})},
-        bool(trial and trial.keeps_score),
-    )
-    moved = transfer(checkpoint, trainer.optimizer.actor, trainer.optimizer.state_dict(), alignment)
-    if checkpoint.spec.fits(trainer.spec) and not trainer.learns:
-        _refuse_other_network(trainer, checkpoint, moved)
-    differences = "; ".join(_network_changes(trainer, checkpoint))
-    if not any(name.startswith("actor.body.") and "weight" in name for name in moved.kept + moved.resized):
-        raise InputError(f"Nothing in {path} fits the network of '{trainer.name}'. Undo these changes: {differences}.")
-    trainer.optimizer.load_state_dict(moved.tensors)
-    actor = trainer.optimizer.actor
-    was_clipped = checkpoint.settings.hyperparameters.policy_kind == "clipped"
-    if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
-        fit_head(actor, partial(game().play, trainer.name))
-    trainer.optimizer.reset_targets()
-    trainer.optimizer.take_over(moved.fresh, checkpoint.step if checkpoint.settings.replay else None)
-    log.info(f"{trainer.name}: starts from what it had learned in {path}.")
+def _announce_start(trainer: Trainer, plan: StartPlan, moved: Transfer) -> None:
+    name, checkpoint = trainer.name, plan.checkpoint
+    log.info(f"{name}: starts from what it had learned in {plan.source}.")
     if not checkpoint.spec.fits(trainer.spec):
-        log.warning(f"{trainer.name}: it had {checkpoint.spec}. What is new has no say in its actions at first.")
-    if fresh := _parts([name for name in moved.fresh if not _is_of_the_task(name)]):
-        log.warning(f"{trainer.name}: these are learned afresh: {fresh}.")
-    if differences:
-        log.warning(f"{trainer.name}: the network differs from the checkpoint's: {differences}.")
-
-
-def _is_of_the_task(name: str) -> bool:
-    """Adam's moments, an adapted learning rate and the scale of rewards say nothing about another task."""
-    return bool(re.search(r"adam\.|^rate_factor$|^signals\.scales\.", name))
+        log.warning(f"{name}: it had {checkpoint.spec}. What is new has no say in its actions at first.")
+    if fresh := _parts([each for each in moved.fresh if not is_of_the_task(each)]):
+        log.warning(f"{name}: these are learned afresh: {fresh}.")
+    if differences := "; ".join(_network_changes(trainer, checkpoint)):
+        log.warning(f"{name}: the network differs from the checkpoint's: {differences}.")
 
 
 def _refuse_other_network(trainer: Trainer, checkpoint: Checkpoint, moved: Transfer) -> None:

@@ -1,14 +1,16 @@
 """What a run starts from: nothing, its own last save, or another run's weights."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.finding import continuation_of, find_checkpoints, open_checkpoint
+from drillyard.checkpoints.manifest import BEST
 from drillyard.checkpoints.store import CONFIG, Store
 from drillyard.config.base import walk
 from drillyard.config.run import CheckpointSettings, RunSettings
@@ -17,14 +19,11 @@ from drillyard.errors import InputError, suggest
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:  # They load torch.
+    from drillyard.run.start.plan import StartPlan
+    from drillyard.trainers.optimizer import Optimizer
 
-# Under `auto` too, taking one of these out of the config switches it off.
-_NOT_CARRIED_OVER: dict[str, Any] = {
-    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
-    **dict.fromkeys(("success_statistic", "score_by"), True),
-    "network_settings": {"deterministic"},
-}
+log = logging.getLogger(__name__)
 
 
 class Trial(NamedTuple):
@@ -32,36 +31,34 @@ class Trial(NamedTuple):
 
     alignment: Alignment
     is_unchanged: bool  # The same sensors and actions, and the same pay.
-    keeps_score: bool
     helps: bool  # If not, the behavior starts afresh.
-
-
-class EarlierSettings(NamedTuple):
-    saved: dict[str, Any]
-    is_continued: bool  # Otherwise only the weights are taken.
-    had_replay: bool
 
 
 class StartingCheckpoints:
     """Decided, and its files found, before any environment starts. Nothing new is written here, or erased."""
 
     def __init__(self, settings: RunSettings) -> None:
+        """It starts from nothing, until one of `follow_flags`, `resume` and `follow_take` says otherwise."""
         start = settings.checkpoint_settings
         self.store = Store(start.run_folder)
         if not start.inference:
             self.store.adopt_waiting_files()
         self.run_state: dict[str, Any] = {}
         self.replaces_earlier_run = False
+        self.is_new_take = False
         self.parent: str | None = None  # What a new run starts from, as the user named it.
-        self.experienced: dict[str, Any] = {}  # By behavior, the optimizer that wrote the resumed checkpoint.
-        self.trials: dict[str, Trial] = {}  # By behavior, if the source's weights have been tried in this game.
+        self.present = set(settings.behaviors)  # The behaviors that the game is known to have.
         self._settings, self._inference = settings, start.inference
         self._resumed: dict[str, Checkpoint] = {}
+        self._experienced: dict[str, Optimizer] = {}  # By behavior, the optimizer that wrote the resumed checkpoint.
         self._from_mlagents: dict[str, Path] = {}  # Checkpoints of ML-Agents to continue from.
-        self._initial: dict[str, Path] = {}  # Those that `initialize_from` names.
+        self._initial: dict[str, Path] = {}  # Those that `initialize_from` names, or those of a take.
         self._sources: dict[str, Path] = {}  # Those, and the ones that `init_path` names.
+        self._alignments: dict[str, Alignment] = {}
         self._ratings: dict[str, float] = {}  # Of ML-Agents' self-play.
-        self.present = set(settings.behaviors)  # The behaviors that the game is known to have.
+
+    def follow_flags(self) -> Self:
+        settings, start = self._settings, self._settings.checkpoint_settings
         asks_to_resume = start.resume or start.load_model
         has_init_path = any(b and b.init_path for b in [settings.default_settings, *settings.behaviors.values()])
         plays_own_model = start.inference and not (start.initialize_from or has_init_path)
@@ -80,6 +77,22 @@ class StartingCheckpoints:
             self._prepare_start(settings)
         if start.inference and not settings.behaviors:
             self._adopt_saved_networks(settings)
+        return self
+
+    def resume(self, experienced: "Mapping[str, Optimizer] | None" = None) -> Self:
+        self._resumed, self._experienced = self.store.load(), dict(experienced or {})
+        self.run_state = max(self._resumed.values(), key=lambda checkpoint: checkpoint.save).run_state
+        return self
+
+    def follow_take(self, take: Path | None, trials: Mapping[str, Trial]) -> Self:
+        """For a Play of an edited scene. The behaviors whose trials speak for it start from that take."""
+        saved = find_checkpoints(take) if take else {}
+        self._initial = {name: path for name, path in saved.items() if name not in trials or trials[name].helps}
+        self._alignments = {name: trial.alignment for name, trial in trials.items()}
+        self.is_new_take = True
+        if take and self._initial:
+            self.parent = take.relative_to(user_path(self._settings.checkpoint_settings.results_dir)).as_posix()
+        return self
 
     @property
     def awaits_more(self) -> bool:
@@ -101,38 +114,25 @@ class StartingCheckpoints:
             return {None: specs.popitem()[1]}
         return specs
 
-    def earlier_settings(self, behavior: str, spec: BehaviorSpec, init_path: str | None) -> EarlierSettings | None:
-        """`auto` keeps how a run that it continues was learning, and the network of one that it starts from."""
+    def plan_for(self, behavior: str, spec: BehaviorSpec, init_path: str | None) -> "StartPlan | None":
+        """Asked once for each behavior. None if it starts untrained, which is a mistake if nothing else is loaded."""
+        from drillyard.run.start.plan import StartPlan
+
+        folder = self.store.behavior_folder(behavior)
+        if behavior in self._from_mlagents:
+            checkpoint = open_checkpoint(self._from_mlagents[behavior], fallback=spec)
+            checkpoint.state |= {"self_play": {"rating": self._ratings[behavior]}} if behavior in self._ratings else {}
+            return StartPlan(checkpoint, experience=folder)
         if behavior in self._resumed:
-            checkpoint, is_continued = self._resumed[behavior], True
-        elif path := self._from_mlagents.get(behavior) or self.source_of(behavior, init_path):
-            checkpoint = open_checkpoint(path, fallback=spec)
-            is_continued = behavior in self._from_mlagents
-        else:
-            return None
-        saved = checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
-        return EarlierSettings(saved, is_continued or self._inference, checkpoint.settings.replay is not None)
-
-    def adopt(self, trials: dict[str, Trial]) -> None:
-        self.trials = trials
-        self._initial = {name: path for name, path in self._initial.items() if name not in trials or trials[name].helps}
-        self.parent = self.parent if self._initial else None
-
-    def take_resumed(self, behavior: str, spec: BehaviorSpec) -> Checkpoint | None:
-        """The checkpoint that a behavior continues from, if any. It is handed out once."""
-        if behavior not in self._from_mlagents:
-            return self._resumed.pop(behavior, None)
-        checkpoint = open_checkpoint(self._from_mlagents[behavior], fallback=spec)
-        checkpoint.state |= {"self_play": {"rating": self._ratings[behavior]}} if behavior in self._ratings else {}
-        return checkpoint
-
-    def admit_untrained(self, behavior: str) -> None:
-        """For one that has no weights to load, which is a mistake if nothing else would be loaded or learned."""
+            return StartPlan(self._resumed.pop(behavior), experience=self._experienced.pop(behavior, folder))
+        if source := self._source_of(behavior, init_path):
+            return StartPlan(open_checkpoint(source, fallback=spec), source, self._alignments.get(behavior))
         if self._inference or (self._initial and self.present.isdisjoint(self._initial)):
             known = suggest(behavior, [*self._initial, *self._resumed, *self._from_mlagents])
             raise InputError(f"There is no checkpoint for behavior '{behavior}'. Give it an init_path. {known}")
         if self.run_state or self._initial:
             log.warning(f"There is no checkpoint for behavior '{behavior}', so that one starts from scratch.")
+        return None
 
     def _prepare_resume(self, start: CheckpointSettings) -> None:
         if self.store.is_from_mlagents:
@@ -148,8 +148,10 @@ class StartingCheckpoints:
                 self.run_state = {"curriculum": {"lessons": original.manifest.lessons}}
                 self._ratings = {name: each["elo"] for name, each in original.manifest.entries.items() if "elo" in each}
                 return
-        self._resumed = self.store.load()
-        self.run_state = max(self._resumed.values(), key=lambda checkpoint: checkpoint.save).run_state
+        self.resume()
+        if start.inference:  # It plays the model that the run delivers.
+            best = (name for name in self._resumed if self.store.manifest.delivered(name) == BEST)
+            self._resumed |= {name: open_checkpoint(find_checkpoints(self.store.folder)[name]) for name in best}
         if start.initialize_from:
             log.warning("The run is resumed, so initialize_from has no effect.")
 
@@ -196,8 +198,8 @@ class StartingCheckpoints:
             if len(checkpoints) == 1:  # A lone source serves a behavior of any name.
                 settings.default_settings = own
 
-    def source_of(self, behavior: str, init_path: str | None) -> Path | None:
-        if init_path:
+    def _source_of(self, behavior: str, init_path: str | None) -> Path | None:
+        if init_path and not self.is_new_take:  # A take starts from the one before.
             return self._init_file(init_path, behavior)
         is_renamed = len(self._initial) == 1 and self.present.isdisjoint(self._initial)
         return next(iter(self._initial.values())) if is_renamed else self._initial.get(behavior)

@@ -21,8 +21,9 @@ from drillyard.envs.pool import Connected, Disconnected
 from drillyard.envs.sources import OneObject
 from drillyard.errors import InputError, RunError
 from drillyard.metrics.stopwatch import GAME, Stopwatch
+from drillyard.run.interrupts import Interrupts
 from drillyard.run.source import Demand, ExperienceSource, NewTeam
-from drillyard.run.start.previews import Previews
+from drillyard.run.start.trial_player import TrialPlayer
 from drillyard.run.workers.worker import PolicyState, RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
 from drillyard.specs import Aggregation, Stat
 from drillyard.system.processes import timeout_clock
@@ -139,12 +140,12 @@ class WorkerGroup(ExperienceSource):
         self._learning_team, self._opponents = learning_team, opponents
 
     @contextmanager
-    def previews(self) -> Iterator[Previews]:
+    def trial_player(self, interrupts: Interrupts) -> Iterator[TrialPlayer]:
         """A pool of its own, on this machine."""
         with closing(self.config.create_pool(self.size, self.config.seed, self.config.logs)) as pool:
             pool.set_parameters(self._parameters)
             pool.start()
-            yield Previews(pool, None)
+            yield TrialPlayer(pool, interrupts)
 
     def close(self) -> None:
         with self.stack as stack:  # Reaches every worker, whichever of them fails.
@@ -205,8 +206,8 @@ class WorkerGroup(ExperienceSource):
         is_current = worker.parameters is self._parameters  # Scores of a lesson that has ended must not pass the next.
         if isinstance(event, Progress):
             worker.losses = 0 if event.transitions else worker.losses
-            episodes = event.episodes if is_current else None
-            return event._replace(episodes=episodes, worker=worker.generation, opponents=worker.opponents)
+            event = event if is_current else event._replace(ended=(), scored=(), successes=())
+            return event._replace(worker=worker.generation, opponents=worker.opponents)
         if isinstance(event, NewTeam):
             return event._replace(agents=event.agents * self.size // self.buffers, worker=worker.generation)
         if isinstance(event, Stat):  # Of the workers' "most recent" values one series is kept, or it would zigzag.

@@ -3,11 +3,11 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from drillyard.run.hooks.score_record import ScoreRecord
 
 from drillyard import InputError, evaluate
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.run.hooks.score_record import ScoreRecord
 from drillyard.testing import assert_same_policy
 from tests.evaluation.toys import Dial
 from tests.run.tiny import Probe, saved, settings, summaries, train

@@ -90,7 +90,7 @@ def test_fresh_critics_and_coefficients_do_not_turn_a_loaded_actor_into_noise(tr
         return drillyard.load_policy(tmp_path / run, seed=0).act(0 * SEEN).std()
 
     kept = noise("with")
-    monkeypatch.setattr(off_policy.OffPolicyOptimizer, "take_over", lambda *_: None)
+    monkeypatch.setattr(off_policy.OffPolicyOptimizer, "warm_start", lambda *_: None)
     assert noise("without") > 1.5 * kept
 
 
