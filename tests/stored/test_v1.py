@@ -1,7 +1,6 @@
 """What the first release stored still opens, acts and trains. Only documented names and files are used here."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,15 @@ import torch
 
 import drillyard
 from drillyard.cli import main
+from tests.stored.reading import (
+    assert_acts_as_stored,
+    assert_saved_again,
+    behavior_folder,
+    is_as_stored,
+    resume,
+    summaries,
+    tensors_in,
+)
 
 STORED = Path(__file__).parent / "v1"
 ALGORITHMS = ["ppo", "poca", "sac", "td3", "dqn", "auto", "memory", "self_play"]
@@ -17,61 +25,8 @@ SPACES = ["tiny", "stacked", "float_pixels", "planes", "codes", "unbounded"]
 RUNS = ALGORITHMS + SPACES
 
 
-@pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "v1"))
-
-
-def behavior_folder(run):
-    (statistics,) = Path("runs", run).glob("*/statistics.jsonl")
-    return statistics.parent
-
-
 def stored_checkpoint(run, name="checkpoint.pt"):
     return torch.load(STORED / behavior_folder(run) / name, weights_only=True)
-
-
-def assert_acts_as_stored(source, run):
-    policy = drillyard.load_policy(source, deterministic=True)
-    with np.load(STORED / "actions" / f"{run}.npz") as stored:
-        keys = {name.partition(".")[2]: stored[name] for name in stored if name.startswith("observation.")}
-        for row, expected in enumerate(stored["actions"]):
-            action = policy.act({key: keys[key][row] for key in keys} or stored["observation"][row])
-            np.testing.assert_allclose(
-                np.hstack(action if isinstance(action, tuple) else [action]), expected, atol=1e-5
-            )
-
-
-def resume(run, max_steps, **settings):
-    """With the saved config. Returns the step that it ends at."""
-    behavior = behavior_folder(run).name
-    overrides = {f"behaviors.{behavior}.{key}": value for key, value in {"max_steps": max_steps, **settings}.items()}
-    return drillyard.train(f"runs/{run}/configuration.yaml", resume=True, overrides=overrides).steps[behavior]
-
-
-def summaries(run):
-    return [json.loads(line) for line in (behavior_folder(run) / "statistics.jsonl").read_bytes().splitlines()]
-
-
-def tensors_in(content):
-    if isinstance(content, dict):
-        content = list(content.values())
-    if isinstance(content, list | tuple):
-        return [tensor for part in content for tensor in tensors_in(part)]
-    return [content] if isinstance(content, torch.Tensor) else []
-
-
-def assert_saved_again(run, tensors):
-    """By value, in any torch file that was written since, so that names and places may change."""
-    files = [path for path in behavior_folder(run).rglob("*.pt") if not is_as_stored(path)]
-    saved = tensors_in([torch.load(path, weights_only=True) for path in files])
-    assert tensors
-    for tensor in tensors:
-        assert any(torch.equal(tensor, other) for other in saved)
-
-
-def is_as_stored(path):
-    return (STORED / path).exists() and (STORED / path).read_bytes() == path.read_bytes()
 
 
 @pytest.mark.parametrize("run", RUNS)
