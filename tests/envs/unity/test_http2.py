@@ -45,13 +45,22 @@ def client(calls, free_port):
         yield opened
 
 
+def receive(client, size):
+    received = b""
+    while len(received) < size:
+        more = client.recv(size - len(received))
+        assert more, "The server has closed the connection."
+        received += more
+    return received
+
+
 def frames_until_pong(client):
     """All that the server has sent so far, and after it has read all that it was sent."""
     client.sendall(frame(PING, 0, 0, b"12345678"))
     frames = []
-    while (head := client.recv(9, socket.MSG_WAITALL))[3] != PING:
-        frames.append((head[3], head[4], client.recv(size) if (size := int.from_bytes(head[:3])) else b""))
-    assert client.recv(8) == b"12345678"
+    while (head := receive(client, 9))[3] != PING:
+        frames.append((head[3], head[4], receive(client, int.from_bytes(head[:3]))))
+    assert receive(client, 8) == b"12345678"
     return frames
 
 
@@ -97,6 +106,34 @@ def test_a_reply_keeps_to_the_clients_window_without_holding_up_the_trainer(clie
         (4, [(":status", "200"), ("content-type", "application/grpc")]),
         (5, [("grpc-status", "0")]),
     ]
+
+
+def test_replies_together_keep_to_the_window_of_the_clients_connection(client, calls):
+    """It starts at 65,535 bytes, however large the streams' windows are."""
+    client.sendall(PREFACE + frame(SETTINGS, 0, 0, struct.pack(">HI", 4, 2**30)) + call(1, b"") + call(3, b""))
+    for _ in range(2):
+        calls.get(timeout=20).answer(bytes(40_000))
+    arrived = 0
+    for more, expected in ((0, 65_535), (1000, 66_535), (100_000, 80_010)):
+        client.sendall(frame(WINDOW_UPDATE, 0, 0, more.to_bytes(4)) if more else b"")
+        while arrived < expected:
+            arrived += sum(len(payload) for kind, _, payload in frames_until_pong(client) if kind == DATA)
+        assert arrived == expected
+
+
+def test_the_server_gives_back_the_window_that_requests_have_used(client, calls):
+    """Or a player would wait for ever once it has sent 2 GiB."""
+
+    def granted():
+        return sum(int.from_bytes(payload) for kind, _, payload in frames_until_pong(client) if kind == WINDOW_UPDATE)
+
+    client.sendall(PREFACE + frame(SETTINGS, 0, 0))
+    window = first = 65_535 + granted()
+    for stream in range(1, 120, 2):
+        client.sendall(call(stream, bytes(1_000_000)))
+        calls.get(timeout=20).answer(b"")
+        window += granted() - 1_000_005
+        assert first - 20_000_000 < window < 2**31  # A larger one is an error of the protocol.
 
 
 def test_a_cancelled_call_gets_no_reply_and_the_next_one_does(client, calls):
