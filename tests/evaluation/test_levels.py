@@ -63,6 +63,16 @@ def test_the_written_models_score_their_shares(tmp_path, capsys):
     assert (np.array(levels) - low) / (high - low) == pytest.approx([0.3, 0.9], abs=0.1)
 
 
+def test_where_two_teams_play_a_level_is_scored_against_the_full_model(tmp_path):
+    """Against itself every level would draw."""
+    own = settings(hyperparameters={"learning_rate": 0.01, "num_epoch": 4}, max_steps=3000, summary_freq=3000)
+    run = train(tmp_path / "a", "builtin:contest", own).run_folder
+    found = export_levels(run, {"easy": 0.5}, tmp_path / "Models")
+    assert found.random_score < -0.5 and found.model_score == pytest.approx(0, abs=0.2)
+    played = drillyard.evaluate(found.levels[0].path, "builtin:contest", opponent=run, episodes=1000, seed=99)
+    assert played.mean == pytest.approx(found.random_score / 2, abs=0.2)
+
+
 def test_a_model_that_is_no_better_than_chance_has_no_levels(tmp_path):
     run = train(tmp_path / "a", "builtin:remember").run_folder
     with pytest.raises(drillyard.InputError, match="no levels lie between"):

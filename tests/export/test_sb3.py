@@ -124,6 +124,21 @@ def test_the_command_asks_for_statistics_takes_them_as_numbers_and_unpickles_not
     assert main([*command, "--sensors", "2", "4"]) == 2
 
 
+@pytest.mark.parametrize("is_switched_off_later", [False, True])
+def test_a_vecnormalize_of_rewards_alone_leaves_the_observations_as_they_are(tmp_path, is_switched_off_later):
+    """One that has normalized observations before still holds their statistics."""
+    env = VecNormalize(DummyVecEnv([Noise]), norm_obs=is_switched_off_later)
+    env.reset()
+    env.norm_obs = False
+    model = PPO("MlpPolicy", env, seed=0, device="cpu", n_steps=16, batch_size=16, n_epochs=1).learn(16)
+    model.save(tmp_path / "a.zip")
+    policy = drillyard.load_policy(
+        drillyard.export_onnx(tmp_path / "a.zip", normalization=env)["a"], deterministic=True
+    )
+    for raw in np.random.default_rng(0).uniform(-20, 30, (10, 5)).astype(np.float32):
+        np.testing.assert_allclose(policy.act(raw), model.predict(raw, deterministic=True)[0], atol=1e-5)
+
+
 def test_sac_must_be_told_whether_it_was_normalized(tmp_path):
     saved_model(tmp_path / "a.zip", SAC, options={"buffer_size": 9})
     with pytest.raises(InputError, match="--normalization none"):
