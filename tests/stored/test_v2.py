@@ -91,22 +91,26 @@ def test_the_checkpoint_the_model_and_a_new_export_act_as_they_did(run):
         assert_acts_as_stored(source, run)
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_a_resumed_run_keeps_its_weights_and_settings_and_learns_on(run):
+@pytest.mark.parametrize("run", [run for run in RUNS if run != "replay"])
+def test_a_resumed_run_keeps_its_settings_weights_and_adam(run):
+    stored = stored_checkpoint(run)
+    # Without a saved buffer, one more step is too few for an update, so what is saved is what was loaded.
+    loaded = train_on(run, stored.step + 1)
+    assert stored.step < loaded.step < stored.step + 64
+    assert how_it_learns(loaded) == how_it_learns(stored)
+    assert_saved_again(run, [each for name, each in stored.tensors.items() if "adam." in name or "weight" in name])
+
+
+@pytest.mark.parametrize("run", ["bonus", "traces", "written", "self_play", "poca", "replay"])
+def test_a_resumed_run_learns_on_as_it_did(run):
     stored, before = stored_checkpoint(run), summaries(run)
-    # One more step is too few for an update, so what is saved is what was loaded. Only a saved buffer allows one.
-    if run != "replay":
-        loaded = train_on(run, stored.step + 1)
-        assert stored.step < loaded.step < stored.step + 64
-        assert_saved_again(run, [each for name, each in stored.tensors.items() if "adam." in name or "weight" in name])
     # Under `auto`, SAC first refills its buffer, and a rollout of PPO's has grown.
     more = stored.step + 256 if run in AUTO else 128
     learned = train_on(run, stored.step + more)
     assert learned.step >= stored.step + more
     assert how_it_learns(learned) == how_it_learns(stored)
     assert not any(map(torch.equal, actor_weights(stored).values(), actor_weights(learned).values()))
-    kept = [line for line in before if line["step"] <= stored.step]
-    assert summaries(run)[: len(kept)] == kept
+    assert summaries(run)[: len(before)] == before
 
 
 @pytest.mark.parametrize("run", SOUND)
