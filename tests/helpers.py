@@ -30,7 +30,13 @@ def make_optimizer(spec, seed=0, compile="never", **settings):
     settings.setdefault("network_settings", {"hidden_units": 16})
     parsed, reported = BehaviorSettings.model_validate(settings), defaultdict(list)
     setup = Setup(
-        spec, parsed, CPU, np.random.default_rng(seed), lambda tag, values: reported[tag].extend(values), compile
+        spec,
+        parsed,
+        CPU,
+        np.random.default_rng(seed),
+        lambda tag, values: reported[tag].extend(values),
+        compile,
+        generator=torch.default_generator,
     )
     optimizer = build_optimizer(setup)
     optimizer.reported = reported

@@ -7,7 +7,7 @@ walk even where a coin decides the games. Strength is linear between knots, and 
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,6 @@ _ELO_PER_RESULT = 1600 / math.log(10)  # The slope of Elo's curve between equals
 class Opponent(NamedTuple):
     step: int  # Of its own training, at which its weights were taken.
     is_own_behavior: bool
-    share: float  # Of the game.
 
 
 class Ratings:
@@ -36,13 +35,19 @@ class Ratings:
         self._results = Scores()
         self._fit: tuple[np.ndarray, np.ndarray] | None = None
 
-    def add(self, step: int, side: int, opponents: Iterable[Opponent], result: float) -> None:
-        """`result` is from 0 to 1. Agents of one side share theirs, so those that began together count as one game."""
+    def add(self, step: int, side: int, opponents: Mapping[Opponent, float], result: float) -> None:
+        """`opponents` has how long each played. Where its own past is among them, only that counts.
+
+        `result` is from 0 to 1. Agents of one side share theirs, so those that began together count as one game.
+        """
+        opponents = {each: time for each, time in opponents.items() if each.is_own_behavior} or opponents
         row = np.append(_features(step), result - 0.5)
         row[:-1][_SIDE][side % _SIDES] = 1
-        for each in opponents:
-            row[:-1][_OWN if each.is_own_behavior else _RIVAL] -= each.share * _features(each.step)[_OWN]
-        self._products += np.outer(row, row)
+        for each, time in opponents.items():
+            share = time / sum(opponents.values())
+            row[:-1][_OWN if each.is_own_behavior else _RIVAL] -= share * _features(each.step)[_OWN]
+        used = np.flatnonzero(row)
+        self._products[np.ix_(used, used)] += np.outer(row[used], row[used])
         self._results, self._fit = self._results.join(Scores(1, result)), None
 
     def compare(self, step: float, other_step: float) -> Comparison:
@@ -50,7 +55,9 @@ class Ratings:
         if self._results.episodes < 2:
             return Comparison(0.0, math.inf)
         if self._fit is None:
-            inverse = np.linalg.inv(self._products[:-1, :-1] + _PRIOR_PRECISION * np.eye(_SIZE))
+            used, inverse = np.flatnonzero(self._products.diagonal()[:-1]), np.eye(_SIZE) / _PRIOR_PRECISION
+            precision = self._products[np.ix_(used, used)] + _PRIOR_PRECISION * np.eye(len(used))
+            inverse[np.ix_(used, used)] = np.linalg.inv(precision)
             self._fit = inverse @ self._products[:-1, -1], inverse
         (coefficients, inverse), contrast = self._fit, _features(step) - _features(other_step)
         variance = self._results.join(Scores(2, 0.5, 0.5)).variance  # With a win and a loss, so that it is never 0.

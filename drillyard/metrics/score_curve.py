@@ -13,13 +13,14 @@ from drillyard.metrics.scores import CLEAR, LIKELY, Comparison, Scores
 Measure = Literal["reward", "success", "length", "rating"]
 
 FEWEST_EPISODES = 10  # In anything that is compared.
-_PERIOD_EPISODES, _FEWEST_PERIODS = 5, 4
+_PERIOD_EPISODES, _FEWEST_PERIODS, _FEW_PERIODS = 5, 4, 20
 _PERIOD_SHARE, _MERGE_EVERY = 0.05, 64  # A period may span this share of its distance from the curve's nearer end.
 _LONGEST_START = 1280  # Episodes.
 _LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
 _STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
 _WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
-_RULED_OUT = 3.0  # Standard errors by which a later window must fall short of an earlier one's pace.
+_PACE_WINDOWS = 2  # So many of the first windows show a pace that a later one must rule out.
+_RISE = 2.5  # Standard errors, to see a rise or to rule one out. Fewer would keep a true plateau from stopping in time.
 _SMALL_SHARE_OF_LEVEL, _SMALL_SHARE_OF_NOISE = 0.01, 0.1  # A gain that is under both is not worth waiting for.
 
 
@@ -155,11 +156,11 @@ class ScoreCurve:
         for measure in self._measures(*windows[-1]):
             small = self._small_gain(windows[-1][0], measure)
             gains = [self.compare(new, old, measure) for new, old in windows]
-            if gains[-1].exceeds(LIKELY, small) or self.compare(newest, before, measure).exceeds(CLEAR, small):
+            if gains[-1].exceeds(_RISE, small) or self.compare(newest, before, measure).exceeds(CLEAR, small):
                 return True
             paces = [gain.scaled(1 / (1 - share)) for gain, share in zip(gains, _WINDOWS, strict=True)]
-            for index, pace in enumerate(paces[:-1]):
-                later = min(each.at_most(_RULED_OUT) for each in paces[index + 1 :])
+            for index, pace in enumerate(paces[:_PACE_WINDOWS]):
+                later = min(each.at_most(_RISE) for each in paces[index + 1 :])
                 if pace.exceeds(CLEAR, small / (1 - _WINDOWS[-1])) and later >= pace.gain:
                     return True
         return False
@@ -202,14 +203,16 @@ class ScoreCurve:
     def _clustering_of(self, measure: Measure) -> float:
         """By how much standard errors must grow because agents share their luck, or the policy wavers.
 
-        Among independent episodes, a period lies one standard error from its two neighbours on average.
+        Among independent episodes, a period lies one standard error from its two neighbours on average. An excess
+        counts for more while few periods show it, since it may well be larger.
         """
         if len(periods := self.periods) < _FEWEST_PERIODS:
             return math.inf
         if measure not in self._clustering:
             scores = [getattr(each, measure) for each in periods]
             gaps = (own.compare(a.join(b)) for a, own, b in zip(scores, scores[1:], scores[2:], strict=False))
-            self._clustering[measure] = math.sqrt(max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps), 1))
+            excess = max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps) - 1, 0)
+            self._clustering[measure] = math.sqrt(1 + excess * (1 + _FEW_PERIODS / len(periods)))
         return self._clustering[measure]
 
     def _merge(self) -> None:

@@ -49,11 +49,12 @@ def test_a_member_that_has_yet_to_decide_again_is_waited_for_while_its_mate_resp
     assert episodes_of(START, *alone, [(0, 0, 1, 0), (2, 0, 0, 0)], [(1, 6, 1, 1), (2, 0, 1, 1)]) == [(2, 1)]
 
 
-def test_a_walkover_is_scored_and_rated_but_is_no_experience(collector):
+def test_a_walkover_is_scored_but_is_no_experience(collector):
     steps = steps_of((1, 0, 2, 1), (2, 0, 9, 1))
     steps.walkovers = np.array([True, False])
-    assert collector.observe(steps) == ([2], [0], [0], [], False)
-    assert collector.decided_games() == [(0, 1)]
+    (episode,) = collector.observe(steps)
+    assert (episode.total, episode.length, episode.began, episode.ended) == (2, 0, 0, 1)
+    assert collector.order.release(1) == [episode]
     assert len(collector.flush()) == 0
 
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import onnx
 import pytest
-from drillyard.run.hooks.best_model import BestModel
 
 import drillyard
 import drillyard.testing
@@ -14,6 +13,7 @@ from drillyard import InputError
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.cli import main
 from drillyard.run.hooks import saving
+from drillyard.testing import assert_same_policy
 from tests.run.tiny import Pair, Probe, contents, saved, settings, status, train
 
 
@@ -130,12 +130,17 @@ def test_a_kill_costs_five_minutes_at_most_and_saves_by_the_clock_do_not_pile_up
     assert [path.name for path in run.glob("Probe/Probe-*.pt")] == ["Probe-128.pt"]
 
 
-def test_a_checkpoint_exports_only_the_behavior_that_is_due(tmp_path, monkeypatch):
-    exported, build = [], saving.build_model
-    monkeypatch.setattr(saving, "build_model", lambda *given: exported.append(given[1]) or build(*given))
-    monkeypatch.setattr(BestModel, "_keep", lambda *_: None)
-    train(tmp_path / "run", Pair(), config={"behaviors": {"Match": {"checkpoint_interval": 32}}})
-    assert sorted(exported) == ["Match"] * 4 + ["Obey"]
+def test_every_save_leaves_each_behavior_the_model_of_its_checkpoint(tmp_path, monkeypatch):
+    run, compared, save = tmp_path / "run", [], saving.Saving._save
+
+    def checked(hook, kept):
+        save(hook, kept)
+        compared.append(assert_same_policy(run / "Obey.onnx", run / "Obey" / "checkpoint.pt"))
+
+    monkeypatch.setattr(saving.Saving, "_save", checked)
+    train(run, Pair(), config={"behaviors": {"Match": {"checkpoint_interval": 32}}})
+    assert len(compared) == 4
+    assert [path.name for path in run.glob("Obey/Obey-*.onnx")] == ["Obey-128.onnx"]
 
 
 @pytest.mark.parametrize("name", ["Агент" * 60, "configuration.yaml", "metadata", "a/b?"])

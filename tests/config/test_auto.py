@@ -15,7 +15,7 @@ from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_op
 def resolved(spec=ONE_NUMBER, agents=8, situation=None, **written):
     settings = load_settings({"default_settings": {"trainer_type": "auto", **written}})
     saved = load_settings(settings.to_dict()).default_settings
-    return resolve(saved, choices_for(Situation(spec, agents, **situation or {}), saved))
+    return resolve(saved, choices_for(spec, Situation(agents, **situation or {}), saved))
 
 
 CAMERA = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))

@@ -14,7 +14,8 @@ SMALL = {"network_settings": {"hidden_units": 8}}
 
 def signals_of(**blocks):
     torch.manual_seed(0)
-    return RewardSignals(ONE_NUMBER, BehaviorSettings.model_validate({"reward_signals": blocks}).reward_signals)
+    settings = BehaviorSettings.model_validate({"reward_signals": blocks})
+    return RewardSignals(ONE_NUMBER, settings.reward_signals, torch.default_generator)
 
 
 def signal_of(name, **settings):

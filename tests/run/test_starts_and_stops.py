@@ -28,7 +28,7 @@ def chosen(result, behavior="Match"):
 
 def test_auto_obeys_the_deterministic_flag():
     settings = load_settings(None, deterministic=True, inference=True).default_settings
-    assert resolve(settings, choices_for(Situation(ONE_NUMBER, 8), settings)).network_settings.deterministic
+    assert resolve(settings, choices_for(ONE_NUMBER, Situation(8), settings)).network_settings.deterministic
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_auto_obeys_the_deterministic_flag():
 )
 def test_auto_fits_its_choices_to_the_written_keys(written, key, value):
     settings = load_settings(None, {"default_settings.hyperparameters": written}).default_settings
-    assert getattr(resolve(settings, choices_for(Situation(ONE_NUMBER, 8), settings)).hyperparameters, key) == value
+    assert getattr(resolve(settings, choices_for(ONE_NUMBER, Situation(8), settings)).hyperparameters, key) == value
 
 
 @pytest.mark.parametrize("way", ["initialize_from", "init_path"])

@@ -9,12 +9,13 @@ import time
 import onnx
 import pytest
 import torch
-from drillyard.run.hooks.best_model import BestModel
 
 import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.export.model import build_model
+from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.run import hooks
+from drillyard.run.hooks import copy_model, judging
 from drillyard.run.hooks.diagnostics import Diagnostics
 from drillyard.run.learner import Learner
 from drillyard.run.trainer import Trainer
@@ -110,14 +111,18 @@ def test_an_error_in_the_learner_fails_the_run(tmp_path, monkeypatch, max_steps)
 
 @pytest.mark.parametrize("is_ever_idle", [True, False])
 def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypatch, is_ever_idle):
-    review, acted = BestModel._review, {}
+    consider, acted = ScoreTracker._consider, {}
 
-    def review_with_a_peak(hook, trainer, record, is_final):
-        record.training_score = lambda _: -abs(trainer.step - 3000)
+    def watched(trainer):
         acted[trainer.step] = copy.deepcopy(trainer.policy.backend.actor)
-        review(hook, trainer, record, is_final)
+        return copy_model(trainer)
 
-    monkeypatch.setattr(BestModel, "_review", review_with_a_peak)
+    def with_a_peak(scores, candidate, *around):
+        scores.best = None if candidate.step <= 3008 else scores.best
+        scores.best or consider(scores, candidate, *around)
+
+    monkeypatch.setattr(judging, "copy_model", watched)
+    monkeypatch.setattr(ScoreTracker, "_consider", with_a_peak)
     if not is_ever_idle:
         monkeypatch.setattr(Learner, "is_idle", False)
     final_score(tmp_path, "match", 4000, summary_freq=500, **settings())

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
@@ -132,11 +133,10 @@ class League(Hook):
                 update_elo(pool.learner, opponent.snapshot, game.result, share)
         trainer.statistics.add(ELO, [pool.learner.rating], Aggregation.MOST_RECENT)
         if ratings := trainer.scores.curve.ratings:
-            every = [each for shares in met for each in shares]
-            chosen = [each for each in every if each[0] == trainer.name] or every  # Its own past, where it meets that.
-            total = sum(share for _, _, share in chosen)
-            opponents = [Opponent(who.step, name == trainer.name, share / total) for name, who, share in chosen]
-            ratings.add(scored.began, team.number, opponents, fmean(game.result for game in games))
+            played: dict[Opponent, float] = defaultdict(float)
+            for name, opponent, share in (each for shares in met for each in shares):
+                played[Opponent(opponent.step, name == trainer.name)] += share
+            ratings.add(scored.began, team.number, played, fmean(game.result for game in games))
 
     def _warn_if_alone(self) -> None:
         numbers = {team.number for team in self._members}

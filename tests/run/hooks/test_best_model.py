@@ -1,13 +1,8 @@
-from statistics import fmean
-
-import numpy as np
 import pytest
 import torch
-from drillyard.run.hooks.score_record import ScoreRecord
 
 from drillyard import InputError, evaluate
 from drillyard.checkpoints.finding import open_checkpoint
-from drillyard.config.behavior import BehaviorSettings
 from drillyard.testing import assert_same_policy
 from tests.evaluation.toys import Dial
 from tests.run.tiny import Probe, saved, settings, summaries, train
@@ -21,10 +16,6 @@ def best_step(run, behavior="Probe"):
 
 def peak_at(step):
     return Probe(reward=lambda now: -abs(now - step))
-
-
-def record_with(step=0, window=3, **stopping):
-    return ScoreRecord(BehaviorSettings.model_validate({"score_window": window, "early_stopping": stopping}), step, 1)
 
 
 def test_the_best_model_is_that_of_the_peak_and_outlives_pruning_and_a_resume(tmp_path):
@@ -68,7 +59,7 @@ def test_a_target_met_in_an_early_lesson_does_not_stop_training(tmp_path):
     behavior = settings(early_stopping={"target_score": 50}, **LOOK_EVERY_16)
     config = {"behaviors": {"Match": behavior}, "environment_parameters": {"bonus": {"curriculum": lessons}}}
     assert train(tmp_path / "run", config=config).steps == {"Match": 128}
-    assert open_checkpoint(tmp_path / "run" / "Match" / "best.pt").state["score_record"]["best"] < 1
+    assert open_checkpoint(tmp_path / "run" / "Match" / "best.pt").state["origin"]["score"] < 1
 
 
 def test_periodic_evaluation_chooses_the_best_model_and_leaves_training_as_it_was(tmp_path):
@@ -92,56 +83,3 @@ def test_evaluation_in_self_play_is_against_a_random_opponent(tmp_path):
 def test_evaluation_needs_an_environment_that_can_be_made_twice(tmp_path):
     with pytest.raises(InputError, match="second copy"):
         train(tmp_path / "run", Dial(), settings(evaluation={}))
-
-
-def test_a_few_lucky_episodes_set_no_record_unless_the_run_ends_with_them():
-    record = record_with()
-    record.add_episodes([9, 3])
-    assert (record.training_score(False), record.training_score(True)) == (None, 6)
-    record.add_episodes([0, 0])
-    assert record.training_score(False) == 1
-
-
-@pytest.mark.parametrize(("gain", "stops"), [(0.4, False), (0.1, True)])
-def test_small_gains_count_once_they_add_up_to_min_improvement(gain, stops):
-    record = record_with(patience=5, min_improvement=1)
-    reviews = [record.review(step, step * gain) for step in range(1, 20)]
-    assert all(is_best for is_best, _ in reviews)
-    assert any(reason for _, reason in reviews) == stops
-
-
-def test_patience_goes_on_counting_after_a_resume():
-    first, second = record_with(patience=10), record_with(step=8, patience=10)
-    first.review(1, 5)
-    second.load_state_dict(first.state_dict(), {})
-    assert second.review(11, 4) == (False, "its training reward has not improved since step 1")
-
-
-def resumed_after(scores):
-    first, second = record_with(window=100), record_with(window=100)
-    first.add_episodes(scores)
-    first.review(1, fmean(scores))
-    second.load_state_dict(first.state_dict(), {})
-    return second
-
-
-def episodes_until_void(record, scores):
-    for count, score in enumerate(scores, 1):
-        record.add_episodes([score])
-        if record.finds_game_changed(count, is_final=count == len(scores)):
-            return count
-    return None
-
-
-@pytest.mark.parametrize(("episodes", "spread"), [(1, 0), (2, 0), (100, 0), (100, 3)])
-def test_a_record_is_void_once_the_same_policy_scores_less_however_few_or_noisy_the_episodes(episodes, spread):
-    noise = np.random.default_rng(0).normal(0, spread, (6, episodes))
-    record = resumed_after(list(10 + noise[0]))
-    assert episodes_until_void(record, list(9 + noise[1:].ravel()))
-    assert record.best is None
-
-
-def test_a_record_mostly_outlives_a_resume_of_a_noisy_game_that_is_as_it_was():
-    runs = np.random.default_rng(0).normal(10, 3, (200, 6, 100))
-    voided = [episodes_until_void(resumed_after(list(run[0])), list(run[1:].ravel())) for run in runs]
-    assert sum(map(bool, voided)) <= 20

@@ -1,7 +1,7 @@
 import pytest
 
 from drillyard.config.parameters import ParameterSettings
-from drillyard.run.hooks.curriculum import Lessons
+from drillyard.run.lessons import Lessons
 from tests.run.tiny import Probe, saved, settings, status, stop_at, summaries, train
 
 REWARD = "Environment/Cumulative Reward"
@@ -15,7 +15,7 @@ def lessons(*criteria, last=None):
 
 
 def curriculum(**parameters):
-    return Lessons({name: ParameterSettings.model_validate(value) for name, value in parameters.items()}, seed=0)
+    return Lessons({name: ParameterSettings.model_validate(value) for name, value in parameters.items()}, 0, {})
 
 
 def lessons_after(scores, taught):
@@ -63,7 +63,7 @@ def test_another_behaviors_rewards_do_not_count():
 def test_a_saved_lesson_beyond_a_shortened_curriculum_becomes_its_last():
     long, short = curriculum(level=lessons(*[{"threshold": 0}] * 3)), curriculum(level=lessons({"threshold": 0}))
     assert lessons_after([1, 1, 1], long) == [1, 2, 3]
-    short.load_state_dict(long.state_dict())
+    short._load(long.state_dict())
     assert short.samplers()["level"].sampler_parameters.value == 1
 
 

@@ -8,9 +8,8 @@ import torch
 import drillyard
 from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
-from drillyard.run.hooks.opponents import EloTracker, OpponentPool, Snapshot, elo_change
-from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
-from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of
+from drillyard.run.hooks.opponents import OpponentLog, OpponentPool, Snapshot, update_elo
+from tests.helpers import ONE_NUMBER, make_collector, make_optimizer
 
 SELF_PLAY = {"save_steps": 400, "team_change": 800, "swap_steps": 100, "window": 3}
 QUICK = {
@@ -31,31 +30,21 @@ def train(folder, steps, trainer="ppo", self_play=SELF_PLAY, parameters=None, **
     return result, json.loads(lines[-1])["values"]
 
 
-def test_elo_matches_worked_values():
-    assert [elo_change(1200, 1200, result) for result in (1, 0.5, 0)] == [0.5, 0, -0.5]
-    assert elo_change(1600, 1200, 1) == pytest.approx(1 / 11)
+@pytest.mark.parametrize(
+    ("own", "result", "change"), [(1200, 1, 0.5), (1200, 0.5, 0), (1200, 0, -0.5), (1600, 1, 1 / 11)]
+)
+def test_elo_matches_worked_values(own, result, change):
+    learner, opponent = Snapshot(own), Snapshot(1200)
+    update_elo(learner, opponent, result, 1)
+    assert (learner.rating - own, 1200 - opponent.rating) == pytest.approx((change, change))
 
 
-def test_each_opponent_is_rated_for_the_share_of_the_game_that_it_played():
-    learner, early, late = Snapshot(1200), Snapshot(1200, {}), Snapshot(1200, {})
-    scorecard = EloTracker(learner)
-    scorecard.face(0, [early])
-    scorecard.face(13, [late])
-    scorecard.rate(began=10, ended=14, result=1)
-    assert [learner.rating, early.rating, late.rating] == pytest.approx([1200.5, 1199.625, 1199.875], abs=1e-3)
-    scorecard.face(14, [learner])
-    scorecard.rate(began=14, ended=20, result=1)
-    assert learner.rating == pytest.approx(1200.5, abs=1e-3)
-
-
-def test_a_group_plays_one_game_that_ends_with_its_last_member_and_a_time_limit_has_no_result():
-    collector = make_collector(make_optimizer(ONE_NUMBER))
-    feed(collector, [(agent, 0, 0, GOES_ON, int(agent < 3), 0) for agent in range(6)])
-    collector.observe(steps_of((0, 0, -1, TERMINATED, 1, 0), (3, 0, -1, TERMINATED, 0, 0), (4, 0, 1, TRUNCATED, 0, 0)))
-    assert collector.decided_games() == [(1, 0)]
-    ends = [(1, 0, 0, TERMINATED, 1, 1), (2, 0, 0, TERMINATED, 1, 1), (5, 0, 0, TERMINATED, 0, 0)]
-    collector.observe(steps_of(*ends, (1, 0, 0, GOES_ON, 1, 0)))
-    assert collector.decided_games() == [(1, 1), (1, 0.5)]
+def test_each_opponent_counts_for_the_share_of_the_game_that_it_played():
+    faced = OpponentLog()
+    for time, opponent in ((0, "early"), (13, "late"), (14, "next")):
+        faced.face(time, {"Duel": opponent})
+    assert faced.shares(10, 14) == [("Duel", "late", 0.25), ("Duel", "early", 0.75)]
+    assert faced.shares(14, 20) == [("Duel", "next", 1)]
 
 
 def test_opponents_are_frozen_snapshots_from_a_window_or_the_latest_weights():

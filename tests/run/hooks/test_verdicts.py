@@ -11,13 +11,19 @@ import pytest
 
 import drillyard
 from drillyard.cli import main
-from drillyard.metrics.score_curve import ScoreCurve
+from drillyard.metrics import verdicts
+from drillyard.metrics.score_tracker import Gain, ScoreTracker
 from drillyard.report.page import write_report
 from tests.diagnosis.games import Reach
 from tests.run.tiny import Probe, settings, stop_at, summaries, train
 
 COURSES = {"learned": lambda step: min(step, 150), "improving": lambda step: step, "not_learning": np.sin}
 NOTE = '<script>document.title = "no"</script> & a\nsecond line'
+
+
+@pytest.fixture(autouse=True)
+def _short_runs(monkeypatch):
+    monkeypatch.setattr(verdicts, "STEPS_TO_TELL", 500)
 
 
 def run_of(folder, course, **flags):
@@ -31,7 +37,7 @@ def test_the_verdict_follows_the_scores_and_outlives_a_resume(tmp_path, course):
 
 
 def test_a_blind_search_is_not_learning_however_it_scores(tmp_path, monkeypatch):
-    monkeypatch.setattr(ScoreCurve, "has_gained", True)
+    monkeypatch.setattr(ScoreTracker, "gain", property(lambda s: Gain(s.curve.whole, s.curve.whole, "length")))
     for mistakes, is_learning in ((["stale"], False), ([], True)):
         result = train(tmp_path / str(is_learning), Reach(*mistakes), settings(max_steps=2500, summary_freq=2500))
         assert (result.verdicts["Reach"] != "not_learning") == is_learning

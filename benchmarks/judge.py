@@ -1,0 +1,39 @@
+"""How often the verdict, the stop and the choice of the model are wrong, on simulated runs whose truth is known.
+
+python -m benchmarks.judge [--runs 200] [--first-seed 1000] [FAMILY ...]
+"""
+
+import argparse
+import json
+import logging
+from collections import Counter
+from pathlib import Path
+
+from tests.metrics.simulation import FAMILIES, simulate
+
+RESULTS = Path(__file__).parent / "results" / "judge.json"
+
+
+def measure(family, seeds):
+    """By kind of mistake: how many runs made it, and how many could have."""
+    made, possible = Counter(), Counter()
+    for outcome in (simulate(family, seed) for seed in seeds):
+        made.update(kind for kind, is_made in outcome.items() if is_made)
+        possible.update(outcome.keys())
+    return {kind: [made[kind], possible[kind]] for kind in sorted(possible)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", default=list(FAMILIES))
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--save", action="store_true", help=f"write {RESULTS.name}")
+    arguments = parser.parse_args()
+    logging.disable()
+    results = {}
+    for family in arguments.families:
+        results[family] = measure(family, range(arguments.first_seed, arguments.first_seed + arguments.runs))
+        print(f"{family:18}", ", ".join(f"{kind} {a}/{b}" for kind, (a, b) in results[family].items()), flush=True)
+    if arguments.save:
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
