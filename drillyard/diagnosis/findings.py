@@ -23,11 +23,12 @@ class Finding:
     code: str
     severity: Literal["fault", "note"]
     evidence: str
-    place: str  # A key of `_PLACES`.
+    place: str | None  # A key of `_PLACES`, or None if the cause is unknown.
     fix: str
 
     def to_dict(self, behavior: str, is_unity: bool) -> dict[str, str]:
-        message = f"{self.evidence} Look in {_PLACES[self.place][not is_unity]}. {self.fix}"
+        place = f" Look in {_PLACES[self.place][not is_unity]}." if self.place else ""
+        message = f"{self.evidence}{place} {self.fix}"
         return {"code": self.code, "severity": self.severity, "behavior": behavior, "message": message}
 
 

@@ -8,13 +8,15 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.diagnosis.findings import Finding, list_entries
 from drillyard.diagnosis.record import Outcomes, SceneRecord
 from drillyard.envs.pool import GENERATION_SHIFT
+from drillyard.experience.links import reverse
 
 _FEWEST_STARTS, _FEWEST_WINS = 20, 10
-_JITTER = 1e-4  # Of an entry's deviation. Physics that settles does not make another start.
+_JITTER = 1e-4  # Of an entry's deviation. Starts that differ by less, as when physics settles, are equal.
 _LARGE, _TINY = 50.0, 1e-3
 _NEIGHBOURS, _MOST_WINS = 3, 100
 _BLIND_SHARE = 0.2  # An unseen goal gives about 0. A fixed one gives 0.4 under clumsy play, and more as that improves.
-_EARLY_STEPS = 2
+_MOST_ROWS, _MOST_GROUPS = 300, 200
+_CHANCE_SHARE = 0.25  # Of steps that surprise. Chance gives about 0.5, and walls and edges stay far below.
 
 
 def check_starts(record: SceneRecord) -> Iterator[Finding]:
@@ -27,60 +29,87 @@ def check_starts(record: SceneRecord) -> Iterator[Finding]:
     others = starts[earliest[agent_of_start]] if len(starts) - len(earliest) >= _FEWEST_STARTS else starts[:1]
     if len(starts) <= _FEWEST_STARTS or (np.abs(seen[starts] - seen[others]) > _JITTER * seen.std(0)).any():
         return
-    if _has_early_chance(record, first):
+    _, openings, episode_of_row = np.unique(first.columns["episode"], return_index=True, return_inverse=True)
+    moved = seen - seen[openings[episode_of_row]]  # Since the episode began, because areas may differ.
+    if (chance := _first_chance(record, first, moved)) < 2:  # Such as a goal that spawns, or a serve.
         return
-    wins = first.episodes.rows[first.episodes.is_won]
-    share = _share_won_nearby(first, wins) if len(wins) >= _FEWEST_WINS else None
+    wins, is_hidden = first.episodes.rows[first.episodes.is_won], (moved == 0).mean(0) > 0.5
+    share = _share_won_nearby(first, moved * ~is_hidden, wins) if len(wins) >= _FEWEST_WINS else None
     evidence = f"All {len(starts):,} episodes began with the same observations"
-    if share is not None and share < _BLIND_SHARE:
-        yield Finding(
-            "not_learning",
-            "fault",
-            f"{evidence}, yet the reward came in another place each time. "
-            f"So the goal moves and the agent cannot see it: it can only search blindly.{constant_entries(record)}",
-            "observations",
-            "Observe the goal, such as its position less the agent's, and update that in every episode.",
-        )
+    is_scattered = share is not None and share < _BLIND_SHARE
+    is_sighted = is_scattered and moved[first.columns["next"][wins]][:, is_hidden].any(1).mean() > 0.5
+    # Play that was never paid may have ended before anything came into sight.
+    is_unexplored = first.rewards.max() <= 2 * max(np.median(first.rewards), 0) and ((moved == 0).mean(0) > 0.98).any()
+    if chance < np.inf or is_sighted or is_unexplored:
+        fix = "That is sound if chance comes into sight later. If not, place the goal or the agent at random."
+        yield Finding("same_start", "note", f"{evidence}.", "starts", fix)
+    elif is_scattered:
+        evidence += ", yet the reward came in another place each time. So the goal moves and the agent cannot see it"
+        evidence += f": it can only search blindly.{constant_entries(record)}"
+        fix = "Observe the goal, such as its position less the agent's, and update that in every episode."
+        yield Finding("not_learning", "fault", evidence, "observations", fix)
     elif not len(wins) or share is not None:
-        yield Finding(
-            "same_start",
-            "fault",
-            f"{evidence}, so the model will know only this one layout.",
-            "starts",
-            "Place the goal or the agent at random. If you already do, the agent cannot see what was moved.",
-        )
+        fix = "Place the goal or the agent at random. If you already do, observe what you move."
+        yield Finding("same_start", "fault", f"{evidence}, so the model will know only this one layout.", "starts", fix)
 
 
-def _has_early_chance(record: SceneRecord, first: Outcomes) -> bool:
-    """Whether something that no action explains shows in the first steps, as when a goal spawns or a ball is served."""
-    columns, seen = first.columns, first.columns["seen"].astype(np.float64)
-    for step in range(_EARLY_STEPS):
-        rows = first.rows[columns["step"][first.rows] == step]
-        causes = [np.ones(len(rows)), seen[rows][:, seen[rows].std(0) > 0]] if len(rows) else []
-        causes += [columns["continuous"][rows]] if "continuous" in columns else []
-        causes += [
-            columns["discrete"][rows, b, None] == np.arange(n) for b, n in enumerate(record.spec.actions.branches)
-        ]
-        if len(rows) > _FEWEST_STARTS:
-            change, table = seen[columns["next"][rows]] - seen[rows], np.column_stack(causes)
-            rest = change - table @ np.linalg.lstsq(table, change)[0]
-            if (rest.std(0) > np.maximum(0.6 * change.std(0), _JITTER * seen.std(0))).any():
-                return True
-    return False
+def _first_chance(record: SceneRecord, first: Outcomes, moved: np.ndarray) -> float:
+    """The earliest step at which observations change in a way that nothing before explains, or infinity.
+
+    Like is compared with like: the same step of all episodes, and the steps at which an entry leaves its start value.
+    """
+    columns, rows, branches = first.columns, first.rows, enumerate(record.spec.actions.branches)
+    scaled = moved[:, moved.any(0)].astype(np.float64) / moved[:, moved.any(0)].std(0)
+    after, steps, previous = scaled[columns["next"]], columns["step"], reverse(columns["next"])
+    causes = [np.ones(len(steps)), steps / steps.std(), scaled, scaled[previous] * (previous >= 0)[:, None]]
+    causes += [columns["discrete"][:, branch, None] == np.arange(size) for branch, size in branches]
+    table = np.column_stack([*causes, columns["continuous"]] if "continuous" in columns else causes)
+    appears = ((scaled == 0) & (after != 0))[rows] & (steps[rows, None] > 1)
+    groups = [steps[rows] == step for step in range(min(first.longest, _MOST_GROUPS))]
+    for group in (rows[flags][:_MOST_ROWS] for flags in (*groups, appears.any(1), *appears.T[:_MOST_GROUPS])):
+        if len(group) > _FEWEST_STARTS and _is_surprising(table[group], (after - scaled)[group]):
+            return float(steps[group].min())
+    return np.inf
 
 
-def _share_won_nearby(first: Outcomes, wins: np.ndarray) -> float:
-    """Of the steps of other episodes that ended nearest to where these did, the share that also won."""
-    columns, rows = first.columns, first.rows
-    _, starts, episode_of_row = np.unique(columns["episode"], return_index=True, return_inverse=True)
-    seen = (columns["seen"] - columns["seen"][starts[episode_of_row]])[columns["next"][rows]]  # Areas may differ.
-    seen /= seen.std(0) + 1e-12
-    shares = []
+def _is_surprising(causes: np.ndarray, changes: np.ndarray) -> bool:
+    """Whether many rows' changes are foretold neither by a linear fit to the other rows nor by the nearest of them."""
+    gram, hat = causes @ causes.T, causes @ np.linalg.pinv(causes, 1e-5)
+    nearest = (gram.diagonal() - 2 * gram + np.diag(np.full(len(gram), np.inf))).argmin(1)
+    limit = np.maximum(changes.std(0) / 2, 0.05)
+    is_off_fit = np.abs(changes - hat @ changes) >= limit * (0.999 - hat.diagonal()[:, None])
+    return bool(((is_off_fit & (np.abs(changes - changes[nearest]) > limit)).mean(0) > _CHANCE_SHARE).any())
+
+
+def _share_won_nearby(first: Outcomes, moved: np.ndarray, wins: np.ndarray) -> float:
+    """The share of wins among the steps of other episodes that led nearest to where each win came."""
+    columns, rows, shares = first.columns, first.rows, []
+    seen = (moved / (moved.std(0) + 1e-12))[columns["next"][rows]]
     for win in np.searchsorted(rows, wins[:_MOST_WINS]):
         distances = np.square(seen - seen[win]).sum(1)
         distances[columns["episode"][rows] == columns["episode"][rows[win]]] = np.inf
         shares.append(np.isin(rows[np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS]], wins).mean())
     return float(np.mean(shares))
+
+
+def check_goal(record: SceneRecord) -> Iterator[Finding]:
+    """Looks for a position that every win brings to the same place, and for constant entries that hold this place."""
+    columns, episodes = (first := record.first).columns, first.episodes
+    seen, wins = columns["seen"], columns["seen"][columns["next"][episodes.rows[episodes.is_won]]]
+    if len(wins) < _FEWEST_WINS or not (is_drawn := np.ptp(seen[columns["step"] == 0], 0) > 0.01 * seen.std(0)).any():
+        return
+    is_gathered = (wins.std(0) < 0.6 * seen.std(0)) & ((seen > seen.min(0)) & (seen < seen.max(0))).any(0)  # No flag.
+    is_coordinate = ((seen >= wins.min(0)) & (seen <= wins.max(0))).sum(0) > 2 * len(wins)  # A distance wins alone.
+    is_only = is_drawn & (is_drawn.sum() == 1)  # As on a line.
+    margins = np.where(seen[0] == 0, seen.std(0)[:, None] / 3, np.abs(seen[0]) / 2)
+    is_near = (np.abs(wins.mean(0)[:, None] - seen[0]) < margins) & (np.ptp(seen, 0) == 0)
+    own, goal = np.nonzero(is_near & (is_gathered & (is_coordinate | is_only))[:, None])
+    shifts = goal - own + len(is_drawn)  # Two positions list their coordinates in the same order.
+    if len(places := seen[0, goal[(np.bincount(shifts)[shifts] > 1) | is_only[own]]]):
+        evidence = f"The start varies, but all {len(wins):,} wins came at one place, as when the goal never moves."
+        fix = f"Place the goal at random, or the model will know only this one.{constant_entries(record)}"
+        # At 0 it proves nothing, since the offset from a moving goal is also 0 at every win.
+        yield Finding("fixed_goal", "fault" if places.any() else "note", evidence, "starts", fix)
 
 
 def check_areas(record: SceneRecord) -> Iterator[Finding]:
@@ -129,12 +158,13 @@ def check_sensors(record: SceneRecord, settings: BehaviorSettings) -> Iterator[F
         return
     may_be_constant = {name for name, shown in settings.network_settings.entries.items() if not shown}
     may_be_constant |= {settings.hindsight.goal_sensor} if settings.hindsight else set()
+    is_blind = (seen == seen[0]).all() and record.first.longest > 1  # A bandit has nothing to observe.
     for sensor, (lowest, highest) in record.by_sensor(np.stack([seen.min(0), seen.max(0)])):
         is_constant, size = lowest == highest, np.maximum(np.abs(lowest), np.abs(highest))
         if is_constant.size and is_constant.all() and sensor.name not in may_be_constant:
             yield Finding(
                 "constant_sensor",
-                "fault" if (seen == seen[0]).all() or (sensor.is_image and not highest.any()) else "note",
+                "fault" if is_blind or (sensor.is_image and not highest.any()) else "note",
                 f"Sensor '{sensor.name}' never changed in {len(seen):,} steps.",
                 "observations",
                 "With --no-graphics a camera sees nothing." if sensor.is_image else "Write it at every step.",
@@ -152,7 +182,7 @@ def check_sensors(record: SceneRecord, settings: BehaviorSettings) -> Iterator[F
 
 
 def constant_entries(record: SceneRecord) -> str:
-    """A sentence to add where it may be a cause, or nothing."""
+    """A sentence that lists the entries that never changed, or nothing if there are none."""
     seen = record.first.columns["seen"]
     places = [
         f"{list_entries(flags)} of sensor '{sensor.name}'"

@@ -15,7 +15,7 @@ from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec, ObservationSpec
 _LATEST_ROWS = 40_000
 _FIRST_ROWS, _FIRST_BYTES = 30_000, 8_000_000
 _IMAGE_CELLS = 4  # Along each side.
-_OUTCOMES = ("next", "reward", "group_reward", "ending", "episode", "step")
+_OUTCOMES = ("next", "reward", "group_reward", "first_reward", "ending", "episode", "step")
 
 
 def flattened(observations: Sequence[np.ndarray]) -> np.ndarray:
@@ -30,8 +30,8 @@ def flattened(observations: Sequence[np.ndarray]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Episodes:
-    """Whole ones, each with an entry in every array, in the order in which they began."""
+class WholeEpisodes:
+    """Episodes recorded from start to end. Each has an entry in every array, in the order in which they began."""
 
     rows: np.ndarray  # Of their last transitions.
     returns: np.ndarray
@@ -51,23 +51,23 @@ class Outcomes:
         self.columns = columns
         self.rows = np.flatnonzero(columns["next"] >= 0)
         self.rewards = np.where(columns["next"] >= 0, columns["reward"] + columns["group_reward"], 0)
+        self.ordinary = self.rewards[self.rows[columns["ending"][self.rows] == GOES_ON]]  # Of steps that end nothing.
         self.longest = int(columns["step"].max(initial=0))
 
     @cached_property
-    def episodes(self) -> Episodes:
-        columns, rows = self.columns, self.rows
+    def episodes(self) -> WholeEpisodes:
+        columns, rows, ordinary = self.columns, self.rows, self.ordinary
         _, episode_of_row = np.unique(columns["episode"], return_inverse=True)
         counts = np.bincount(episode_of_row, columns["next"] >= 0)
         ends = rows[(columns["ending"][rows] != GOES_ON) & (counts[episode_of_row[rows]] == columns["step"][rows] + 1)]
         ends = ends[np.argsort(episode_of_row[ends])]
         lengths, last = columns["step"][ends] + 1, self.rewards[ends]
-        ordinary = self.rewards[rows[columns["ending"][rows] == GOES_ON]]
         is_terminated = columns["ending"][ends] == TERMINATED
         is_won = is_terminated & (last > 2 * max(np.quantile(ordinary, 0.99) if len(ordinary) else math.inf, 0))
         is_longest = lengths >= self.longest - 1
         is_timed_out = ~is_terminated | (is_longest & ~is_won & (is_longest.sum() > 2))
         returns = np.bincount(episode_of_row, self.rewards)[episode_of_row[ends]]
-        return Episodes(ends, returns, lengths, last, is_timed_out, is_won)
+        return WholeEpisodes(ends, returns, lengths, last, is_timed_out, is_won)
 
 
 class SceneRecord:

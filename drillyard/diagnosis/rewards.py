@@ -12,7 +12,8 @@ from drillyard.reward_signals.rarity import RunningCosts
 LONGEST_USUAL_EPISODE = 3100  # Decisions. The longest of Unity's examples has 3,000.
 _FEWEST = 10  # Episodes of a kind.
 _RARE_SHARE = 0.05
-_FIRST_WINS = 15  # A policy that has learned tells nothing about what a beginner is paid for.
+_FIRST_WINS = 15  # Later wins are quicker, and so hide what a win costs a beginner.
+_FEWEST_LATE, _MOSTLY = 3, 0.75
 
 
 def check_endings(record: SceneRecord, longest_usual: int = LONGEST_USUAL_EPISODE) -> Iterator[Finding]:
@@ -27,6 +28,37 @@ def check_endings(record: SceneRecord, longest_usual: int = LONGEST_USUAL_EPISOD
         )
 
 
+def check_length(record: SceneRecord, has_failed: bool = False) -> Iterator[Finding]:
+    """One decision is sound if actions decide its reward. If that varies or always pays, only training can tell."""
+    episodes, rewards = (first := record.first).episodes, first.rewards[first.rows]
+    if first.longest == 1 and len(episodes) > 2 * _FEWEST and (has_failed or rewards.min() == rewards.max() <= 0):
+        evidence = f"All {len(episodes):,} episodes ended at their first decision, and no action was seen to pay more."
+        fix = "Check each ending's condition, such as a bound's sign. If one decision is meant, pay for the right one."
+        yield Finding("ends_at_once", "fault", evidence, "endings", fix)
+
+
+def check_late_rewards(first: Outcomes) -> Iterator[Finding]:
+    """A reward with an episode's first record is late if the episode before caused it, and was not paid at its end."""
+    columns, episodes, agents = first.columns, first.episodes, first.columns["agent"]
+    finals, order = columns["next"][episodes.rows], np.argsort(agents, kind="stable")
+    starts = np.roll(order, -1)[np.argsort(order)[finals]]  # The same agent's next record, if it has one.
+    if not (is_followed := (agents[starts] == agents[finals]) & (starts > finals)).any():
+        return
+    opening = columns["first_reward"][: finals.min()][columns["step"][: finals.min()] == 0]  # Before any ending.
+    limit = 2 * np.quantile(np.abs(np.append(first.ordinary, 0)), 0.9)  # Running costs go on between episodes.
+    late, last = (columns["first_reward"][starts] - np.median(opening))[is_followed], episodes.last_rewards[is_followed]
+    if (is_late := np.abs(late) > limit).sum() < _FEWEST_LATE or (abs(late) > 2 * abs(last))[is_late].mean() < _MOSTLY:
+        return
+    is_unearned = np.abs(late).max() > 2 * np.abs(first.rewards).max() or is_late.mean() > _MOSTLY
+    seen, is_failed = columns["seen"][finals], ~episodes.is_timed_out & ~episodes.is_won
+    endings = np.column_stack([episodes.is_timed_out, is_failed, episodes.lengths, seen, np.abs(seen - seen.mean(0))])
+    gaps = (Scores.of(each[is_late]).compare(Scores.of(each[~is_late])) for each in (last, *endings[is_followed].T))
+    if (is_unearned and np.abs(opening).max() <= limit) or any(abs(gap.gain) > CLEAR * gap.error for gap in gaps):
+        evidence = f"{is_late.sum():,} rewards were given after EndEpisode, so they came with the next episode's start."
+        fix = "No action earns them there. Give the reward first, and then end the episode."
+        yield Finding("reward_after_end", "fault", evidence, "rewards", fix)
+
+
 def rewarded_share(record: SceneRecord) -> tuple[float, int]:
     """Of the latest episodes, the share that had a gain, and their number."""
     latest = record.latest
@@ -38,9 +70,11 @@ def rewarded_share(record: SceneRecord) -> tuple[float, int]:
 
 
 def check_rarity(record: SceneRecord) -> Iterator[Finding]:
-    """Only for a behavior that has had its chance to find the reward, and has not improved without it."""
+    """For a behavior that has trained for long enough. Where only failing is paid for, to last longer is the goal."""
     share, count = rewarded_share(record)
-    if count and share < _RARE_SHARE:
+    failures = (latest := record.latest).episodes.last_rewards[~latest.episodes.is_timed_out]
+    is_survival = len(failures) and failures.max() < 0 and not latest.ordinary.any()
+    if count and share < _RARE_SHARE and not is_survival:
         yield Finding(
             "rare_reward",
             "fault" if count >= 100 or (count >= 40 and not share) else "note",
@@ -72,7 +106,7 @@ def check_quitting(first: Outcomes) -> Iterator[Finding]:
 
 
 def check_stalling(record: SceneRecord) -> Iterator[Finding]:
-    """The latest episodes that ran out of time, since an agent must first learn to stall, against all that won."""
+    """Compares wins with episodes that ran out of time. Only the latest of those count, as stalling is learned."""
     latest = record.latest.episodes
     stalled = Scores.of(latest.returns[latest.is_timed_out][-2 * _FEWEST :].tolist())
     won = Scores.of(latest.returns[latest.is_won].tolist())
