@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import chardet.models
+import chardet
 import yaml
 
 from drillyard.errors import InputError
@@ -84,13 +84,6 @@ def read_yaml(path: Path) -> Any:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.") from error
     return parse_yaml(text, str(path), _FileLoader)
-
-
-def release_encoding_models() -> None:
-    """The detector keeps 25 MB of them for a next file, which a run would carry to its end."""
-    for function in vars(chardet.models).values():
-        if hasattr(function, "cache_clear"):
-            function.cache_clear()
 
 
 def parse_yaml(text: str, source: str, dialect: type[_Loader] = _Loader) -> Any:

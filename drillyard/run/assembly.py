@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from drillyard.config.run import RunSettings
-from drillyard.config.yaml_file import release_encoding_models
 from drillyard.envs.sources import create_pool
 from drillyard.run.context import RunContext
 from drillyard.run.start.starting_checkpoints import StartingCheckpoints
@@ -43,7 +42,6 @@ class TrainResult:
 def prepare_process() -> None:
     # Read as torch loads. Its idle threads would spin on the cores that ONNX Runtime and the game need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    release_encoding_models()
 
 
 def choose_seed(settings: RunSettings, start: StartingCheckpoints) -> int:
