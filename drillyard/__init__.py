@@ -36,9 +36,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from drillyard.acting.policy import Policy
+    from drillyard.envs.standard.gym import unity_env, unity_vector_env
     from drillyard.envs.standard.parallel import unity_parallel_env
-    from drillyard.envs.standard.single import unity_env
-    from drillyard.envs.standard.vector import unity_vector_env
     from drillyard.errors import DrillyardError, InputError, RunError
     from drillyard.evaluation.comparison import Comparison, compare
     from drillyard.evaluation.policies import load_policy
@@ -75,9 +74,9 @@ _HOMES = {
     "TrainResult": "run.assembly",
     "export_onnx": "export.api",
     "train": "run.api",
-    "unity_env": "envs.standard.single",
+    "unity_env": "envs.standard.gym",
     "unity_parallel_env": "envs.standard.parallel",
-    "unity_vector_env": "envs.standard.vector",
+    "unity_vector_env": "envs.standard.gym",
 }
 
 

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from drillyard.acting.actor_session import ActorSession
+from drillyard.acting.onnx_backend import onnx_inputs
 from drillyard.acting.policy import Backend
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.experience.chunk import Columns
 from drillyard.experience.keys import observation_column
+from drillyard.export.model import acting_graph
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from drillyard.networks.heads import GaussianHead
 from drillyard.networks.normalizer import Normalizer
 from drillyard.optim import kernels
+from drillyard.system.onnx_graph import open_session, shared_value
 
 
 class ActorBackend(Backend):
@@ -90,3 +92,38 @@ class ActorBackend(Backend):
             tensors = [torch.as_tensor(values, device=self._device) for values in observations]
             state = None if memory is None else torch.as_tensor(memory, device=self._device)
             return {name: values.numpy(force=True) for name, values in self.actor.raw_outputs(tensors, state).items()}
+
+
+class ActorSession:
+    """An actor in ONNX Runtime, which runs a small network in a third of torch's time.
+
+    It reads the actor's own memory, so new weights need no new session. A few layers write rearranged copies of their
+    weights into a graph, as an LSTM does. `refresh` renews those.
+    """
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._state = [*actor.parameters(), *actor.buffers()]
+        self._addresses = [tensor.data_ptr() for tensor in self._state]
+        graph = acting_graph(actor)
+        tensors = {name: tensor.contiguous() for name, tensor in graph.tensors.items() if tensor.numel()}
+        self._copies = {name: each for name, each in tensors.items() if each.data_ptr() not in self._addresses}
+        self._weights = {name: shared_value(tensor.numpy()) for name, tensor in tensors.items()}
+        self._session = open_session(graph.to_model("acting").SerializeToString(), self._weights)
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a weight has been given other memory, as when behaviors begin to share a body."""
+        return [tensor.data_ptr() for tensor in self._state] != self._addresses
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        if self._copies:
+            tensors = acting_graph(self._actor).tensors
+            for name, own in self._copies.items():
+                own.copy_(tensors[name])
+
+    def run(self, observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
+        """What `Actor.raw_outputs` gives."""
+        return dict(zip(self._names, self._session.run(self._names, onnx_inputs(observations, memory)), strict=True))

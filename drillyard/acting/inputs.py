@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.envs.infos import split_infos
+from drillyard.envs.infos import find_mask, parts_by_name, read_mask, split_infos
 from drillyard.envs.layouts import layout_between
-from drillyard.envs.masks import find_mask, parts_by_name, read_mask
 from drillyard.errors import InputError
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

@@ -11,9 +11,8 @@ import onnx
 from drillyard.acting.policy import Backend
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
-from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from drillyard.system.onnx_graph import open_session
+from drillyard.system.onnx_graph import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
 
 _NOISE = "drillyard_noise"
 

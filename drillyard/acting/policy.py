@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from drillyard.acting.noise import draw_noise
+from drillyard.acting.noise import CategoricalSampler, draw_noise
 from drillyard.acting.pursuit import GoalProposal
-from drillyard.acting.sampling import CategoricalSampler
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
 from drillyard.specs import BehaviorSpec

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from argcomplete import autocomplete
 
-from drillyard.cli import about, demo, hub, playing, results, training
+from drillyard.cli import about, demo, playing, results, training
 from drillyard.cli.arguments import Parser, add_output_arguments
 from drillyard.errors import DrillyardError
 from drillyard.system.console import console_logging
@@ -28,7 +28,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "report": (results.add_report_arguments, results.run_report),
     "demo": (demo.add_demo_arguments, demo.run_demo),
     "sweep": (training.add_sweep_arguments, training.run_sweep),
-    "hub": (hub.add_hub_arguments, hub.run_hub),
+    "hub": (results.add_hub_arguments, results.run_hub),
     "completion": (about.add_completion_arguments, about.run_completion),
 }
 

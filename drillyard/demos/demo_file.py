@@ -20,8 +20,14 @@ from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
 from drillyard.demos.demonstrations import Demonstrations
-from drillyard.envs.unity.decoding import RAW_FIELDS, BehaviorDecoder, action_spec_of, parse_team
-from drillyard.envs.unity.records import add_records, brain_parameters
+from drillyard.envs.unity.decoding import (
+    RAW_FIELDS,
+    BehaviorDecoder,
+    action_spec_of,
+    add_records,
+    brain_parameters,
+    parse_team,
+)
 from drillyard.envs.unity.schema import message_class, with_raw_fields
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError
 from drillyard.errors import InputError

@@ -10,8 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from drillyard.envs.adapter import Parameters
-from drillyard.envs.infos import SuccessFlags, split_infos, stats_in, success_in
-from drillyard.envs.masks import find_mask, stack_masks
+from drillyard.envs.infos import SuccessFlags, find_mask, split_infos, stack_masks, stats_in, success_in
 from drillyard.envs.python_env import NO_PARAMETER_METHOD, PARAMETER_METHOD, ExternalEnv, ParameterDraws
 from drillyard.envs.spaces import SpaceReader
 from drillyard.envs.wrappers import action_space_of, bypass_normalizers, mask_method, takes_seed_and_options

@@ -190,7 +190,7 @@ class _EnvMaker:
         return self.settings.env_kwargs
 
     def make_one(self, seed: int) -> Any:
-        from drillyard.envs.wrapping import wrap
+        from drillyard.envs.wrappers import wrap
 
         return wrap(self._make_bare(seed), self.settings.wrappers)
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from drillyard.envs.infos import read_mask
 from drillyard.envs.layouts import choices_of, read_sensor
-from drillyard.envs.masks import read_mask
 from drillyard.errors import InputError, suggest
 from drillyard.specs import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Team
 

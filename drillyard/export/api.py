@@ -11,8 +11,7 @@ from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
-from drillyard.export.sb3_file import read_normalization, read_policy
-from drillyard.export.sb3_model import build_sb3_model
+from drillyard.export.sb3 import build_sb3_model, read_normalization, read_policy
 from drillyard.specs import Runtime
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
 

@@ -10,13 +10,11 @@ import torch
 
 from drillyard import __version__
 from drillyard.errors import InputError
-from drillyard.export.format import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION
 from drillyard.export.graph import Graph
-from drillyard.export.handicap import weaken_choices, weaken_values
-from drillyard.export.modules import write_features
+from drillyard.export.modules import weaken_choices, weaken_values, write_features
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec, BehaviorSpec, Runtime
-from drillyard.system.onnx_graph import INT64, open_session
+from drillyard.system.onnx_graph import INT64, METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
 
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
 

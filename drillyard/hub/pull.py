@@ -10,8 +10,7 @@ from drillyard.checkpoints.store import CONFIG
 from drillyard.config.run import UNRECORDED
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
-from drillyard.hub.client import hub_client
-from drillyard.hub.portable import portable_config
+from drillyard.hub.repository import hub_client, portable_config
 from drillyard.system.files import file_name, user_path
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,7 @@ from drillyard.checkpoints.manifest import Manifest
 from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
-from drillyard.hub.card import model_card
-from drillyard.hub.client import hub_client
-from drillyard.hub.portable import copy_without_paths, portable_config, without_paths
+from drillyard.hub.repository import copy_without_paths, hub_client, model_card, portable_config, without_paths
 from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)

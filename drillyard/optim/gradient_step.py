@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from drillyard.experience.batch import Tensors
 from drillyard.optim import kernels
 from drillyard.optim.adam import Adam
-from drillyard.optim.cuda_graph import CudaGraph
 from drillyard.optim.program import Program
 
 log = logging.getLogger(__name__)
@@ -99,3 +98,20 @@ class _Recording:
     def _circumstances(self) -> list[int]:
         """A weight is given other memory when behaviors begin to share a body."""
         return [torch.get_num_threads(), *map(Tensor.data_ptr, self._state)]
+
+
+class CudaGraph:
+    """Replays a function's kernels on a GPU with one launch, as `Program` does on the CPU."""
+
+    def __init__(self, function: Callable[[], Sequence[Tensor]], device: torch.device) -> None:
+        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+        stream.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # Libraries set themselves up on first use, which cannot be captured.
+                function()
+        torch.cuda.current_stream(device).wait_stream(stream)
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            self.outputs = [result.detach().contiguous() for result in function()]
+
+    def run(self) -> None:
+        self._graph.replay()

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -11,10 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from drillyard.report.curves import Curve, Line, combine
 from drillyard.report.groups import RunGroup
-from drillyard.report.numbers import count, time_unit
-from drillyard.report.topics import Topic
+from drillyard.report.topics import Topic, count, time_unit
 
 _COLORS = ("#2b6cb0", "#dd6b20", "#2f9e77", "#b83280", "#6b46c1", "#b7950b", "#22a6c7", "#5a6472")
 _DASHES = ((), (4, 2), (1, 1.5), (5, 1.5, 1, 1.5))
@@ -40,6 +39,21 @@ _STYLE: dict[str, Any] = {
     "xtick.bottom": False,
     "ytick.left": False,
 }
+
+
+class Line(NamedTuple):
+    x: np.ndarray  # Never decreasing.
+    y: np.ndarray
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The mean and the band span only what every run covers. Otherwise they would jump wherever a run stops."""
+
+    mean: Line
+    lowest: np.ndarray
+    highest: np.ndarray
+    tails: list[Line]  # The parts of single runs outside that span.
 
 
 class LineStyle(NamedTuple):
@@ -108,3 +122,39 @@ def _to_svg(figure: Figure) -> str:
     svg = re.sub(r'(?<=<g) id="[^"]*"| xmlns(:\w+)?="[^"]*"|<style.*?</style>|font-family: [^;"]*;?', "", svg)
     svg = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d)\d+", r"\1", path[0]), svg)  # A tenth of a point is enough.
     return re.sub(r"\s+", " ", svg)
+
+
+def combine(lines: Sequence[Line], max_points: int, is_stepwise: bool = False) -> Curve:
+    """A group's runs as a mean and a band, with a bounded number of points."""
+    lines = [_shorten(line, max_points, is_stepwise) for line in lines]
+    first, last = max(line.x[0] for line in lines), min(line.x[-1] for line in lines)
+    grid = np.unique(np.concatenate([line.x for line in lines]))
+    grid = _evenly(grid[(first <= grid) & (grid <= last)], max_points)
+    values = np.array([_values_at(grid, line, is_stepwise) for line in lines])
+    tails = [tail for line in lines for tail in _tails(line, first, last, is_stepwise)]
+    points_each = max(max_points // max(len(tails), 1), 2) * 2
+    tails = [Line(_evenly(tail.x, points_each), _evenly(tail.y, points_each)) for tail in tails]
+    return Curve(Line(grid, values.mean(axis=0)), values.min(axis=0), values.max(axis=0), tails)
+
+
+def _shorten(line: Line, max_points: int, is_stepwise: bool) -> Line:
+    if len(line.x) <= max_points or is_stepwise:  # Lesson 1.5 does not exist, so lessons are not averaged.
+        return Line(_evenly(line.x, max_points), _evenly(line.y, max_points))
+    starts = np.linspace(0, len(line.x), max_points, endpoint=False).astype(int)
+    counts = np.diff(starts, append=len(line.x))
+    return Line(np.add.reduceat(line.x, starts) / counts, np.add.reduceat(line.y, starts) / counts)
+
+
+def _evenly(values: np.ndarray, max_points: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, min(len(values), max_points)).round().astype(int)]
+
+
+def _values_at(x: np.ndarray, line: Line, is_stepwise: bool) -> np.ndarray:
+    return line.y[np.searchsorted(line.x, x, side="right") - 1] if is_stepwise else np.interp(x, line.x, line.y)
+
+
+def _tails(line: Line, first: float, last: float, is_stepwise: bool) -> list[Line]:
+    if first > last:
+        return [line]
+    spans = [np.append(line.x[line.x < first], first), np.insert(line.x[line.x > last], 0, last)]
+    return [Line(x, _values_at(x, line, is_stepwise)) for x in spans if len(x) > 1]

@@ -12,14 +12,11 @@ import numpy as np
 
 from drillyard import __version__
 from drillyard.errors import InputError
-from drillyard.report import numbers
 from drillyard.report.charts import draw_chart, line_style
-from drillyard.report.finding import find_runs
-from drillyard.report.groups import RunGroup, SummaryRow, behaviors_of, group_runs, summarize
-from drillyard.report.runs import read_run
-from drillyard.report.settings import Difference, differences
-from drillyard.report.timers import ACTIVITIES
-from drillyard.report.topics import Panel, arrange
+from drillyard.report.groups import Difference, RunGroup, SummaryRow, behaviors_of, differences, group_runs, summarize
+from drillyard.report.listing import find_runs
+from drillyard.report.runs import ACTIVITIES, read_run
+from drillyard.report.topics import Panel, arrange, count, duration, measure
 from drillyard.system.files import user_path, write_atomically
 
 log = logging.getLogger(__name__)
@@ -82,7 +79,8 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(draw_chart=draw_chart, line_style=line_style, numbers=numbers)
+    environment.globals.update(draw_chart=draw_chart, line_style=line_style)
+    environment.globals.update(count=count, duration=duration, measure=measure)
     return environment.get_template("page.html").render(
         version=__version__,
         groups=groups,

@@ -11,8 +11,8 @@ from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError, suggest
+from drillyard.report.groups import differing_settings
 from drillyard.report.runs import read_choices, read_specs
-from drillyard.report.settings import differing_settings
 from drillyard.report.topics import ELO, GROUP_REWARD, REWARD
 from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.plan import SweepPlan, is_within, load_quietly

@@ -14,10 +14,9 @@ from functools import partial
 from pathlib import Path
 
 from drillyard.errors import DrillyardError, RunError
-from drillyard.sweep.job import Job, Launcher, RunStatus
 from drillyard.sweep.process import OUTCOME, STOP_PATIENCE_SECONDS, ProcessRun
 from drillyard.sweep.settings import SweepRaySettings
-from drillyard.sweep.trial import SeedRecord
+from drillyard.sweep.trial import Job, Launcher, RunStatus, SeedRecord
 from drillyard.system.cluster import connected, import_ray
 from drillyard.system.files import atomic_writer, write_atomically
 from drillyard.system.remote import RayRemote, RemoteLostError

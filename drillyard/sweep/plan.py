@@ -9,9 +9,8 @@ from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import InputError, suggest
 from drillyard.report.topics import ELO, EVALUATION, GROUP_REWARD, REWARD
-from drillyard.sweep.job import Job
 from drillyard.sweep.settings import SweepSettings
-from drillyard.sweep.trial import Values
+from drillyard.sweep.trial import Job, Values
 
 _MAY_CHANGE = {"trials", "parallel", "ray"}  # They say how much is run and where, and not what a trial is.
 _INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole numbers refuses it.

@@ -17,8 +17,7 @@ from typing import Any
 from filelock import FileLock
 
 from drillyard.errors import DrillyardError, RunError, suggest
-from drillyard.sweep.job import CONSOLE_LOG, CurveWatcher, Job, RunStatus
-from drillyard.sweep.trial import SeedRecord
+from drillyard.sweep.trial import CONSOLE_LOG, CurveWatcher, Job, RunStatus, SeedRecord
 from drillyard.system.console import console_logging
 from drillyard.system.files import write_atomically
 from drillyard.system.remote import ProcessRemote, RemoteLostError, wait_until_asked_to_quit

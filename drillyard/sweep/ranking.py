@@ -1,20 +1,72 @@
-"""Compares trials: their ranking and its table, and whether one is so far behind that it should be pruned."""
+"""Compares trials: the numbers that sum up a curve, the ranking and its table, and which trials to prune.
+
+Each point of a curve stands for the steps since the one before it.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from drillyard.report.numbers import count, measure
-from drillyard.sweep import metrics
+from drillyard.report.groups import final_mean
+from drillyard.report.topics import count, measure
 from drillyard.sweep.settings import PruningSettings
-from drillyard.sweep.trial import SeedRecord, Trial, Values
+from drillyard.sweep.trial import Curve, SeedRecord, Trial, Values
 
 _STATUS_ORDER = ("finished", "unfinished", "pruned", "failed")
 _LESSON_LEAD = 1e30  # What being further in the curriculum is worth. Finite, since quantiles interpolate.
+
+
+class TrialScore(NamedTuple):
+    """Higher is better. Scores of different lessons do not compare, so the lesson comes first."""
+
+    lesson: float  # Counted back from the last, which is 0, since trials may have curricula of different lengths.
+    score: float
+
+
+def trial_score(trial: Trial, records: Collection[SeedRecord]) -> TrialScore:
+    """The mean over the seeds."""
+    return TrialScore(fmean(map(lesson, records)) - trial.lessons, fmean(score(in_last_lesson(run)) for run in records))
+
+
+def lesson(record: SeedRecord) -> float:
+    """The lessons passed. The summary in which one ends still holds its scores, so until the next it counts half."""
+    return sum(1 if step < record.steps else 0.5 if step == record.steps else 0 for step in record.lesson_steps)
+
+
+def lesson_start(record: SeedRecord) -> int:
+    """Of the last lesson that has a point of its own."""
+    return max((step for step in record.lesson_steps if step < record.steps), default=0)
+
+
+def in_last_lesson(record: SeedRecord) -> Curve:
+    start = lesson_start(record)
+    return [point for point in record.curve if point[0] > start]
+
+
+def score(curve: Curve) -> float:
+    """The mean over the last tenth of the steps, as in a report."""
+    steps, values = np.transpose(curve)
+    return final_mean(steps, values)
+
+
+def efficiency(curve: Curve, horizon: int) -> float:
+    """The mean over `horizon` steps. A run that stopped sooner keeps its score, so stopping early costs nothing."""
+    steps, values = np.transpose(curve)
+    return float((np.diff(steps, prepend=0) @ values + (horizon - steps[-1]) * score(curve)) / horizon)
+
+
+def stability(curve: Curve, start: int = 0) -> float:
+    """1 less the mean shortfall from the best value so far, as a share of the curve's range.
+
+    It does not change when rewards are shifted or scaled, so it needs no score of a random policy to measure from.
+    """
+    steps, values = np.transpose(curve)
+    shortfall = np.average(np.maximum.accumulate(values) - values, weights=np.diff(steps, prepend=start))
+    return float(1 - shortfall / np.ptp(values)) if shortfall else 1.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +111,7 @@ def _row(trial: Trial, horizon: int) -> RankedTrial:
     if not (records := counted_records(trial)):
         return RankedTrial(trial.name, trial.status, trial.values, trial.error, last_lesson=trial.lessons)
     runs = records.values()
-    scores = {seed: metrics.score(metrics.in_last_lesson(run)) for seed, run in records.items()}
+    scores = {seed: score(in_last_lesson(run)) for seed, run in records.items()}
     return RankedTrial(
         trial.name,
         trial.status,
@@ -68,12 +120,12 @@ def _row(trial: Trial, horizon: int) -> RankedTrial:
         scores,
         score=fmean(scores.values()),
         spread=stdev(scores.values()) if len(scores) > 1 else None,
-        efficiency=fmean(metrics.efficiency(run.curve, horizon) for run in runs),
-        stability=fmean(metrics.stability(metrics.in_last_lesson(run), metrics.lesson_start(run)) for run in runs),
+        efficiency=fmean(efficiency(run.curve, horizon) for run in runs),
+        stability=fmean(stability(in_last_lesson(run), lesson_start(run)) for run in runs),
         steps=trial.pruned_at or fmean(run.steps for run in runs),
-        lesson=fmean(map(metrics.lesson, runs)),
+        lesson=fmean(map(lesson, runs)),
         last_lesson=trial.lessons,
-        lesson_start=fmean(map(metrics.lesson_start, runs)),
+        lesson_start=fmean(map(lesson_start, runs)),
     )
 
 
@@ -84,10 +136,10 @@ def table(rows: Sequence[RankedTrial]) -> list[list[str]]:
     lines = [headings + [_short_name(path, paths) for path in paths]]
     for row in rows:
         measures = ["-" if number is None else measure(number) for number in (row.score, row.spread, row.efficiency)]
-        stability = "-" if row.stability is None else f"{row.stability:.2f}"
+        steady = "-" if row.stability is None else f"{row.stability:.2f}"
         extent = [str(len(row.scores)), count(row.steps) if row.steps else "-"]
-        lesson = "-" if row.lesson is None else f"{row.lesson:.3g}/{row.last_lesson}"
-        lines.append([row.trial, row.status, lesson, *measures, stability, *extent, *map(_text, row.values.values())])
+        passed = "-" if row.lesson is None else f"{row.lesson:.3g}/{row.last_lesson}"
+        lines.append([row.trial, row.status, passed, *measures, steady, *extent, *map(_text, row.values.values())])
     return lines if any(row.last_lesson for row in rows) else [line[:2] + line[3:] for line in lines]
 
 
@@ -114,9 +166,9 @@ def records_until(trial: Trial, step: int) -> dict[int, SeedRecord]:
     return {seed: run for seed, run in reached.items() if run.curve}
 
 
-def score_at(trial: Trial, step: int) -> metrics.TrialScore | None:
+def score_at(trial: Trial, step: int) -> TrialScore | None:
     records = records_until(trial, step)
-    return metrics.trial_score(trial, records.values()) if records else None
+    return trial_score(trial, records.values()) if records else None
 
 
 def is_poor(trial: Trial, step: int, trials: Iterable[Trial], settings: PruningSettings) -> bool:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from drillyard.errors import InputError
-from drillyard.sweep import metrics
-from drillyard.sweep.ranking import counted_records
+from drillyard.sweep.ranking import counted_records, trial_score
 from drillyard.sweep.settings import SearchRange, SweepSettings
 from drillyard.sweep.trial import Trial, Values
 
@@ -68,7 +67,7 @@ def ask_optuna(search: Mapping[str, SearchRange], trials: Collection[Trial], see
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions = {path: _distribution(values) for path, values in search.items()}
     ended = (trial for trial in trials if trial.status in ("finished", "pruned"))
-    scores = {trial.number: metrics.trial_score(trial, counted_records(trial).values()) for trial in ended}
+    scores = {trial.number: trial_score(trial, counted_records(trial).values()) for trial in ended}
     # TPE reads only the order of the values, so a trial's place stands for its lesson and its score.
     places = {number: sum(other < own for other in scores.values()) for number, own in scores.items()}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):

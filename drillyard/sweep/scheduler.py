@@ -6,15 +6,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from drillyard.errors import InputError
-from drillyard.report.numbers import measure
-from drillyard.sweep import metrics
+from drillyard.report.topics import measure
 from drillyard.sweep.checking import check_run
 from drillyard.sweep.folder import SweepFolder
-from drillyard.sweep.job import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus
 from drillyard.sweep.plan import SweepPlan
-from drillyard.sweep.ranking import describe_values, is_poor
+from drillyard.sweep.ranking import describe_values, in_last_lesson, is_poor, score
 from drillyard.sweep.sampling import create_sampler
-from drillyard.sweep.trial import SeedRecord, Trial, seed_name
+from drillyard.sweep.trial import (
+    CONSOLE_LOG,
+    CurveWatcher,
+    Launcher,
+    RunHandle,
+    RunStatus,
+    SeedRecord,
+    Trial,
+    seed_name,
+)
 from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -139,9 +146,9 @@ class Scheduler:
         elif trial.status == "pruned":
             log.info(f"{trial.name} is pruned at step {trial.pruned_at:,}. {left}")
         else:
-            score = metrics.score(metrics.in_last_lesson(status.record))
+            final = score(in_last_lesson(status.record))
             lesson = f" in lesson {len(status.record.lesson_steps)}/{trial.lessons}" if trial.lessons else ""
-            log.info(f"{name} finished, with a score of {measure(score)}{lesson}. {left}")
+            log.info(f"{name} finished, with a score of {measure(final)}{lesson}. {left}")
 
     @staticmethod
     def _has_finished(trial: Trial, seed: int) -> bool:

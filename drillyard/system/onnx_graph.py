@@ -11,6 +11,9 @@ from onnx import helper, numpy_helper
 onnxruntime.disable_telemetry_events()  # For a program that loaded it before Drillyard could set its variable.
 
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+# Of exported models, for the code that writes them and the code that reads them.
+UNITY_MODEL_VERSION = 3
+METADATA_KEY, METADATA_VERSION = "drillyard", 2
 
 
 class GraphBuilder:

@@ -19,7 +19,7 @@ from drillyard.experience.chunk import Chunk, row_bytes
 from drillyard.experience.keys import Layout, keys
 from drillyard.experience.replay import build_replay
 from drillyard.experience.table_file import UnusableTableError, save_table
-from drillyard.networks.memory import Memory
+from drillyard.networks.layers import Memory
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.goal_choice import goal_chooser_for

@@ -9,7 +9,7 @@ from drillyard.experience.chunk import Columns
 from drillyard.experience.keys import observation_column
 from drillyard.experience.links import reverse
 from drillyard.networks.actor import Actor
-from drillyard.networks.memory import Memory
+from drillyard.networks.layers import Memory
 
 
 def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.ndarray) -> Tensor:

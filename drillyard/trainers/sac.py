@@ -13,9 +13,9 @@ from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import keys
 from drillyard.networks.body import concatenate
+from drillyard.networks.critics import TwinCritic
 from drillyard.networks.distributions import Categorical
-from drillyard.networks.twin_critic import TwinCritic
-from drillyard.trainers import losses, sac_losses, twin_losses
+from drillyard.trainers import losses, twin_losses
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
 from drillyard.trainers.replay_batch import ReplayBatch
@@ -41,7 +41,7 @@ class SAC(OffPolicyOptimizer):
         self.target = self.target_of(self.critic)
         parts = ["Continuous"] * bool(actions.continuous_size) + [f"Branch {b}" for b in range(len(actions.branches))]
         self._entropy_tags = tuple(f"Policy/{part} Entropy" for part in parts)
-        shares = sac_losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
+        shares = losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
         is_soft = [part == "Continuous" or own.soft_targets == "all" for part in parts]
         self.register_buffer("is_soft", torch.tensor(is_soft, dtype=torch.float32), persistent=False)
@@ -81,12 +81,12 @@ class SAC(OffPolicyOptimizer):
 
         action, discrete, entropies = self._act(inputs, tensors)
         q = self._q(self.critic, state.detach(), action)
-        soft_values = sac_losses.soft_values(self._policy_values(q, discrete), entropies, entropy_weights)
+        soft_values = losses.soft_values(self._policy_values(q, discrete), entropies, entropy_weights)
         values = losses.row_mean(soft_values, weights)
         mean_entropies = losses.row_mean(entropies.detach(), weights)
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
-        loss = q_losses.sum() - values.mean() + sac_losses.coefficient_loss(self.log_coefficients, surplus)
+        loss = q_losses.sum() - values.mean() + losses.coefficient_loss(self.log_coefficients, surplus)
         if discrete is not None:
             loss = loss + losses.mean(self._divergence(q.detach(), discrete, tensors.get("masks")), weights)
         return loss, {
@@ -136,7 +136,7 @@ class SAC(OffPolicyOptimizer):
             targets.append(self.shares.new_full((1,), -size * own.continuous_target_entropy_scale))
         if self.actor.discrete is not None:
             by_branch = self.actor.discrete.branches(allowed, False)
-            each = sac_losses.discrete_target_entropies(by_branch, self.branch_sizes, own.discrete_target_entropy_scale)
+            each = losses.discrete_target_entropies(by_branch, self.branch_sizes, own.discrete_target_entropy_scale)
             targets.append(losses.row_mean(each, weights))
         return torch.cat(targets)
 
@@ -152,7 +152,7 @@ class SAC(OffPolicyOptimizer):
         action, discrete, entropies = self._act(inputs, later)
         twin_values = self._policy_values(self._q(self.target, state, action), discrete)
         entropy_weights = entropy_weights * self.is_soft
-        targets = self.targets(tensors, sac_losses.soft_values(twin_values, entropies, entropy_weights))
+        targets = self.targets(tensors, losses.soft_values(twin_values, entropies, entropy_weights))
         if (discounts := tensors.get("passed_discounts")) is None:
             return targets
         if passed := tensors.part("passed"):
@@ -182,13 +182,13 @@ class SAC(OffPolicyOptimizer):
         """[twins, batch, signals]. Over discrete actions the expectation is exact."""
         if discrete is None or self.actor.discrete is None:
             return q.squeeze(3)
-        return sac_losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
+        return losses.expected_values(self.actor.discrete.branches(q, 0), discrete.log_probs.exp())
 
     def _divergence(self, q: Tensor, discrete: Categorical, allowed: Tensor | None) -> Tensor:
         assert self.actor.discrete is not None
         by_branch = self.actor.discrete.by_branch(q.mean((0, 2)), allowed)
         coefficients = self.log_coefficients.detach()[-by_branch.shape[1] :].exp()
-        return sac_losses.divergence_from_best(by_branch, discrete.log_probs, coefficients)
+        return losses.divergence_from_best(by_branch, discrete.log_probs, coefficients)
 
     def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
         if self._entropy_tags[0] not in means:

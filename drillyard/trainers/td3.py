@@ -13,7 +13,7 @@ from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import keys
 from drillyard.networks.actor import Actor
-from drillyard.networks.twin_critic import TwinCritic
+from drillyard.networks.critics import TwinCritic
 from drillyard.trainers import losses, twin_losses
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup

@@ -9,8 +9,8 @@ from torch import Tensor
 from drillyard.experience.batch import Tensors, in_blocks
 from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
-from drillyard.networks.twin_critic import TwinCritic
-from drillyard.trainers import losses, sac_losses
+from drillyard.networks.critics import TwinCritic
+from drillyard.trainers import losses
 from drillyard.trainers.recurrence import replay_memory
 
 TAGS = ("Losses/Q1 Loss", "Losses/Q2 Loss")
@@ -24,7 +24,7 @@ def critic_losses(
     if actor.discrete is None:
         errors = q.squeeze(3) - targets
     else:
-        errors = sac_losses.chosen_values(actor.discrete.branches(q, 0), tensors["discrete"]) - targets
+        errors = losses.chosen_values(actor.discrete.branches(q, 0), tensors["discrete"]) - targets
     squares = errors.square().mean(2)
     squares = squares * tensors["importance"] if "importance" in tensors else squares
     return 0.5 * losses.row_mean(squares.T, tensors.get("weights")), errors.detach().abs().mean((0, 2))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from drillyard.acting import actor_session
+from drillyard.acting import actor_backend
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.envs.scenes import make_scene
 from tests.helpers import make_optimizer
@@ -19,8 +19,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_one_session_acts_with_each_new_set_of_weights(name, monkeypatch):
-    opened, open_session = [], actor_session.open_session
-    monkeypatch.setattr(actor_session, "open_session", lambda *given: opened.append(1) or open_session(*given))
+    opened, open_session = [], actor_backend.open_session
+    monkeypatch.setattr(actor_backend, "open_session", lambda *given: opened.append(1) or open_session(*given))
     scene = make_scene(name, 0, {})
     (spec,), (steps,) = scene.specs.values(), scene.reset().values()
     network = {"hidden_units": 8, **CASES[name]}

@@ -5,8 +5,8 @@ import numpy as np
 from drillyard.demos.demo_file import write_demo
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.envs.scenes import make_scene
+from drillyard.envs.unity.decoding import add_records, brain_parameters
 from drillyard.envs.unity.encoding import varint
-from drillyard.envs.unity.records import add_records, brain_parameters
 from drillyard.envs.unity.schema import message_class
 from drillyard.evaluation.recording import record
 from drillyard.specs import TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps

@@ -10,7 +10,7 @@ from PIL import Image
 
 from drillyard import InputError, evaluate, load_policy
 from drillyard.cli import main
-from drillyard.envs.scenes.population import Latecomer
+from drillyard.envs.scenes.teams import Latecomer
 from drillyard.evaluation import scoring as evaluation
 from tests.evaluation.toys import Dial, Lottery, constant
 from tests.run.tiny import Pair, contents, settings, train

@@ -11,7 +11,7 @@ from huggingface_hub import constants
 
 import drillyard
 from drillyard.cli import main
-from drillyard.hub.portable import without_paths
+from drillyard.hub.repository import without_paths
 from drillyard.report.events import read_history
 from drillyard.testing import assert_same_policy
 from tests.hub.server import TOKEN, running_hub

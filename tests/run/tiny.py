@@ -10,9 +10,8 @@ from gymnasium import spaces
 
 import drillyard
 from drillyard.checkpoints.finding import open_checkpoint
-from drillyard.envs.scenes.basics import Match
+from drillyard.envs.scenes.basics import Match, Obey
 from drillyard.envs.scenes.scene import Scene
-from drillyard.envs.scenes.senses import Obey
 
 
 def settings(network=None, hyperparameters=None, **behavior):

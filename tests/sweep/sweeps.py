@@ -5,8 +5,7 @@ import math
 from pathlib import Path
 
 from drillyard.config.yaml_file import dump_yaml
-from drillyard.sweep.job import RunStatus
-from drillyard.sweep.trial import SeedRecord
+from drillyard.sweep.trial import RunStatus, SeedRecord
 
 RATE = "behaviors.Match.hyperparameters.learning_rate"
 

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from drillyard.config.loader import load_settings
-from drillyard.sweep.job import CurveWatcher, RunStatus
 from drillyard.sweep.ranking import is_poor, rank, table
 from drillyard.sweep.sampling import ask_optuna
 from drillyard.sweep.settings import PruningSettings, SearchRange
-from drillyard.sweep.trial import SeedRecord, Trial
+from drillyard.sweep.trial import CurveWatcher, RunStatus, SeedRecord, Trial
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 
 STORED = Path(__file__).parents[1] / "stored/v1"

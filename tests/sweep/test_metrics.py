@@ -1,7 +1,6 @@
 import pytest
 
-from drillyard.sweep.metrics import efficiency, score, stability
-from drillyard.sweep.ranking import is_poor, rank, table
+from drillyard.sweep.ranking import efficiency, is_poor, rank, score, stability, table
 from drillyard.sweep.settings import PruningSettings
 from drillyard.sweep.trial import SeedRecord, Trial
 

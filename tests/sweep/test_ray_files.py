@@ -10,9 +10,8 @@ import pytest
 
 from drillyard.errors import RunError
 from drillyard.sweep import on_ray
-from drillyard.sweep.job import RunStatus
 from drillyard.sweep.settings import SweepRaySettings
-from drillyard.sweep.trial import SeedRecord
+from drillyard.sweep.trial import RunStatus, SeedRecord
 from drillyard.system.plugins import user_errors
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from drillyard.errors import RunError
-from drillyard.sweep.job import CurveWatcher, Job
+from drillyard.sweep.trial import CurveWatcher, Job
 
 
 def watcher(folder, behavior=None, tags=("own", "group")):

@@ -8,7 +8,7 @@ from torch import distributions
 from drillyard.experience.chunk import row_bytes
 from drillyard.networks.distributions import SquashedGaussian
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec
-from drillyard.trainers import sac_losses
+from drillyard.trainers import losses
 from tests.helpers import feed, make_collector, make_optimizer, play
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -82,7 +82,7 @@ def test_the_squashed_density_is_torchs_and_stays_finite_at_the_limits():
 
 def test_a_branchs_target_entropy_follows_its_mask():
     allowed = torch.tensor([[[1, 1, 1, 1], [1, 0, 0, 0]], [[0, 1, 1, 0], [0, 0, 0, 0]]], dtype=torch.bool)
-    targets = sac_losses.discrete_target_entropies(allowed, torch.tensor([4, 3]), 0.2)
+    targets = losses.discrete_target_entropies(allowed, torch.tensor([4, 3]), 0.2)
     torch.testing.assert_close(targets, 0.2 * torch.tensor([[4.0, 1], [2, 3]]).log())
 
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from drillyard.envs.scenes import basics, benchmarks, goals, population, senses, teams
+from drillyard.envs.scenes import basics, benchmarks, goals, teams
 from drillyard.envs.scenes.scene import Scene
 from drillyard.errors import InputError, suggest
 
@@ -12,12 +12,12 @@ SCENES: dict[str, type[Scene]] = {
     "match": basics.Match,
     "scales": basics.Scales,
     "patience": basics.Patience,
-    "churn": population.Churn,
-    "latecomer": population.Latecomer,
-    "remember": senses.Remember,
-    "spot": senses.Spot,
-    "crowd": senses.Crowd,
-    "obey": senses.Obey,
+    "churn": teams.Churn,
+    "latecomer": teams.Latecomer,
+    "remember": basics.Remember,
+    "spot": basics.Spot,
+    "crowd": basics.Crowd,
+    "obey": basics.Obey,
     "sacrifice": teams.Sacrifice,
     "contest": teams.Contest,
     "corridor": goals.Corridor,

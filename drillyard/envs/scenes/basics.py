@@ -1,4 +1,4 @@
-"""Scenes about actions, observation scales and the two kinds of ending."""
+"""Scenes that each need one skill: hybrid actions, observation scales, time limits, memory, or a kind of sensor."""
 
 import numpy as np
 
@@ -84,3 +84,93 @@ class Patience(LockstepScene):
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
         stops = actions.discrete[:, 0] == 1
         return np.where(stops, 0.8, 0.2), np.where(stops, TERMINATED, np.where(self.ages >= 2, self._at_limit, GOES_ON))
+
+
+class Remember(LockstepScene):
+    """Name one of three signs, shown only at the first step, 2 to `longest` steps later. Best 1, chance 1/3.
+
+    Episodes differ in length, which exposes padding that is not masked and states that are a step off.
+    """
+
+    def __init__(self, seed: int, agents: int = 16, longest: int = 5) -> None:
+        super().__init__(seed, agents, BehaviorSpec((ObservationSpec("sign", (4,)),), ActionSpec(0, (3,))))
+        self._longest = longest
+        self._signs, self._lengths = np.zeros(agents, np.int64), np.zeros(agents, np.int64)
+
+    def begin(self, rows: np.ndarray) -> None:
+        self._signs[rows] = self.rng.integers(3, size=len(rows))
+        self._lengths[rows] = self.rng.integers(2, self._longest + 1, len(rows))
+
+    def observe(self) -> list[np.ndarray]:
+        shown = (self._signs[:, None] == np.arange(3)) & (self.ages[:, None] == 0)
+        return [np.column_stack([shown, self.ages == self._lengths - 1])]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        is_over = self.ages == self._lengths
+        return is_over & (actions.discrete[:, 0] == self._signs), np.where(is_over, TERMINATED, GOES_ON)
+
+
+class Spot(LockstepScene):
+    """Say which third of a picture has a blue stripe, while another has a red one. Best 1, chance 1/3.
+
+    The picture is wider than it is high, which exposes swapped axes and channels. With `floats` it is uncompressed.
+    """
+
+    def __init__(self, seed: int, agents: int = 8, height: int = 20, floats: bool = False) -> None:
+        self._shape, self._brightest = (3, height, height + 4), 1 if floats else 255
+        sensor = ObservationSpec("camera", self._shape, "float32" if floats else "uint8")
+        super().__init__(seed, agents, BehaviorSpec((sensor,), ActionSpec(0, (3,))))
+        self._thirds = np.zeros((agents, 2), np.int64)
+
+    def begin(self, rows: np.ndarray) -> None:
+        self._thirds[rows] = self.rng.random((len(rows), 3)).argsort(1)[:, :2]
+
+    def observe(self) -> list[np.ndarray]:
+        third_of_column = np.arange(self._shape[2]) * 3 // self._shape[2]
+        pictures = np.zeros((self.count, *self._shape), np.uint8)
+        pictures[:, [2, 0]] = (self._thirds[:, :, None, None] == third_of_column) * self._brightest
+        return [pictures]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        return actions.discrete[:, 0] == self._thirds[:, 0], np.full(self.count, TERMINATED)
+
+
+class Crowd(LockstepScene):
+    """Among one to five entities in any order, name the colour of the one that waves. Best 1, chance 1/3."""
+
+    def __init__(self, seed: int, agents: int = 16) -> None:
+        sensors = (ObservationSpec("neighbours", (5, 4)), ObservationSpec("noise", (1,)))
+        super().__init__(seed, agents, BehaviorSpec(sensors, ActionSpec(0, (3,))))
+        self._entities, self._answers = np.zeros((agents, 5, 4)), np.zeros(agents, np.int64)
+
+    def begin(self, rows: np.ndarray) -> None:
+        counts, colours = self.rng.integers(1, 6, len(rows)), self.rng.integers(3, size=(len(rows), 5))
+        waver = self.rng.integers(counts)
+        features = np.dstack([colours[:, :, None] == np.arange(3), waver[:, None] == np.arange(5)])
+        self._entities[rows] = features * (np.arange(5) < counts[:, None])[:, :, None]
+        self._answers[rows] = colours[np.arange(len(rows)), waver]
+
+    def observe(self) -> list[np.ndarray]:
+        return [self._entities, self.rng.uniform(-1, 1, (self.count, 1))]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        return actions.discrete[:, 0] == self._answers, np.full(self.count, TERMINATED)
+
+
+class Obey(LockstepScene):
+    """Copy a dial or mirror it, as a goal signal says. Best 1; about 0.65 without the goal."""
+
+    def __init__(self, seed: int, agents: int = 16) -> None:
+        sensors = (ObservationSpec("dial", (1,)), ObservationSpec("order", (2,), is_goal=True))
+        super().__init__(seed, agents, BehaviorSpec(sensors, ActionSpec(1)))
+        self._dials, self._signs = np.zeros((agents, 1)), np.zeros((agents, 1))
+
+    def begin(self, rows: np.ndarray) -> None:
+        self._dials[rows] = self.rng.uniform(-0.7, 0.7, (len(rows), 1))
+        self._signs[rows] = self.rng.choice((-1, 1), (len(rows), 1))
+
+    def observe(self) -> list[np.ndarray]:
+        return [self._dials, self._signs == np.array([1, -1])]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        return 1 - np.abs(actions.continuous - self._signs * self._dials)[:, 0], np.full(self.count, TERMINATED)

@@ -26,9 +26,8 @@ from drillyard.config.parameters import SamplerSettings
 from drillyard.config.yaml_file import parse_yaml
 from drillyard.envs.scenes import SCENES, make_scene
 from drillyard.envs.unity.channels import STATS_CHANNEL, frame, frames
-from drillyard.envs.unity.decoding import parse_team
+from drillyard.envs.unity.decoding import add_records, brain_parameters, parse_team
 from drillyard.envs.unity.encoding import CLOSE, CONTINUE, RESET
-from drillyard.envs.unity.records import add_records, brain_parameters
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import parse_version
 from drillyard.envs.unity.server import EXCHANGE

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
 
-from drillyard.envs.standard.game import BuildPath, Round, UnityGame
-from drillyard.envs.standard.spaces import BehaviorSpaces
+from drillyard.envs.standard.game import BehaviorSpaces, BuildPath, Round, UnityGame
 from drillyard.errors import InputError
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Steps, Team
 

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 if TYPE_CHECKING:
-    from drillyard.envs.standard.vector import UnityVectorEnv
+    from drillyard.envs.standard.gym import UnityVectorEnv
 
 
 class SB3VecEnv(VecEnv):

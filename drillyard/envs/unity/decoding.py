@@ -1,5 +1,6 @@
-"""From a player's messages to Steps."""
+"""From a player's records to Steps, and the reverse for demonstrations and the built-in player."""
 
+import io
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -8,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.envs.unity.schema import with_raw_fields
+from drillyard.envs.unity.schema import message_class, with_raw_fields
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError, SensorDecoder
-from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, Steps, Team
+from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps, Team
 
 RAW_FIELDS = frozenset({("AgentInfoProto", "observations"), ("AgentInfoProto", "action_mask")})
 _CONTINUOUS_SPACE = 1
@@ -77,3 +78,56 @@ class BehaviorDecoder:
         unmasked = bytes(self._choices)
         forbidden = b"".join(mask if len(mask) == self._choices else unmasked for mask in masks)
         return np.frombuffer(forbidden, np.uint8).reshape(len(masks), self._choices) == 0
+
+
+def brain_parameters(key: str, actions: ActionSpec) -> Any:
+    sizes = {
+        "num_continuous_actions": actions.continuous_size,
+        "num_discrete_actions": len(actions.branches),
+        "discrete_branch_sizes": actions.branches,
+    }
+    return message_class("brain_parameters", "BrainParametersProto")(
+        brain_name=key, is_training=True, action_spec=sizes
+    )
+
+
+def add_records(records: Any, steps: Steps, spec: BehaviorSpec, package: tuple[int, ...]) -> None:
+    """Appends an AgentInfoProto for each row, with images as that version of the Unity package sends them."""
+    rows = zip(steps.agents.tolist(), steps.rewards.tolist(), steps.endings.tolist(), strict=True)
+    for row, (agent, reward, ending) in enumerate(rows):
+        record = records.add(id=agent, reward=reward, done=bool(ending), max_step_reached=ending == TRUNCATED)
+        if steps.masks is not None:
+            record.action_mask.extend((~steps.masks[row]).tolist())
+        if steps.groups is not None and steps.group_rewards is not None:
+            record.group_id = int(steps.groups[row])
+            record.group_reward = float(steps.group_rewards[row])
+        for sensor, values in zip(spec.observations, steps.observations, strict=True):
+            proto = record.observations.add(name=sensor.name, observation_type=int(sensor.is_goal))
+            _fill(proto, sensor, values[row], package)
+
+
+def _fill(proto: Any, sensor: ObservationSpec, values: np.ndarray, package: tuple[int, ...]) -> None:
+    # A dimension's properties: 1 is none, 2 translational equivariance, and 4 a variable size.
+    if sensor.is_image and package < (3,):
+        proto.shape.extend((*sensor.shape[1:], sensor.shape[0]))
+        proto.dimension_properties.extend((2, 2, 1))
+    else:
+        proto.shape.extend(sensor.shape)
+        proto.dimension_properties.extend({1: (1,), 2: (4, 1), 3: (1, 2, 2)}[len(sensor.shape)])
+    if sensor.dtype == "uint8":
+        proto.compression_type, proto.compressed_data = 1, _pngs(values)
+    else:
+        ordered = values.transpose(1, 2, 0) if sensor.is_image and package <= (4, 0, 0) else values
+        proto.float_data.data.extend(ordered.ravel().tolist())
+
+
+def _pngs(planes: np.ndarray) -> bytes:
+    """One RGB file for each three planes. A single plane is repeated, since readers take the mean of three."""
+    from PIL import Image
+
+    padding = np.zeros((-len(planes) % 3, *planes.shape[1:]), np.uint8)
+    planes = np.repeat(planes, 3, 0) if len(planes) == 1 else np.concatenate([planes, padding])
+    files = io.BytesIO()
+    for start in range(0, len(planes), 3):
+        Image.fromarray(np.dstack(tuple(planes[start : start + 3]))).save(files, "PNG", compress_level=1)
+    return files.getvalue()

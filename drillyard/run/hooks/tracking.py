@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.metrics.tracker_writer import TrackerWriter
-from drillyard.metrics.trackers import TRACKERS
+from drillyard.metrics.trackers import TRACKERS, TrackerWriter
 from drillyard.run.hooks import Hook
 from drillyard.run.hooks.saving import Saving
 from drillyard.run.trainer import Trainer

@@ -17,7 +17,7 @@ from pettingzoo.test import parallel_api_test
 import drillyard
 from drillyard.envs.scenes import make_scene
 from drillyard.envs.standard.game import Round
-from drillyard.envs.standard.vector import UnityVectorEnv
+from drillyard.envs.standard.gym import UnityVectorEnv
 from drillyard.errors import InputError, RunError
 from drillyard.specs import TERMINATED, TRUNCATED, Actions, Team
 from tests.helpers import ONE_NUMBER, steps_of

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from drillyard.errors import InputError, RunError
-from drillyard.metrics import tracker_writer, trackers
+from drillyard.metrics import trackers
 from drillyard.metrics.statistics import REWARD
 from drillyard.report.listing import list_runs
 from tests.run.tiny import Probe, saved, settings, summaries, train
@@ -102,7 +102,7 @@ class Flaky(trackers.Tracker):
 def flaky(monkeypatch):
     monkeypatch.setitem(trackers.TRACKERS, "mlflow", Flaky)
     monkeypatch.setattr(Flaky, "steps", [])
-    monkeypatch.setattr(tracker_writer, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(trackers, "PATIENCE_SECONDS", 0.1)
     return lambda trouble: monkeypatch.setattr(Flaky, "trouble", staticmethod(trouble))
 
 

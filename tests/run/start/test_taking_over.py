@@ -15,7 +15,7 @@ from drillyard import InputError
 from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.mlagents import _twin_critic
 from drillyard.config.network import NetworkSettings
-from drillyard.networks.twin_critic import TwinCritic
+from drillyard.networks.critics import TwinCritic
 from drillyard.run.start.alignment_search import _find_gap, _gaps
 from drillyard.trainers import off_policy
 from tests.helpers import ONE_NUMBER

@@ -1,10 +1,14 @@
-"""Copies of a run's files that name no folder of this machine, and no program to start on another."""
+"""A run as a repository on the Hub: the client, the copies of its files and the model card.
+
+The copies name no folder of this machine, and no program to start on another.
+"""
 
 import json
+import os
 import re
 import shutil
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,6 +18,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from drillyard.checkpoints.checkpoint import is_mlagents_content, read_content, serialize
 from drillyard.config.run import is_unity
 from drillyard.config.yaml_file import dump_yaml, read_yaml
+from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.report.events import read_events
 
 # From where a path starts in a text, to its last separator. Spaces may be part of it.
@@ -27,6 +32,33 @@ _SHARED_BLOCKS = {"config_version", "default_settings", "behaviors", "environmen
 _SHARED_BLOCKS |= {"pettingzoo_settings", "engine_settings"}
 _SHARED_ENV_KEYS = {"env_path", "env_kwargs", "wrappers", "ignored_observations", "observation_layouts", "num_envs"}
 _SHARED_ENV_KEYS |= {"num_areas", "seed", "runtime", "float_image_order", "float_images_as_bytes", "behavior"}
+
+
+@contextmanager
+def hub_client(repo_id: str) -> Iterator[Any]:
+    """An `HfApi`. It takes its token and address as the `hf` command does. Its failures become plain messages."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        from huggingface_hub import HfApi, errors
+        from huggingface_hub.utils import validate_repo_id
+    except ImportError as error:
+        raise InputError(f"This needs huggingface_hub ({error}). Install Drillyard with its `hub` extra.") from error
+    try:
+        validate_repo_id(repo_id)
+    except errors.HFValidationError as error:
+        raise InputError(f"--repo-id takes USER/NAME. {error}") from error
+    try:
+        yield HfApi()
+    except DrillyardError:
+        raise
+    except Exception as error:  # Its HTTP library and its storage client each have errors of their own.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            raise InputError(
+                f"The Hub refuses {repo_id} (status {status}). Check the name. To write, or to read a private "
+                "repository, set HF_TOKEN to a token with that right, or run `hf auth login`."
+            ) from error
+        raise RunError(f"The transfer of {repo_id} failed: {error}\nCheck the connection, and try again.") from error
 
 
 def without_paths(value: Any, dropped: Collection[str] = ("init_path",), key: Any = None) -> Any:
@@ -82,3 +114,32 @@ def _copy_events(source: Path, target: Path) -> None:
                     cleaned = _PATH_LINE.sub(r"\1\2: null", text.decode(errors="replace").replace("\t", " "))
                     value.tensor.string_val[index] = _FOLDERS.sub("", cleaned).encode()
             writer.write(event.SerializeToString())
+
+
+def model_card(repo_id: str, trainers: Mapping[str, str], results: Mapping[str, str]) -> str:
+    """`trainers` and `results` are by behavior. The Hub's Unity demos find a model by its library and tags."""
+    first, *others = trainers
+    tags = [first, "deep-reinforcement-learning", "reinforcement-learning", f"ML-Agents-{first}"]
+    tags += [*(tag for name in others for tag in (name, f"ML-Agents-{name}")), "drillyard"]
+    name = repo_id.rpartition("/")[2]
+    rows = "\n".join(f"| {_text(each)} | {_text(kind)} | {_text(results[each])} |" for each, kind in trainers.items())
+    return f"""---
+{dump_yaml({"library_name": "ml-agents", "tags": tags})}---
+
+# {_text(", ".join(trainers))}
+
+| Behavior | Trainer | Result |
+|---|---|---|
+{rows}
+
+Each `.onnx` file at the top is a model for Unity's ML-Agents package. To go on training with Drillyard:
+
+```sh
+drillyard hub pull --repo-id {repo_id} --local-dir results
+drillyard train results/{name}/configuration.yaml --run-id {name} --resume
+```
+"""
+
+
+def _text(words: str) -> str:
+    return "".join(f"&#{ord(each)};" if each in "\\`*[]<>|&\n" else each for each in words)
