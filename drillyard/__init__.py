@@ -11,45 +11,22 @@ from drillyard.system import protobuf_repair
 
 __version__ = "0.2.0"
 
-__all__ = [
-    "Comparison",
-    "DrillyardError",
-    "Encoder",
-    "Evaluation",
-    "InputError",
-    "OffPolicyOptimizer",
-    "OnPolicyOptimizer",
-    "Policy",
-    "RewardSignal",
-    "RunError",
-    "StatsWriter",
-    "TrainResult",
-    "compare",
-    "evaluate",
-    "export_onnx",
-    "load_policy",
-    "train",
-    "unity_env",
-    "unity_parallel_env",
-    "unity_vector_env",
-]
-
-if TYPE_CHECKING:
-    from drillyard.acting.policy import Policy
-    from drillyard.envs.standard.gym import unity_env, unity_vector_env
-    from drillyard.envs.standard.parallel import unity_parallel_env
-    from drillyard.errors import DrillyardError, InputError, RunError
-    from drillyard.evaluation.comparison import Comparison, compare
-    from drillyard.evaluation.policies import load_policy
-    from drillyard.evaluation.scoring import Evaluation, evaluate
-    from drillyard.export.api import export_onnx
-    from drillyard.metrics.statistics import StatsWriter
-    from drillyard.networks.encoders import Encoder
-    from drillyard.reward_signals.signal import RewardSignal
-    from drillyard.run.api import train
-    from drillyard.run.assembly import TrainResult
-    from drillyard.trainers.off_policy import OffPolicyOptimizer
-    from drillyard.trainers.on_policy import OnPolicyOptimizer
+if TYPE_CHECKING:  # For editors and type checkers, to which `as` marks a name as exported.
+    from drillyard.acting.policy import Policy as Policy
+    from drillyard.envs.standard.gym import unity_env as unity_env, unity_vector_env as unity_vector_env
+    from drillyard.envs.standard.parallel import unity_parallel_env as unity_parallel_env
+    from drillyard.errors import DrillyardError as DrillyardError, InputError as InputError, RunError as RunError
+    from drillyard.evaluation.comparison import Comparison as Comparison, compare as compare
+    from drillyard.evaluation.policies import load_policy as load_policy
+    from drillyard.evaluation.scoring import Evaluation as Evaluation, evaluate as evaluate
+    from drillyard.export.api import export_onnx as export_onnx
+    from drillyard.metrics.statistics import StatsWriter as StatsWriter
+    from drillyard.networks.encoders import Encoder as Encoder
+    from drillyard.reward_signals.signal import RewardSignal as RewardSignal
+    from drillyard.run.api import train as train
+    from drillyard.run.assembly import TrainResult as TrainResult
+    from drillyard.trainers.off_policy import OffPolicyOptimizer as OffPolicyOptimizer
+    from drillyard.trainers.on_policy import OnPolicyOptimizer as OnPolicyOptimizer
 
 protobuf_repair.install()
 # ONNX Runtime reports to Microsoft unless it finds this as it loads. Child processes inherit it.
@@ -78,6 +55,7 @@ _HOMES = {
     "unity_parallel_env": "envs.standard.parallel",
     "unity_vector_env": "envs.standard.gym",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

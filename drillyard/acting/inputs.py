@@ -17,11 +17,8 @@ def read_inputs(observation: Any, mask: Any, spec: BehaviorSpec) -> tuple[list[n
     """The observations and masks as a backend takes them, and whether they were given as a batch."""
     observations, is_batch = read_observation(observation, spec.observations)
     mask = find_mask(observation) if mask is None and spec.actions.branches else mask
-    return (
-        observations,
-        None if mask is None else read_masks(mask, spec.actions, len(observations[0]), is_batch),
-        is_batch,
-    )
+    masks = None if mask is None else read_masks(mask, spec.actions, len(observations[0]), is_batch)
+    return observations, masks, is_batch
 
 
 def read_observation(observation: Any, sensors: Sequence[ObservationSpec]) -> tuple[list[np.ndarray], bool]:

@@ -39,8 +39,7 @@ def renew_noise(
 @cache
 def _cumulative_chances(longest: int) -> np.ndarray:
     sums = np.cumsum(np.arange(1, longest + 1) ** -_LENGTH_EXPONENT)
-    chances: np.ndarray = sums / sums[-1]
-    return chances
+    return sums / sums[-1]
 
 
 class CategoricalSampler:
@@ -57,8 +56,7 @@ class CategoricalSampler:
         logits = (
             logits[:, self._columns] + self._padding if self._is_ragged else logits.reshape(-1, *self._columns.shape)
         )
-        shifted: np.ndarray = logits - np.maximum.reduce(logits, 2, keepdims=True)
-        return shifted
+        return logits - np.maximum.reduce(logits, 2, keepdims=True)
 
     def draw(
         self, logits: np.ndarray, allowed: np.ndarray | None, noise: np.ndarray | None

@@ -4,18 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drillyard.acting.noise import CategoricalSampler, draw_noise
 from drillyard.acting.pursuit import GoalProposal
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
 from drillyard.specs import BehaviorSpec
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 class Backend(ABC):
@@ -150,7 +148,7 @@ class Policy:
         return branches if branches[1:] else branches[0]
 
     def quantiles(
-        self, observation: Any, levels: "ArrayLike" = (0.16, 0.5, 0.84), agents: Sequence[Hashable] | None = None
+        self, observation: Any, levels: ArrayLike = (0.16, 0.5, 0.84), agents: Sequence[Hashable] | None = None
     ) -> np.ndarray:
         """What each continuous action stays below with these chances: [levels, actions] or [levels, n, actions]."""
         from scipy.special import ndtri
@@ -234,8 +232,7 @@ class Policy:
     def _run(self, asked: _Question, noise: float) -> Columns:
         size = self._actions.continuous_size
         normal = np.full((len(asked.agents), size), noise, np.float32) if size else None
-        outputs: Columns = self.backend.run(asked.observations, asked.masks, asked.memory, normal)
-        return outputs
+        return self.backend.run(asked.observations, asked.masks, asked.memory, normal)
 
     def _randomize(self, decided: Columns, rows: np.ndarray, masks: np.ndarray | None) -> None:
         if len(rows) and self._actions.continuous_size:

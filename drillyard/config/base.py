@@ -1,6 +1,7 @@
 """What every block of settings has in common: coercion, nulls and unknown keys."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -19,10 +20,8 @@ def _not_a_truth_value(value: Any) -> Any:
 def _whole_number(value: Any) -> Any:
     """People write step counts as 5e5, quoted or not."""
     if isinstance(value, str):
-        try:
+        with suppress(ValueError):
             return float(value)
-        except ValueError:
-            return value
     return _not_a_truth_value(value)
 
 

@@ -127,7 +127,7 @@ class _ZooStep(NamedTuple):
 
 
 class _ZooEnv(ExternalEnv):
-    takes_turns: bool
+    is_turn_based = False
 
     def __init__(
         self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
@@ -136,7 +136,8 @@ class _ZooEnv(ExternalEnv):
         self._rewards_are_shared = settings.rewards == "group"
         self._reader = reader
         self._listed = {agent: describe(*self._spaces(agent)) for agent in getattr(env, "possible_agents", ())}
-        self._roles = AgentRoles(self._listed, settings.roles, self.takes_turns, only_behavior)
+        takes_turns = self.is_turn_based and not env.metadata.get("is_parallelizable", False)
+        self._roles = AgentRoles(self._listed, settings.roles, takes_turns, only_behavior)
         self._agents: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
         self._codecs: dict[Team, tuple[ObservationCodec, ActionCodec]] = {}
         self._successes: dict[str, SuccessFlags] = defaultdict(SuccessFlags)
@@ -198,16 +199,10 @@ class _ZooEnv(ExternalEnv):
             self.stats += stats_in(record.info)
         waiting = {team: [r.agent for *_, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
         self._deciding = {team: agents for team, agents in waiting.items() if agents}
-        return {team: self._steps(team, *zip(*rows, strict=True)) for team, rows in by_team.items()}
+        return {team: self._steps(team, rows) for team, rows in by_team.items()}
 
-    def _steps(
-        self,
-        team: Team,
-        ids: tuple[int, ...],
-        groups: tuple[int, ...],
-        walkovers: tuple[bool, ...],
-        records: tuple[_ZooStep, ...],
-    ) -> Steps:
+    def _steps(self, team: Team, rows: list[tuple[int, int, bool, _ZooStep]]) -> Steps:
+        ids, groups, walkovers, records = zip(*rows, strict=True)
         _, observations, rewards, endings, infos = zip(*records, strict=True)
         sensors, actions = self._codecs[team]
         masks = stack_masks([actions.mask(find_mask((r.observation, r.info))) for r in records])
@@ -223,8 +218,6 @@ class _ZooEnv(ExternalEnv):
 
 
 class ParallelZooEnv(_ZooEnv):
-    takes_turns = False
-
     def _begin(self, seed: int | None) -> list[_ZooStep]:
         observations, infos = self._env.reset(seed=seed)
         self._seen = set(observations)
@@ -250,13 +243,7 @@ class ParallelZooEnv(_ZooEnv):
 class TurnBasedZooEnv(_ZooEnv):
     """One agent decides at a time. Its reward is all that it got since its last turn, as with Unity's agents."""
 
-    takes_turns = True
-
-    def __init__(
-        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
-    ) -> None:
-        self.takes_turns = not env.metadata.get("is_parallelizable", False)
-        super().__init__(env, settings, only_behavior, seed, reader)
+    is_turn_based = True
 
     def _begin(self, seed: int | None) -> list[_ZooStep]:
         self._env.reset(seed=seed)

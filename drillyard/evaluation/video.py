@@ -3,7 +3,8 @@
 import logging
 import os
 import zlib
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -21,7 +22,7 @@ _MAX_FRAMES = 1000
 _FPS = 30
 
 
-class Video:
+class Video(AbstractContextManager["Video"]):
     """Of the first three episodes, up to a thousand frames. It sets the environment's `render_mode` where it can."""
 
     def __init__(self, path: str | os.PathLike[str], run_settings: RunSettings) -> None:
@@ -45,9 +46,6 @@ class Video:
         self._frames: list[bytes] = []  # Compressed, since a thousand plain ones take a gigabyte.
         self._size = 0, 0
         self._episodes = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._frames:

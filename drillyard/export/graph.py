@@ -3,7 +3,7 @@
 torch's own exporter cannot write that opset. The writers of torch's standard layers are here too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -65,15 +65,25 @@ def write(module: nn.Module, graph: Graph, *inputs: Any) -> Any:
     )
 
 
+_SIMPLE_LAYERS: dict[type, Callable[[Any, Graph, str], str]] = {
+    nn.Identity: lambda _, graph, value: value,
+    nn.Flatten: lambda _, graph, value: graph.reshape(value, 0, -1),
+    nn.ReLU: lambda _, graph, value: graph.op("Relu", value),
+    nn.Tanh: lambda _, graph, value: graph.op("Tanh", value),
+    nn.Sigmoid: lambda _, graph, value: graph.op("Sigmoid", value),
+    nn.SiLU: lambda _, graph, value: graph.op("Mul", value, graph.op("Sigmoid", value)),
+    nn.LeakyReLU: lambda layer, graph, value: graph.op("LeakyRelu", value, alpha=float(layer.negative_slope)),
+    nn.ELU: lambda layer, graph, value: graph.op("Elu", value, alpha=float(layer.alpha)),
+    nn.MaxPool2d: lambda layer, graph, value: graph.op("MaxPool", value, **_window(layer)),
+}
+for _kind, _writer in _SIMPLE_LAYERS.items():
+    write.register(_kind, _writer)
+
+
 @write.register
 def _sequential(layers: nn.Sequential, graph: Graph, value: str) -> str:
     for layer in layers:
         value = graph.module(layer, value)
-    return value
-
-
-@write.register
-def _identity(_: nn.Identity, graph: Graph, value: str) -> str:
     return value
 
 
@@ -97,11 +107,6 @@ def _convolution(layer: nn.Conv2d, graph: Graph, value: str) -> str:
 
 
 @write.register
-def _max_pool(layer: nn.MaxPool2d, graph: Graph, value: str) -> str:
-    return graph.op("MaxPool", value, **_window(layer))
-
-
-@write.register
 def _average_pool(layer: nn.AvgPool2d, graph: Graph, value: str) -> str:
     return graph.op("AveragePool", value, count_include_pad=int(layer.count_include_pad), **_window(layer))
 
@@ -111,31 +116,6 @@ def _window(layer: Any) -> dict[str, list[int]]:
         return [value, value] if isinstance(value, int) else list(value)
 
     return {"kernel_shape": pair(layer.kernel_size), "strides": pair(layer.stride), "pads": pair(layer.padding) * 2}
-
-
-@write.register
-def _flatten(_: nn.Flatten, graph: Graph, value: str) -> str:
-    return graph.reshape(value, 0, -1)
-
-
-@write.register
-def _swish(_: nn.SiLU, graph: Graph, value: str) -> str:
-    return graph.op("Mul", value, graph.op("Sigmoid", value))
-
-
-@write.register
-def _without_parameters(layer: nn.ReLU | nn.Tanh | nn.Sigmoid, graph: Graph, value: str) -> str:
-    return graph.op("Relu" if isinstance(layer, nn.ReLU) else type(layer).__name__, value)
-
-
-@write.register
-def _leaky_relu(layer: nn.LeakyReLU, graph: Graph, value: str) -> str:
-    return graph.op("LeakyRelu", value, alpha=float(layer.negative_slope))
-
-
-@write.register
-def _elu(layer: nn.ELU, graph: Graph, value: str) -> str:
-    return graph.op("Elu", value, alpha=float(layer.alpha))
 
 
 @write.register

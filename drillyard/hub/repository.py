@@ -80,8 +80,7 @@ def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
     tasks = [each for each in kept[1:] if not is_unity(each.get("env_path"))]
     if is_unity(kept[0].get("env_path")):
         kept[0] |= {"env_path": None} | ({} if tasks else {"num_envs": 1})
-    portable: dict[str, Any] = without_paths(shared | {"env_settings": kept[0]} | ({"envs": tasks} if tasks else {}))
-    return portable
+    return without_paths(shared | {"env_settings": kept[0]} | ({"envs": tasks} if tasks else {}))
 
 
 def copy_without_paths(source: Path, target: Path) -> None:

@@ -34,10 +34,9 @@ def linear(inputs: int, outputs: int, init: str = "lecun", gain: float = 1.0) ->
 class MLP(nn.Module):
     """Each layer is linear, then optionally normalized, then activated."""
 
-    def __init__(self, inputs: int, widths: Sequence[int], settings: NetworkSettings, gain: float = 1.0) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
-        if settings.weight_init == "orthogonal":
-            gain *= math.sqrt(2)
+        gain = math.sqrt(2) if settings.weight_init == "orthogonal" else 1.0
         sizes = [inputs, *widths]
         self.layers = nn.ModuleList(linear(*pair, settings.weight_init, gain) for pair in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in widths if settings.layer_norm)

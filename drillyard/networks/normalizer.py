@@ -64,8 +64,7 @@ class Moments:
 
     def are_far(self, values: np.ndarray) -> np.ndarray:
         """Which values lie outside the range so far. With no history all do."""
-        far: np.ndarray = (np.abs(values - self.mean) > _OUTLIER_STDS * self.std) | (self.count == 0)
-        return far
+        return (np.abs(values - self.mean) > _OUTLIER_STDS * self.std) | (self.count == 0)
 
     def winsorized(self, values: np.ndarray, planned: int = 0) -> np.ndarray:
         """Pulls outliers in, since a single one could raise the std until all other values look alike.
@@ -85,8 +84,7 @@ class Moments:
         if quarter <= len(values):
             reach = np.maximum(reach, _OUTLIER_QUARTILES * np.partition(np.abs(values - centre), -quarter, 0)[-quarter])
         reach = np.where(reach > 0, reach, _OUTLIER_STDS)  # As for any entry that has never changed.
-        clipped: np.ndarray = np.clip(values, centre - reach, centre + reach)
-        return clipped
+        return np.clip(values, centre - reach, centre + reach)
 
 
 @dataclass

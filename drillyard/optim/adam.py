@@ -27,22 +27,18 @@ class Adam(nn.Module):
     def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], max_grad_norm: float | None = None) -> None:
         super().__init__()
         trained = {name: tensor for name, tensor in named_parameters if tensor.requires_grad}
-        self.names, self._trained = list(trained), list(trained.values())
+        self.names, self.trained = list(trained), list(trained.values())
         self._max_grad_norm, self._epsilon = max_grad_norm, EPSILON
-        self._stepped = self._trained
+        self._stepped = self.trained
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
         for name, tensor in trained.items():
             for moment in ("mean", "square"):
                 self.register_buffer(f"{moment}:{name.replace('.', '/')}", torch.zeros_like(tensor))
 
-    @property
-    def trained(self) -> list[Tensor]:
-        return self._trained
-
     def share(self, common: list[Tensor] | None) -> None:
         """For moments that other processes write too. With `common`, steps move those and then copy them here."""
-        self._stepped, self._epsilon = common or self._trained, _RACING_EPSILON
+        self._stepped, self._epsilon = common or self.trained, _RACING_EPSILON
 
     def take_skipped(self) -> int:
         """The steps skipped since the last call."""
@@ -52,7 +48,7 @@ class Adam(nn.Module):
 
     def gradients(self, loss: Tensor) -> list[Tensor]:
         """One for each parameter, then what clipping divides them by, then 1 if any is not finite and else 0."""
-        gradients = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
         norm = torch.linalg.vector_norm(torch.stack(kernels.norm_of_each(gradients)))
         scale = (norm / (self._max_grad_norm or math.inf)).clamp(min=1)
         return [*gradients, scale, (~(norm < math.inf)).float()]
@@ -84,5 +80,5 @@ class Adam(nn.Module):
             grad_scale=None if self._max_grad_norm is None else scale,
             found_inf=is_bad,
         )
-        if self._stepped is not self._trained:
-            kernels.copy_all(self._trained, self._stepped)
+        if self._stepped is not self.trained:
+            kernels.copy_all(self.trained, self._stepped)

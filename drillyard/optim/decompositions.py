@@ -1,6 +1,9 @@
-"""Operators of torch that ONNX lacks, in terms of those that it has. Each takes the arguments of its namesake."""
+"""Operators of torch that ONNX lacks, in terms of those that it has.
 
-from collections.abc import Callable, Sequence
+A recording calls each function here in place of the operator of the same name, with that operator's arguments.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,94 +11,71 @@ from torch import Tensor
 
 _NO_REDUCTION, _MEAN = 0, 1
 
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
-
-def _decomposes(function: Callable[..., Any]) -> Callable[..., Any]:
-    DECOMPOSITIONS[function.__name__] = function
-    return function
-
-
-@_decomposes
 def addcmul(base: Tensor, first: Tensor, second: Tensor, value: float = 1) -> Tensor:
     return base.add(first * second, alpha=value)
 
 
-@_decomposes
 def baddbmm(bias: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return first.bmm(second) + bias
 
 
-@_decomposes
 def masked_fill(values: Tensor, mask: Tensor, fill: float) -> Tensor:
     return torch.where(mask, values.new_full((), fill), values)
 
 
-@_decomposes
 def rsub(first: Tensor, second: Any, alpha: float = 1) -> Tensor:
     return first * -alpha + second
 
 
-@_decomposes
 def silu(x: Tensor) -> Tensor:
     return x * x.sigmoid()
 
 
-@_decomposes
 def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
     gate = x.sigmoid()  # ONNX Runtime reuses the forward pass's, and the product too.
     y = x * gate
     return gradient * (gate + y - y * gate)
 
 
-@_decomposes
 def sigmoid_backward(gradient: Tensor, y: Tensor) -> Tensor:
     return gradient * (y - y * y)
 
 
-@_decomposes
 def tanh_backward(gradient: Tensor, y: Tensor) -> Tensor:
     return gradient - gradient * y * y
 
 
-@_decomposes
 def elu_backward(gradient: Tensor, alpha: float, scale: float, inner: float, is_result: bool, x: Tensor) -> Tensor:
     assert (alpha, scale, inner, is_result) == (1, 1, 1, False)
     return gradient * x.clamp(max=0).exp()
 
 
-@_decomposes
 def softplus(x: Tensor) -> Tensor:
     return x.relu() + ((-x.abs()).exp() + 1).log()
 
 
-@_decomposes
 def softplus_backward(gradient: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
     return gradient * (x * beta).sigmoid()
 
 
-@_decomposes
 def _softmax_backward_data(gradient: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     return y * (gradient - (gradient * y).sum(dim, True))
 
 
-@_decomposes
 def _log_softmax_backward_data(gradient: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     return gradient - y.exp() * gradient.sum(dim, True)
 
 
-@_decomposes
 def mse_loss(values: Tensor, targets: Tensor, reduction: int = _MEAN) -> Tensor:
     assert reduction == _MEAN
     return (values - targets).pow(2).mean()
 
 
-@_decomposes
 def mse_loss_backward(gradient: Tensor, values: Tensor, targets: Tensor, reduction: int) -> Tensor:
     return (values - targets) * (gradient * (2 / values.numel()))
 
 
-@_decomposes
 def huber_loss(values: Tensor, targets: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
     assert reduction == _NO_REDUCTION
     errors = values - targets
@@ -103,12 +83,10 @@ def huber_loss(values: Tensor, targets: Tensor, reduction: int = _MEAN, delta: f
     return slopes * (errors - slopes * 0.5)
 
 
-@_decomposes
 def huber_loss_backward(gradient: Tensor, values: Tensor, targets: Tensor, reduction: int, delta: float) -> Tensor:
     return gradient * (values - targets).clamp(-delta, delta)
 
 
-@_decomposes
 def native_layer_norm_backward(
     gradient: Tensor,
     x: Tensor,
@@ -127,7 +105,6 @@ def native_layer_norm_backward(
     return tuple(each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True))
 
 
-@_decomposes
 def slice_backward(gradient: Tensor, shape: Sequence[int], dim: int, start: int, end: int, step: int) -> Tensor:
     assert step == 1
     start, end, _ = slice(start, end).indices(shape[dim])
@@ -135,12 +112,10 @@ def slice_backward(gradient: Tensor, shape: Sequence[int], dim: int, start: int,
     return torch.cat([gradient.new_zeros(before), gradient, gradient.new_zeros(after)], dim)
 
 
-@_decomposes
 def select_backward(gradient: Tensor, shape: Sequence[int], dim: int, index: int) -> Tensor:
     index %= shape[dim]
     return slice_backward(gradient.unsqueeze(dim), shape, dim, index, index + 1, 1)
 
 
-@_decomposes
 def stack(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     return torch.cat([part.unsqueeze(dim) for part in parts], dim)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from onnx import helper
 
-from drillyard.optim.recording import Call, Origin, Value
+from drillyard.optim.recording import Operation, Origin, Value
 from drillyard.system.onnx_graph import GraphBuilder
 
 _OPSET = 18
@@ -30,9 +30,9 @@ class StepGraph(GraphBuilder):
         super().__init__(_OPSET)
         self.inputs: dict[str, Value] = {}
         self._names: dict[Value, str] = {}
-        self._makers: dict[Value, Call] = {}
+        self._makers: dict[Value, Operation] = {}
 
-    def add(self, call: Call) -> None:
+    def add(self, call: Operation) -> None:
         assert call.results[0] is not None
         self.result = call.results[0].tensor  # As recorded, of the call that is being added.
         names = RULES[call.name](self, *call.args, **call.kwargs)

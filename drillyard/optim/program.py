@@ -15,7 +15,7 @@ from torch import Tensor
 
 from drillyard.optim import kernels
 from drillyard.optim.onnx_rules import RULES, StepGraph
-from drillyard.optim.recording import Call, Origin, Value, record, substitute
+from drillyard.optim.recording import Operation, Origin, Value, record, substitute
 from drillyard.system.onnx_graph import open_session, shared_value
 
 
@@ -47,7 +47,7 @@ class Program:
             self._buffers[value] = tensor.new_empty(tensor.shape) if value.origin is Origin.COMPUTED else tensor
         return self._buffers[value]
 
-    def _onnx_stage(self, calls: list[Call], made: list[Value]) -> Callable[[], None]:
+    def _onnx_stage(self, calls: list[Operation], made: list[Value]) -> Callable[[], None]:
         graph = StepGraph()
         for call in calls:
             graph.add(call)
@@ -59,7 +59,7 @@ class Program:
                 bind(name, shared_value(self._buffer(value).numpy()))
         return partial(session.run_with_iobinding, binding)
 
-    def _torch_stage(self, calls: list[Call], made: list[Value]) -> Callable[[], None]:
+    def _torch_stage(self, calls: list[Operation], made: list[Value]) -> Callable[[], None]:
         own = {value for call in calls for value in call.results}
         given = {value: self._buffer(value) for call in calls for value in call.reads if value not in own}
         buffers = [self._buffer(value) for value in made]
@@ -75,10 +75,10 @@ class Program:
         return run
 
 
-def _stages(calls: list[Call]) -> list[list[Call]]:
+def _stages(calls: list[Operation]) -> list[list[Operation]]:
     """Even ones are for ONNX Runtime, and odd ones for torch. Each call joins the first that can have its arguments."""
     stage_of: dict[Value | None, int] = defaultdict(int)
-    stages: list[list[Call]] = []
+    stages: list[list[Operation]] = []
     for call in calls:
         stage = max(stage_of[value] for value in call.reads)
         stage += (stage + (call.name not in RULES)) % 2

@@ -4,7 +4,8 @@ It is one eager run, so it takes milliseconds and imports none of torch's compil
 private to torch, and is named nowhere else.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -14,8 +15,9 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from drillyard.optim.decompositions import DECOMPOSITIONS
+from drillyard.optim import decompositions
 
+_DECOMPOSITIONS = dict(inspect.getmembers(decompositions, inspect.isfunction))
 _ALIASES = {"detach", "alias", "lift_fresh"}
 _READ_ONLY_THE_SHAPE = {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_full"}
 
@@ -33,8 +35,8 @@ class Value:
 
 
 @dataclass(eq=False)
-class Call:
-    """Of an operator that changes none of its arguments. Each tensor among them is a `Value`."""
+class Operation:
+    """One call of an operator that changes none of its arguments. Each tensor among them is a `Value`."""
 
     operator: Any
     args: tuple[Any, ...]
@@ -47,10 +49,12 @@ class Call:
 
     @property
     def reads(self) -> list[Value]:
-        return list(_values_in([*self.args, *self.kwargs.values()]))
+        found: list[Value] = []
+        substitute((self.args, self.kwargs), Value, found.append)
+        return found
 
 
-def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Call], list[Value], Sequence[Tensor]]:
+def record(function: Callable[[], Sequence[Tensor]]) -> tuple[list[Operation], list[Value], Sequence[Tensor]]:
     """The calls that the function's results depend on, in order, then the results as values and as tensors."""
     with _Recorder() as recorder:
         results = function()
@@ -75,7 +79,7 @@ def substitute(argument: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[Call] = []
+        self.calls: list[Operation] = []
         self._values: dict[Any, Value] = {}
 
     @classmethod
@@ -87,14 +91,14 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = _name_of(operator), kwargs or {}
-        if name in DECOMPOSITIONS:
+        if name in _DECOMPOSITIONS:
             with self:
-                return DECOMPOSITIONS[name](*args, **kwargs)
+                return _DECOMPOSITIONS[name](*args, **kwargs)
         if name == "_local_scalar_dense" or torch.Tag.nondeterministic_seeded in operator.tags:
             raise ValueError(f"the loss calls {name}, so it is no pure function of its tensors")
         if name.endswith("_"):
             return self._in_place(operator, args, kwargs)
-        call = Call(operator, *substitute((tuple(args), kwargs), Tensor, self.value_of))
+        call = Operation(operator, *substitute((tuple(args), kwargs), Tensor, self.value_of))
         made = operator(*args, **kwargs)
         if name in _ALIASES:
             return made
@@ -126,8 +130,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def _name_of(operator: Any) -> str:
-    name: str = operator.overloadpacket.__name__
-    return name
+    return operator.overloadpacket.__name__
 
 
 def _address_of(tensor: Tensor) -> Any:
@@ -135,18 +138,5 @@ def _address_of(tensor: Tensor) -> Any:
 
     The weak reference lets that memory be freed, and still differs from that of any later storage.
     """
-    return (
-        StorageWeakRef(tensor.untyped_storage()),
-        tensor.storage_offset(),
-        tensor.dtype,
-        tensor.shape,
-        tensor.stride(),
-    )
-
-
-def _values_in(arguments: Sequence[Any]) -> Iterator[Value]:
-    for each in arguments:
-        if isinstance(each, Value):
-            yield each
-        elif isinstance(each, list | tuple):
-            yield from _values_in(each)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    return storage, tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride()

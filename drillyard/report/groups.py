@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -58,20 +58,16 @@ def behaviors_of(groups: Sequence[RunGroup]) -> list[str]:
     return list(dict.fromkeys(behavior for group in groups for run in group.runs for behavior in run.histories))
 
 
-def _label(names: Sequence[str], all_names: Sequence[str]) -> str:
+def _label(names: list[str], all_names: Sequence[str]) -> str:
     """A pattern such as ball-*, if there is one that fits these runs and no others."""
     if len(names) == 1:
         return names[0]
-    start = _common_start(names).rstrip("0123456789")
-    end = _common_start([name[len(start) :][::-1] for name in names])[::-1].lstrip("0123456789")
+    start = commonprefix(names).rstrip("0123456789")  # noqa: RUF071 - These are no paths.
+    tails = [name[len(start) :][::-1] for name in names]
+    end = commonprefix(tails)[::-1].lstrip("0123456789")  # noqa: RUF071
     if (start or end) and sum(name.startswith(start) and name.endswith(end) for name in all_names) == len(names):
         return f"{start}*{end}"
     return f"{names[0]} and {len(names) - 1} more"
-
-
-def _common_start(names: Sequence[str]) -> str:
-    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return "".join(letters[0] for letters in columns)
 
 
 @dataclass(frozen=True)

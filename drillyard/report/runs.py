@@ -50,16 +50,8 @@ def read_run(name: str, folder: Path) -> RunLogs:
     histories = _histories(folder, notes)
     configuration = _configuration(folder, notes)
     seconds = _timers(folder, notes)
-    return RunLogs(
-        name,
-        histories,
-        configuration,
-        seconds,
-        notes,
-        read_specs(folder),
-        _versions(folder),
-        read_entries(name, folder),
-    )
+    specs, entries = read_specs(folder), read_entries(name, folder)
+    return RunLogs(name, histories, configuration, seconds, notes, specs, _versions(folder), entries)
 
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:

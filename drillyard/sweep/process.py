@@ -11,6 +11,7 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,8 @@ class _Training:
 
     def _train_and_record(self) -> dict[str, Any]:
         (self._folder / OUTCOME).unlink(missing_ok=True)
-        warnings = _WarningList()
+        warnings = BufferingHandler(capacity=sys.maxsize)
+        warnings.setLevel(logging.WARNING)
         with console_logging():
             logging.getLogger("drillyard").addHandler(warnings)
             try:
@@ -112,7 +114,7 @@ class _Training:
                 traceback.print_exc()
                 message = str(failure).removesuffix(" --debug shows the whole traceback.")  # The log has it.
                 error = message if isinstance(failure, DrillyardError) else f"{type(failure).__name__}: {message}"
-        outcome = {"error": error, "warnings": list(warnings.messages)}
+        outcome = {"error": error, "warnings": list(dict.fromkeys(each.getMessage() for each in warnings.buffer))}
         write_atomically(self._folder / OUTCOME, json.dumps(outcome))
         return outcome
 
@@ -129,12 +131,3 @@ class _Training:
             if name not in result.steps:
                 return f"The searched behavior '{name}' never appeared. {suggest(name, result.steps)}"
         return None
-
-
-class _WarningList(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: dict[str, None] = {}  # In order, without repeats.
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages[record.getMessage()] = None

@@ -5,7 +5,7 @@ Each point of a curve stands for the steps since the one before it.
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -108,23 +108,20 @@ def counted_records(trial: Trial) -> dict[int, SeedRecord]:
 
 
 def _row(trial: Trial, horizon: int) -> RankedTrial:
+    row = RankedTrial(trial.name, trial.status, trial.values, trial.error, last_lesson=trial.lessons)
     if not (records := counted_records(trial)):
-        return RankedTrial(trial.name, trial.status, trial.values, trial.error, last_lesson=trial.lessons)
+        return row
     runs = records.values()
     scores = {seed: score(in_last_lesson(run)) for seed, run in records.items()}
-    return RankedTrial(
-        trial.name,
-        trial.status,
-        trial.values,
-        trial.error,
-        scores,
+    return replace(
+        row,
+        scores=scores,
         score=fmean(scores.values()),
         spread=stdev(scores.values()) if len(scores) > 1 else None,
         efficiency=fmean(efficiency(run.curve, horizon) for run in runs),
         stability=fmean(stability(in_last_lesson(run), lesson_start(run)) for run in runs),
         steps=trial.pruned_at or fmean(run.steps for run in runs),
         lesson=fmean(map(lesson, runs)),
-        last_lesson=trial.lessons,
         lesson_start=fmean(map(lesson_start, runs)),
     )
 

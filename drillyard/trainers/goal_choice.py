@@ -120,8 +120,7 @@ class SelfChosenGoals(GoalChooser):
             self._lowest_value = float(values.min())
             is_within_reach = values >= float(self.cutoff)
             interest = np.where(is_within_reach, interest, -np.inf) if is_within_reach.any() else values
-        goal: np.ndarray = candidates[interest.argmax()]
-        return goal
+        return candidates[interest.argmax()]
 
     def _values_from(self, start: list[np.ndarray], candidates: np.ndarray) -> np.ndarray:
         """In the units of the plain reward, in which each step away from the goal costs 1."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from drillyard.envs.scenes.scene import LockstepScene
-from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, ActionSpec, BehaviorSpec, ObservationSpec
+from drillyard.envs.scenes.scene import LockstepScene, endings_of
+from drillyard.specs import Actions, ActionSpec, BehaviorSpec, ObservationSpec
 
 
 class Balance(LockstepScene):
@@ -32,8 +32,7 @@ class Balance(LockstepScene):
         velocity += 0.1 * (self._slopes * position + wind + 3 * push)
         position += 0.1 * velocity
         has_fallen = np.abs(position).max(1) > 2
-        endings = np.where(has_fallen, TERMINATED, np.where(self.ages >= 500, TRUNCATED, GOES_ON))
-        return np.where(has_fallen, -1, 0.1), endings
+        return np.where(has_fallen, -1, 0.1), endings_of(has_fallen, self.ages >= 500)
 
 
 class Mimic(LockstepScene):
@@ -55,4 +54,4 @@ class Mimic(LockstepScene):
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
         error = np.square(actions.continuous - np.clip(self._pose @ self._to_joints, -1, 1)).mean(1)
         self._pose = self.rng.normal(size=self._pose.shape)
-        return 1 - 2 * error, np.where(self.ages >= 50, TRUNCATED, GOES_ON)
+        return 1 - 2 * error, endings_of(False, self.ages >= 50)

@@ -4,18 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.envs.scenes.scene import LockstepScene
-from drillyard.specs import (
-    GOES_ON,
-    TERMINATED,
-    TRUNCATED,
-    Actions,
-    ActionSpec,
-    Aggregation,
-    BehaviorSpec,
-    ObservationSpec,
-    Stat,
-)
+from drillyard.envs.scenes.scene import LockstepScene, endings_of
+from drillyard.specs import Actions, ActionSpec, Aggregation, BehaviorSpec, ObservationSpec, Stat
 
 _PLAN = [
     "#############",
@@ -60,7 +50,7 @@ class Bits(LockstepScene):
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
         self._bits[np.arange(self.count), actions.discrete[:, 0]] ^= True
         is_solved, is_late = self.successes(), self.ages >= self._bits.shape[1]
-        return is_solved - 1.0, np.where(is_solved, TERMINATED, np.where(is_late, TRUNCATED, GOES_ON))
+        return is_solved - 1.0, endings_of(is_solved, is_late)
 
     def successes(self) -> np.ndarray:
         return self.compute_reward(self._bits, self._goals, {}) == 0
@@ -97,7 +87,7 @@ class Maze(LockstepScene):
             self.visited[tuple(self._places.astype(int).T)] = True
         if (is_late := self.ages >= self._steps).any():
             self.stats.append(Stat("Maze/Cells Visited", float(self.visited.sum()), Aggregation.MOST_RECENT))
-        return self.successes() - 1.0, np.where(is_late, TRUNCATED, GOES_ON)
+        return self.successes() - 1.0, endings_of(False, is_late)
 
     def successes(self) -> np.ndarray:
         return self.compute_reward(self._places, _END, {}) == 0
@@ -135,4 +125,4 @@ class Corridor(LockstepScene):
         self._rooms = np.maximum(self._rooms + np.where(actions.discrete[:, 0] == self._doors[self._rooms], 1, -1), 0)
         self.stats.append(Stat("Corridor/Room", float(self._rooms.mean())))
         has_arrived, is_late = self._rooms == len(self._doors) - 1, self.ages >= 2 * len(self._doors)
-        return has_arrived, np.where(has_arrived, TERMINATED, np.where(is_late, TRUNCATED, GOES_ON))
+        return has_arrived, endings_of(has_arrived, is_late)

@@ -51,10 +51,8 @@ def write_launcher(folder: Path) -> Path:
     command = [sys.executable, "-m", "drillyard.envs.scenes.player"]
     folder.mkdir(parents=True, exist_ok=True)
     if sys.platform == "win32":
-        launcher, script = (
-            folder / "Scene.bat",
-            _BATCH_FILE.format(sys.executable.replace("%", "%%"), " ".join(command[1:])),
-        )
+        launcher = folder / "Scene.bat"
+        script = _BATCH_FILE.format(sys.executable.replace("%", "%%"), " ".join(command[1:]))
     else:
         launcher = folder / "Scene.x86_64"
         script = f'#!/bin/sh\nOMP_NUM_THREADS=1 exec {shlex.join(command)} "$@"\n'

@@ -187,8 +187,7 @@ class UnityEnv(gymnasium.Env[Any, Any]):
 
     def action_masks(self) -> np.ndarray:
         """bool [choices of all branches], true where allowed."""
-        allowed: np.ndarray = self._vector.action_masks()[0]
-        return allowed
+        return self._vector.action_masks()[0]
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
         """Sets environment parameters. The next `reset` restarts the game's episode with them."""

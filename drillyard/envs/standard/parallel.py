@@ -72,10 +72,8 @@ class UnityParallelEnv(ParallelEnv):
             raise ResetNeeded("No agent is playing. Call reset before step.")
         by_team = {}
         for team, steps in self._game.latest.decisions.items():
-            names, spaces = (
-                [self._names[team, agent] for agent in steps.agents.tolist()],
-                self._spaces_of(team.behavior),
-            )
+            names = [self._names[team, agent] for agent in steps.agents.tolist()]
+            spaces = self._spaces_of(team.behavior)
             if missing := [name for name in names if name not in actions]:
                 raise InputError(f"The game waits for an action of {', '.join(missing)}.")
             by_team[team] = spaces.actions(spaces.batch([actions[name] for name in names]), len(names))
