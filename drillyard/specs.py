@@ -18,6 +18,11 @@ Runtime = Literal["sentis", "barracuda"]
 GoalReward = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From achieved goals and goals, a row each, to rewards.
 
 
+def endings_of(terminated: np.ndarray | bool, truncated: np.ndarray | bool) -> np.ndarray:
+    """An episode that ends on its last allowed step has no future to bootstrap from, so it counts as terminated."""
+    return np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, GOES_ON))
+
+
 @dataclass(frozen=True)
 class ObservationSpec:
     """One sensor. Its rank tells its kind: a vector (N), entities (most, features) or an image (C, H, W)."""

@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from drillyard import __version__
-from drillyard.cli.arguments import format_table
+from drillyard.cli.arguments import format_table, shown
 
 _SHELLS = ("bash", "zsh", "fish", "powershell")
 
@@ -60,4 +60,4 @@ def run_completion(arguments: argparse.Namespace) -> None:
     from argcomplete import shellcode
 
     script = shellcode(["drillyard"], shell=arguments.shell)
-    print(json.dumps({"script": script}) if arguments.json else script)
+    print(shown(arguments, {"script": script}, script))

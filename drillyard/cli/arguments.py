@@ -1,6 +1,7 @@
 """What the commands share: the parser, the flags that come from the settings, and tables as text."""
 
 import argparse
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -66,6 +67,11 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
 def keywords(arguments: argparse.Namespace, *without: str) -> dict[str, Any]:
     """A command's arguments, which are named as its library call names them."""
     return {name: value for name, value in vars(arguments).items() if name not in ("command", "json", *without)}
+
+
+def shown(arguments: argparse.Namespace, data: Any, text: str) -> str:
+    """A command's result: `data` with --json, and otherwise `text`."""
+    return json.dumps(data, default=str) if arguments.json else text
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,11 +1,10 @@
 """The command `demo`."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
-from drillyard.cli.arguments import add_flags, add_output_arguments, keywords
+from drillyard.cli.arguments import add_flags, add_output_arguments, keywords, shown
 from drillyard.cli.playing import POLICY_HELP, add_playing_arguments
 from drillyard.config.loader import load_settings, parse_override
 from drillyard.config.signals import DEMO_PATH
@@ -50,13 +49,13 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
 def run_demo(arguments: argparse.Namespace) -> None:
     """Inspect demonstrations, record them, or clone a policy from them."""
     result = {"info": _info, "record": _record, "clone": _clone}[arguments.job](arguments)
-    lines = [f"{key}: {_shown(value)}" for key, value in result.items()]
-    print(json.dumps(result) if arguments.json else "\n".join(lines))
+    lines = [f"{key}: {_text(value)}" for key, value in result.items()]
+    print(shown(arguments, result, "\n".join(lines)))
 
 
-def _shown(value: Any) -> str:
+def _text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_shown, value[:20])) + (", ..." if len(value) > 20 else "") or "none"
+        return ", ".join(map(_text, value[:20])) + (", ..." if len(value) > 20 else "") or "none"
     if isinstance(value, dict):
         return f"{value['name'] or 'unnamed'} {'x'.join(map(str, value['shape']))}"
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)

@@ -1,9 +1,8 @@
 """The commands `eval` and `compare`, and the arguments of every command that plays a policy."""
 
 import argparse
-import json
 
-from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.config.run import FLAGS
 
 POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
@@ -35,9 +34,6 @@ def run_eval(arguments: argparse.Namespace) -> None:
     from drillyard.evaluation.scoring import evaluate
 
     result = evaluate(**keywords(arguments))
-    if arguments.json:
-        print(json.dumps(result.to_dict()))
-        return
     rows = {
         "Episodes": str(result.episodes),
         "Mean return": f"{result.mean:.3f} (95% interval {_describe_interval(result.interval)})",
@@ -51,7 +47,7 @@ def run_eval(arguments: argparse.Namespace) -> None:
     rows |= {outcome.capitalize(): f"{share:.1%}" for outcome, share in (result.outcomes or {}).items()}
     if len(result.teams) > 1:
         rows |= {team: f"{mean:.3f}" for team, mean in result.teams.items()}
-    print(format_table(list(rows.items())))
+    print(shown(arguments, result.to_dict(), format_table(list(rows.items()))))
 
 
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,27 +70,15 @@ def run_compare(arguments: argparse.Namespace) -> int:
     from drillyard.evaluation.comparison import compare
 
     result = compare(*arguments.policies, **keywords(arguments, "policies", "fail_if_worse"))
-    if arguments.json:
-        print(json.dumps(result.to_dict()))
-    else:
-        rows = [
-            [
-                "Policy",
-                result.over.capitalize(),
-                "Mean",
-                "95% interval",
-                "Mean of the middle half",
-                "95% interval",
-                "Beats baseline",
-            ]
-        ]
-        for each in result.policies:
-            chance = "" if each is result.policies[0] else f"{each.probability_of_improvement:.0%}"
-            mean = [f"{each.mean:.3f}", _describe_interval(each.mean_interval)]
-            iqm = [f"{each.iqm:.3f}", _describe_interval(each.iqm_interval)]
-            rows.append([each.name, str(len(each.scores)), *mean, *iqm, chance + " (worse)" * each.is_worse])
-        print(format_table(rows))
-        print("They played against each other. " * result.head_to_head + result.verdict)
+    figures = ["Mean", "95% interval", "Mean of the middle half", "95% interval"]
+    rows = [["Policy", result.over.capitalize(), *figures, "Beats baseline"]]
+    for each in result.policies:
+        chance = "" if each is result.policies[0] else f"{each.probability_of_improvement:.0%}"
+        mean = [f"{each.mean:.3f}", _describe_interval(each.mean_interval)]
+        iqm = [f"{each.iqm:.3f}", _describe_interval(each.iqm_interval)]
+        rows.append([each.name, str(len(each.scores)), *mean, *iqm, chance + " (worse)" * each.is_worse])
+    verdict = "They played against each other. " * result.head_to_head + result.verdict
+    print(shown(arguments, result.to_dict(), f"{format_table(rows)}\n{verdict}"))
     return int(arguments.fail_if_worse and any(each.is_worse for each in result.policies))
 
 

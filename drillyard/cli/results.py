@@ -1,12 +1,11 @@
 """The commands `export`, `runs`, `report` and `hub`, which read what a run has written."""
 
 import argparse
-import json
 import sys
 from dataclasses import asdict
 from typing import Any
 
-from drillyard.cli.arguments import add_flags, add_output_arguments, format_table, keywords
+from drillyard.cli.arguments import add_flags, add_output_arguments, format_table, keywords, shown
 from drillyard.cli.playing import PLAYING_FLAGS
 from drillyard.errors import InputError
 from drillyard.system.console import say
@@ -49,8 +48,7 @@ def run_export(arguments: argparse.Namespace) -> None:
     from drillyard.export.api import export_onnx
 
     models = export_onnx(**keywords(arguments, "debug", "levels", "episodes", "seed", *PLAYING_FLAGS))
-    paths = {behavior: str(path) for behavior, path in models.items()}
-    print(json.dumps(paths) if arguments.json else "\n".join(paths.values()))
+    print(shown(arguments, models, "\n".join(map(str, models.values()))))
 
 
 def _run_levels(arguments: argparse.Namespace, playing: dict[str, Any]) -> None:
@@ -64,9 +62,6 @@ def _run_levels(arguments: argparse.Namespace, playing: dict[str, Any]) -> None:
         )
     own = {"behavior": arguments.behavior, "runtime": arguments.runtime, "debug": arguments.debug}
     result = export_levels(arguments.source, parse_levels(arguments.levels), arguments.out, **own, **playing)
-    if arguments.json:
-        print(json.dumps(asdict(result), default=str))
-        return
     rows = [
         ["Level", "Wanted", "Measured", "Score", "Handicap", "File"],
         ["random play", "", "0.00", f"{result.random_score:.4g}", "", ""],
@@ -74,7 +69,8 @@ def _run_levels(arguments: argparse.Namespace, playing: dict[str, Any]) -> None:
     for each in sorted(result.levels, key=lambda level: level.wanted):
         shares = f"{each.wanted:.2f}", f"{each.measured:.2f}"
         rows.append([each.name, *shares, f"{each.score:.4g}", f"{each.handicap:.3f}", str(each.path)])
-    print(format_table([*rows, ["the model", "", "1.00", f"{result.model_score:.4g}", "", ""]]))
+    rows.append(["the model", "", "1.00", f"{result.model_score:.4g}", "", ""])
+    print(shown(arguments, asdict(result), format_table(rows)))
 
 
 def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,13 +82,11 @@ def run_runs(arguments: argparse.Namespace) -> None:
     from drillyard.report.listing import list_runs
 
     entries = list_runs(user_path(arguments.results_dir))
-    if arguments.json:
-        print(json.dumps({"runs": list(map(asdict, entries))}))
-        return
     columns = {"Run": "run_id", "Behavior": "behavior", "Steps": "steps", "Score": "score", "Success": "success"}
     columns |= {"Verdict": "verdict", "Parent": "parent", "Game": "game_commit", "Note": "note"}
     rows = [[_cell(key, getattr(entry, key)) for key in columns.values()] for entry in entries]
-    say(format_table([list(columns), *rows]) if rows else f"There is no run in {arguments.results_dir}.", sys.stdout)
+    text = format_table([list(columns), *rows]) if rows else f"There is no run in {arguments.results_dir}."
+    say(shown(arguments, {"runs": list(map(asdict, entries))}, text), sys.stdout)
 
 
 def _cell(key: str, value: Any) -> str:
@@ -117,7 +111,7 @@ def run_report(arguments: argparse.Namespace) -> None:
     from drillyard.report.page import write_report
 
     report = write_report(arguments.runs, arguments.out, join_repeats=not arguments.no_groups)
-    print(json.dumps(report.to_dict()) if arguments.json else report.path)
+    print(shown(arguments, report.to_dict(), str(report.path)))
 
 
 def add_hub_arguments(parser: argparse.ArgumentParser) -> None:
@@ -147,4 +141,4 @@ def run_hub(arguments: argparse.Namespace) -> None:
         from drillyard.hub.pull import pull
 
         key, result = "run_folder", str(pull(**keywords(arguments, "action", "debug")))
-    print(json.dumps({key: result}) if arguments.json else result)
+    print(shown(arguments, {key: result}, result))

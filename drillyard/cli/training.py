@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from textwrap import fill
 from typing import Any
 
-from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.cli.playing import ENV_FLAGS
 from drillyard.config.advice import missing_files
 from drillyard.config.loader import load_settings, parse_override
@@ -70,16 +70,10 @@ def run_doctor(arguments: argparse.Namespace) -> None:
 
     with redirect_stdout(sys.stderr):
         findings = doctor(**keywords(arguments, "set"), overrides=dict(map(parse_override, arguments.set)))
-    if arguments.json:
-        say(json.dumps({"findings": findings}), sys.stdout)
-        return
-    for each in findings:
-        say(f"{each['behavior']}, {each['severity']} ({each['code']}):\n{fill(each['message'], 100)}\n", sys.stdout)
+    parts = [f"{it['behavior']}, {it['severity']} ({it['code']}):\n{fill(it['message'], 100)}" for it in findings]
     faults = sum(each["severity"] == "fault" for each in findings)
-    say(
-        f"{faults} fault{'s' * (faults > 1)} found. Run this again after mending." if faults else "No fault found.",
-        sys.stdout,
-    )
+    total = f"{faults} fault{'s' * (faults > 1)} found. Run this again after mending." if faults else "No fault found."
+    say(shown(arguments, {"findings": findings}, "\n\n".join([*parts, total])), sys.stdout)
 
 
 def run_check(arguments: argparse.Namespace) -> None:
@@ -104,14 +98,11 @@ def run_sweep(arguments: argparse.Namespace) -> None:
 
     with redirect_stdout(sys.stderr):  # Ray prints there.
         result = api.run_sweep(arguments.file, arguments.out, arguments.retry_failed, arguments.mix_versions)
-    if arguments.json:
-        lines = [json.dumps(result.to_dict())]
-    else:
-        lines = [format_table(table(result.rows))]
-        lines += [f"Best config: {result.best_config}"] if result.best_config else []
-        lines += [f"Report: {result.report}"]
-        lines += [] if result.finished else ["Stopped before the last trial. The same command continues the sweep."]
-    say("\n".join(lines), sys.stdout)
+    lines = [format_table(table(result.rows))]
+    lines += [f"Best config: {result.best_config}"] if result.best_config else []
+    lines += [f"Report: {result.report}"]
+    lines += [] if result.finished else ["Stopped before the last trial. The same command continues the sweep."]
+    say(shown(arguments, result.to_dict(), "\n".join(lines)), sys.stdout)
     if result.finished and not result.best_config:
         reason = next((f" {row.trial} failed. {row.error}" for row in result.rows if row.error), "")
         raise RunError(f"No trial finished.{reason}\nOnce the cause is mended, --retry-failed runs them again.")

@@ -20,14 +20,7 @@ from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
 from drillyard.demos.demonstrations import Demonstrations
-from drillyard.envs.unity.decoding import (
-    RAW_FIELDS,
-    BehaviorDecoder,
-    action_spec_of,
-    add_records,
-    brain_parameters,
-    parse_team,
-)
+from drillyard.envs.unity import decoding
 from drillyard.envs.unity.schema import message_class, with_raw_fields
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError
 from drillyard.errors import InputError
@@ -95,9 +88,9 @@ def write_demo(path: Path, demonstrations: Demonstrations) -> None:
     agents = np.zeros(count, np.int64)
     steps = Steps(agents, observations, previous("reward"), previous("ending"), columns.get("masks"))
     infos = message_class("unity_rl_output", "UnityRLOutputProto").ListAgentInfoProto().value
-    add_records(infos, steps, spec, _WRITTEN_AS_PACKAGE)
+    decoding.add_records(infos, steps, spec, _WRITTEN_AS_PACKAGE)
     pair = message_class("agent_info_action_pair", "AgentInfoActionPairProto")
-    messages = [brain_parameters(f"{demonstrations.behavior}?team=0", spec.actions)]
+    messages = [decoding.brain_parameters(f"{demonstrations.behavior}?team=0", spec.actions)]
     for info, continuous, discrete in zip(infos, previous("continuous"), previous("discrete"), strict=True):
         action = {"continuous_actions": continuous.tolist(), "discrete_actions": discrete.tolist()}
         messages.append(pair(agent_info=info, action_info=action))
@@ -136,7 +129,7 @@ def _parse(file: io.BytesIO) -> tuple[Any, list[Any]]:
         raise MalformedError(f"its header has version {metadata.api_version} and {metadata.number_steps} steps")
     file.seek(_METADATA_BYTES)
     brain = _next_message(message_class("brain_parameters", "BrainParametersProto"), file)
-    pair = with_raw_fields("agent_info_action_pair", "AgentInfoActionPairProto", RAW_FIELDS)
+    pair = with_raw_fields("agent_info_action_pair", "AgentInfoActionPairProto", decoding.RAW_FIELDS)
     pairs: list[Any] = []
     # Stray bytes follow the last record, so the count decides. A recording that was never closed has none of either.
     while len(pairs) < (metadata.number_steps or math.inf):
@@ -164,7 +157,7 @@ def _recorded_spec(text: bytes, found: BehaviorSpec) -> BehaviorSpec:
 
 
 def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demonstrations:
-    declared = action_spec_of(brain)
+    declared = decoding.action_spec_of(brain)
     recorded = [_action_of(pair.action_info, declared) for pair in pairs]
     # The oldest recorders paired each observation with its own action, and so had none for the last.
     is_aligned = len(pairs) > 1 and recorded[-1] == ([], []) != recorded[-2]
@@ -185,7 +178,7 @@ def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demo
         rows = observations | outcomes | {name: np.roll(values, -1, 0) for name, values in actions.items()}
     is_final[-1] = True
     spec = BehaviorSpec(sensors.observations, action_spec)
-    behavior = parse_team(brain.brain_name).behavior or "Behavior"
+    behavior = decoding.parse_team(brain.brain_name).behavior or "Behavior"
     return Demonstrations.from_rows(source, behavior, spec, rows, is_final, len(declared.branches))
 
 
@@ -215,7 +208,7 @@ def _action_columns(recorded: Sequence[_Action], declared: ActionSpec) -> tuple[
 def _decode(records: list[Any], source: str, is_ours: bool) -> tuple[Steps, BehaviorSpec]:
     """Masks are left out, because those of final records are stale and ML-Agents reads none."""
     parse = message_class("observation", "ObservationProto").FromString
-    reference = BehaviorDecoder(ActionSpec(), records[0], ImageConventions())
+    reference = decoding.BehaviorDecoder(ActionSpec(), records[0], ImageConventions())
     for position, sensor in enumerate(reference.spec.observations):
         smallest = min(len(record.observations[position]) for record in records if position < len(record.observations))
         if math.prod(sensor.shape) > smallest * (_MAX_PNG_RATIO if sensor.dtype == "uint8" else 1):

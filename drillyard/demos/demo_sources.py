@@ -11,7 +11,7 @@ from drillyard.demos.demo_file import read_demo
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.errors import InputError
 from drillyard.experience.keys import observation_column
-from drillyard.specs import TERMINATED, TRUNCATED, BehaviorSpec
+from drillyard.specs import BehaviorSpec, endings_of
 
 
 def load_demonstrations(demo_path: str, lossless: bool = False) -> Demonstrations:
@@ -62,7 +62,7 @@ def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrat
         length = len(episode.rewards)
         seen = sensors.encode(list(iterate(batch_space(dataset.observation_space, length + 1), episode.observations)))
         taken = actions.encode(list(iterate(batch_space(dataset.action_space, length), episode.actions)))
-        endings = np.where(episode.terminations, TERMINATED, TRUNCATED * episode.truncations)
+        endings = endings_of(episode.terminations, episode.truncations)
         outcomes = {**taken._asdict(), "reward": np.float32(episode.rewards), "ending": endings.astype(np.int8)}
         padded = {key: np.concatenate([values, values[-1:]]) for key, values in outcomes.items()}
         observed = {observation_column(index): values for index, values in enumerate(seen)}

@@ -14,17 +14,7 @@ from drillyard.envs.python_env import ExternalEnv
 from drillyard.envs.spaces import SpaceReader
 from drillyard.envs.unity.decoding import parse_team
 from drillyard.envs.unity.sensors import is_channels_last
-from drillyard.specs import (
-    GOES_ON,
-    TERMINATED,
-    TRUNCATED,
-    Actions,
-    ActionSpec,
-    BehaviorSpec,
-    ObservationSpec,
-    Steps,
-    Team,
-)
+from drillyard.specs import GOES_ON, Actions, ActionSpec, BehaviorSpec, ObservationSpec, Steps, Team, endings_of
 
 
 class MLAgentsEnv(ExternalEnv):
@@ -64,7 +54,7 @@ class MLAgentsEnv(ExternalEnv):
             decisions, ends = self._env.get_steps(key)
             parts = []
             if len(ends):
-                parts.append(_steps(ends, sensors, np.where(ends.interrupted, TRUNCATED, TERMINATED), None))
+                parts.append(_steps(ends, sensors, endings_of(np.logical_not(ends.interrupted), True), None))
             if len(decisions):
                 forbidden = decisions.action_mask
                 masks = ~np.hstack(forbidden).astype(bool) if forbidden is not None and len(forbidden) else None

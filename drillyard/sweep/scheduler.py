@@ -12,16 +12,7 @@ from drillyard.sweep.folder import SweepFolder
 from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.ranking import describe_values, in_last_lesson, is_poor, score
 from drillyard.sweep.sampling import create_sampler
-from drillyard.sweep.trial import (
-    CONSOLE_LOG,
-    CurveWatcher,
-    Launcher,
-    RunHandle,
-    RunStatus,
-    SeedRecord,
-    Trial,
-    seed_name,
-)
+from drillyard.sweep.trial import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus, SeedRecord, Trial
 from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -93,7 +84,7 @@ class Scheduler:
         return trial
 
     def _start(self, trial: Trial, seed: int, launch: Launcher) -> None:
-        log.info(f"{trial.name}/{seed_name(seed)} starts, with {describe_values(trial.values)}.")
+        log.info(f"{trial.run_name(seed)} starts, with {describe_values(trial.values)}.")
         try:
             job = self._plan.job(trial.values, seed)
         except InputError as error:  # Optuna may combine values that are each valid.
@@ -134,7 +125,7 @@ class Scheduler:
             self._announce(trial, seed, status)
 
     def _announce(self, trial: Trial, seed: int, status: RunStatus) -> None:
-        name = f"{trial.name}/{seed_name(seed)}"
+        name = trial.run_name(seed)
         for warning in status.warnings:
             if warning not in self._warnings:
                 self._warnings.add(warning)

@@ -47,6 +47,9 @@ class Trial(BaseModel):
     def name(self) -> str:
         return f"trial-{self.number:03}"
 
+    def run_name(self, seed: int) -> str:
+        return f"{self.name}/{seed_name(seed)}"
+
 
 def seed_name(seed: int) -> str:
     return f"seed-{seed}"

@@ -4,27 +4,16 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from drillyard.envs.scenes import basics, benchmarks, goals, teams
+from drillyard.envs.scenes import basics, goals, teams
 from drillyard.envs.scenes.scene import Scene
 from drillyard.errors import InputError, suggest
 
+# Every scene that these modules define, by the name of its class in lower case.
 SCENES: dict[str, type[Scene]] = {
-    "match": basics.Match,
-    "scales": basics.Scales,
-    "patience": basics.Patience,
-    "churn": teams.Churn,
-    "latecomer": teams.Latecomer,
-    "remember": basics.Remember,
-    "spot": basics.Spot,
-    "crowd": basics.Crowd,
-    "obey": basics.Obey,
-    "sacrifice": teams.Sacrifice,
-    "contest": teams.Contest,
-    "corridor": goals.Corridor,
-    "bits": goals.Bits,
-    "maze": goals.Maze,
-    "balance": benchmarks.Balance,
-    "mimic": benchmarks.Mimic,
+    name.lower(): member
+    for module in (basics, teams, goals)
+    for name, member in vars(module).items()
+    if isinstance(member, type) and issubclass(member, Scene) and member.__module__ == module.__name__
 }
 
 

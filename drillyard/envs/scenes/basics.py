@@ -1,10 +1,18 @@
-"""Scenes that each need one skill: hybrid actions, observation scales, time limits, memory, or a kind of sensor."""
+"""Scenes that each need one skill, such as memory or a kind of sensor, and two of Unity's sizes for timing."""
 
 import numpy as np
 
 from drillyard.envs.scenes.scene import LockstepScene
 from drillyard.errors import RunError
-from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, ActionSpec, BehaviorSpec, ObservationSpec, Stat
+from drillyard.specs import (
+    TERMINATED,
+    Actions,
+    ActionSpec,
+    BehaviorSpec,
+    ObservationSpec,
+    Stat,
+    endings_of,
+)
 
 
 class Match(LockstepScene):
@@ -73,7 +81,7 @@ class Patience(LockstepScene):
 
     def __init__(self, seed: int, agents: int = 16, limit_is_terminal: bool = False) -> None:
         super().__init__(seed, agents, BehaviorSpec((ObservationSpec("noise", (1,)),), ActionSpec(0, (2,))))
-        self._at_limit = TERMINATED if limit_is_terminal else TRUNCATED
+        self._limit_is_terminal = bool(limit_is_terminal)
 
     def begin(self, rows: np.ndarray) -> None:
         pass
@@ -82,8 +90,8 @@ class Patience(LockstepScene):
         return [self.rng.uniform(-1, 1, (self.count, 1))]
 
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
-        stops = actions.discrete[:, 0] == 1
-        return np.where(stops, 0.8, 0.2), np.where(stops, TERMINATED, np.where(self.ages >= 2, self._at_limit, GOES_ON))
+        stops, is_late = actions.discrete[:, 0] == 1, self.ages >= 2
+        return np.where(stops, 0.8, 0.2), endings_of(stops | (is_late & self._limit_is_terminal), is_late)
 
 
 class Remember(LockstepScene):
@@ -107,7 +115,7 @@ class Remember(LockstepScene):
 
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
         is_over = self.ages == self._lengths
-        return is_over & (actions.discrete[:, 0] == self._signs), np.where(is_over, TERMINATED, GOES_ON)
+        return is_over & (actions.discrete[:, 0] == self._signs), endings_of(is_over, False)
 
 
 class Spot(LockstepScene):
@@ -174,3 +182,54 @@ class Obey(LockstepScene):
 
     def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
         return 1 - np.abs(actions.continuous - self._signs * self._dials)[:, 0], np.full(self.count, TERMINATED)
+
+
+class Balance(LockstepScene):
+    """3DBall's sizes: push a puck to keep it on top of a dome, in gusts of wind, for up to 500 steps. Best 50.
+
+    The environment parameter `slope` (default 1) makes the dome steeper.
+    """
+
+    def __init__(self, seed: int, agents: int = 12) -> None:
+        super().__init__(seed, agents, BehaviorSpec((ObservationSpec("puck", (8,)),), ActionSpec(2)))
+        self._state = np.zeros((agents, 4, 2))  # Position, velocity, wind and the last push, on two axes.
+        self._slopes = np.ones((agents, 1))
+
+    def begin(self, rows: np.ndarray) -> None:
+        self._state[rows] = 0
+        self._state[rows, 0] = self.rng.uniform(-0.5, 0.5, (len(rows), 2))
+        self._slopes[rows] = self.parameters.draw().get("slope", 1.0)
+
+    def observe(self) -> list[np.ndarray]:
+        return [self._state.reshape(self.count, 8)]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        position, velocity, wind, push = self._state.transpose(1, 0, 2)
+        wind += 0.1 * (self.rng.normal(size=wind.shape) - wind)
+        push[:] = actions.continuous
+        velocity += 0.1 * (self._slopes * position + wind + 3 * push)
+        position += 0.1 * velocity
+        has_fallen = np.abs(position).max(1) > 2
+        return np.where(has_fallen, -1, 0.1), endings_of(has_fallen, self.ages >= 500)
+
+
+class Mimic(LockstepScene):
+    """Walker's sizes: 39 joints follow a pose that 243 sensors show. Episodes last 50 steps. Best 50."""
+
+    def __init__(self, seed: int, agents: int = 10, sensors: int = 243, joints: int = 39) -> None:
+        super().__init__(seed, agents, BehaviorSpec((ObservationSpec("body", (sensors,)),), ActionSpec(joints)))
+        anatomy = np.random.default_rng(1)  # The same in every copy.
+        self._to_sensors = anatomy.normal(size=(6, sensors))
+        self._to_joints = anatomy.uniform(-0.3, 0.3, (6, joints))
+        self._pose = np.zeros((agents, 6))
+
+    def begin(self, rows: np.ndarray) -> None:
+        self._pose[rows] = self.rng.normal(size=(len(rows), 6))
+
+    def observe(self) -> list[np.ndarray]:
+        return [self._pose @ self._to_sensors]
+
+    def advance(self, actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+        error = np.square(actions.continuous - np.clip(self._pose @ self._to_joints, -1, 1)).mean(1)
+        self._pose = self.rng.normal(size=self._pose.shape)
+        return 1 - 2 * error, endings_of(False, self.ages >= 50)

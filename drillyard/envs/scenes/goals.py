@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.envs.scenes.scene import LockstepScene, endings_of
-from drillyard.specs import Actions, ActionSpec, Aggregation, BehaviorSpec, ObservationSpec, Stat
+from drillyard.envs.scenes.scene import LockstepScene
+from drillyard.specs import Actions, ActionSpec, Aggregation, BehaviorSpec, ObservationSpec, Stat, endings_of
 
 _PLAN = [
     "#############",

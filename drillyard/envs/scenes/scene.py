@@ -7,11 +7,7 @@ import numpy as np
 
 from drillyard.envs.python_env import PythonEnv
 from drillyard.errors import InputError
-from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, Actions, BehaviorSpec, Steps, Team
-
-
-def endings_of(is_over: np.ndarray | bool, is_late: np.ndarray | bool = False) -> np.ndarray:
-    return np.where(is_over, TERMINATED, np.where(is_late, TRUNCATED, GOES_ON))
+from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
 
 
 class Scene(PythonEnv):
