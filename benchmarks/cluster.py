@@ -13,7 +13,7 @@ import psutil
 from common import HERE, Figures, add_arguments, record
 from ray.cluster_utils import Cluster
 
-from drillyard.system.cluster import staying_local
+from drillyard.system.remote import staying_local
 
 CONFIG = HERE / "configs" / "balance_workers.yaml"
 PATIENCE_SECONDS = 180

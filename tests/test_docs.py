@@ -13,8 +13,7 @@ import pytest
 from drillyard.cli import _parser
 from drillyard.config.loader import load_settings
 from drillyard.sweep.checking import check_plan
-from drillyard.sweep.plan import SweepPlan
-from drillyard.sweep.settings import read_sweep
+from drillyard.sweep.plan import SweepPlan, read_sweep
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

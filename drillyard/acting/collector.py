@@ -8,8 +8,7 @@ import numpy as np
 
 from drillyard.acting.episodes import Episode, EpisodeTracker, OpenEpisode
 from drillyard.acting.noise import renew_noise
-from drillyard.acting.policy import Policy
-from drillyard.acting.pursuit import RESTLESSNESS, pursue, pursuit_layout
+from drillyard.acting.policy import RESTLESSNESS, Policy, pursue, pursuit_layout
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import RunError
 from drillyard.experience.chunk import STREAM_SHIFT, Chunk, allocate

@@ -4,17 +4,76 @@ import argparse
 import atexit
 import gc
 import io
+import json
 import os
+import platform
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
 
 from argcomplete import autocomplete
 
-from drillyard.cli import about, demo, playing, results, training
-from drillyard.cli.arguments import Parser, add_output_arguments
+from drillyard import __version__
+from drillyard.cli import demo, playing, results, training
+from drillyard.cli.arguments import Parser, add_output_arguments, format_table, shown
 from drillyard.errors import DrillyardError
 from drillyard.system.console import console_logging
+
+_SHELLS = ("bash", "zsh", "fish", "powershell")
+
+
+class ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        print(version_report())
+        parser.exit()
+
+
+def version_report() -> str:
+    """For a bug report. It names no folder and no machine."""
+    import psutil
+
+    rows = [
+        ["Python", f"{platform.python_version()} ({platform.python_implementation()})"],
+        ["System", platform.platform()],
+        ["Machine", f"{platform.machine()}, {psutil.cpu_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB"],
+        ["Devices", _devices()],
+    ]
+    commit = ""
+    with suppress(metadata.PackageNotFoundError):  # It may run from a checkout.
+        origin = json.loads(metadata.distribution("drillyard").read_text("direct_url.json") or "{}")
+        commit = f" (commit {origin['vcs_info']['commit_id'][:10]})" if "vcs_info" in origin else ""
+        for name in sorted({re.split(r"[^\w.-]", line)[0].lower() for line in metadata.requires("drillyard") or ()}):
+            with suppress(metadata.PackageNotFoundError):
+                rows.append([name, metadata.version(name)])
+    return f"drillyard {__version__}{commit}\n{format_table(rows)}"
+
+
+def _devices() -> str:
+    try:
+        import torch
+    except Exception as error:  # That is when the report is needed most.
+        return f"torch does not load: {type(error).__name__}"
+    gpus = [f"cuda:{index} {torch.cuda.get_device_name(index)}" for index in range(torch.cuda.device_count())]
+    devices = [f"cpu ({torch.backends.cpu.get_cpu_capability()})", *gpus, *["mps"] * torch.backends.mps.is_available()]
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    return f"{', '.join(devices)}; torch is built {build}"
+
+
+def add_completion_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shell", choices=_SHELLS)
+
+
+def run_completion(arguments: argparse.Namespace) -> None:
+    """Print the script with which a shell completes commands and flags."""
+    from argcomplete import shellcode
+
+    script = shellcode(["drillyard"], shell=arguments.shell)
+    print(shown(arguments, {"script": script}, script))
+
 
 # What adds a command's arguments, and what runs it. The docstring of the second is the command's help.
 _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
@@ -29,7 +88,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "demo": (demo.add_demo_arguments, demo.run_demo),
     "sweep": (training.add_sweep_arguments, training.run_sweep),
     "hub": (results.add_hub_arguments, results.run_hub),
-    "completion": (about.add_completion_arguments, about.run_completion),
+    "completion": (add_completion_arguments, run_completion),
 }
 
 
@@ -63,7 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="drillyard", description="Trains policies for Unity ML-Agents and Gymnasium environments.")
     parser.add_argument(
-        "--version", action=about.ShowVersion, nargs=0, default=argparse.SUPPRESS, help="Print what a bug report needs."
+        "--version", action=ShowVersion, nargs=0, default=argparse.SUPPRESS, help="Print what a bug report needs."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (add_arguments, run) in _COMMANDS.items():

@@ -138,7 +138,7 @@ def run_hub(arguments: argparse.Namespace) -> None:
 
         key, result = "url", push(**keywords(arguments, "action", "debug"))
     else:
-        from drillyard.hub.pull import pull
+        from drillyard.hub.repository import pull
 
         key, result = "run_folder", str(pull(**keywords(arguments, "action", "debug")))
     print(shown(arguments, {key: result}, result))

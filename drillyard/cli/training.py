@@ -10,8 +10,7 @@ from typing import Any
 
 from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.cli.playing import ENV_FLAGS
-from drillyard.config.advice import missing_files
-from drillyard.config.loader import load_settings, parse_override
+from drillyard.config.loader import load_settings, missing_files, parse_override
 from drillyard.config.run import FLAGS
 from drillyard.errors import RunError
 from drillyard.system.console import say

@@ -12,14 +12,13 @@ from torch import nn
 
 from drillyard.export.graph import ACTIVATIONS, Graph, linear_on_sets, standardize, write
 from drillyard.networks import attention
-from drillyard.networks.actor import Actor
+from drillyard.networks.actor import Actor, Traces
 from drillyard.networks.body import Sensors
 from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.encoders import Encoder, Residual
 from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.networks.layers import MLP, HyperLayer, Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
-from drillyard.networks.traces import Traces
 from drillyard.specs import ObservationSpec, Runtime
 from drillyard.system.onnx_graph import FLOAT, INT64
 

@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from drillyard.config.advice import missing_files
-from drillyard.config.loader import Config, load_settings
+from drillyard.config.loader import Config, load_settings, missing_files
 from drillyard.config.run import RunSettings
 from drillyard.envs.sources import bound_kwargs, name_environment
 from drillyard.errors import DrillyardError, InputError, RunError

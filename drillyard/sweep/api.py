@@ -17,16 +17,15 @@ from drillyard.report.runs import read_run
 from drillyard.sweep.checking import check_defaults, check_plan
 from drillyard.sweep.folder import FORMAT_VERSION, SweepFolder
 from drillyard.sweep.on_ray import ray_launcher
-from drillyard.sweep.plan import SweepPlan
+from drillyard.sweep.plan import SweepPlan, SweepSettings, read_sweep
 from drillyard.sweep.process import ProcessRun
 from drillyard.sweep.ranking import RankedTrial, rank, table
 from drillyard.sweep.sampling import import_optuna
 from drillyard.sweep.scheduler import Scheduler
-from drillyard.sweep.settings import SweepSettings, read_sweep
 from drillyard.sweep.trial import Launcher, Trial, seed_name
-from drillyard.system.cluster import import_ray
 from drillyard.system.files import user_path, write_atomically
 from drillyard.system.machine import usable_cores
+from drillyard.system.remote import import_ray
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from drillyard.config.advice import missing_files
+from drillyard.config.loader import missing_files
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.unity.builds import find_executable

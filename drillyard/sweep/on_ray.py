@@ -14,12 +14,11 @@ from functools import partial
 from pathlib import Path
 
 from drillyard.errors import DrillyardError, RunError
+from drillyard.sweep.plan import SweepRaySettings
 from drillyard.sweep.process import OUTCOME, STOP_PATIENCE_SECONDS, ProcessRun
-from drillyard.sweep.settings import SweepRaySettings
 from drillyard.sweep.trial import Job, Launcher, RunStatus, SeedRecord
-from drillyard.system.cluster import connected, import_ray
 from drillyard.system.files import atomic_writer, write_atomically
-from drillyard.system.remote import RayRemote, RemoteLostError
+from drillyard.system.remote import RayRemote, RemoteLostError, connected, import_ray
 
 log = logging.getLogger(__name__)
 

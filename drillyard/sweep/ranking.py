@@ -13,7 +13,7 @@ import numpy as np
 
 from drillyard.report.groups import final_mean
 from drillyard.report.topics import count, measure
-from drillyard.sweep.settings import PruningSettings
+from drillyard.sweep.plan import PruningSettings
 from drillyard.sweep.trial import Curve, SeedRecord, Trial, Values
 
 _STATUS_ORDER = ("finished", "unfinished", "pruned", "failed")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from drillyard.errors import InputError
+from drillyard.sweep.plan import SearchRange, SweepSettings
 from drillyard.sweep.ranking import counted_records, trial_score
-from drillyard.sweep.settings import SearchRange, SweepSettings
 from drillyard.sweep.trial import Trial, Values
 
 Sampler = Callable[[int, Collection[Trial]], Values]  # From a trial's number and the trials so far.

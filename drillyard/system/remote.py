@@ -1,4 +1,4 @@
-"""An object that lives in a child process or in a Ray actor.
+"""An object that lives in a child process or in a Ray actor, and the connection to Ray.
 
 The process is not one of `multiprocessing`, whose spawn would import the user's script again and whose fork Windows
 lacks. The two sides trade pickles over the child's standard pipes, so the child exits when its parent does, however
@@ -6,33 +6,93 @@ that died. One that is too busy to notice is ended by the watchdog that every `C
 """
 
 import copyreg
+import logging
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import IO, Any
+from unittest import mock
 
 import cloudpickle
 import numpy as np
 
 from drillyard import __version__
-from drillyard.errors import DrillyardError, InputError
-from drillyard.system.cluster import import_ray
+from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.system.plugins import user_errors
 from drillyard.system.processes import Child, longest_wait
 
+_LOCAL_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, 0 makes Ray's processes bind to loopback.
+}
 _PIPE_BYTES = 16_384  # What an empty pipe takes without a reader.
 _LENGTH_BYTES = 8  # A message on a pipe is its length, and then itself.
 _requests: BufferedReader  # Only in the child.
+
+
+def import_ray() -> Any:
+    try:
+        import ray
+    except ImportError as error:
+        raise InputError(f"This needs Ray ({error}). Install Drillyard with its `ray` extra.") from error
+    return ray
+
+
+@contextmanager
+def staying_local() -> Iterator[None]:
+    """Around the start of a node on this machine.
+
+    Even with the dashboard and usage reports off, Ray's API server asks the clouds' metadata addresses where it is
+    running. No option prevents that, and tasks and actors do not need the server, so it is not started.
+    """
+    import_ray()
+    with (
+        mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: setattr(node, "_webui_url", "")),
+    ):
+        yield
+
+
+@contextmanager
+def connected(address: str | None, local_cpus: int) -> Iterator[Any]:
+    """Gives `ray`, joined to a cluster or started here. A connection that the caller made is used, and left open."""
+    ray = import_ray()
+    if ray.is_initialized():
+        yield ray
+        return
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        options = {"logging_level": logging.ERROR, "log_to_driver": True}
+        address = None if address == "local" else address  # Ray's own word for starting one.
+        on_termination = signal.getsignal(signal.SIGTERM)
+        try:
+            if address:
+                ray.init(address, **options)
+            else:
+                with staying_local():
+                    ray.init("local", num_cpus=local_cpus, num_gpus=0, include_dashboard=False, **options)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            if address:
+                raise InputError(
+                    f"Cannot join the Ray cluster at '{address}': {error}\nRun this on a node of the cluster, with "
+                    "the same versions of Python and Ray. Without an address, a local Ray is started."
+                ) from error
+            raise RunError(f"Cannot start a local Ray: {error}") from error
+        if on_termination is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler exits at once, even within a save.
+        yield ray
 
 
 class RemoteLostError(Exception):
@@ -116,7 +176,7 @@ class ProcessRemote(Remote):
 
 
 class RayRemote(Remote):
-    """Needs a connection, which `cluster.connected` makes. Its calls wait until a node has room for the actor."""
+    """Needs a connection, which `connected` makes. Its calls wait until a node has room for the actor."""
 
     def __init__(self, make: Callable[[], Any], **actor_options: Any) -> None:
         set_up = _pack("a Ray actor", make)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.acting.pursuit import GoalProposal
+from drillyard.acting.policy import GoalProposal
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
 from drillyard.experience.chunk import Chunk

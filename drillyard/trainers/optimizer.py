@@ -21,8 +21,7 @@ from drillyard.errors import InputError, either
 from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.keys import Key, Layout, layout_of
-from drillyard.networks.actor import Actor
-from drillyard.networks.traces import with_traces
+from drillyard.networks.actor import Actor, with_traces
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
 from drillyard.reward_signals.signals import RewardSignals, notes_layout

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from drillyard.config.loader import load_settings
+from drillyard.sweep.plan import PruningSettings, SearchRange
 from drillyard.sweep.ranking import is_poor, rank, table
 from drillyard.sweep.sampling import ask_optuna
-from drillyard.sweep.settings import PruningSettings, SearchRange
 from drillyard.sweep.trial import CurveWatcher, RunStatus, SeedRecord, Trial
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 

@@ -1,7 +1,7 @@
 import pytest
 
+from drillyard.sweep.plan import PruningSettings
 from drillyard.sweep.ranking import efficiency, is_poor, rank, score, stability, table
-from drillyard.sweep.settings import PruningSettings
 from drillyard.sweep.trial import SeedRecord, Trial
 
 DIPS = [(10, 0.0), (20, 8.0), (40, 4.0), (95, 10.0), (100, 6.0)]

@@ -10,7 +10,7 @@ import pytest
 
 from drillyard.errors import RunError
 from drillyard.sweep import on_ray
-from drillyard.sweep.settings import SweepRaySettings
+from drillyard.sweep.plan import SweepRaySettings
 from drillyard.sweep.trial import RunStatus, SeedRecord
 from drillyard.system.plugins import user_errors
 

@@ -3,8 +3,8 @@ from statistics import median
 
 import pytest
 
+from drillyard.sweep.plan import SweepSettings
 from drillyard.sweep.sampling import create_sampler, planned_values
-from drillyard.sweep.settings import SweepSettings
 from drillyard.sweep.trial import SeedRecord, Trial
 
 KINDS = {

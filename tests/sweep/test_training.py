@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from drillyard.config.yaml_file import read_yaml
-from drillyard.system.cluster import connected
+from drillyard.system.remote import connected
 from tests.envs.driving import ends_soon
 from tests.sweep.sweeps import RATE, column, sweep, write_sweep
 

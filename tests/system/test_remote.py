@@ -8,8 +8,7 @@ import pytest
 
 from drillyard.errors import InputError, RunError
 from drillyard.system import remote as remote_module
-from drillyard.system.cluster import connected
-from drillyard.system.remote import ProcessRemote, RayRemote, RemoteLostError
+from drillyard.system.remote import ProcessRemote, RayRemote, RemoteLostError, connected
 
 NOTEBOOK = """
 import os, pathlib, time

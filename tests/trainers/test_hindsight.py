@@ -8,7 +8,7 @@ import torch
 import drillyard
 from drillyard.config.hindsight import HindsightSettings
 from drillyard.config.signals import SignalSettings
-from drillyard.demos.dataset_file import write_dataset
+from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from drillyard.trainers.goals import Goals

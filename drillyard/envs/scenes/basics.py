@@ -4,15 +4,7 @@ import numpy as np
 
 from drillyard.envs.scenes.scene import LockstepScene
 from drillyard.errors import RunError
-from drillyard.specs import (
-    TERMINATED,
-    Actions,
-    ActionSpec,
-    BehaviorSpec,
-    ObservationSpec,
-    Stat,
-    endings_of,
-)
+from drillyard.specs import TERMINATED, Actions, ActionSpec, BehaviorSpec, ObservationSpec, Stat, endings_of
 
 
 class Match(LockstepScene):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from drillyard.checkpoints.store import Store
-from drillyard.demos.dataset_file import write_dataset
+from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.keys import observation_column
 from drillyard.metrics.writers import TensorBoardWriter
 from drillyard.run.hooks import Hook

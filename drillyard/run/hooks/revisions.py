@@ -12,7 +12,7 @@ from drillyard.config.auto import Choice, Choices, choices_for, discount_for, re
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.experience.chunk import Chunk
-from drillyard.networks.traces import traced_size
+from drillyard.networks.actor import traced_size
 from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import Hook
 from drillyard.run.hooks.trend import Trend

@@ -7,10 +7,9 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from drillyard.config.advice import advise_sizes
 from drillyard.config.auto import Choice, Situation, choices_for, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.loader import explain
+from drillyard.config.loader import advise_sizes, explain
 from drillyard.envs.sources import open_goal_reward
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import try_export

@@ -13,8 +13,7 @@ from drillyard.metrics.stopwatch import Stopwatch
 from drillyard.run.source import Demand
 from drillyard.run.workers.group import SHORTEST_TIME_BUDGET, WorkerGroup, WorkerHandle
 from drillyard.run.workers.worker import PolicyState, RolloutResult, RolloutWorker, WorkerConfig
-from drillyard.system.cluster import connected, import_ray
-from drillyard.system.remote import RayRemote, Remote
+from drillyard.system.remote import RayRemote, Remote, connected, import_ray
 
 _LONGEST_TIME_BUDGET = 10  # Seconds.
 

@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import drillyard
 from drillyard.cli import main
-from drillyard.demos.dataset_file import read_dataset, write_dataset
+from drillyard.demos.demo_sources import read_dataset, write_dataset
 from drillyard.run.hooks.datasets import novelty_grid
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, transitions_in
 
