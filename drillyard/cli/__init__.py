@@ -55,7 +55,7 @@ def version_report() -> str:
 def _devices() -> str:
     try:
         import torch
-    except Exception as error:  # That is when the report is needed most.
+    except Exception as error:  # A broken torch is a likely reason to ask for this report.
         return f"torch does not load: {type(error).__name__}"
     gpus = [f"cuda:{index} {torch.cuda.get_device_name(index)}" for index in range(torch.cuda.device_count())]
     devices = [f"cpu ({torch.backends.cpu.get_cpu_capability()})", *gpus, *["mps"] * torch.backends.mps.is_available()]
@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A locale's encoding may lack the letters of a name.
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
-    if argv is None:  # The process is ours. Sweeps over all of torch's objects, as it loads and at exit, cost a second.
+    if argv is None:  # Run as a program. Garbage collection of torch's objects, at load and exit, costs a second.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     parser = _parser()

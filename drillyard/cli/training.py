@@ -79,7 +79,7 @@ def run_check(arguments: argparse.Namespace) -> None:
     """Validate a config, and print the settings that it resolves to."""
     settings = load_settings(**_settings_keywords(arguments))
     for sentence in (*missing_files(settings, "demo_path"), *missing_files(settings, "init_path")):
-        log.warning(sentence)  # Only that, because the training may run on another machine.
+        log.warning(sentence)  # Not an error, because the training may run on another machine.
     print(json.dumps(settings.to_dict(), indent=2) if arguments.json else settings.to_yaml().rstrip())
 
 

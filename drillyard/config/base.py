@@ -47,7 +47,7 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
 
 
 def added_setting(default: Any, description: str, **limits: Any) -> Any:
-    """A field with a flag that `mlagents-learn` lacks. It yields a prefix that it shares with one of that command's."""
+    """A field with a flag that `mlagents-learn` lacks. An abbreviation that fits both means that command's flag."""
     return setting(default, description, json_schema_extra=ADDED, **limits)
 
 

@@ -10,7 +10,7 @@ from drillyard.errors import InputError
 from drillyard.specs import ActionSpec, Stat
 
 MASK_KEYS = ("action_mask", "action_masks")
-_PLAIN = (np.ndarray, float, int)  # Most values, and far quicker to tell than a Mapping.
+_PLAIN = (np.ndarray, float, int)  # Tested first: most values are these, and a test for Mapping is slow.
 
 
 def stats_in(info: Mapping[str, Any]) -> list[Stat]:
@@ -36,7 +36,7 @@ def success_in(info: Mapping[str, Any]) -> bool | None:
 
 
 class SuccessFlags:
-    """float32 [agents], or None until the environment reports a first success or failure. Then silence is failure."""
+    """float32 [agents], or None until the environment first reports success or failure. Later, None is failure."""
 
     _is_reported = False
 

@@ -259,7 +259,7 @@ class EnvPool:
     def _check_adapters(self) -> None:
         self._next_check = time.monotonic() + _POLL_SECONDS
         for slot in list(self._slots):
-            self._read_inbox(block=False)  # An answer that is waiting here is not a late one.
+            self._read_inbox(block=False)  # First, so that an answer that has arrived does not count as a timeout.
             if slot.message is None and slot in self._slots:
                 try:
                     slot.adapter.check()

@@ -48,7 +48,7 @@ def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
         return env, None
     target = env.func if isinstance(env, partial) and not env.args else env
     named = target if hasattr(target, "__qualname__") else type(target)
-    # The name makes the environment again only if it is that of the function, and not of an object or its method.
+    # Only a function's name can make the environment again later. An object or a bound method gets a mark.
     is_object = named is not target or (inspect.ismethod(target) and not inspect.isclass(target.__self__))
     path = f"python:{named.__module__}:{named.__qualname__}{f'.{UNRECORDED}' if is_object else ''}"
     return path, env if callable(env) else OneObject(env)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Path = tuple[str | int, ...]
 _MOST_CHOICES = 100_000
 _NO_LIMIT = 1e8  # From here on a bound stands for infinity, which some trainers refuse.
-_REACH = 3  # Where there is no limit. PPO clips its draws there, so they reach the environment unscaled.
+_REACH = 3  # The bound of an unbounded action. PPO clips its draws at 3, so they reach the environment unscaled.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class SpaceReader:
     ) -> tuple["ObservationCodec", "ActionCodec"]:
         record = self.record_of(team)
         known = record.observations if record else ()
-        ignored = [*self.ignored, *(unreadable_keys(observations) if record else ())]  # No model can have seen these.
+        ignored = [*self.ignored, *(unreadable_keys(observations) if record else ())]  # No model reads these keys.
         sensors = ObservationCodec(observations, known, self.layouts, normalized, ignored)
         acting = ActionCodec(actions, record.actions if record else None)
         if record is None:  # Its other teams and tasks may list their keys in another order.
@@ -130,7 +130,7 @@ class ObservationCodec:
             record = None if place is None else recorded[place]
             sensor = read_sensor(name, leaf, layouts.get(name), record, normalized)
             self._sensors.append((path, sensor))
-            # A model without a record stays one, since it may have learned behind a normalizing wrapper.
+            # A model with no recorded layout gets none now, since it may have learned behind a normalizing wrapper.
             is_unrecorded = record and not record.layout and record.shape == sensor.shape
             self.specs += (
                 replace(sensor, layout="", source_shape=(), choices=(), starts=()) if is_unrecorded else sensor,

@@ -52,7 +52,7 @@ class SubprocessAdapter(EnvAdapter):
         except RunError as error:
             raise EnvLostError(str(error)) from error
         if step and step.fresh:
-            remote.child.note_descendants()  # After a crash it would be too late.
+            remote.child.note_descendants()  # After a crash its child processes could not be found.
         return step
 
     def send(self, actions: Mapping[Team, Actions]) -> None:

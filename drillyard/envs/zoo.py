@@ -161,7 +161,7 @@ class _ZooEnv(ExternalEnv):
         chosen: dict[Hashable, Any] = {}
         for team, agents in self._deciding.items():
             chosen.update(zip(agents, self._codecs[team][1].decode(actions[team]), strict=True))
-        records = self._advance(chosen) if chosen else []  # The deal alone may have decided the last game.
+        records = self._advance(chosen) if chosen else []  # A game may end before anyone has acted.
         if not self._env.agents:  # Copied, because an environment may reuse its arrays for the next episode.
             records = deepcopy(records) + self._new_episode()
         return self._report(records)

@@ -92,7 +92,7 @@ class _Window:
     """The values from a surprising batch on. Only the batches after it tell a glitch from a new range."""
 
     before: Moments
-    planned: int  # The rows that it takes to tell.
+    planned: int  # The rows to collect before deciding.
     values: np.ndarray
 
 
@@ -140,7 +140,7 @@ class Normalizer(RunningMoments):
         self._set_buffers()
 
     def refresh(self) -> None:
-        self._window = None  # It would undo the change.
+        self._window = None  # Recounting an open window would restore the moments from before the change.
         self._set_buffers()
 
     def _add(self, block: np.ndarray) -> None:

@@ -64,7 +64,7 @@ class GradientStep:
                 return None
             if len(self._recordings) >= _MOST_RECORDINGS:
                 del self._recordings[next(iter(self._recordings))]
-                self._eager_steps = _STEPS_TO_REPAY  # With so many shapes, even "always" must choose.
+                self._eager_steps = _STEPS_TO_REPAY  # Too many shapes, so even "always" records only common ones.
         self._recordings[shapes] = recording
         return recording
 
@@ -100,7 +100,7 @@ class _Recording:
         return self._gradients, {name: each.clone() for name, each in zip(self._names, self._outputs, strict=True)}
 
     def _circumstances(self) -> list[int]:
-        """A weight is given other memory when behaviors begin to share a body."""
+        """What a recording depends on. A weight's address changes when behaviors begin to share a body."""
         return [torch.get_num_threads(), *map(Tensor.data_ptr, self._state)]
 
 
@@ -196,7 +196,7 @@ def _stages(calls: list[Operation]) -> list[list[Operation]]:
 
 
 def _check(expected: Sequence[Tensor], computed: Sequence[Tensor]) -> None:
-    """Finds a wrong graph before it has taught anything. Rounding differences are far smaller."""
+    """Finds a wrong graph before it changes any weight. Rounding differences are far smaller."""
     for first, second in zip(expected, computed, strict=True):
         if first.numel() and (first - second).abs().max() > 1e-2 * first.abs().max() + 1e-5:
             raise ValueError("its results differ from those of the eager step")

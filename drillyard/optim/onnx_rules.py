@@ -77,7 +77,7 @@ class StepGraph(GraphBuilder):
         return self.op("Transpose", source, perm=_swapped(source, -2, -1))
 
     def serialized(self) -> bytes:
-        """Less the nodes that the rules have found a way around."""
+        """The model, without the nodes that the rules have made unnecessary."""
         self.prune()
         return self.to_model("step").SerializeToString()
 

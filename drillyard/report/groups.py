@@ -139,7 +139,7 @@ def are_repeats(first: RunLogs, second: RunLogs) -> bool:
 
 
 def _is_take(configuration: Mapping[str, Any]) -> bool:
-    """One command writes several of those precisely because the scene was edited."""
+    """With keep_open a new run starts whenever the scene is edited, so such runs are never repeats."""
     return bool(_flatten(configuration).get(("checkpoint_settings", "keep_open")))
 
 

@@ -35,7 +35,7 @@ _SET_BY_THE_SWEEP = {
 
 
 def check_plan(plan: SweepPlan) -> None:
-    """Before anything trains."""
+    """Refuses a sweep that cannot work, before anything trains."""
     settings = plan.settings
     for path in (*settings.overrides, *settings.search):
         if fix := _SET_BY_THE_SWEEP.get(path):
@@ -144,7 +144,7 @@ def _mention_replaced(resolved: RunSettings) -> None:
 
 
 def check_defaults(plan: SweepPlan, folder: SweepFolder, trials: Collection[Trial]) -> None:
-    """A trial's config.yaml spells out the defaults that it ran with."""
+    """Refuses to go on if a default has changed since a trial ran. Its config.yaml has the values that it used."""
     for trial in trials:
         if (path := folder.config_path(trial.name)).exists():
             earlier, now = load_quietly(read_yaml(path), {}), plan.resolve(trial.values)
@@ -158,7 +158,7 @@ def check_defaults(plan: SweepPlan, folder: SweepFolder, trials: Collection[Tria
 
 
 def check_run(folder: SweepFolder, trial: Trial, seed: int, trials: Collection[Trial]) -> None:
-    """A run that has just finished, against one that should have had the same game and algorithm."""
+    """Checks that a run that has just finished had the same game and algorithm as an earlier one like it."""
     peers = (other for other in trials if _conditions(other.values) == _conditions(trial.values))
     finished = (
         folder.run_folder(other.name, n) for other in peers for n, run in other.seeds.items() if run.is_finished

@@ -44,7 +44,7 @@ class SweepFolder:
             lock.release()
 
     def check_version(self, plan: SweepPlan, mix_versions: bool) -> None:
-        """Before more runs. Another version may learn differently, or choose differently under `auto`."""
+        """Refuses to add runs to those of another version, which may learn differently or make other `auto` choices."""
         path = self.path / _DEFINITION
         if (earlier := _read(path).get(_VERSION_KEY)) not in (None, __version__) and not mix_versions:
             raise InputError(

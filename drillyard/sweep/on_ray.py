@@ -89,7 +89,7 @@ class RayRun:
     def _fetch_files(self) -> None:
         """The node keeps its copy until this one is whole."""
         sizes, pruned = self._node.call("finish").result(timeout=2 * STOP_PATIENCE_SECONDS)
-        # The records that vouch for the other files come last.
+        # The logs and the outcome come last, because they mark the other files as complete.
         for name in sorted(sizes, key=lambda name: (Path(name) == OUTCOME, Path(name).parent == OUTCOME.parent)):
             with atomic_writer(self._folder / name) as file:
                 for offset in range(0, sizes[name], _PIECE_BYTES):
@@ -155,7 +155,7 @@ class _NodeRun:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def close(self) -> None:
-        """Its files stay, for the run's next start."""
+        """Leaves the files on the node, so that the run's next start can resume from them."""
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:

@@ -20,7 +20,7 @@ from drillyard.sweep.trial import Job, Values
 MOST_TRIALS = 10_000
 _ONE_KIND = "needs exactly one of choice, uniform, log and int, as in {choice: [64, 128]} or {log: [1e-5, 1e-2]}"
 _MAY_CHANGE = {"trials", "parallel", "ray"}  # They say how much is run and where, and not what a trial is.
-_INSIDE = 0.381966  # Of a range. Not round, so that a setting that needs whole numbers refuses it.
+_INSIDE = 0.381966  # Where a range is sampled for checks. It gives a fraction, which whole-number settings refuse.
 _EVALUATIONS, _EVALUATION_EPISODES = 20, 100  # In a self-play run whose config has no `evaluation`.
 
 
@@ -162,7 +162,7 @@ class SweepPlan:
         return own | {"config": self._config, "metric": self.metric_tags(self.resolve(self.first_values))}
 
     def complete(self, written: dict[str, Any]) -> dict[str, Any]:
-        """The first release left its defaults out of a definition. These are those."""
+        """Adds the defaults that the first release left out of a saved definition."""
         behavior = self.scored_behavior(self.resolve(self.first_values))
         default_tags = [ELO] if behavior.self_play else [REWARD, GROUP_REWARD]
         whole: dict[str, Any] = {"overrides": {}, "method": "grid", "sampling_seed": 0, "seeds": 3} | written
@@ -252,7 +252,7 @@ def is_within(path: str, block: str) -> bool:
 
 
 def load_quietly(config: dict[str, Any], overrides: dict[str, Any]) -> RunSettings:
-    """Most warnings would be the same for every trial."""
+    """Loads without warnings, because most would be repeated for every trial."""
     logger = logging.getLogger("drillyard.config")
     before = logger.level
     logger.setLevel(logging.ERROR)

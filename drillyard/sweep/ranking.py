@@ -33,12 +33,12 @@ def trial_score(trial: Trial, records: Collection[SeedRecord]) -> TrialScore:
 
 
 def lesson(record: SeedRecord) -> float:
-    """The lessons passed. The summary in which one ends still holds its scores, so until the next it counts half."""
+    """The lessons passed. One that ended in the latest summary counts half, since that summary still has its scores."""
     return sum(1 if step < record.steps else 0.5 if step == record.steps else 0 for step in record.lesson_steps)
 
 
 def lesson_start(record: SeedRecord) -> int:
-    """Of the last lesson that has a point of its own."""
+    """The step at which the last lesson began that has a point of its own."""
     return max((step for step in record.lesson_steps if step < record.steps), default=0)
 
 
@@ -158,7 +158,7 @@ def _text(value: Any) -> str:
 
 
 def records_until(trial: Trial, step: int) -> dict[int, SeedRecord]:
-    """Of the seeds that have got that far. One that stopped early by its own rules stands at its last score."""
+    """The records of the seeds that reached this step. A run that finished sooner keeps its last score."""
     reached = {seed: run.until(step) for seed, run in trial.seeds.items() if run.is_finished or run.steps >= step}
     return {seed: run for seed, run in reached.items() if run.curve}
 

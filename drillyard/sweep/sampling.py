@@ -71,7 +71,7 @@ def ask_optuna(search: Mapping[str, SearchRange], trials: Collection[Trial], see
     # TPE reads only the order of the values, so a trial's place stands for its lesson and its score.
     places = {number: sum(other < own for other in scores.values()) for number, own in scores.items()}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        # The liar counts running trials as poor, so that parallel trials do not crowd one spot.
+        # constant_liar counts running trials as poor, so that parallel trials do not crowd one spot.
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in sorted(trials, key=lambda trial: trial.number):

@@ -70,7 +70,7 @@ class Scheduler:
             record.lesson_steps = watcher.read().lesson_steps
 
     def _waiting_runs(self) -> Iterator[tuple[Trial, int]]:
-        """Lazily, so that a trial is chosen, and a seed is started, in the light of all results so far."""
+        """A generator, so that each trial is chosen, and each seed started, only when the earlier results are known."""
         for number in range(self._settings.trial_count):
             trial = self.trials.get(number) or self._add_trial(number)
             for seed in self._seeds:

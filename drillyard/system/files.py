@@ -58,7 +58,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def _waiting(path: Path) -> Path:
-    """Its whole, newer content, while it is held. Unity imports no name that ends in a tilde."""
+    """Where the new content waits while another program holds the file. Unity imports no name ending in a tilde."""
     return path.with_name(path.name + ".new~")
 
 

@@ -75,10 +75,12 @@ def open_session(
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores are the game's.
+    options.add_session_config_entry(
+        "session.force_spinning_stop", "1"
+    )  # Idle threads must leave the cores to the game.
     options.enable_mem_pattern = False  # It would allocate a step's memory a second time, and gains nothing.
     options.log_severity_level = 3
-    if weights:  # Both would keep copies of them.
+    if weights:  # Graph optimization and prepacking would each copy the weights, and so miss updates.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
         for name, values in weights.items():

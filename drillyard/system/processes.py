@@ -64,7 +64,7 @@ class _Watchdog:
         self._process: subprocess.Popen[bytes] | None = None
 
     def watch(self, child: "Child", pids: Iterable[int]) -> None:
-        with self._lock, suppress(OSError):  # A run can do without it.
+        with self._lock, suppress(OSError):  # A run still works without a watchdog.
             self._children.add(child)
             if self._process is None:
                 # By path, so that it loads none of the package. -P keeps this folder's modules from hiding others.

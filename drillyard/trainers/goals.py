@@ -84,7 +84,7 @@ class Goals:
         """Rewrites the rewards and endings of all transitions for the goals that the columns now hold.
 
         `original_goals` has the environment's goal for each row. A termination at it, or one that it calls a win,
-        says nothing about other goals. Any other is a failure, and is charged for ever, or dying would pay.
+        says nothing about other goals. Any other is a failure, whose cost repeats for ever so that dying never pays.
         """
         rows = np.flatnonzero(columns["next"] >= 0)
         goals, after = columns[self.pursued][rows], columns[self.achieved][columns["next"][rows]]

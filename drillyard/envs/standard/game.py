@@ -42,7 +42,7 @@ class Round(NamedTuple):
 
 
 class UnityGame:
-    """Starts at once, since only its first agents tell the spaces."""
+    """Starts the player at once, because the spaces are known only from its first agents."""
 
     def __init__(
         self,

@@ -102,7 +102,7 @@ class LaunchedPlayer(Connection):
     def start(self, post: Callable[[Any], None]) -> None:
         if self._child:
             self._child.end(patience=0)
-            with tidying(self._log_file):  # The new player would overwrite the evidence.
+            with tidying(self._log_file):  # The new player would overwrite the log of the crash.
                 self._log_file.replace(self._log_file.with_stem(f"{self._log_file.stem}-prev"))
         else:
             self._listen_on_next_port(post)
@@ -164,7 +164,7 @@ class LaunchedPlayer(Connection):
 
     def _shake_hands(self, call: Call, hello: Any) -> None:
         if self._child:
-            self._child.note_descendants()  # After a crash it would be too late.
+            self._child.note_descendants()  # After a crash its child processes could not be found.
         self._may_relaunch = True
         super()._shake_hands(call, hello)
 

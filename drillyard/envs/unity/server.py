@@ -62,7 +62,7 @@ class Server:
 
     def stop(self) -> None:
         self.ask_to_quit()
-        with self._stop_sender, suppress(OSError):  # Closing is no signal while a forked child has a copy.
+        with self._stop_sender, suppress(OSError):  # A byte, since a forked child could keep the socket open.
             self._stop_sender.send(b"!")
         self._acceptor.join()
         for channel, reader in list(self._readers.items()):
