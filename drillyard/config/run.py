@@ -12,8 +12,7 @@ from drillyard.config.base import Float, Int, PathText, Settings, added_setting,
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.config.parameters import ParameterSettings
-from drillyard.config.scaling import HogwildSettings, RaySettings, check_sharing
-from drillyard.config.trackers import MlflowSettings, WandbSettings
+from drillyard.config.services import HogwildSettings, MlflowSettings, RaySettings, WandbSettings, check_sharing
 from drillyard.config.yaml_file import dump_yaml, parse_yaml
 from drillyard.system.files import user_path, windows_forbids
 

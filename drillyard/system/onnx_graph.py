@@ -75,9 +75,7 @@ def open_session(
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # Idle threads must leave the cores to the game.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Frees the cores for the game when idle.
     options.enable_mem_pattern = False  # It would allocate a step's memory a second time, and gains nothing.
     options.log_severity_level = 3
     if weights:  # Graph optimization and prepacking would each copy the weights, and so miss updates.

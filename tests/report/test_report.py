@@ -21,11 +21,10 @@ from drillyard.metrics.statistics import Summary
 from drillyard.metrics.stopwatch import Stopwatch
 from drillyard.metrics.writers import TensorBoardWriter
 from drillyard.report import page as page_module
-from drillyard.report.charts import Line, combine, draw_chart
 from drillyard.report.events import History, Series, read_history
 from drillyard.report.groups import RunGroup, differences, group_runs
 from drillyard.report.listing import find_runs
-from drillyard.report.page import write_report
+from drillyard.report.page import Line, combine, draw_chart, write_report
 from drillyard.report.runs import RunLogs, read_run, read_timers
 from drillyard.report.topics import ELO, GROUP_REWARD, REWARD, Topic, arrange
 from drillyard.specs import Aggregation

@@ -144,16 +144,9 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         )
 
 
-def unity_env(
-    path: BuildPath = None,
-    *,
-    env_args: Sequence[str] | None = None,
-    base_port: int | None = None,
-    seed: int | None = None,
-    **options: Any,
-) -> "UnityEnv":
-    """As `unity_vector_env`, for a scene with one agent."""
-    vector = unity_vector_env(path, env_args=env_args, base_port=base_port, seed=seed, **options)
+def unity_env(path: BuildPath = None, **options: Any) -> "UnityEnv":
+    """As `unity_vector_env`, with the same keywords, for a scene with one agent."""
+    vector = unity_vector_env(path, **options)
     if vector.num_envs > 1:
         vector.close()
         raise InputError(

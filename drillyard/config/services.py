@@ -1,4 +1,4 @@
-"""`ray` and `hogwild`."""
+"""The optional blocks for what a run is spread over and reports to: `ray`, `hogwild`, `wandb` and `mlflow`."""
 
 from typing import Literal
 
@@ -27,3 +27,21 @@ def check_sharing(name: str, behavior: BehaviorSettings, hogwild: HogwildSetting
     if hogwild and (own := behavior.replay) and (own.save_replay_buffer or own.dataset_interval):
         key = "save_replay_buffer" if own.save_replay_buffer else "dataset_interval"
         raise ValueError(f"{name}: each hogwild learner has a buffer of its own, which is not saved. Turn off {key}")
+
+
+class WandbSettings(Settings):
+    project: str | None = setting(None, "Null: `WANDB_PROJECT`, or else `drillyard`.")
+    entity: str | None = setting(None, "The user or team that owns the project. Null: your default one.")
+    group: str | None = setting(None, "Joins runs, such as the seeds of one config.")
+    tags: list[str] = setting(list, "Labels for the run.")
+    mode: Literal["online", "offline"] | None = setting(
+        None, "`offline` only writes to `run_logs/wandb`, for `wandb sync`. Null: `WANDB_MODE`, or else online."
+    )
+
+
+class MlflowSettings(Settings):
+    tracking_uri: str | None = setting(
+        None, "A server or a database. Null: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working directory."
+    )
+    experiment: str | None = setting(None, "Null: `MLFLOW_EXPERIMENT_NAME`, or else `drillyard`.")
+    tags: dict[str, str] = setting(dict, "Labels for the run.")
