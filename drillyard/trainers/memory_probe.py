@@ -73,7 +73,7 @@ class MemoryProbe:
         return float(gains.sum() / without.sum()), float(gains.std() * math.sqrt(len(gains)) / without.sum())
 
     def _inputs(self, columns: Columns, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Observations with actions, and traces as networks/actor.py has them."""
+        """Observations with actions, and traces as networks/traces.py has them."""
         seen = _standardized(np.concatenate([columns[name] for name in self._vectors], 1)).numpy()
         previous = reverse(columns["next"])
         before = np.where(previous[:, None] >= 0, seen[previous], 0)
