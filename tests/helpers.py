@@ -173,3 +173,7 @@ def last_statistics(run_folder):
     """The latest value of each tag, in a run of one behavior."""
     (path,) = run_folder.glob("*/statistics.jsonl")
     return {tag: value for line in path.read_bytes().splitlines() for tag, value in json.loads(line)["values"].items()}
+
+
+def sums_of(episodes):
+    return [(each.own_return, each.group_return, each.length) for each in episodes]

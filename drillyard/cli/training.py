@@ -8,10 +8,9 @@ from contextlib import redirect_stdout
 from textwrap import fill
 from typing import Any
 
-from drillyard.cli.arguments import add_flags, format_table, keywords
+from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.cli.playing import ENV_FLAGS
-from drillyard.config.advice import missing_files
-from drillyard.config.loader import load_settings, parse_override
+from drillyard.config.loader import load_settings, missing_files, parse_override
 from drillyard.config.run import FLAGS
 from drillyard.errors import RunError
 from drillyard.system.console import say
@@ -70,23 +69,17 @@ def run_doctor(arguments: argparse.Namespace) -> None:
 
     with redirect_stdout(sys.stderr):
         findings = doctor(**keywords(arguments, "set"), overrides=dict(map(parse_override, arguments.set)))
-    if arguments.json:
-        say(json.dumps({"findings": findings}), sys.stdout)
-        return
-    for each in findings:
-        say(f"{each['behavior']}, {each['severity']} ({each['code']}):\n{fill(each['message'], 100)}\n", sys.stdout)
+    parts = [f"{it['behavior']}, {it['severity']} ({it['code']}):\n{fill(it['message'], 100)}" for it in findings]
     faults = sum(each["severity"] == "fault" for each in findings)
-    say(
-        f"{faults} fault{'s' * (faults > 1)} found. Run this again after mending." if faults else "No fault found.",
-        sys.stdout,
-    )
+    total = f"{faults} fault{'s' * (faults > 1)} found. Run this again after mending." if faults else "No fault found."
+    say(shown(arguments, {"findings": findings}, "\n\n".join([*parts, total])), sys.stdout)
 
 
 def run_check(arguments: argparse.Namespace) -> None:
     """Validate a config, and print the settings that it resolves to."""
     settings = load_settings(**_settings_keywords(arguments))
     for sentence in (*missing_files(settings, "demo_path"), *missing_files(settings, "init_path")):
-        log.warning(sentence)  # Only that, because the training may run on another machine.
+        log.warning(sentence)  # Not an error, because the training may run on another machine.
     print(json.dumps(settings.to_dict(), indent=2) if arguments.json else settings.to_yaml().rstrip())
 
 
@@ -104,14 +97,11 @@ def run_sweep(arguments: argparse.Namespace) -> None:
 
     with redirect_stdout(sys.stderr):  # Ray prints there.
         result = api.run_sweep(arguments.file, arguments.out, arguments.retry_failed, arguments.mix_versions)
-    if arguments.json:
-        lines = [json.dumps(result.to_dict())]
-    else:
-        lines = [format_table(table(result.rows))]
-        lines += [f"Best config: {result.best_config}"] if result.best_config else []
-        lines += [f"Report: {result.report}"]
-        lines += [] if result.finished else ["Stopped before the last trial. The same command continues the sweep."]
-    say("\n".join(lines), sys.stdout)
+    lines = [format_table(table(result.rows))]
+    lines += [f"Best config: {result.best_config}"] if result.best_config else []
+    lines += [f"Report: {result.report}"]
+    lines += [] if result.finished else ["Stopped before the last trial. The same command continues the sweep."]
+    say(shown(arguments, result.to_dict(), "\n".join(lines)), sys.stdout)
     if result.finished and not result.best_config:
         reason = next((f" {row.trial} failed. {row.error}" for row in result.rows if row.error), "")
         raise RunError(f"No trial finished.{reason}\nOnce the cause is mended, --retry-failed runs them again.")

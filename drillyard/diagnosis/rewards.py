@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from drillyard.acting.episode_order import LONGEST_USUAL_EPISODE
 from drillyard.diagnosis.findings import Finding
 from drillyard.diagnosis.record import Outcomes, SceneRecord
 from drillyard.metrics.scores import CLEAR, LIKELY, Scores
 from drillyard.reward_signals.rarity import RunningCosts
 
-LONGEST_USUAL_EPISODE = 3100  # Decisions. The longest of Unity's examples has 3,000.
 _FEWEST = 10  # Episodes of a kind.
 _RARE_SHARE = 0.05
 _FIRST_WINS = 15  # Later wins are quicker, and so hide what a win costs a beginner.

@@ -1,26 +1,100 @@
-"""PettingZoo's parallel and turn-based environments as a `PythonEnv`."""
+"""PettingZoo's parallel and turn-based environments as a `PythonEnv`, with their agents in teams and groups."""
 
+import re
+import zlib
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from drillyard.config.run import PettingZooSettings
+from drillyard.config.run import PettingZooSettings, RoleSettings
 from drillyard.envs.gym import ending_of
-from drillyard.envs.infos import SuccessFlags, stats_in, success_in
-from drillyard.envs.masks import MASK_KEYS, find_mask, stack_masks
+from drillyard.envs.infos import MASK_KEYS, SuccessFlags, find_mask, stack_masks, stats_in, success_in
 from drillyard.envs.python_env import ExternalEnv
-from drillyard.envs.roles import AgentRoles, Role
 from drillyard.envs.spaces import ActionCodec, ObservationCodec, SpaceReader, describe
-from drillyard.errors import InputError, RunError
+from drillyard.errors import InputError, RunError, suggest
 from drillyard.specs import GOES_ON, Actions, BehaviorSpec, Steps, Team
 from drillyard.system.plugins import import_user_module
 
 _MOST_IDLE_STEPS = 100_000
+
+
+class Role(NamedTuple):
+    team: Team
+    group: int  # 0 for none.
+
+
+class AgentRoles:
+    """By default agents with equal spaces, whose names differ only in a number, share a behavior, a team and a group.
+
+    In a turn-based game with one kind of agent, each is a team of its own.
+    """
+
+    def __init__(
+        self,
+        specs: Mapping[Hashable, BehaviorSpec],
+        overrides: Sequence[RoleSettings],
+        takes_turns: bool,
+        only_behavior: str | None,
+    ) -> None:
+        names = [str(agent) for agent in specs]
+        for override in overrides:
+            if names and not any(fnmatchcase(name, override.agents) for name in names):
+                raise InputError(f"No agent matches the role '{override.agents}'. {suggest(override.agents, names)}")
+        self._overrides = overrides
+        self._kinds = list(dict.fromkeys(map(_kind, names)))
+        self._rivals = names if takes_turns and len(self._kinds) == 1 else []
+        first_specs = {_kind(str(agent)): spec for agent, spec in reversed(list(specs.items()))}
+        # Agents of one kind that sense or act differently cannot share a network.
+        self._mixed = {_kind(str(a)) for a, spec in specs.items() if spec != first_specs[_kind(str(a))]}
+        self._only_behavior = only_behavior if len(self._kinds) <= 1 and not self._mixed else None
+        self._specs: dict[str, BehaviorSpec] = {}  # By behavior.
+        self._team_sizes = Counter(self._team(str(agent), spec) for agent, spec in specs.items())
+
+    def role(self, agent: Hashable, spec: BehaviorSpec) -> Role:
+        """Also for an agent that `possible_agents` does not list."""
+        name = str(agent)
+        team, group = self._team(name, spec), self._override(name, "group")
+        if group is None:
+            group = 0 if self._team_sizes[team] == 1 else team.number + 1
+        return Role(team, int(group))
+
+    def _team(self, name: str, spec: BehaviorSpec) -> Team:
+        kind = _kind(name)
+        if kind not in self._kinds:
+            self._kinds.append(kind)
+        number = self._override(name, "team")
+        if number is None:
+            number = self._rivals.index(name) if name in self._rivals else self._kinds.index(kind)
+        return Team(self._behavior(name, spec), int(number))
+
+    def _behavior(self, name: str, spec: BehaviorSpec) -> str:
+        """The first of its possible names that agents with other spaces have not taken."""
+        kind, actions = _kind(name), spec.actions
+        # The same in every copy of the environment and in every run, whichever agent brings these spaces first.
+        checksum = zlib.crc32(f"{spec} {actions.low} {actions.high} {actions.starts}".encode())
+        defaults = [self._only_behavior, name if kind in self._mixed else kind, f"{kind}_{checksum:08x}"]
+        chosen = self._override(name, "behavior")
+        for behavior in [str(chosen)] if chosen else filter(None, defaults):
+            if self._specs.setdefault(behavior, spec) == spec:
+                return behavior
+        raise InputError(
+            f"Agent '{name}' has other spaces than the rest of behavior '{behavior}': {spec}, against "
+            f"{self._specs[behavior]}. Give it a behavior of its own under pettingzoo_settings.roles."
+        )
+
+    def _override(self, name: str, key: str) -> str | int | None:
+        values = [getattr(role, key) for role in self._overrides if fnmatchcase(name, role.agents)]
+        return next((value for value in reversed(values) if value is not None), None)
+
+
+def _kind(name: str) -> str:
+    return re.sub(r"[_\- ]?\d+$", "", name) or "agent"
 
 
 def make_zoo_env(target: str, kwargs: Mapping[str, Any]) -> Any:
@@ -53,7 +127,7 @@ class _ZooStep(NamedTuple):
 
 
 class _ZooEnv(ExternalEnv):
-    takes_turns: bool
+    is_turn_based = False
 
     def __init__(
         self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
@@ -62,7 +136,8 @@ class _ZooEnv(ExternalEnv):
         self._rewards_are_shared = settings.rewards == "group"
         self._reader = reader
         self._listed = {agent: describe(*self._spaces(agent)) for agent in getattr(env, "possible_agents", ())}
-        self._roles = AgentRoles(self._listed, settings.roles, self.takes_turns, only_behavior)
+        takes_turns = self.is_turn_based and not env.metadata.get("is_parallelizable", False)
+        self._roles = AgentRoles(self._listed, settings.roles, takes_turns, only_behavior)
         self._agents: dict[Hashable, tuple[int, Role]] = {}  # With an id, for the agents of this episode.
         self._codecs: dict[Team, tuple[ObservationCodec, ActionCodec]] = {}
         self._successes: dict[str, SuccessFlags] = defaultdict(SuccessFlags)
@@ -86,7 +161,7 @@ class _ZooEnv(ExternalEnv):
         chosen: dict[Hashable, Any] = {}
         for team, agents in self._deciding.items():
             chosen.update(zip(agents, self._codecs[team][1].decode(actions[team]), strict=True))
-        records = self._advance(chosen) if chosen else []  # The deal alone may have decided the last game.
+        records = self._advance(chosen) if chosen else []  # A game may end before anyone has acted.
         if not self._env.agents:  # Copied, because an environment may reuse its arrays for the next episode.
             records = deepcopy(records) + self._new_episode()
         return self._report(records)
@@ -124,16 +199,10 @@ class _ZooEnv(ExternalEnv):
             self.stats += stats_in(record.info)
         waiting = {team: [r.agent for *_, r in rows if r.ending == GOES_ON] for team, rows in by_team.items()}
         self._deciding = {team: agents for team, agents in waiting.items() if agents}
-        return {team: self._steps(team, *zip(*rows, strict=True)) for team, rows in by_team.items()}
+        return {team: self._steps(team, rows) for team, rows in by_team.items()}
 
-    def _steps(
-        self,
-        team: Team,
-        ids: tuple[int, ...],
-        groups: tuple[int, ...],
-        walkovers: tuple[bool, ...],
-        records: tuple[_ZooStep, ...],
-    ) -> Steps:
+    def _steps(self, team: Team, rows: list[tuple[int, int, bool, _ZooStep]]) -> Steps:
+        ids, groups, walkovers, records = zip(*rows, strict=True)
         _, observations, rewards, endings, infos = zip(*records, strict=True)
         sensors, actions = self._codecs[team]
         masks = stack_masks([actions.mask(find_mask((r.observation, r.info))) for r in records])
@@ -149,8 +218,6 @@ class _ZooEnv(ExternalEnv):
 
 
 class ParallelZooEnv(_ZooEnv):
-    takes_turns = False
-
     def _begin(self, seed: int | None) -> list[_ZooStep]:
         observations, infos = self._env.reset(seed=seed)
         self._seen = set(observations)
@@ -176,13 +243,7 @@ class ParallelZooEnv(_ZooEnv):
 class TurnBasedZooEnv(_ZooEnv):
     """One agent decides at a time. Its reward is all that it got since its last turn, as with Unity's agents."""
 
-    takes_turns = True
-
-    def __init__(
-        self, env: Any, settings: PettingZooSettings, only_behavior: str | None, seed: int, reader: SpaceReader
-    ) -> None:
-        self.takes_turns = not env.metadata.get("is_parallelizable", False)
-        super().__init__(env, settings, only_behavior, seed, reader)
+    is_turn_based = True
 
     def _begin(self, seed: int | None) -> list[_ZooStep]:
         self._env.reset(seed=seed)

@@ -243,9 +243,9 @@ class ScoreTracker:
             )
             self.restore_best(state, step)
 
-    def restore_best(self, state: Mapping[str, Any], step: int) -> None:
+    def restore_best(self, state: Mapping[str, Any] | None, step: int) -> None:
         """The best model on disk may be younger than the checkpoint of `step`, and must not give way to a worse one."""
-        if state["best"] and state["measure"] == self.measure and state["origin"] == self.curve.origin:
+        if state and state["best"] and (state["measure"], state["origin"]) == (self.measure, self.curve.origin):
             self.best = Candidate(min(state["best"][0], step), Period.from_list(state["best"][1]))
 
     def set_start(self, at_random: Period) -> None:

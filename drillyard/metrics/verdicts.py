@@ -79,6 +79,8 @@ def _without_gain(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
         return Verdict("too_early", f"Too early to tell: {figures}.")
     if lesson.has_threshold or (lesson.is_later and scores.earlier):
         return Verdict("stuck", f"Stuck in this lesson: {figures}.")
+    if not scores.knows_start:
+        return Verdict("too_early", f"As good as the policy that it was given, whose start is not known: {figures}.")
     gain, error = curve.compare(latest, start, measure)
     noise = f", which chance explains (± {LIKELY * error:.2g})" if gain > 0 else ""
     return Verdict("not_learning", f"No better than at the start: {figures}{noise}.")

@@ -64,8 +64,7 @@ class Moments:
 
     def are_far(self, values: np.ndarray) -> np.ndarray:
         """Which values lie outside the range so far. With no history all do."""
-        far: np.ndarray = (np.abs(values - self.mean) > _OUTLIER_STDS * self.std) | (self.count == 0)
-        return far
+        return (np.abs(values - self.mean) > _OUTLIER_STDS * self.std) | (self.count == 0)
 
     def winsorized(self, values: np.ndarray, planned: int = 0) -> np.ndarray:
         """Pulls outliers in, since a single one could raise the std until all other values look alike.
@@ -85,8 +84,7 @@ class Moments:
         if quarter <= len(values):
             reach = np.maximum(reach, _OUTLIER_QUARTILES * np.partition(np.abs(values - centre), -quarter, 0)[-quarter])
         reach = np.where(reach > 0, reach, _OUTLIER_STDS)  # As for any entry that has never changed.
-        clipped: np.ndarray = np.clip(values, centre - reach, centre + reach)
-        return clipped
+        return np.clip(values, centre - reach, centre + reach)
 
 
 @dataclass
@@ -94,7 +92,7 @@ class _Window:
     """The values from a surprising batch on. Only the batches after it tell a glitch from a new range."""
 
     before: Moments
-    planned: int  # The rows that it takes to tell.
+    planned: int  # The rows to collect before deciding.
     values: np.ndarray
 
 
@@ -142,7 +140,7 @@ class Normalizer(RunningMoments):
         self._set_buffers()
 
     def refresh(self) -> None:
-        self._window = None  # It would undo the change.
+        self._window = None  # Recounting an open window would restore the moments from before the change.
         self._set_buffers()
 
     def _add(self, block: np.ndarray) -> None:

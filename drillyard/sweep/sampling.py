@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from drillyard.errors import InputError
-from drillyard.sweep import metrics
-from drillyard.sweep.ranking import counted_records
-from drillyard.sweep.settings import SearchRange, SweepSettings
+from drillyard.sweep.plan import SearchRange, SweepSettings
+from drillyard.sweep.ranking import counted_records, trial_score
 from drillyard.sweep.trial import Trial, Values
 
 Sampler = Callable[[int, Collection[Trial]], Values]  # From a trial's number and the trials so far.
@@ -68,11 +67,11 @@ def ask_optuna(search: Mapping[str, SearchRange], trials: Collection[Trial], see
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions = {path: _distribution(values) for path, values in search.items()}
     ended = (trial for trial in trials if trial.status in ("finished", "pruned"))
-    scores = {trial.number: metrics.trial_score(trial, counted_records(trial).values()) for trial in ended}
+    scores = {trial.number: trial_score(trial, counted_records(trial).values()) for trial in ended}
     # TPE reads only the order of the values, so a trial's place stands for its lesson and its score.
     places = {number: sum(other < own for other in scores.values()) for number, own in scores.items()}
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        # The liar counts running trials as poor, so that parallel trials do not crowd one spot.
+        # constant_liar counts running trials as poor, so that parallel trials do not crowd one spot.
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in sorted(trials, key=lambda trial: trial.number):

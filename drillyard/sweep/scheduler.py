@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from drillyard.errors import InputError
-from drillyard.report.numbers import measure
-from drillyard.sweep import metrics
+from drillyard.report.topics import measure
 from drillyard.sweep.checking import check_run
 from drillyard.sweep.folder import SweepFolder
-from drillyard.sweep.job import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus
 from drillyard.sweep.plan import SweepPlan
-from drillyard.sweep.ranking import describe_values, is_poor
+from drillyard.sweep.ranking import describe_values, in_last_lesson, is_poor, score
 from drillyard.sweep.sampling import create_sampler
-from drillyard.sweep.trial import SeedRecord, Trial, seed_name
+from drillyard.sweep.trial import CONSOLE_LOG, CurveWatcher, Launcher, RunHandle, RunStatus, SeedRecord, Trial
 from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -72,7 +70,7 @@ class Scheduler:
             record.lesson_steps = watcher.read().lesson_steps
 
     def _waiting_runs(self) -> Iterator[tuple[Trial, int]]:
-        """Lazily, so that a trial is chosen, and a seed is started, in the light of all results so far."""
+        """A generator, so that each trial is chosen, and each seed started, only when the earlier results are known."""
         for number in range(self._settings.trial_count):
             trial = self.trials.get(number) or self._add_trial(number)
             for seed in self._seeds:
@@ -86,7 +84,7 @@ class Scheduler:
         return trial
 
     def _start(self, trial: Trial, seed: int, launch: Launcher) -> None:
-        log.info(f"{trial.name}/{seed_name(seed)} starts, with {describe_values(trial.values)}.")
+        log.info(f"{trial.run_name(seed)} starts, with {describe_values(trial.values)}.")
         try:
             job = self._plan.job(trial.values, seed)
         except InputError as error:  # Optuna may combine values that are each valid.
@@ -127,7 +125,7 @@ class Scheduler:
             self._announce(trial, seed, status)
 
     def _announce(self, trial: Trial, seed: int, status: RunStatus) -> None:
-        name = f"{trial.name}/{seed_name(seed)}"
+        name = trial.run_name(seed)
         for warning in status.warnings:
             if warning not in self._warnings:
                 self._warnings.add(warning)
@@ -139,9 +137,9 @@ class Scheduler:
         elif trial.status == "pruned":
             log.info(f"{trial.name} is pruned at step {trial.pruned_at:,}. {left}")
         else:
-            score = metrics.score(metrics.in_last_lesson(status.record))
+            final = score(in_last_lesson(status.record))
             lesson = f" in lesson {len(status.record.lesson_steps)}/{trial.lessons}" if trial.lessons else ""
-            log.info(f"{name} finished, with a score of {measure(score)}{lesson}. {left}")
+            log.info(f"{name} finished, with a score of {measure(final)}{lesson}. {left}")
 
     @staticmethod
     def _has_finished(trial: Trial, seed: int) -> bool:

@@ -11,6 +11,9 @@ from onnx import helper, numpy_helper
 onnxruntime.disable_telemetry_events()  # For a program that loaded it before Drillyard could set its variable.
 
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+# Of exported models, for the code that writes them and the code that reads them.
+UNITY_MODEL_VERSION = 3
+METADATA_KEY, METADATA_VERSION = "drillyard", 2
 
 
 class GraphBuilder:
@@ -72,10 +75,10 @@ def open_session(
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores are the game's.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Frees the cores for the game when idle.
     options.enable_mem_pattern = False  # It would allocate a step's memory a second time, and gains nothing.
     options.log_severity_level = 3
-    if weights:  # Both would keep copies of them.
+    if weights:  # Graph optimization and prepacking would each copy the weights, and so miss updates.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
         for name, values in weights.items():

@@ -43,10 +43,12 @@ def test_a_damaged_checkpoint_is_passed_over_for_the_one_before(run, caplog, dam
     for name in ("checkpoint.pt", "Match-128.pt"):
         DAMAGE[damage](run / "Match" / name)
     earlier = (run / "Match" / "Match-64.onnx").read_bytes()
-    assert export_onnx(run)["Match"].read_bytes() == earlier
+    assert export_onnx(run, run.parent)["Match"].read_bytes() == earlier
     built_on = train(run.with_name("next"), behavior=settings(max_steps=16), initialize_from="run")
     assert built_on.models["Match"].read_bytes() == earlier
     assert caplog.text.count("checkpoint.pt is damaged. Using Match-64.pt") == 2
+    with pytest.raises(InputError, match="may be worse. Give --out"):
+        export_onnx(run)
     caplog.clear()
     assert resumed_step(run) == 64
     assert "checkpoint.pt is damaged. Using Match-64.pt" in caplog.text

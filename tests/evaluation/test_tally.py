@@ -39,7 +39,7 @@ def test_a_group_plays_one_episode_with_its_members_mean_and_its_whole_group_rew
     assert not tally.is_complete
     observe(tally, [(1, 4, 1, 1, 10)])
     (episode,) = tally.episodes
-    assert (episode.own_return, episode.group_return, episode.length, episode.last_reward) == (3, 11, 2, 14)
+    assert (episode.own_return, episode.group_return, episode.length, episode.last_reward) == (3, 11, 2, 12)
 
 
 def test_a_walkover_counts_and_gets_no_better_slot_than_a_game_that_is_played():

@@ -69,7 +69,7 @@ def assert_same_weights(checkpoint, source):
 
 def how_it_learns(checkpoint):
     keys = {"trainer_type", "hyperparameters", "network_settings", "reward_signals", "self_play", "evaluation"}
-    return checkpoint.settings.model_dump(include=keys)
+    return checkpoint.settings.model_dump(include=keys, exclude={"hyperparameters": {"save_replay_buffer"}})
 
 
 def test_the_checkpoints_hold_what_their_runs_stand_for():

@@ -26,9 +26,8 @@ from drillyard.config.parameters import SamplerSettings
 from drillyard.config.yaml_file import parse_yaml
 from drillyard.envs.scenes import SCENES, make_scene
 from drillyard.envs.unity.channels import STATS_CHANNEL, frame, frames
-from drillyard.envs.unity.decoding import parse_team
+from drillyard.envs.unity.decoding import add_records, brain_parameters, parse_team
 from drillyard.envs.unity.encoding import CLOSE, CONTINUE, RESET
-from drillyard.envs.unity.records import add_records, brain_parameters
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import parse_version
 from drillyard.envs.unity.server import EXCHANGE
@@ -52,10 +51,8 @@ def write_launcher(folder: Path) -> Path:
     command = [sys.executable, "-m", "drillyard.envs.scenes.player"]
     folder.mkdir(parents=True, exist_ok=True)
     if sys.platform == "win32":
-        launcher, script = (
-            folder / "Scene.bat",
-            _BATCH_FILE.format(sys.executable.replace("%", "%%"), " ".join(command[1:])),
-        )
+        launcher = folder / "Scene.bat"
+        script = _BATCH_FILE.format(sys.executable.replace("%", "%%"), " ".join(command[1:]))
     else:
         launcher = folder / "Scene.x86_64"
         script = f'#!/bin/sh\nOMP_NUM_THREADS=1 exec {shlex.join(command)} "$@"\n'

@@ -1,11 +1,15 @@
 """Acts on each behavior's scores: offers its model as the best, says the verdict, and ends its training."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from drillyard.acting.play import GameStoppedError
+from drillyard.acting.policy import RandomBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.errors import suggest
+from drillyard.metrics.score_curve import Period
 from drillyard.metrics.verdicts import is_on_plateau, steps_before_a_stop
 from drillyard.run.hooks import Hook, SummaryDue, copy_model
 from drillyard.run.trainer import Interval, Trainer
@@ -13,6 +17,7 @@ from drillyard.run.trainer import Interval, Trainer
 log = logging.getLogger(__name__)
 
 LOOK_STEPS = 5000  # Between two looks for a plateau.
+_START_EPISODES = 40
 
 
 class Judging(Hook):
@@ -21,11 +26,13 @@ class Judging(Hook):
         self._looks: dict[Trainer, Interval] = {}
         self._first_steps: dict[Trainer, int] = {}  # Of this start of the run.
         self._said: dict[Trainer, str] = {}
-        self._warned: set[tuple[Trainer, str]] = set()
+        self._warned_of_no_gain: set[Trainer] = set()
 
     def on_trainer(self, trainer: Trainer) -> None:
         self._looks[trainer], self._first_steps[trainer] = Interval(LOOK_STEPS, trainer.step), trainer.step
-        if trainer.scores.earlier and not trainer.step:  # Training may only spoil the weights that it was given.
+        if not trainer.step and (
+            trainer.scores.earlier or not trainer.scores.knows_start
+        ):  # Training may only spoil the weights that it was given.
             trainer.scores.look(0, partial(copy_model, trainer))
 
     def on_event(self, event: Any) -> None:
@@ -43,6 +50,7 @@ class Judging(Hook):
         if due := [trainer for trainer in training if self._looks[trainer].is_due(trainer.step)]:
             for trainer in due:
                 self._looks[trainer].last = trainer.step
+                self._measure_unknown_start(trainer)
             open_ended = [trainer for trainer in training if trainer.settings.max_steps == "auto"]
             # Behaviors stop together, since one that learns on changes the game for the others.
             if all(map(self._has_levelled_off, open_ended)):
@@ -63,12 +71,22 @@ class Judging(Hook):
         trainer.wants_stop = True
         log.info(f"{trainer.name} stops at step {trainer.step}: {reason}.")
 
+    def _measure_unknown_start(self, trainer: Trainer) -> None:
+        """Loaded weights may have been good already. If they came with no record, only random play can show that."""
+        if trainer.scores.knows_start or trainer.settings.self_play or trainer.scores.has_learned:
+            return
+        log.info(f"{trainer.name}: nothing says how it scored untrained, so it plays at random for a moment.")
+        with suppress(GameStoppedError), self.session.source.trial_player(self.context.interrupts) as game:
+            _, episodes = game.play(trainer.name, RandomBackend(trainer.spec), episodes=_START_EPISODES)
+            trainer.scores.set_start(Period.of(episodes))
+
     def _has_levelled_off(self, trainer: Trainer) -> bool:
         scores = trainer.scores
         if trainer.step - max(self._first_steps[trainer], scores.curve.origin) < steps_before_a_stop(trainer.settings):
             return False
-        if not scores.has_learned:
-            self._warn_once(trainer, "it has shown no gain yet, so it trains on until it does, or until you stop it.")
+        if not scores.has_learned and trainer not in self._warned_of_no_gain:
+            self._warned_of_no_gain.add(trainer)
+            log.warning(f"{trainer.name} has shown no gain yet, so it trains on until it does, or until you stop it.")
         is_exploring = trainer.evidence and trainer.evidence.bonus and not trainer.settings.self_play
         return not is_exploring and is_on_plateau(scores, self.session.lessons.stage)
 
@@ -76,16 +94,12 @@ class Judging(Hook):
         """When the verdict changes, for a log that has no live view."""
         verdict, settings = self.session.verdict(trainer), trainer.settings
         is_wanted = settings.success_statistic or settings.score_by == "success"
-        if is_wanted and trainer.scores.rewards and not trainer.scores.successes:
+        if is_wanted and trainer.scores.rewards and not trainer.scores.successes and trainer not in self._said:
             named = settings.success_statistic or "Success"
             hint = suggest(named, trainer.statistics.latest)
-            self._warn_once(trainer, f"the game has sent no statistic '{named}'. {hint}")
+            log.warning(f"{trainer.name}: the game has sent no statistic '{named}'. {hint}")
+            self._said[trainer] = verdict.code
         is_over = trainer.is_done or not self.session.source.running or self.context.interrupts.requested
         if verdict.code not in ("too_early", self._said.get(trainer, "not_learning")) and not is_over:
             self._said[trainer] = verdict.code  # At the end, the result says it.
             log.info(f"{trainer.name}: {verdict.sentence}")
-
-    def _warn_once(self, trainer: Trainer, message: str) -> None:
-        if (trainer, message[:20]) not in self._warned:
-            self._warned.add((trainer, message[:20]))
-            log.warning(f"{trainer.name}: {message}")

@@ -11,15 +11,14 @@ from pydantic import ValidationError
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
 from drillyard.config.auto import choose, discount_for
-from drillyard.config.yaml_file import dump_yaml
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.table_file import UnusableTableError, load_table, save_table
-from drillyard.networks.traces import traced_size
+from drillyard.networks.actor import traced_size
 from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import GameChanged, Hook, Saved
+from drillyard.run.start.run_folder import save_chosen_settings
 from drillyard.run.trainer import Trainer
 from drillyard.specs import TERMINATED, TRUNCATED
-from drillyard.system.files import write_atomically
 from drillyard.trainers.memory_probe import MemoryProbe
 
 log = logging.getLogger(__name__)
@@ -74,7 +73,6 @@ class Revisions(Hook):
     def on_trainer(self, trainer: Trainer) -> None:
         if not trainer.evidence:
             return
-        self._save_settings(trainer)
         saved = trainer.resumed.state["auto"]["observer"] if trainer.resumed else {}
         self._observers[trainer] = observer = _Observer(trainer, saved)
         if observer.probe and trainer.resumed:
@@ -181,11 +179,4 @@ class Revisions(Hook):
         if settings != trainer.settings:  # Or else a written key has won.
             log.info(f"{trainer.name}: {reason}, so from step {trainer.step:,} it learns with {change}.")
             self.session.revise(trainer, settings)
-            self._save_settings(trainer)
-
-    def _save_settings(self, trainer: Trainer) -> None:
-        """Without the bonus, which would never fade in a run that is trained from this file."""
-        assert trainer.evidence is not None
-        settings = choose(trainer.spec, replace(trainer.evidence, bonus=0))
-        chosen = dump_yaml({"behaviors": {trainer.name: settings.as_written()}})
-        write_atomically(self.context.store.claim(trainer.name, "chosen_settings.yaml"), chosen)
+            save_chosen_settings(self.context.store, trainer)

@@ -42,9 +42,9 @@ class Saving(Hook):
             if (path := self._export_path(name)) and path.read_bytes() == store.model_path(name).read_bytes():
                 self._own_exports.add(name)
         trainer.scores.best = None  # The file counts, which may be younger than the checkpoint, or gone.
-        with suppress(DamagedCheckpointError, KeyError):
+        with suppress(DamagedCheckpointError):
             trainer.scores.restore_best(
-                open_checkpoint(store.behavior_folder(name) / BEST).state["scores"], trainer.step
+                open_checkpoint(store.behavior_folder(name) / BEST).state.get("scores"), trainer.step
             )
 
     def after_send(self) -> None:

@@ -9,10 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from drillyard.config.advice import advise_sizes
 from drillyard.config.auto import Evidence, Situation, choices_for, choose, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.loader import explain
+from drillyard.config.loader import advise_sizes, explain
 from drillyard.envs.sources import open_goal_reward
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import try_export
@@ -22,7 +21,7 @@ from drillyard.run.learner import Learner
 from drillyard.run.source import ExperienceSource, NewTeam
 from drillyard.run.start.plan import StartPlan
 from drillyard.run.start.restoring import restore
-from drillyard.run.start.run_folder import make_behavior_folder, open_run_folder
+from drillyard.run.start.run_folder import make_behavior_folder, open_run_folder, save_chosen_settings
 from drillyard.run.start.shared_bodies import SharedBodies
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.goals import needs_goal_reward
@@ -54,18 +53,20 @@ class TrainerBuilder:
         context, is_first = self._context, not self._trainers
         names = dict.fromkeys(event.team.behavior for event in events if event.team.behavior not in self._trainers)
         context.start.present.update(names)
-        built = [self._build([event for event in events if event.team.behavior == name]) for name in names]
+        written = {name: self._written_settings(name) for name in names}
+        built = [self._build(written[name], [each for each in events if each.team.behavior == name]) for name in names]
         if context.learns and is_first:
             open_run_folder(context)
         for trainer in built if context.learns else ():
             make_behavior_folder(context.store, trainer.name)
+            if written[trainer.name].is_auto:
+                save_chosen_settings(context.store, trainer)
         return built
 
-    def _build(self, teams: Sequence[NewTeam]) -> Trainer:
+    def _build(self, written: BehaviorSettings, teams: Sequence[NewTeam]) -> Trainer:
         context = self._context
         name = teams[0].team.behavior
         spec = teams[0].spec
-        written = self._written_settings(name)
         log.info(f"{name}: {spec}.")
         plan = context.start.plan_for(name, spec, written.init_path)
         settings, evidence = self._choose(written, teams, plan) if written.is_auto else (written, None)
@@ -145,8 +146,7 @@ class TrainerBuilder:
         except ValidationError as error:
             raise InputError(explain(error, f"what auto chose for '{name}', with your keys")) from error
         if learns:
-            details = " The details go into chosen_settings.yaml." if evidence else ""
-            log.info(f"{name}: auto chose {describe(settings)}.{details}")
+            log.info(f"{name}: auto chose {describe(settings)}. The details go into chosen_settings.yaml.")
             advise_sizes(name, settings, self._source.buffers)
         return settings, evidence
 

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from drillyard.acting.policy import RandomBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns
-from drillyard.metrics.score_curve import Period
 from drillyard.networks.actor import Actor
 from drillyard.run.start.alignment_search import align
 from drillyard.run.start.plan import StartPlan, carry_over, is_of_the_task
@@ -20,7 +18,7 @@ from drillyard.run.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-_HEAD_TRIALS, _START_EPISODES = 4, 40
+_HEAD_TRIALS = 4
 _PARTS = {
     r"actor\.continuous": "its continuous actions",
     r"actor\.discrete": "its choices",
@@ -49,9 +47,6 @@ def restore(trainer: Trainer, plan: StartPlan, game: Callable[[], TrialPlayer]) 
     else:
         trainer.continue_from(checkpoint)
         _announce_resume(trainer, checkpoint, moved)
-    if trainer.learns and not (trainer.scores.knows_start or trainer.settings.self_play or trainer.is_done):
-        log.info(f"{name}: nothing says how it scored untrained, so it first plays at random for a moment.")
-        trainer.scores.set_start(Period.of(game().play(name, RandomBackend(trainer.spec), episodes=_START_EPISODES)[1]))
 
 
 def _check(trainer: Trainer, plan: StartPlan, moved: Transfer) -> None:

@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,9 +14,12 @@ from pathlib import Path
 from drillyard import __version__
 from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.checkpoints.store import CONFIG, RECORD, Store
+from drillyard.config.auto import choose
 from drillyard.config.run import RunSettings
+from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import InputError
 from drillyard.run.context import RunContext
+from drillyard.run.trainer import Trainer
 from drillyard.system.files import PARTIAL_SUFFIX, user_path, write_atomically
 
 log = logging.getLogger(__name__)
@@ -55,6 +59,13 @@ def make_behavior_folder(store: Store, behavior: str) -> None:
         if is_same_folder or f"{name}.onnx" == behavior or f"{behavior}.onnx" == name:
             raise InputError(f"The behaviors '{name}' and '{behavior}' would share their files. Rename one.")
     store.claim(behavior, STATISTICS)  # So that the next behavior finds this one listed.
+
+
+def save_chosen_settings(store: Store, trainer: Trainer) -> None:
+    """Without `auto`'s bonus, which would never fade in a run that is trained from this file."""
+    settings = choose(trainer.spec, replace(trainer.evidence, bonus=0)) if trainer.evidence else trainer.settings
+    chosen = dump_yaml({"behaviors": {trainer.name: settings.as_written()}})
+    write_atomically(store.claim(trainer.name, "chosen_settings.yaml"), chosen)
 
 
 def _game_commit(settings: RunSettings) -> str | None:

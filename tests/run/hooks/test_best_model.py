@@ -38,7 +38,7 @@ def test_a_best_model_younger_than_the_last_checkpoint_keeps_its_record(tmp_path
     run, folder = tmp_path / "run", tmp_path / "run" / "Probe"
     train(run, peak_at(108), settings(checkpoint_interval=64, **LOOK_EVERY_16))
     (folder / "checkpoint.pt").write_bytes((folder / "Probe-64.pt").read_bytes())
-    train(run, Probe(reward=lambda _: -10), settings(max_steps=160, **LOOK_EVERY_16), resume=True)
+    train(run, Probe(reward=lambda _: -30), settings(max_steps=160, **LOOK_EVERY_16), resume=True)
     assert best_step(run) == 112
 
 

@@ -9,7 +9,10 @@ REWARD = "Environment/Cumulative Reward"
 
 def lessons(*criteria, last=None):
     """Lesson i has the value i."""
-    completions = [each and {"behavior": "Probe", "signal_smoothing": False, **each} for each in (*criteria, last)]
+    completions = [
+        each and {"behavior": "Probe", "signal_smoothing": False, "min_lesson_length": 0, **each}
+        for each in (*criteria, last)
+    ]
     listed = [{"name": f"L{i}", "value": i, "completion_criteria": each} for i, each in enumerate(completions)]
     return {"curriculum": listed}
 
@@ -52,6 +55,12 @@ def test_a_reward_lesson_needs_enough_episodes_of_its_own_with_a_mean_above_the_
 def test_smoothing_holds_back_one_lucky_episode_and_does_not_start_from_zero():
     smoothed = {"threshold": -1, "signal_smoothing": True}
     assert lessons_after([-1.2, -8, 0, 0], curriculum(level=lessons(smoothed))) == [0, 0, 0, 1]
+
+
+def test_by_default_one_lucky_episode_ends_no_lesson():
+    level = lessons({"threshold": 0.5})
+    del level["curriculum"][0]["completion_criteria"]["min_lesson_length"]
+    assert lessons_after([1, *[0] * 30, *[1] * 11], curriculum(level=level)) == [0] * 41 + [1]
 
 
 def test_another_behaviors_rewards_do_not_count():

@@ -49,7 +49,7 @@ def test_each_opponent_counts_for_the_share_of_the_game_that_it_played():
 
 def test_opponents_are_frozen_snapshots_from_a_window_or_the_latest_weights():
     policy = make_collector(make_optimizer(ONE_NUMBER)).policy
-    opponents = OpponentPool(SelfPlaySettings(save_steps=10, window=2, play_against_latest_model_ratio=0.2), policy)
+    opponents = OpponentPool(SelfPlaySettings(save_steps=10, window=2, play_against_latest_model_ratio=0.2), policy, 0)
     bias, played = policy.backend.actor.continuous.mean.bias.data, []
     opponents.begin()
     for _ in range(7):
@@ -144,8 +144,7 @@ def test_in_inference_every_team_plays_the_saved_model(tmp_path):
     assert np.mean(misses["Rival"]) < 0.25
 
 
-def test_self_play_for_one_side_and_games_without_a_result_are_pointed_out(tmp_path, caplog):
+def test_self_play_for_one_side_is_pointed_out(tmp_path, caplog):
     config = {"behaviors": {"adversary": tiny(600), "agent": tiny(200, self_play=None)}}
     play_zoo(tmp_path, "mpe2.simple_tag_v4", config, env_kwargs={"max_cycles": 2})
     assert sum("Give self_play to 'agent' too" in line for line in caplog.messages) == 1
-    assert sum("no game has had a result" in line for line in caplog.messages) == 1

@@ -99,7 +99,7 @@ def test_export_to_replaces_only_the_model(tmp_path):
     assert (tmp_path / "Other/Probe.onnx").exists()
     run_of(tmp_path / "a", "improving", export_to=models)
     assert {path.name: path.read_bytes() for path in models.iterdir()} == {
-        "Probe.onnx": (tmp_path / "a/Probe/best.onnx").read_bytes(),
+        "Probe.onnx": (tmp_path / "a/Probe.onnx").read_bytes(),
         "Probe.onnx.meta": b"Unity's",
     }
     with pytest.raises(drillyard.InputError, match="is no folder"):
