@@ -7,7 +7,7 @@ import pytest
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import RunError
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
-from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of, transitions_in
+from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of, sums_of, transitions_in
 
 
 @pytest.fixture
@@ -18,19 +18,19 @@ def collector():
 def test_a_reward_belongs_to_the_action_before_it_and_a_first_reward_only_to_the_score(collector):
     feed(collector, [(7, 1, 99, GOES_ON)], [(7, 2, 0.5, GOES_ON)])
     episodes = collector.observe(steps_of((7, 3, 0.25, TRUNCATED), (7, 4, 99, GOES_ON)))
-    assert episodes == ([99.75], [0], [2], [], False)
+    assert sums_of(episodes) == [(99.75, 0, 2)]
     assert transitions_in(collector.flush().columns) == [(1, 0.5, GOES_ON, 2), (2, 0.25, TRUNCATED, 3)]
 
 
 def test_one_step_episodes_count_and_get_ids_of_their_own(collector):
     feed(collector, [(0, 1, 0, GOES_ON)], [(0, 2, 1, TERMINATED), (0, 3, 0, GOES_ON)])
-    assert collector.observe(steps_of((0, 4, 2, TERMINATED))) == ([2], [0], [1], [], False)
+    assert sums_of(collector.observe(steps_of((0, 4, 2, TERMINATED)))) == [(2, 0, 1)]
     assert collector.act() is None
     assert collector.flush().columns["episode"].tolist() == [0, 0, 1, 1]
 
 
 def test_the_end_of_an_unknown_agent_is_passed_over(collector):
-    assert collector.observe(steps_of((5, 1, 1, TERMINATED), (6, 2, 0, GOES_ON))) is None
+    assert collector.observe(steps_of((5, 1, 1, TERMINATED), (6, 2, 0, GOES_ON))) == []
     assert len(collector.act().continuous) == 1
     assert collector.flush().columns["obs_0"].tolist() == [[2]]
 
@@ -73,6 +73,7 @@ def test_memory_stays_flat_when_every_episode_has_a_new_agent(collector):
     def play(first, count):
         for agent in range(first, first + count):
             collector.observe(steps_of((agent - 1, 0, 1, TERMINATED), (agent, 0, 0, GOES_ON)))
+            collector.order.release(collector.time)
             if agent % 10 == 0:
                 collector.flush()
         gc.collect()

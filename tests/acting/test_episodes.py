@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from drillyard.acting.episodes import EpisodeTracker
-from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of, transitions_in
+from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, steps_of, sums_of, transitions_in
 
 
 def episodes_of(*reports):
@@ -22,8 +22,8 @@ START = [(0, 0, 0, 0), (1, 0, 0, 0)]
 
 def test_training_logs_a_groups_whole_reward_once_though_members_fall_early(collector):
     feed(collector, [(agent, 0, 0, 0, 1, 0) for agent in range(3)])
-    assert collector.observe(steps_of((0, 0, 3, 1, 1, 1), (1, 0, 0, 1, 1, 1), (2, 0, 0, 0, 1, 1))) is None
-    assert collector.observe(steps_of((2, 0, 3, 1, 1, 4))) == ([2], [5], [2], [], True)
+    assert collector.observe(steps_of((0, 0, 3, 1, 1, 1), (1, 0, 0, 1, 1, 1), (2, 0, 0, 0, 1, 1))) == []
+    assert sums_of(collector.observe(steps_of((2, 0, 3, 1, 1, 4)))) == [(2, 5, 2)]
 
 
 def test_what_a_group_earned_before_its_last_member_joined_counts():
@@ -69,7 +69,7 @@ def test_a_crowd_that_decides_rarely_beside_a_busy_agent_loses_nothing(collector
     collector.observe(steps_of(*((agent, 7, 0, 0) for agent in crowd)))
     for _ in range(1500):
         collector.observe(steps_of((0, 0, 0, 0)))
-    assert collector.observe(steps_of(*((agent, 8, 1, 1) for agent in crowd))).scores == [1] * 50
+    assert [each.total for each in collector.observe(steps_of(*((agent, 8, 1, 1) for agent in crowd)))] == [1] * 50
     assert transitions_in(collector.flush().columns).count((7, 1, 1, 8)) == 50
 
 

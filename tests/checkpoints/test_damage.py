@@ -47,7 +47,7 @@ def test_a_damaged_checkpoint_is_passed_over_for_the_one_before(run, caplog, dam
     built_on = train(run.with_name("next"), behavior=settings(max_steps=16), initialize_from="run")
     assert built_on.models["Match"].read_bytes() == earlier
     assert caplog.text.count("checkpoint.pt is damaged. Using Match-64.pt") == 2
-    with pytest.raises(InputError, match="may be worse. Give --out"):
+    with pytest.raises(InputError, match="may be worse"):
         export_onnx(run)
     caplog.clear()
     assert resumed_step(run) == 64

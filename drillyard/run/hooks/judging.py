@@ -30,9 +30,8 @@ class Judging(Hook):
 
     def on_trainer(self, trainer: Trainer) -> None:
         self._looks[trainer], self._first_steps[trainer] = Interval(LOOK_STEPS, trainer.step), trainer.step
-        if not trainer.step and (
-            trainer.scores.earlier or not trainer.scores.knows_start
-        ):  # Training may only spoil the weights that it was given.
+        is_loaded = trainer.scores.earlier or not trainer.scores.knows_start
+        if is_loaded and not trainer.step:  # Training may only spoil the weights that it was given.
             trainer.scores.look(0, partial(copy_model, trainer))
 
     def on_event(self, event: Any) -> None:

@@ -50,8 +50,8 @@ def test_a_short_run_is_not_judged(tmp_path, caplog):
 @pytest.mark.parametrize(("reward", "expected"), [(lambda _: 0, "Only 0 of the last"), (np.sin, "and it began at")])
 def test_a_run_that_has_had_its_chance_is_told_why_it_may_not_learn(tmp_path, caplog, monkeypatch, reward, expected):
     monkeypatch.setitem(diagnostics.STEPS_TO_SHOW_PROGRESS, "other", 2000)
-    (warning,) = said(tmp_path / "run", caplog, lambda: Probe(reward=reward), num_envs=8)
-    assert expected in warning
+    (note,) = said(tmp_path / "run", caplog, lambda: Probe(reward=reward), logging.INFO, num_envs=8)
+    assert expected in note and "cannot see" not in note
 
 
 def test_entropy_that_has_collapsed_before_any_gain_is_named(tmp_path, caplog, monkeypatch):
