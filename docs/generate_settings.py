@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from drillyard.config.algorithms import ALGORITHMS, AUTO, hyperparameters_of
+from drillyard.config.algorithms import ALGORITHMS, AUTO, Hyperparameters, hyperparameters_of
 from drillyard.config.base import Settings
-from drillyard.config.hyperparameters import Hyperparameters
 from drillyard.config.parameters import SAMPLERS, SamplerParameters
 from drillyard.config.run import BLOCKS, FLAGS, RunSettings
 from drillyard.config.signals import SIGNALS, SignalSettings

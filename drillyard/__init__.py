@@ -23,8 +23,7 @@ if TYPE_CHECKING:  # For editors and type checkers, to which `as` marks a name a
     from drillyard.metrics.statistics import StatsWriter as StatsWriter
     from drillyard.networks.encoders import Encoder as Encoder
     from drillyard.reward_signals.signal import RewardSignal as RewardSignal
-    from drillyard.run.api import train as train
-    from drillyard.run.assembly import TrainResult as TrainResult
+    from drillyard.run.api import TrainResult as TrainResult, train as train
     from drillyard.trainers.off_policy import OffPolicyOptimizer as OffPolicyOptimizer
     from drillyard.trainers.on_policy import OnPolicyOptimizer as OnPolicyOptimizer
 
@@ -48,7 +47,7 @@ _HOMES = {
     "RewardSignal": "reward_signals.signal",
     "RunError": "errors",
     "StatsWriter": "metrics.statistics",
-    "TrainResult": "run.assembly",
+    "TrainResult": "run.api",
     "export_onnx": "export.api",
     "train": "run.api",
     "unity_env": "envs.standard.gym",

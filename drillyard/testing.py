@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from drillyard.acting.inputs import read_observation
-from drillyard.acting.noise import CategoricalSampler
-from drillyard.acting.policy import Backend
+from drillyard.acting.policy import Backend, CategoricalSampler
 from drillyard.evaluation.comparison import Comparison, compare
 from drillyard.evaluation.policies import PolicySource, eval_policy_of
 from drillyard.evaluation.scoring import Evaluation, evaluate

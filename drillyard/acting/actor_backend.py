@@ -10,8 +10,7 @@ import torch
 from drillyard.acting.onnx_backend import onnx_inputs
 from drillyard.acting.policy import Backend
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.experience.chunk import Columns
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import Columns, observation_column
 from drillyard.export.model import acting_graph
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, HALF_LOG_TWO_PI, LOG_STD_RANGE

@@ -18,10 +18,18 @@ from pydantic import (
     model_validator,
 )
 
-from drillyard.config.algorithms import ALGORITHMS, AUTO, Algorithm, algorithm_of, hyperparameters_of
+from drillyard.config.algorithms import (
+    ALGORITHMS,
+    AUTO,
+    Algorithm,
+    DQNHyperparameters,
+    Hyperparameters,
+    OffPolicyHyperparameters,
+    algorithm_of,
+    hyperparameters_of,
+)
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
-from drillyard.config.hyperparameters import DQNHyperparameters, Hyperparameters, OffPolicyHyperparameters
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 

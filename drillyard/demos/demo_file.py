@@ -24,8 +24,7 @@ from drillyard.envs.unity import decoding
 from drillyard.envs.unity.schema import message_class, with_raw_fields
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError
 from drillyard.errors import InputError
-from drillyard.experience.chunk import Columns
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import Columns, observation_column
 from drillyard.specs import GOES_ON, ActionSpec, BehaviorSpec, Steps
 from drillyard.system.files import write_atomically
 

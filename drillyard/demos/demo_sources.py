@@ -14,7 +14,7 @@ from drillyard.demos.demo_file import read_demo
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.errors import InputError
 from drillyard.experience.batch import observation_columns
-from drillyard.experience.keys import DESIRED, layout_of, observation_column
+from drillyard.experience.chunk import DESIRED, layout_of, observation_column
 from drillyard.experience.table import Table
 from drillyard.specs import BehaviorSpec, endings_of
 from drillyard.system.files import atomic_writer

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from drillyard.errors import InputError
-from drillyard.experience.chunk import Columns
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import Columns, observation_column
 from drillyard.specs import GOES_ON, ActionSpec, BehaviorSpec, ObservationSpec
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from drillyard.acting.policy import Backend
-from drillyard.diagnosis.findings import Finding
-from drillyard.diagnosis.record import Outcomes, flattened
-from drillyard.experience.chunk import Chunk, Columns
-from drillyard.experience.keys import observation_column
-from drillyard.experience.links import accumulate, follow, reverse
+from drillyard.diagnosis.record import Finding, Outcomes, flattened
+from drillyard.experience.chunk import Chunk, Columns, accumulate, follow, observation_column, reverse
 from drillyard.specs import GOES_ON, ActionSpec, BehaviorSpec
 
 _HOLD = 6  # Steps for which a single action is kept up.

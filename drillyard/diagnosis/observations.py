@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.diagnosis.findings import Finding, list_entries
-from drillyard.diagnosis.record import Outcomes, SceneRecord
+from drillyard.diagnosis.record import Finding, Outcomes, SceneRecord, list_entries
 from drillyard.envs.pool import GENERATION_SHIFT
-from drillyard.experience.links import reverse
+from drillyard.experience.chunk import reverse
 
 _FEWEST_STARTS, _FEWEST_WINS = 20, 10
 _JITTER = 1e-4  # Of an entry's deviation. Starts that differ by less, as when physics settles, are equal.

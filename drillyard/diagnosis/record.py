@@ -1,21 +1,53 @@
-"""What the checks read: a behavior's latest rewards and endings, and its first observations."""
+"""What the checks report, and what they read: a behavior's latest rewards and endings, and its first observations."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from drillyard.experience.chunk import Chunk, Columns, row_bytes
-from drillyard.experience.keys import keys, layout_of, observation_column
+from drillyard.experience.chunk import Chunk, Columns, keys, layout_of, observation_column, row_bytes
 from drillyard.experience.table import Table
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec, ObservationSpec
+
+# Where to look for a cause, in a Unity scene and in a Python environment.
+_PLACES = {
+    "actions": ("OnActionReceived, and the sizes in Behavior Parameters", "step"),
+    "endings": ("Max Step on the Agent, and the calls of EndEpisode", "step, and any TimeLimit wrapper"),
+    "observations": ("CollectObservations and the sensor components", "what reset and step return as the observation"),
+    "rewards": ("the calls of AddReward and SetReward", "the reward that step returns"),
+    "starts": ("OnEpisodeBegin", "reset"),
+    "settings": ("the config", "the config"),
+}
 
 _LATEST_ROWS = 40_000
 _FIRST_ROWS, _FIRST_BYTES = 30_000, 8_000_000
 _IMAGE_CELLS = 4  # Along each side.
 _OUTCOMES = ("next", "reward", "group_reward", "first_reward", "ending", "episode", "step")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault keeps the agent from learning what was meant. A note may be worth a look."""
+
+    code: str
+    severity: Literal["fault", "note"]
+    evidence: str
+    place: str | None  # A key of `_PLACES`, or None if the cause is unknown.
+    fix: str
+
+    def to_dict(self, behavior: str, is_unity: bool) -> dict[str, str]:
+        place = f" Look in {_PLACES[self.place][not is_unity]}." if self.place else ""
+        message = f"{self.evidence}{place} {self.fix}"
+        return {"code": self.code, "severity": self.severity, "behavior": behavior, "message": message}
+
+
+def list_entries(flags: np.ndarray) -> str:
+    found = np.flatnonzero(flags)
+    listed = ", ".join(map(str, found[:8])) + (f" and {len(found) - 8} more" if len(found) > 8 else "")
+    return f"value {listed}" if len(found) == 1 else f"values {listed}"
 
 
 def flattened(observations: Sequence[np.ndarray]) -> np.ndarray:

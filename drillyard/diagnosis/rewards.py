@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from drillyard.acting.episode_order import LONGEST_USUAL_EPISODE
-from drillyard.diagnosis.findings import Finding
-from drillyard.diagnosis.record import Outcomes, SceneRecord
+from drillyard.diagnosis.record import Finding, Outcomes, SceneRecord
 from drillyard.metrics.scores import CLEAR, LIKELY, Scores
 from drillyard.reward_signals.rarity import RunningCosts
 

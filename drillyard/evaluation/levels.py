@@ -15,7 +15,7 @@ from scipy.optimize import isotonic_regression
 
 from drillyard.acting.onnx_backend import OnnxBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+from drillyard.checkpoints.store import find_checkpoints, open_checkpoint
 from drillyard.errors import InputError, suggest
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.policies import EvalPolicy

@@ -92,7 +92,7 @@ def _load_networks(path: Path) -> dict[str, Backend]:
     if models and all(map(Path.is_file, models)):
         return {network.behavior: network for network in map(OnnxBackend, models)}
     from drillyard.acting.actor_backend import ActorBackend
-    from drillyard.checkpoints.finding import find_checkpoints, open_checkpoint
+    from drillyard.checkpoints.store import find_checkpoints, open_checkpoint
 
     checkpoints = map(open_checkpoint, find_checkpoints(path).values())
     return {each.behavior: ActorBackend(each.build_actor(), each.behavior, each) for each in checkpoints}

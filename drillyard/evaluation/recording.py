@@ -11,7 +11,7 @@ from drillyard.errors import InputError, suggest
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.policies import PolicySource, eval_policy_of
 from drillyard.evaluation.scoring import Evaluator
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import observation_column
 from drillyard.specs import Actions, Steps
 
 _Rows = list[dict[str, Any]]  # One for each step of an episode, by column.

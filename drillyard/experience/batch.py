@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.experience.chunk import Columns
-from drillyard.experience.keys import Key, observation_column
+from drillyard.experience.chunk import Columns, Key, observation_column
 
 _BLOCK_ENTRIES = 400_000
 

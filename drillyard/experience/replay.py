@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from drillyard.config.hyperparameters import OffPolicyHyperparameters, PrioritizedReplaySettings
+from drillyard.config.algorithms import OffPolicyHyperparameters, PrioritizedReplaySettings
 from drillyard.errors import InputError
 from drillyard.experience.batch import DeviceCopy, observation_columns
-from drillyard.experience.chunk import Chunk, Columns
-from drillyard.experience.keys import Layout
-from drillyard.experience.links import follow
-from drillyard.experience.sum_tree import SumTree
-from drillyard.experience.table import Table
-from drillyard.experience.table_file import load_table
+from drillyard.experience.chunk import Chunk, Columns, Layout, follow
+from drillyard.experience.table import Table, load_table
 
 _SMALLEST_ERROR = 1e-6  # Keeps every transition within reach.
+
+_FAN_OUT = 32  # Four levels for a million rows, and a thirty-second more memory than the priorities themselves.
 
 
 class Draw(NamedTuple):
@@ -164,3 +162,41 @@ def build_replay(layout: Layout, settings: OffPolicyHyperparameters, stride: int
     if priorities := settings.prioritized_replay:
         return PrioritizedReplay(layout, settings.buffer_size, stride, rng, priorities, settings.burn_in)
     return Replay(layout, settings.buffer_size, stride, rng, settings.burn_in)
+
+
+class SumTree:
+    """Draws rows in proportion to their priorities, a batch at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = []  # From the leaves up, each as [nodes of the level above, their children].
+        while not self._levels or size > 1:
+            size = -(-size // _FAN_OUT)
+            self._levels.append(np.zeros((size, _FAN_OUT)))
+
+    @property
+    def priorities(self) -> np.ndarray:
+        return self._levels[0].ravel()
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
+    def set(self, rows: np.ndarray, priorities: np.ndarray | float) -> None:
+        for level in self._levels:
+            level.ravel()[rows] = priorities
+            rows = rows // _FAN_OUT
+            priorities = level[rows].sum(1)  # Summed afresh, so that rounding errors never build up.
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The row at each share, in 0..1, of the way through the total. Never one whose priority is 0."""
+        remaining = shares * self.total
+        nodes = np.zeros(len(shares), np.int64)
+        draws = np.arange(len(shares))
+        for level in reversed(self._levels):
+            children = level[nodes]
+            ends = children.cumsum(1)
+            remaining = np.clip(remaining, 0, np.nextafter(ends[:, -1], 0))
+            chosen = (ends > remaining[:, None]).argmax(1)
+            remaining = remaining - (ends[draws, chosen] - children[draws, chosen])
+            nodes = nodes * _FAN_OUT + chosen
+        return nodes

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 import onnx
 
-from drillyard.checkpoints.finding import delivered_checkpoint, find_checkpoints, open_checkpoint
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
+from drillyard.checkpoints.store import delivered_checkpoint, find_checkpoints, open_checkpoint
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
 from drillyard.export.sb3 import build_sb3_model, read_normalization, read_policy

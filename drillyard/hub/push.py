@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.checkpoints.checkpoint import is_mlagents_content, read_content
-from drillyard.checkpoints.finding import continuation_of
 from drillyard.checkpoints.manifest import EXPERIENCE, Manifest
-from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store
+from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store, continuation_of
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
 from drillyard.hub.repository import copy_without_paths, hub_client, model_card, portable_config, without_paths

@@ -7,8 +7,8 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from drillyard.acting.collector import Progress
 from drillyard.acting.episodes import Episode
-from drillyard.acting.rollout import Progress
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.metrics.ratings import Ratings
 from drillyard.metrics.score_curve import FEWEST_EPISODES, Measure, Period, ScoreCurve

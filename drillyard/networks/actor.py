@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from drillyard.config.hyperparameters import PolicyKind
+from drillyard.config.algorithms import PolicyKind
 from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.body import Body

@@ -12,7 +12,7 @@ from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
 from drillyard.networks.layers import linear
 from drillyard.optim.adam import Adam
-from drillyard.reward_signals.learned import LearnedSignal
+from drillyard.reward_signals.signal import LearnedSignal
 from drillyard.specs import GOES_ON, BehaviorSpec
 
 LATENT_SIZE, INFORMATION_LIMIT, BETA_RATE = 128, 0.5, 0.0005

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.config.signals import SignalSettings
-from drillyard.experience.chunk import Chunk
-from drillyard.experience.links import accumulate, reverse
+from drillyard.experience.chunk import Chunk, accumulate, reverse
 from drillyard.networks.normalizer import RunningMoments
 
 LARGEST_RETURN = 5.0

@@ -9,12 +9,9 @@ from torch import Tensor, nn
 from drillyard.config.signals import CustomSignalSettings, SignalSettings
 from drillyard.errors import InputError, RunError
 from drillyard.experience.batch import Batch, in_blocks
-from drillyard.experience.chunk import Chunk, Columns
-from drillyard.experience.keys import Layout
-from drillyard.reward_signals.curiosity import Curiosity
+from drillyard.experience.chunk import Chunk, Columns, Layout
 from drillyard.reward_signals.gail import GAIL
-from drillyard.reward_signals.ngu import NGU
-from drillyard.reward_signals.rnd import RND
+from drillyard.reward_signals.novelty import NGU, RND, Curiosity
 from drillyard.reward_signals.scales import SCALES
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec

@@ -18,14 +18,13 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import CheckpointSettings, RunSettings
 from drillyard.diagnosis.actions import SingleActionBackend
-from drillyard.diagnosis.examination import BUDGET, Examination
+from drillyard.diagnosis.checks import BUDGET, Examination
 from drillyard.envs.pool import EnvPool
 from drillyard.envs.sources import create_pool, name_environment
 from drillyard.errors import RunError
-from drillyard.run.assembly import build_session, choose_seed, prepare_process
-from drillyard.run.context import RunContext
+from drillyard.run.api import build_session, choose_seed, prepare_process
+from drillyard.run.context import RunContext, StartingCheckpoints
 from drillyard.run.interrupts import Interrupts
-from drillyard.run.start.starting_checkpoints import StartingCheckpoints
 from drillyard.specs import BehaviorSpec
 from drillyard.system.console import console_logging
 
@@ -57,14 +56,14 @@ def doctor(
         pool.start()
         examinations = _probe(pool, written, np.random.default_rng(seed))
         if any(each.wants_training for each in examinations.values()):
-            from drillyard.run.hooks import curriculum, examining, league, revisions
+            from drillyard.run.hooks import curriculum, diagnostics, league, revisions
             from drillyard.run.source import LocalSource
 
             log.info("Training briefly.")
             context = RunContext(settings, seed, start, factory, (), stack.enter_context(Interrupts()))
             with _quietly():
                 hooks = curriculum.Curriculum, league.League, revisions.Revisions
-                watched = partial(examining.Examining, examinations)
+                watched = partial(diagnostics.Examining, examinations)
                 session = build_session(context, LocalSource(pool), stack, [*hooks, watched])
                 session.run()
             if not session.is_done:

@@ -1,10 +1,11 @@
-"""The device, threads and memory that a behavior's networks use."""
+"""The device, threads and memory that a behavior's networks use, and the thread that their updates run in."""
 
 import logging
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -24,6 +25,8 @@ _WORK_UNIT = 4_000_000
 _LEAST_WORK_FOR_A_GPU = 5_000_000  # The actor's share of a batch.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 _users_threads = ContextVar("users_threads", default=0)  # Torch's count before `torch_threads` first changed it.
+
+_POLL_SECONDS = 0.2  # On Windows, Ctrl+C does not end a wait.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -93,3 +96,38 @@ def explaining_allocations() -> Iterator[None]:
         raise InputError(
             "The networks or their batches do not fit in memory. Lower hidden_units, memory_size or batch_size."
         ) from error
+
+
+class Learner:
+    """Runs the updates of all behaviors one after the other, so that they do not fight for cores."""
+
+    def __init__(self, game_processes: int = 0) -> None:
+        # The loop acts while its games wait for it, so it needs no core beside theirs.
+        self.spare_cores = max(usable_cores() - max(game_processes, 1), 1)
+        self._executor = ThreadPoolExecutor(1, "drillyard-learner")
+        self._latest: Future[None] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._latest is None or self._latest.done()
+
+    def run(self, update: Callable[[], None], threads: int) -> None:
+        self.wait()
+        _run_with(threads, update)
+
+    def start(self, update: Callable[[], None], threads: int) -> Future[None]:
+        self._latest = self._executor.submit(_run_with, threads, update)
+        return self._latest
+
+    def wait(self) -> None:
+        """Until every update has ended. Their errors stay in their futures."""
+        while self._latest and not self._latest.done():
+            wait([self._latest], _POLL_SECONDS)
+
+    def close(self) -> None:
+        self._executor.shutdown()
+
+
+def _run_with(threads: int, update: Callable[[], None]) -> None:
+    with torch_threads(threads):
+        update()

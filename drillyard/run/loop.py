@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from drillyard.acting.rollout import Progress
+from drillyard.acting.collector import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import DrillyardError

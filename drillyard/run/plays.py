@@ -20,14 +20,12 @@ from drillyard.envs.pool import Disconnected, EnvPool, StepResult
 from drillyard.envs.sources import create_pool
 from drillyard.errors import DrillyardError, RunError
 from drillyard.metrics.statistics import StatsWriter
-from drillyard.run.assembly import TrainResult, build_session, run_session
-from drillyard.run.context import RunContext
+from drillyard.run.api import TrainResult, build_session, run_session
+from drillyard.run.context import RunContext, StartingCheckpoints, TrialOutcome as Trial
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.lessons import Lessons
 from drillyard.run.source import LocalSource
-from drillyard.run.start.starting_checkpoints import StartingCheckpoints, Trial
-from drillyard.run.start.trial_player import TrialPlayer
-from drillyard.run.start.trials import try_checkpoint
+from drillyard.run.start.trials import TrialPlayer, try_checkpoint
 
 log = logging.getLogger(__name__)
 

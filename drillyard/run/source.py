@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from drillyard.acting.collector import BehaviorCollectors, Progress
 from drillyard.acting.game_results import GameResults
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import BehaviorCollectors, Progress
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.interrupts import Interrupts
-from drillyard.run.start.trial_player import TrialPlayer
+from drillyard.run.start.trials import TrialPlayer
 from drillyard.specs import BehaviorSpec, Runtime, Steps, Team
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from drillyard.acting.actor_backend import ActorBackend
+from drillyard.acting.collector import Progress
 from drillyard.acting.episodes import Episode
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.auto import Evidence
 from drillyard.config.behavior import BehaviorSettings
@@ -26,8 +26,7 @@ from drillyard.experience.chunk import Chunk
 from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.metrics.statistics import Statistics
 from drillyard.optim.adam import Adam
-from drillyard.run.hardware import device_for, threads_for_update
-from drillyard.run.learner import Learner
+from drillyard.run.hardware import Learner, device_for, threads_for_update
 from drillyard.run.source import Demand, NewTeam
 from drillyard.run.start.plan import StartPlan, carry_over
 from drillyard.run.start.shared_bodies import unshare_body

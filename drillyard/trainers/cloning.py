@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
-from drillyard.experience.chunk import Columns
-from drillyard.experience.links import cut_sequences
+from drillyard.experience.chunk import Columns, cut_sequences
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import CLIPPED_RANGE, ActionDistribution, ClippedGaussian
 from drillyard.optim.adam import Adam

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from drillyard.acting.policy import Exploration
-from drillyard.config.hyperparameters import DQNHyperparameters
+from drillyard.config.algorithms import DQNHyperparameters
 from drillyard.experience.batch import Tensors
 from drillyard.networks.body import Body
 from drillyard.networks.layers import linear

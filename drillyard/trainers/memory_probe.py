@@ -9,9 +9,16 @@ from torch import Tensor, nn
 from drillyard.config.auto import TRACE_DECAYS
 from drillyard.config.network import NetworkSettings
 from drillyard.experience.batch import Batch
-from drillyard.experience.chunk import Chunk, Columns, row_bytes
-from drillyard.experience.keys import keys, layout_of, observation_column
-from drillyard.experience.links import accumulate, reverse
+from drillyard.experience.chunk import (
+    Chunk,
+    Columns,
+    accumulate,
+    keys,
+    layout_of,
+    observation_column,
+    reverse,
+    row_bytes,
+)
 from drillyard.experience.table import Table
 from drillyard.networks.heads import encode_actions
 from drillyard.networks.layers import MLP, linear

@@ -14,30 +14,66 @@ from torch import Tensor, nn
 
 from drillyard.acting.policy import Exploration
 from drillyard.checkpoints.manifest import REPLAY_BUFFER
+from drillyard.config.algorithms import OffPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.hyperparameters import OffPolicyHyperparameters
 from drillyard.experience.batch import Batch, Tensors
-from drillyard.experience.chunk import Chunk, row_bytes
-from drillyard.experience.keys import Layout, keys
+from drillyard.experience.chunk import Chunk, Layout, keys, row_bytes
 from drillyard.experience.replay import build_replay
-from drillyard.experience.table_file import UnusableTableError, save_table
+from drillyard.experience.table import UnusableTableError, save_table
 from drillyard.networks.layers import Memory
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.goal_choice import goal_chooser_for
-from drillyard.trainers.goals import goal_layout
-from drillyard.trainers.hindsight import with_hindsight
+from drillyard.trainers.hindsight import goal_layout, with_hindsight
 from drillyard.trainers.optimizer import Optimizer, Setup
-from drillyard.trainers.recurrence import fill_traces
 from drillyard.trainers.replay_batch import ReplayBatch, ReplayBatcher
-from drillyard.trainers.update_schedule import UpdateSchedule
+from drillyard.trainers.returns import fill_traces
 
 log = logging.getLogger(__name__)
+
+# Updates run several at a time, within a span of steps, because each hand-over of experience has a fixed cost.
+_BURST_UPDATES, _BURST_STEPS = 8, 256
 
 _REFILL_STEPS = 10_000  # A trained critic that learns from a handful of fresh steps forgets all else.
 _CRITIC_WARM_UP_UPDATES = 3000
 
 Network = TypeVar("Network", bound=nn.Module)
+
+
+class UpdateSchedule:
+    """Each step earns a share of an update. Nothing is owed for the past, so a resume neither stalls nor catches up."""
+
+    def __init__(self, settings: OffPolicyHyperparameters) -> None:
+        self._settings = settings
+        self._largest_chunk = max(settings.buffer_size // 4, 1)  # It must fit in the ring.
+        self.most_steps_ahead = min(_BURST_STEPS, self._largest_chunk)
+        self._burst = max(min(_BURST_UPDATES, self.most_steps_ahead // settings.steps_per_update), 1)
+        self.steps_per_burst = min(math.ceil(self._burst * settings.steps_per_update), self.most_steps_ahead)
+        self.steps_to_fill = max(settings.buffer_init_steps, min(settings.batch_size, settings.buffer_size))
+        self._updates_owed = self._signal_updates_owed = 0.0
+
+    def refill(self, steps: int) -> None:
+        """At least the next `steps` only fill the buffer."""
+        self.steps_to_fill = max(self.steps_to_fill, min(steps, self._settings.buffer_size))
+
+    def continue_from(self, earlier: "UpdateSchedule") -> None:
+        self.steps_to_fill = earlier.steps_to_fill
+
+    def add(self, steps: int) -> None:
+        earning = max(steps - self.steps_to_fill, 0)
+        self.steps_to_fill = max(self.steps_to_fill - steps, 0)
+        self._updates_owed += earning / self._settings.steps_per_update
+        self._signal_updates_owed += earning / self._settings.reward_signal_steps_per_update
+
+    def steps_until_update(self) -> int:
+        earning = math.ceil((self._burst - self._updates_owed) * self._settings.steps_per_update - 1e-6)
+        return min(self.steps_to_fill + earning, self._largest_chunk)
+
+    def take(self) -> tuple[int, int]:
+        """The whole updates that have been earned, of the algorithm and of the reward signals."""
+        updates, self._updates_owed = divmod(self._updates_owed + 1e-9, 1)
+        signal_updates, self._signal_updates_owed = divmod(self._signal_updates_owed + 1e-9, 1)
+        return int(updates), int(signal_updates)
 
 
 class OffPolicyOptimizer(Optimizer):

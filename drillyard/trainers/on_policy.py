@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from drillyard.config.algorithms import OnPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.hyperparameters import OnPolicyHyperparameters
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors, block_size, observation_columns
-from drillyard.experience.chunk import Chunk, Columns, row_bytes
-from drillyard.experience.keys import RECORDED, keys
-from drillyard.experience.links import cut_sequences
+from drillyard.experience.chunk import RECORDED, Chunk, Columns, cut_sequences, keys, row_bytes
 from drillyard.experience.table import Table
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.specs import BehaviorSpec

@@ -19,8 +19,7 @@ from drillyard.config.algorithms import ALGORITHMS
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import InputError, either
 from drillyard.experience.batch import Tensors
-from drillyard.experience.chunk import Chunk
-from drillyard.experience.keys import Key, Layout, layout_of
+from drillyard.experience.chunk import Chunk, Key, Layout, layout_of
 from drillyard.networks.actor import Actor, with_traces
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep

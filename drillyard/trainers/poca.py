@@ -7,15 +7,14 @@ import torch
 from torch import Tensor
 
 from drillyard.experience.batch import Batch, Tensors, block_size
-from drillyard.experience.chunk import Chunk, Columns
+from drillyard.experience.chunk import Chunk, Columns, keys
 from drillyard.experience.group_index import GroupIndex, team_rewards
-from drillyard.experience.keys import keys
 from drillyard.networks.critics import GroupCritic
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
-from drillyard.trainers.recurrence import replay_memory
+from drillyard.trainers.returns import replay_memory
 
 VALUE_WEIGHT, BASELINE_WEIGHT = 0.5, 0.25
 _STATES = ("critic_memory", "baseline_memory")

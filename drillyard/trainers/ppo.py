@@ -4,17 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.config.hyperparameters import PPOHyperparameters
+from drillyard.config.algorithms import PPOHyperparameters
 from drillyard.experience.batch import Tensors, in_blocks
-from drillyard.experience.chunk import Columns
-from drillyard.experience.keys import keys
+from drillyard.experience.chunk import Columns, keys
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import ValueHeads
 from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
-from drillyard.trainers.recurrence import replay_memory
+from drillyard.trainers.returns import replay_memory
 
 VALUE_WEIGHT = 0.5
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from drillyard.errors import InputError
 from drillyard.experience.batch import Batch
-from drillyard.experience.links import follow
+from drillyard.experience.chunk import follow
 from drillyard.experience.replay import Draw
 from drillyard.reward_signals.signals import RewardSignals
 from drillyard.trainers.returns import n_step_returns

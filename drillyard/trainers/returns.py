@@ -1,8 +1,13 @@
-"""Returns and advantages over linked rows."""
+"""What is worked out along linked rows in bulk, and not while the game waits: returns, advantages and memories."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from drillyard.experience.links import accumulate
+from drillyard.experience.batch import Batch
+from drillyard.experience.chunk import Columns, accumulate, observation_column, reverse
+from drillyard.networks.actor import Actor
+from drillyard.networks.layers import Memory
 
 
 def lambda_returns(
@@ -50,3 +55,34 @@ def explained_variance(values: np.ndarray, returns: np.ndarray) -> float:
     """1 when the values predict the returns exactly, 0 when they do no better than a constant."""
     variance = returns.var()
     return float(1 - (returns - values).var() / variance) if variance > 0 else 0.0
+
+
+def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.ndarray) -> Tensor:
+    """Runs `memory` along every chain of rows at once, and returns its output at each row.
+
+    `states` holds the state before each row. It is read where a chain starts and filled in everywhere else.
+    """
+    outputs = inputs.new_empty(len(links), memory.output_size)
+    rows = np.flatnonzero(reverse(links) < 0)
+    state = torch.from_numpy(states[rows]).to(inputs.device)
+    while len(rows):
+        outputs[rows], state = memory(inputs[rows], state)
+        goes_on = links[rows] >= 0
+        rows, state = links[rows[goes_on]], state[goes_on]
+        states[rows] = state.numpy(force=True)
+    return outputs
+
+
+@torch.no_grad()
+def fill_traces(actor: Actor, columns: Columns) -> None:
+    """Gives rows that were played without traces those that they would have had, and their normalizer its moments."""
+    assert actor.traces is not None
+    sensor, links, device = len(actor.sensors) - 1, columns["next"], actor.traces.decays.device
+    column = columns[observation_column(sensor)]
+    rows = np.flatnonzero((reverse(links) < 0) & (links >= 0))
+    while len(rows):
+        observations = Batch(columns, rows, device).observations
+        after = actor.traces.forward(actor.preprocessor.forward(observations), observations[sensor])
+        column[links[rows]] = after.numpy(force=True)
+        rows = links[rows][links[links[rows]] >= 0]
+    actor.preprocessor.update_sensor(sensor, column)

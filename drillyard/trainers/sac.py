@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.acting.policy import Exploration
-from drillyard.config.hyperparameters import SACHyperparameters
+from drillyard.config.algorithms import SACHyperparameters
 from drillyard.experience.batch import Batch, Tensors
-from drillyard.experience.chunk import Chunk
-from drillyard.experience.keys import keys
+from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.body import concatenate
 from drillyard.networks.critics import TwinCritic
 from drillyard.networks.distributions import Categorical

@@ -13,7 +13,7 @@ from drillyard.config.algorithms import ALGORITHMS
 from drillyard.config.signals import CustomSignalSettings
 from drillyard.errors import InputError
 from drillyard.experience.batch import Tensors
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import observation_column
 from drillyard.trainers.optimizer import Optimizer, Setup, build_optimizer
 
 # Other signals only need to be there, so that each head is found. Their own code and files may be long gone.

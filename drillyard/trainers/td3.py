@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.acting.policy import Exploration
-from drillyard.config.hyperparameters import TD3Hyperparameters
+from drillyard.config.algorithms import TD3Hyperparameters
 from drillyard.experience.batch import Tensors
-from drillyard.experience.chunk import Chunk
-from drillyard.experience.keys import keys
+from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.actor import Actor
 from drillyard.networks.critics import TwinCritic
 from drillyard.trainers import losses, twin_losses

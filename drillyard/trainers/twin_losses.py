@@ -11,7 +11,7 @@ from drillyard.experience.chunk import Chunk
 from drillyard.networks.actor import Actor
 from drillyard.networks.critics import TwinCritic
 from drillyard.trainers import losses
-from drillyard.trainers.recurrence import replay_memory
+from drillyard.trainers.returns import replay_memory
 
 TAGS = ("Losses/Q1 Loss", "Losses/Q2 Loss")
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from drillyard import InputError, RunError, export_onnx
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.networks.normalizer import Preprocessor
 from tests.run.tiny import Probe, contents, saved, settings, train
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.config import migrations
 from drillyard.config.loader import load_settings
 from tests.run.tiny import settings, train

@@ -10,7 +10,7 @@ import pytest
 import drillyard
 import drillyard.testing
 from drillyard import InputError
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.cli import main
 from drillyard.run.hooks import saving
 from drillyard.testing import assert_same_policy

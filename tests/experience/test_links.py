@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from drillyard.experience.links import accumulate, cut_sequences, follow, reverse
+from drillyard.experience.chunk import accumulate, cut_sequences, follow, reverse
 
 
 def random_chains(rng, rows):

@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 
-from drillyard.config.hyperparameters import PrioritizedReplaySettings
+from drillyard.config.algorithms import PrioritizedReplaySettings
 from drillyard.errors import InputError
-from drillyard.experience.keys import layout_of
-from drillyard.experience.replay import Draw, PrioritizedReplay, Replay
-from drillyard.experience.sum_tree import SumTree
-from drillyard.experience.table import Table
-from drillyard.experience.table_file import UnusableTableError, load_table, save_table
+from drillyard.experience.chunk import layout_of
+from drillyard.experience.replay import Draw, PrioritizedReplay, Replay, SumTree
+from drillyard.experience.table import Table, UnusableTableError, load_table, save_table
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, transitions_in
 
 LAYOUT = layout_of(ONE_NUMBER, 0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from drillyard.experience.sum_tree import SumTree
+from drillyard.experience.replay import SumTree
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, record_gradient_steps
 
 

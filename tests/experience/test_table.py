@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from drillyard.experience.keys import layout_of
+from drillyard.experience.chunk import layout_of
 from drillyard.experience.table import Table
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer, random_reports, transitions_in
 

@@ -2,8 +2,7 @@ import tracemalloc
 
 import numpy as np
 
-from drillyard.experience.table import Table
-from drillyard.experience.table_file import load_table, save_table
+from drillyard.experience.table import Table, load_table, save_table
 
 
 def test_loading_takes_little_memory_beside_the_table(tmp_path):

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from drillyard.acting.collector import Progress
 from drillyard.acting.episode_order import EpisodeOrder
 from drillyard.acting.episodes import Episode, EpisodeChanges, OpenEpisode
-from drillyard.acting.rollout import Progress
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.metrics.ratings import Opponent
 from drillyard.metrics.score_tracker import ScoreTracker

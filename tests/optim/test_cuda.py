@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.run.hooks import revisions
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

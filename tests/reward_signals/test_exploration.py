@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from drillyard.config.signals import NGUSettings
-from drillyard.reward_signals.ngu import episodic_rewards
+from drillyard.reward_signals.novelty import episodic_rewards
 from tests.helpers import CPU, final_score
 from tests.reward_signals.building import SMALL, ignore, make_constant, random_chunks, signal_of, signals_of, walk
 

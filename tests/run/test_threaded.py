@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.export.model import build_model
 from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.run import hooks
+from drillyard.run.hardware import Learner
 from drillyard.run.hooks import copy_model, judging
 from drillyard.run.hooks.diagnostics import Diagnostics
-from drillyard.run.learner import Learner
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from tests.ctrl_c import APART, press_ctrl_c
@@ -97,7 +97,7 @@ def test_a_large_update_takes_the_games_cores_until_the_game_has_enough_to_do_me
     counts, learn = [], Trainer._learn
     monkeypatch.setattr(Trainer, "_learn", lambda self: (counts.append(torch.get_num_threads()), learn(self)))
     monkeypatch.setattr("drillyard.run.trainer.threads_for_update", lambda *_: 2)
-    monkeypatch.setattr("drillyard.run.learner.usable_cores", lambda: 2)
+    monkeypatch.setattr("drillyard.run.hardware.usable_cores", lambda: 2)
     final_score(tmp_path, "match", 1600, **settings())
     assert counts == [2, 2, 2, 2, 1, 1]
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.envs.scenes.basics import Match, Obey
 from drillyard.envs.scenes.scene import Scene
 

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.cli import main
 from tests.stored.reading import (
     assert_acts_as_stored,

@@ -11,7 +11,7 @@ from drillyard.config.signals import SignalSettings
 from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
-from drillyard.trainers.goals import Goals
+from drillyard.trainers.hindsight import Goals
 from tests.helpers import make_collector, make_optimizer
 
 SPEC = BehaviorSpec(

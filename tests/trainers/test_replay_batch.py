@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from drillyard.experience.keys import keys
+from drillyard.experience.chunk import keys
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
 from tests.helpers import ONE_NUMBER, batch_at, feed, make_collector, make_optimizer
 

@@ -6,8 +6,8 @@ No hook knows another. They read the session and its trainers, and tell each oth
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from drillyard.acting.collector import Progress
 from drillyard.acting.episodes import Episode
-from drillyard.acting.rollout import Progress
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.chunk import Chunk
@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 
 # Modules of this package. They are called in this order, and `on_end` in the reverse one.
 HOOKS = (
-    "tracking:Tracking",
+    "reporting:Tracking",
     "curriculum:Curriculum",
     "league:League",
     "evaluation:PeriodicEvaluation",
     "revisions:Revisions",
-    "summaries:Summaries",
+    "reporting:Summaries",
     "datasets:Datasets",
     "saving:Saving",
     "judging:Judging",
     "diagnostics:Diagnostics",
-    "live_view:LiveView",
+    "reporting:LiveView",
 )
 
 

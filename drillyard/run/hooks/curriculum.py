@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from drillyard.acting.rollout import Progress
+from drillyard.acting.collector import Progress
 from drillyard.metrics.statistics import EPISODE_TAGS, episode_statistics
 from drillyard.run.hooks import Hook, Scored, SummaryDue
 from drillyard.run.trainer import Trainer

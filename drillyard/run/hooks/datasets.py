@@ -9,7 +9,7 @@ from PIL import Image
 
 from drillyard.checkpoints.store import Store
 from drillyard.demos.demo_sources import write_dataset
-from drillyard.experience.keys import observation_column
+from drillyard.experience.chunk import observation_column
 from drillyard.metrics.writers import TensorBoardWriter
 from drillyard.run.hooks import Hook
 from drillyard.run.trainer import Interval, Trainer

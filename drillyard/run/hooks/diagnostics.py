@@ -3,22 +3,21 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.diagnosis.checks import FEWEST_STEPS, check_progress, check_scene
-from drillyard.diagnosis.findings import Finding
+from drillyard.diagnosis.checks import FEWEST_STEPS, Examination, check_progress, check_scene
 from drillyard.diagnosis.profile import profile_of
-from drillyard.diagnosis.record import SceneRecord
+from drillyard.diagnosis.record import Finding, SceneRecord
 from drillyard.errors import InputError, suggest
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.group_index import team_rewards
 from drillyard.metrics.statistics import ENTROPY
-from drillyard.run.hooks import Hook
-from drillyard.run.trainer import Trainer
+from drillyard.run.hooks import Hook, Scored
+from drillyard.run.trainer import Interval, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +26,8 @@ _REVIEW_GROWTH, _MOST_STEPS_BETWEEN_REVIEWS = 2, 200_000
 STEPS_TO_SHOW_PROGRESS = {"auto": 30_000, "other": 250_000}
 _FEWEST_REWARDS = 20
 _COLLAPSED_STD, _COLLAPSED_SHARE = 0.05, 0.02
+
+_STEPS_BETWEEN_CHECKS = 1000
 
 
 class _Diagnosis:
@@ -141,3 +142,29 @@ def _check_entropy(trainer: Trainer) -> Iterable[Finding]:
         evidence = "It has stopped trying new actions before it has found anything better."
         fix = f"Raise {trainer.settings.algorithm.entropy_setting}, or lower learning_rate."
         yield Finding("collapsed_entropy", "fault", evidence, "settings", fix)
+
+
+class Examining(Hook):
+    """Shows the doctor's brief training to its examinations, and ends it when they have seen enough."""
+
+    def __init__(self, examinations: Mapping[str, Examination], session: Any) -> None:
+        super().__init__(session)
+        self._examinations = examinations
+        self._checks: dict[Trainer, Interval] = {}
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        self._checks[trainer] = Interval(_STEPS_BETWEEN_CHECKS, 0)
+        examination = self._examinations.get(trainer.name)
+        trainer.wants_stop = not (examination and examination.wants_training)
+
+    def on_event(self, event: Any) -> None:
+        if isinstance(event, Scored) and (examination := self._examinations.get(event.trainer.name)):
+            examination.trained += event.episodes
+
+    def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
+        if examination := self._examinations.get(trainer.name):
+            examination.record.add(chunk)
+            trainer.wants_stop |= examination.steps_left <= 0
+            if self._checks[trainer].is_due(trainer.step):
+                self._checks[trainer].last = trainer.step
+                trainer.wants_stop |= examination.has_seen_enough()

@@ -12,7 +12,7 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
 from drillyard.config.auto import choose, discount_for
 from drillyard.experience.chunk import Chunk
-from drillyard.experience.table_file import UnusableTableError, load_table, save_table
+from drillyard.experience.table import UnusableTableError, load_table, save_table
 from drillyard.networks.actor import traced_size
 from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import GameChanged, Hook, Saved

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.checkpoints.checkpoint import DamagedCheckpointError
-from drillyard.checkpoints.finding import open_checkpoint
 from drillyard.checkpoints.manifest import BEST, BEST_MODEL, LATEST
-from drillyard.checkpoints.store import TIMERS
+from drillyard.checkpoints.store import TIMERS, open_checkpoint
 from drillyard.errors import RunError
 from drillyard.export.model import build_model
 from drillyard.run.hooks import GameChanged, Hook, Saved

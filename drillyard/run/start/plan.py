@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.checkpoints.transfer import Transfer, transfer
+from drillyard.checkpoints.transfer import Alignment, Transfer, transfer
 from drillyard.experience.batch import in_blocks
 from drillyard.experience.chunk import Columns
 from drillyard.networks.actor import Actor

@@ -13,8 +13,8 @@ from typing import Any
 
 import cloudpickle
 
+from drillyard.acting.collector import Progress
 from drillyard.acting.policy import Policy
-from drillyard.acting.rollout import Progress
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import Connected, Disconnected
@@ -23,7 +23,7 @@ from drillyard.errors import InputError, RunError
 from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.source import Demand, ExperienceSource, NewTeam
-from drillyard.run.start.trial_player import TrialPlayer
+from drillyard.run.start.trials import TrialPlayer
 from drillyard.run.workers.worker import PolicyState, RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
 from drillyard.specs import Aggregation, Stat
 from drillyard.system.processes import timeout_clock

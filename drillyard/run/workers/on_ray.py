@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from drillyard.acting.rollout import chunk_steps
+from drillyard.acting.collector import chunk_steps
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.stopwatch import Stopwatch
 from drillyard.run.source import Demand

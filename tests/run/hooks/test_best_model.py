@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from drillyard import InputError, evaluate
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.testing import assert_same_policy
 from tests.evaluation.toys import Dial
 from tests.run.tiny import Probe, saved, settings, summaries, train

@@ -8,7 +8,7 @@ import torch
 import drillyard
 from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
-from drillyard.run.hooks.opponents import OpponentLog, OpponentPool, Snapshot, update_elo
+from drillyard.run.hooks.league import OpponentLog, OpponentPool, Snapshot, update_elo
 from tests.helpers import ONE_NUMBER, make_collector, make_optimizer
 
 SELF_PLAY = {"save_steps": 400, "team_change": 800, "swap_steps": 100, "window": 3}

@@ -12,11 +12,11 @@ from gymnasium import spaces
 
 import drillyard
 from drillyard import InputError
-from drillyard.checkpoints.alignment import Alignment
 from drillyard.checkpoints.mlagents import _twin_critic
+from drillyard.checkpoints.transfer import Alignment
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.critics import TwinCritic
-from drillyard.run.start.alignment_search import _find_gap, _gaps
+from drillyard.run.start.trials import _find_gap, _gaps
 from drillyard.trainers import off_policy
 from tests.helpers import ONE_NUMBER
 from tests.run.tiny import Pair, Probe, saved, settings, status, train

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.run.workers.shared_memory import SharedMemory, adopt_moments, journals_of, merge_journals, moments_of
+from drillyard.run.workers.hogwild import SharedMemory, adopt_moments, journals_of, merge_journals, moments_of
 from tests.helpers import ONE_NUMBER, make_optimizer
 from tests.run.workers.runs import OFF_POLICY, PPO, SMALL, Gauge, run
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.trainers.optimizer import Optimizer
 from drillyard.trainers.ppo import PPO as PPOOptimizer
 from tests.run.workers.runs import OFF_POLICY, PPO, SMALL, Gauge, run

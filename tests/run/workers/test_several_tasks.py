@@ -1,7 +1,7 @@
 import pytest
 
 import drillyard
-from drillyard.checkpoints.finding import open_checkpoint
+from drillyard.checkpoints.store import open_checkpoint
 from tests.run.workers.runs import PPO, run
 
 TWO_SCENES = {"envs": [{"env_path": "builtin:match"}, {"env_path": "builtin:scales"}]}
