@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
-
-from pydantic import model_validator
+from typing import Any, ClassVar, Literal
 
 from drillyard.config.base import Float, Int, Settings, setting
 from drillyard.config.hindsight import HindsightSettings
@@ -63,13 +61,11 @@ class OnPolicyHyperparameters(Hyperparameters):
                 data[key] = data.get(key) or "constant"
         return data
 
-    @model_validator(mode="after")
-    def _adapts_to_a_target(self) -> Self:
+    def _complete(self) -> None:
         if self.learning_rate_schedule == "adaptive" and self.target_kl is None:
             raise ValueError("an adaptive learning rate needs target_kl to aim at. 0.02 is usual")
         if self.final_lambd is not None and self.max_buffer_size is None:
             raise ValueError("final_lambd is reached as the buffer grows, so it needs max_buffer_size")
-        return self
 
 
 class PPOHyperparameters(OnPolicyHyperparameters):
@@ -173,11 +169,9 @@ class DQNHyperparameters(OffPolicyHyperparameters):
             data["target_update_interval"] = 250
         return super().prepare(data)
 
-    @model_validator(mode="after")
-    def _epsilon_is_a_chance(self) -> Self:
+    def _complete(self) -> None:
         if self.exploration == "epsilon_greedy" and max(self.exploration_start, self.exploration_end) > 1:
             raise ValueError("epsilon is a chance, so exploration_start and exploration_end must be at most 1")
-        return self
 
 
 @dataclass(frozen=True)

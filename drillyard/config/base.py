@@ -1,10 +1,10 @@
 """What every block of settings has in common: coercion, nulls and unknown keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from drillyard.errors import suggest
 
@@ -32,6 +32,18 @@ def _without_escapes(path: str) -> str:
             "use single quotes or forward slashes"
         )
     return path
+
+
+def one_message(expected: str) -> WrapValidator:
+    """For a key with several forms, each of which would otherwise report an error of its own."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(f"should be {expected}, not {value!r}") from None
+
+    return WrapValidator(check)
 
 
 Int = Annotated[int, BeforeValidator(_whole_number)]
@@ -74,6 +86,14 @@ class Settings(BaseModel):
     def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
         """Rewrites shorthand and fills in the defaults that depend on other keys."""
         return data
+
+    @model_validator(mode="after")
+    def _completed(self) -> Self:
+        self._complete()
+        return self
+
+    def _complete(self) -> None:
+        """Once each key is valid: raises ValueError for keys that contradict each other, and sets those that follow."""
 
     @classmethod
     def _may_be_null(cls, key: str) -> bool:

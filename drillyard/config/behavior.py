@@ -5,18 +5,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import (
-    BaseModel,
-    Field,
-    SerializeAsAny,
-    ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    create_model,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, Field, SerializeAsAny, ValidationInfo, create_model, field_validator
 
 from drillyard.config.algorithms import (
     ALGORITHMS,
@@ -28,12 +19,13 @@ from drillyard.config.algorithms import (
     algorithm_of,
     hyperparameters_of,
 )
-from drillyard.config.base import Float, Int, PathText, Settings, setting
+from drillyard.config.base import Float, Int, PathText, Settings, one_message, setting
 from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 
 _EXPLORER_DATASET_INTERVAL = 25_000
+_MaxSteps = Annotated[Annotated[Int, Field(gt=0)] | Literal["auto"], one_message("a whole number above 0, or auto")]
 
 
 class CloningSettings(Settings):
@@ -59,11 +51,9 @@ class SelfPlaySettings(Settings):
     play_against_latest_model_ratio: Float = setting(0.5, "The chance of facing the current policy.", ge=0, le=1)
     initial_elo: Float = setting(1200.0, "The starting rating.")
 
-    @model_validator(mode="after")
-    def _follow_save_steps(self) -> Self:
+    def _complete(self) -> None:
         if "team_change" not in self.model_fields_set:
             self.team_change = 5 * self.save_steps
-        return self
 
 
 class EvaluationSettings(Settings):
@@ -99,7 +89,7 @@ class BehaviorSettings(Settings):
         lambda: {"extrinsic": SignalSettings()},
         "What the behavior is rewarded for. `NAME: false` removes a signal that `default_settings` gives.",
     )
-    max_steps: Annotated[Int, Field(gt=0)] | Literal["auto"] = setting(
+    max_steps: _MaxSteps = setting(
         500000,
         "Decisions to train for, summed over all agents. `auto`, which `trainer_type: auto` chooses: until the score "
         "has risen and then stopped rising. Schedules then keep their starting values.",
@@ -136,14 +126,6 @@ class BehaviorSettings(Settings):
     def _known_trainer(cls, name: str) -> str:
         hyperparameters_of(name)
         return name
-
-    @field_validator("max_steps", mode="wrap")
-    @classmethod
-    def _one_message_for_both_forms(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return validate(value)
-        except ValueError:
-            raise ValueError(f"should be a whole number above 0, or auto, not {value!r}") from None
 
     @field_validator("hyperparameters", mode="before")
     @classmethod
@@ -208,8 +190,7 @@ class BehaviorSettings(Settings):
         """Plain values that resolve to these settings. Under `auto` a default must be left out, or it would win."""
         return self.model_dump(mode="json", exclude_unset=self.is_auto)
 
-    @model_validator(mode="after")
-    def _across_blocks(self) -> Self:
+    def _complete(self) -> None:
         memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
         if memory and memory.sequence_length > batch_size:
             raise ValueError(
@@ -239,7 +220,6 @@ class BehaviorSettings(Settings):
                 own.dataset_interval = _EXPLORER_DATASET_INTERVAL
             if own.dataset_interval and "save_replay_buffer" not in own.model_fields_set:
                 own.save_replay_buffer = True
-        return self
 
 
 def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.signals import DEMO_PATH, SignalSettings
@@ -30,11 +30,9 @@ class GoalMix(Settings):
     def weights(self) -> list[float]:
         return [self.real, self.future, self.desired, self.achieved, self.pursued]
 
-    @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
+    def _complete(self) -> None:
         if not any(self.weights):
             raise ValueError("at least one source of goals needs a weight above 0")
-        return self
 
 
 def _named_weights(mode: Any) -> Any:
@@ -69,11 +67,9 @@ class SelfChosenGoalSettings(Settings):
     )
     restlessness: Float = setting(0.1, "What each step at the goal adds to the chance of a random action.", ge=0, le=1)
 
-    @model_validator(mode="after")
-    def _bandwidth_is_used(self) -> Self:
+    def _complete(self) -> None:
         if self.by != "density" and "bandwidth" in self.changed_keys():
             raise ValueError("bandwidth has no effect on goals chosen by novelty. Remove it")
-        return self
 
 
 class HindsightSettings(Settings):

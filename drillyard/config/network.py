@@ -1,12 +1,13 @@
 """`network_settings`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import Field
 
-from drillyard.config.base import Float, Int, Settings, setting
+from drillyard.config.base import Float, Int, Settings, one_message, setting
 
 Width = Annotated[Int, Field(gt=0)]
+Widths = Annotated[list[Width], Field(min_length=1)]
 
 
 class MemorySettings(Settings):
@@ -27,7 +28,7 @@ class NetworkSettings(Settings):
     tolerates_stray_keys = True
 
     normalize: bool = setting(False, "Standardize vector observations by their running mean and deviation.")
-    hidden_units: Width | Annotated[list[Width], Field(min_length=1)] = setting(
+    hidden_units: Annotated[Width | Widths, one_message("a whole number above 0, or a list of them")] = setting(
         128, "The width of every hidden layer, or a list with one width per layer."
     )
     num_layers: Int = setting(2, "Hidden layers; 0 builds one. A list of widths sets it.", ge=0)
@@ -57,16 +58,7 @@ class NetworkSettings(Settings):
         dict, "By a sensor's name or position, the only entries of it that the networks see. `[]` hides any sensor."
     )
 
-    @field_validator("hidden_units", mode="wrap")
-    @classmethod
-    def _one_message_for_both_forms(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return validate(value)
-        except ValueError:
-            raise ValueError(f"should be a whole number above 0, or a list of them, not {value!r}") from None
-
-    @model_validator(mode="after")
-    def _count_listed_layers(self) -> Self:
+    def _complete(self) -> None:
         if isinstance(self.hidden_units, list):
             if "num_layers" in self.model_fields_set and self.num_layers != len(self.hidden_units):
                 raise ValueError(
@@ -74,13 +66,8 @@ class NetworkSettings(Settings):
                     "Remove num_layers"
                 )
             self.num_layers = len(self.hidden_units)
-        return self
-
-    @model_validator(mode="after")
-    def _one_memory(self) -> Self:
         if self.memory and self.traces:
             raise ValueError("a model has one memory. Keep `memory` or `traces`")
-        return self
 
     @property
     def widths(self) -> list[int]:

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import SerializeAsAny, ValidationInfo, field_validator
 
 from drillyard.config.base import Float, Int, Settings, setting
 from drillyard.system.seeds import child_seed
@@ -22,11 +22,9 @@ class Uniform(SamplerParameters):
     min_value: Float = setting(0.0, "The lowest value.")
     max_value: Float = setting(1.0, "The highest value.")
 
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _complete(self) -> None:
         if self.min_value > self.max_value:
             raise ValueError(f"min_value ({self.min_value}) is above max_value ({self.max_value})")
-        return self
 
 
 class Gaussian(SamplerParameters):
@@ -39,11 +37,9 @@ class MultiRange(SamplerParameters):
         lambda: [(0.0, 1.0)], "Pairs of lowest and highest value, each chosen in proportion to its width.", min_length=1
     )
 
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _complete(self) -> None:
         if backwards := [list(pair) for pair in self.intervals if pair[0] > pair[1]]:
             raise ValueError(f"the interval {backwards[0]} starts above its end")
-        return self
 
 
 SAMPLERS: dict[str, type[SamplerParameters]] = {
@@ -94,15 +90,13 @@ class CompletionCriteria(Settings):
     signal_smoothing: bool = setting(True, "Blend each new mean with a quarter of the one before.")
     require_reset: bool = setting(False, "Restart every episode when the lesson ends.")
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _complete(self) -> None:
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
             raise ValueError(f"a progress threshold is a share of max_steps, from 0 to 1, not {self.threshold}")
         if (self.measure == "statistic") != (self.statistic is not None):
             raise ValueError("`measure: statistic` and the key `statistic` go together. Give both or neither")
         if self.measure == "reward" and "min_lesson_length" not in self.model_fields_set:
             self.min_lesson_length = 20  # Or one lucky episode would end the lesson.
-        return self
 
 
 class Lesson(Settings):
@@ -121,9 +115,7 @@ class Lesson(Settings):
 class ParameterSettings(Settings):
     curriculum: list[Lesson] = setting(..., "The lessons, in order.", min_length=1)
 
-    @model_validator(mode="after")
-    def _can_advance(self) -> Self:
+    def _complete(self) -> None:
         for lesson in self.curriculum[:-1]:
             if lesson.completion_criteria is None:
                 raise ValueError(f"lesson '{lesson.name}' is not the last, so it needs completion_criteria")
-        return self

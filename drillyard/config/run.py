@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, field_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, added_setting, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
@@ -107,13 +107,11 @@ class EnvSettings(Settings):
                 raise ValueError(f"'{layout}' must be flat, or an h and then a w with a c for each other axis")
         return layouts
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _complete(self) -> None:
         if self.attach and self.env_path:
             raise ValueError("attach waits for players that you start, and env_path launches them. Keep one of the two")
         if self.base_port + self.num_envs > 65536:
             raise ValueError(f"{self.num_envs} ports from base_port {self.base_port} go past 65535")
-        return self
 
 
 class TaskSettings(Settings):
@@ -270,8 +268,7 @@ class RunSettings(Settings):
             raise ValueError(f"a newer Drillyard saved this file (format {version}). Upgrade to read it")
         return version
 
-    @model_validator(mode="after")
-    def _across_blocks(self) -> Self:
+    def _complete(self) -> None:
         env = self.env_settings
         if self.envs and (clashes := {"env_path", "env_args", "env_kwargs", "attach"} & set(env.changed_keys())):
             raise ValueError(f"each entry of envs describes its own environment. Remove {', '.join(sorted(clashes))}")
@@ -296,7 +293,6 @@ class RunSettings(Settings):
             raise ValueError("hogwild learners share the CPU's memory. Remove device")
         if self.hogwild:
             self.torch_settings.device = "cpu"
-        return self
 
     @property
     def launches_envs(self) -> bool:

@@ -1,9 +1,7 @@
 """`reward_signals`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
-
-from pydantic import model_validator
+from typing import Any, Literal
 
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.network import NetworkSettings
@@ -31,11 +29,9 @@ class SignalSettings(Settings):
     )
     reward_clip: Float = setting(10.0, "Normalized rewards are clipped to plus or minus this, before `strength`.", gt=0)
 
-    @model_validator(mode="after")
-    def _clips_only_what_it_normalizes(self) -> Self:
+    def _complete(self) -> None:
         if self.reward_normalization == "none" and "reward_clip" in self.changed_keys():
             raise ValueError("reward_clip applies to normalized rewards. Set reward_normalization too, or remove it")
-        return self
 
 
 class LearnedSignalSettings(SignalSettings):

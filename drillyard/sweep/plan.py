@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import JsonValue, ValidationError, field_validator, model_validator
 
@@ -37,8 +37,7 @@ class SearchRange(Settings):
             raise ValueError(_ONE_KIND)
         return data
 
-    @model_validator(mode="after")
-    def _is_worth_searching(self) -> Self:
+    def _complete(self) -> None:
         if len(self.changed_keys()) != 1:
             raise ValueError(_ONE_KIND)
         if self.choice is not None:
@@ -48,7 +47,6 @@ class SearchRange(Settings):
             raise ValueError(f"the first end ({self.ends[0]}) must be below the second ({self.ends[1]})")
         elif self.log and self.log[0] <= 0:
             raise ValueError("a log range must lie above 0. Use uniform for one that does not")
-        return self
 
     @property
     def ends(self) -> Sequence[float]:
@@ -86,13 +84,11 @@ class SweepRaySettings(Settings):
     cpus: Float = setting(1.0, "Reserved for each run.", gt=0)
     gpus: Float = setting(0.0, "Reserved for each run.", ge=0)
 
-    @model_validator(mode="after")
-    def _can_be_reserved(self) -> Self:
+    def _complete(self) -> None:
         if self.gpus and not self.address:
             raise ValueError("gpus needs a cluster's address. To use this machine's GPU, leave out the ray block")
         if any(amount > 1 and not amount.is_integer() for amount in (self.cpus, self.gpus)):
             raise ValueError("Ray reserves a fraction only below 1. Make cpus and gpus whole numbers above that")
-        return self
 
 
 class SweepSettings(Settings):
@@ -118,8 +114,7 @@ class SweepSettings(Settings):
                 raise ValueError(f"{block} is empty. Remove it, or write `{block}: {example}`")
         return data
 
-    @model_validator(mode="after")
-    def _suits_the_method(self) -> Self:
+    def _complete(self) -> None:
         if both := [path for path in self.search if path in self.overrides]:
             raise ValueError(f"{both[0]} is under both overrides and search. Keep one")
         if self.method == "grid":
@@ -133,7 +128,6 @@ class SweepSettings(Settings):
             raise ValueError(f"method: {self.method} needs trials, the number to try")
         elif self.trials > self.combinations:
             raise ValueError(f"trials is above the {self.combinations} combinations. Lower it, or use method: grid")
-        return self
 
     @property
     def combinations(self) -> float:
