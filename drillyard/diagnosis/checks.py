@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from drillyard.acting.episodes import Episode
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.diagnosis import observations, rewards
+from drillyard.diagnosis import scene
 from drillyard.diagnosis.actions import check_actions
 from drillyard.diagnosis.record import Finding, SceneRecord
-from drillyard.diagnosis.rewards import check_endings, check_rarity, check_stalling, rewarded_share
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.score_curve import Period
 from drillyard.metrics.scores import CLEAR, LIKELY, Scores
@@ -28,17 +27,17 @@ _SCALED = BehaviorSettings.model_validate(
 
 def check_scene(record: SceneRecord, settings: BehaviorSettings, has_opponents: bool) -> Iterator[Finding]:
     """With opponents fewer checks apply: they vary episodes that start alike, and a draw may pay more than a win."""
-    yield from rewards.check_late_rewards(record.first)
-    yield from rewards.check_length(record)
-    yield from rewards.check_endings(record)
-    yield from observations.check_sensors(record, settings)
+    yield from scene.check_late_rewards(record.first)
+    yield from scene.check_length(record)
+    yield from scene.check_endings(record)
+    yield from scene.check_sensors(record, settings)
     if not has_opponents:
-        yield from observations.check_areas(record)
+        yield from scene.check_areas(record)
     if not has_opponents and record.first.longest > 1:
-        yield from observations.check_starts(record)
-        yield from observations.check_goal(record)
-        yield from rewards.check_quitting(record.first)
-        yield from rewards.check_stalling(record)
+        yield from scene.check_starts(record)
+        yield from scene.check_goal(record)
+        yield from scene.check_quitting(record.first)
+        yield from scene.check_stalling(record)
     extrinsic, largest = settings.reward_signals.get("extrinsic"), abs(record.latest.rewards).max(initial=0)
     if extrinsic and extrinsic.reward_normalization == "none" and largest * abs(extrinsic.strength) > _HUGE_REWARD:
         yield Finding(
@@ -54,10 +53,10 @@ def check_progress(
     record: SceneRecord, before: Scores, after: Scores, baseline: str, is_sure: bool = True
 ) -> Iterator[Finding]:
     """For a behavior whose score has not clearly risen. Without `is_sure` it may only be slow, so all are notes."""
-    found = list(rewards.check_length(record, is_sure)) or list(rewards.check_rarity(record))
+    found = list(scene.check_length(record, is_sure)) or list(scene.check_rarity(record))
     if not found and before.episodes and after.episodes:
         evidence = f"After {record.steps:,} steps it scores {after.mean:.3g}, and {baseline} {before.mean:.3g}."
-        cause = f" Most often the agent cannot see what decides its reward.{observations.constant_entries(record)}"
+        cause = f" Most often the agent cannot see what decides its reward.{scene.constant_entries(record)}"
         evidence += cause if is_sure else ""
         fix = "Observe the goal and the agent's own speed, and check that the reward is given for what you meant."
         found = [Finding("not_learning", "fault" if after.episodes >= 20 else "note", evidence, "observations", fix)]
@@ -105,7 +104,7 @@ class Examination:
             return False
         latest = self.record.latest
         may_stall = latest.episodes.is_won.any() and (latest.rewards[latest.columns["ending"] == GOES_ON] > 0).any()
-        return any(check_stalling(self.record)) or (self._has_gained(CLEAR) and not may_stall)
+        return any(scene.check_stalling(self.record)) or (self._has_gained(CLEAR) and not may_stall)
 
     def findings(self) -> list[Finding]:
         found = {each.code + each.evidence: each for each in self._of_scene()}
@@ -114,14 +113,14 @@ class Examination:
             if not self._has_gained(LIKELY):
                 before, after = self._at_random.reward, self._latest().reward
                 return [*found.values(), *check_progress(self.record, before, after, "random play")]
-            if rewarded_share(self.record)[0]:  # It gains by something else, such as not falling.
-                return [*found.values(), *check_rarity(self.record)]
+            if scene.rewarded_share(self.record)[0]:  # It gains by something else, such as not falling.
+                return [*found.values(), *scene.check_rarity(self.record)]
         return list(found.values())
 
     def _of_scene(self) -> Iterator[Finding]:
         yield from self._of_actions
         yield from check_scene(self.record, self._settings, self._has_opponents)
-        yield from check_endings(self.record, _LONGEST_SHORT_EPISODE)
+        yield from scene.check_endings(self.record, _LONGEST_SHORT_EPISODE)
         if not self.record.endings and (longest := self.record.latest.longest) <= _LONGEST_SHORT_EPISODE:
             evidence = f"No episode ended in the {longest:,} decisions that each agent had time for."
             yield Finding("no_episode_end", "note", evidence, "endings", "If they should have, mend that first.")

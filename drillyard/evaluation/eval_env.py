@@ -14,7 +14,7 @@ import numpy as np
 
 from drillyard.acting.collector import Collector
 from drillyard.acting.play import Playout
-from drillyard.acting.policy import Policy, RandomBackend
+from drillyard.acting.policy import Policy
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
@@ -30,6 +30,7 @@ from drillyard.system.seeds import child_seed
 log = logging.getLogger(__name__)
 
 Cast = Callable[[Team], EvalPolicy]
+_Rounds = Iterator[tuple[StepResult, dict[Team, Actions]]]
 _CONFIG = "configuration.yaml"
 _UNITY_BLOCKS = ("engine_settings", "environment_parameters")
 _ENVIRONMENT_BLOCKS = ("env_settings", "envs", "pettingzoo_settings", *_UNITY_BLOCKS)
@@ -94,9 +95,7 @@ class EvalEnv:
         return EvalEnv(settings, factory, parameters, behavior, None, recorded, contestants, not settings.launches_envs)
 
     @contextmanager
-    def playing(
-        self, cast: Cast, seed: int, deterministic: bool
-    ) -> Iterator[tuple[EnvPool, Iterator[tuple[StepResult, dict[Team, Actions]]]]]:
+    def playing(self, cast: Cast, seed: int, deterministic: bool) -> Iterator[tuple[EnvPool, _Rounds]]:
         """Gives the pool, and each report with the actions that will answer it."""
         with ExitStack() as own:
             if (pool := self._open) is None:
@@ -109,7 +108,28 @@ class EvalEnv:
                 self._open = pool if self.stays_open else None
             else:
                 pool.restart()
-            yield pool, _rounds(pool, cast, seed, deterministic, self.contestants if self.settings.is_unity else ())
+            yield pool, self._rounds(pool, cast, seed, deterministic)
+
+    def _rounds(self, pool: EnvPool, cast: Cast, seed: int, deterministic: bool) -> _Rounds:
+        def collector_for(team: Team, report: StepResult) -> Collector:
+            # The other team of this behavior may be read in another way, so the steps themselves say how.
+            sensors = tuple(
+                ObservationSpec("", each.shape[1:], "uint8" if each.dtype == "uint8" else "float32")
+                for each in report.steps[team].observations
+            )
+            spec = replace(pool.specs[team.behavior], observations=sensors)
+            for contestant in self.contestants if self.settings.is_unity else ():
+                if team.behavior in (contestant.networks or ()) or len(report.steps) == len(pool.specs) == 1:
+                    contestant.backend_for(team.behavior, pool.specs, spec)
+            own, rng = cast(team), np.random.default_rng(child_seed(seed, len(playout.collectors)))
+            is_deterministic = own.networks is not None and (deterministic or own.deterministic)
+            return Collector(Policy(own.backend_for(team.behavior, pool.specs, spec), rng, is_deterministic), 0, spec)
+
+        playout = Playout(pool, collector_for)
+        for each in playout.rounds("The game was stopped before enough episodes had been played."):
+            for collector in playout.collectors.values():
+                collector.discard()
+            yield each
 
     def _records(self, cast: Cast) -> dict[Team | str | None, BehaviorSpec]:
         """Each model sees the environment as it did in training, also where two of one behavior meet."""
@@ -122,54 +142,6 @@ class EvalEnv:
             if len(specs) == 1 and own_name not in specs:  # A lone model plays under any name.
                 records[team if self.teams else None] = next(iter(specs.values()))
         return records
-
-
-def _rounds(
-    pool: EnvPool, cast: Cast, seed: int, deterministic: bool, later: Sequence[EvalPolicy]
-) -> Iterator[tuple[StepResult, dict[Team, Actions]]]:
-    def collector_for(team: Team, report: StepResult) -> Collector:
-        # The other team of this behavior may be read in another way, so the steps themselves say how.
-        sensors = tuple(
-            ObservationSpec("", each.shape[1:], "uint8" if each.dtype == "uint8" else "float32")
-            for each in report.steps[team].observations
-        )
-        spec = replace(pool.specs[team.behavior], observations=sensors)
-        for contestant in later:
-            if team.behavior in (contestant.networks or ()) or len(report.steps) == len(pool.specs) == 1:
-                _policy(contestant, team.behavior, pool.specs, spec, deterministic, seed)
-        own_seed = child_seed(seed, len(playout.collectors))
-        return Collector(_policy(cast(team), team.behavior, pool.specs, spec, deterministic, own_seed), 0, spec)
-
-    playout = Playout(pool, collector_for)
-    for each in playout.rounds("The game was stopped before enough episodes had been played."):
-        for collector in playout.collectors.values():
-            collector.discard()
-        yield each
-
-
-def _policy(
-    contestant: EvalPolicy,
-    behavior: str,
-    specs: Mapping[str, BehaviorSpec],
-    given: BehaviorSpec,
-    deterministic: bool,
-    seed: int,
-) -> Policy:
-    spec, networks = specs[behavior], contestant.networks
-    if networks is None:
-        return Policy(RandomBackend(spec), np.random.default_rng(seed))
-    if not contestant.can_play(behavior, specs):
-        raise InputError(
-            f"{contestant.name} has no model for behavior '{behavior}', only for {', '.join(map(repr, networks))}. "
-            "Give a run's folder that has them all, or score one with --behavior."
-        )
-    network = networks.get(behavior) or contestant.only_network(None)
-    network.spec.refuse_other_keys(spec, contestant.name)
-    if not network.spec.fits(given):
-        raise InputError(
-            f"{contestant.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {given}."
-        )
-    return Policy(network, np.random.default_rng(seed), deterministic or contestant.deterministic)
 
 
 def _run_folder(path: Path | None) -> Path | None:

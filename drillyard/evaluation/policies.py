@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from drillyard.acting.onnx_backend import OnnxBackend
-from drillyard.acting.policy import Backend, Policy
+from drillyard.acting.policy import Backend, Policy, RandomBackend
 from drillyard.checkpoints.manifest import Manifest
 from drillyard.errors import InputError, suggest
+from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path
 
 RANDOM = "random"
@@ -40,6 +41,23 @@ class EvalPolicy:
         if self.networks is None or behavior in self.networks:
             return True
         return len(self.networks) == 1 and next(iter(self.networks)) not in behaviors
+
+    def backend_for(self, behavior: str, specs: Mapping[str, BehaviorSpec], given: BehaviorSpec) -> Backend:
+        """Refuses if it cannot play that behavior of an environment. `given` describes the steps that it would get."""
+        if self.networks is None:
+            return RandomBackend(specs[behavior])
+        if not self.can_play(behavior, specs):
+            raise InputError(
+                f"{self.name} has no model for behavior '{behavior}', only for {', '.join(map(repr, self.networks))}. "
+                "Give a run's folder that has them all, or score one with --behavior."
+            )
+        network = self.networks.get(behavior) or self.only_network(None)
+        network.spec.refuse_other_keys(specs[behavior], self.name)
+        if not network.spec.fits(given):
+            raise InputError(
+                f"{self.name} does not fit the environment: it has {network.spec}, and '{behavior}' has {given}."
+            )
+        return network
 
 
 PolicySource = str | os.PathLike[str] | Policy

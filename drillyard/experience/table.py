@@ -84,10 +84,7 @@ class Table:
         """Grows, if it must, so that `rows` more fit without wrapping."""
         assert self.written <= self.capacity
         if self.written + rows > self.capacity:
-            old, self.capacity = self.filled(), max(self.written + rows, self.capacity * 5 // 4)
-            self.columns = allocate(self.layout, self.capacity)
-            for name, column in old.items():
-                self.columns[name][: self.written] = column
+            self.resize(max(self.written + rows, self.capacity * 5 // 4))
 
     def clear(self, keep: Sequence[int] | np.ndarray = ()) -> None:
         """Keeps only the rows that collectors still hold and those in `keep`, with what has been computed for them."""

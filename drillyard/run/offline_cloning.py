@@ -59,7 +59,7 @@ def clone(demo_path: str, settings: RunSettings, schedule: CloningOptions, behav
         with torch_threads(
             settings.torch_settings.threads or threads_for_update(actor, actor.spec, schedule.batch_size)
         ):
-            _fit(actor, columns, training, schedule, rng, device)
+            _fit(actor, columns, training, schedule, rng)
     runtime = "barracuda" if settings.env_settings.runtime == "barracuda" else "sentis"
     tensors = {f"actor.{key}": tensor for key, tensor in actor.state_dict().items()}
     checkpoint = Checkpoint(name, actor.spec, own, runtime, 0, tensors)  # type: ignore[arg-type]
@@ -67,7 +67,7 @@ def clone(demo_path: str, settings: RunSettings, schedule: CloningOptions, behav
         raise RunError("Cloning diverged, so nothing was saved. Lower --learning-rate.")
     model = _save(store, checkpoint, build_model(actor, name, checkpoint.runtime).SerializeToString())
     sizes = {"trained_transitions": int((training >= 0).sum()), "held_out_transitions": int((held_out >= 0).sum())}
-    scores = _measure(actor, columns, training, held_out, device) if len(held_out) else {}
+    scores = _measure(actor, columns, training, held_out) if len(held_out) else {}
     return {"behavior": name, "model": str(model), "run_folder": str(store.folder), **sizes, **scores}
 
 
@@ -93,14 +93,8 @@ def _split(
     return units[~is_held_out], units[is_held_out]
 
 
-def _fit(
-    actor: Actor,
-    columns: Columns,
-    units: np.ndarray,
-    schedule: CloningOptions,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> None:
+def _fit(actor: Actor, columns: Columns, units: np.ndarray, schedule: CloningOptions, rng: np.random.Generator) -> None:
+    device = next(actor.parameters()).device
     adam = Adam(actor.named_parameters()).to(device)
     for epoch in range(schedule.epochs):
         history = []
@@ -113,13 +107,11 @@ def _fit(
 
 
 @torch.no_grad()
-def _measure(
-    actor: Actor, columns: Columns, training: np.ndarray, held_out: np.ndarray, device: torch.device
-) -> dict[str, float]:
+def _measure(actor: Actor, columns: Columns, training: np.ndarray, held_out: np.ndarray) -> dict[str, float]:
     """Each figure beside that of always doing the commonest, or the mean, of the training actions."""
     guesses: dict[str, list[np.ndarray]] = {"continuous": [], "discrete": []}
     for rows in np.array_split(held_out, min(held_out.size // _BLOCK_STEPS + 1, len(held_out))):
-        continuous, discrete = imitate(actor, Batch(columns, rows, device))
+        continuous, discrete = imitate(actor, Batch(columns, rows, next(actor.parameters()).device))
         if continuous is not None:
             likeliest = continuous.action_at(torch.zeros_like(continuous.mean))
             guesses["continuous"].append(likeliest.numpy(force=True)[rows.ravel() >= 0])

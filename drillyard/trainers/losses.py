@@ -5,8 +5,16 @@ their coefficients have one entry for the continuous actions, if any, and then o
 choice in several branches is the mean of the branches' values, so their entropy bonuses are averaged too.
 """
 
+from statistics import fmean
+
 import torch
 from torch import Tensor
+
+from drillyard.experience.batch import Tensors
+from drillyard.networks.actor import Actor
+from drillyard.networks.critics import TwinCritic
+
+TWIN_TAGS = ("Losses/Q1 Loss", "Losses/Q2 Loss")
 
 
 def mean(values: Tensor, weights: Tensor | None) -> Tensor:
@@ -93,3 +101,26 @@ def discrete_target_entropies(allowed: Tensor, sizes: Tensor, scale: float) -> T
 def coefficient_loss(log_coefficients: Tensor, entropy_surplus: Tensor) -> Tensor:
     """Lowers a coefficient while its entropy is above target, and raises it while it is below."""
     return log_coefficients @ entropy_surplus.detach()
+
+
+def twin_losses(
+    critic: TwinCritic, actor: Actor, state: Tensor, tensors: Tensors, targets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """mean(importance x (Q - target)^2) / 2 for each twin, [twins], and the absolute error of each row, [rows]."""
+    q = critic.forward(state, tensors.get("continuous"))
+    if actor.discrete is None:
+        errors = q.squeeze(3) - targets
+    else:
+        errors = chosen_values(actor.discrete.branches(q, 0), tensors["discrete"]) - targets
+    squares = errors.square().mean(2)
+    squares = squares * tensors["importance"] if "importance" in tensors else squares
+    return 0.5 * row_mean(squares.T, tensors.get("weights")), errors.detach().abs().mean((0, 2))
+
+
+def twin_statistics(means: dict[str, float], value_tags: tuple[str, ...]) -> dict[str, float]:
+    derived = {}
+    if TWIN_TAGS[0] in means:
+        derived["Losses/Value Loss"] = fmean(means[tag] for tag in TWIN_TAGS)
+    if value_tags[0] in means:
+        derived["Losses/Policy Loss"] = -fmean(means[tag] for tag in value_tags)
+    return derived

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drillyard.experience.batch import Batch
-from drillyard.experience.chunk import Columns, accumulate, observation_column, reverse
+from drillyard.experience.batch import Batch, in_blocks
+from drillyard.experience.chunk import Chunk, Columns, accumulate, observation_column, reverse
 from drillyard.networks.actor import Actor
+from drillyard.networks.critics import TwinCritic
 from drillyard.networks.layers import Memory
 
 
@@ -86,3 +87,14 @@ def fill_traces(actor: Actor, columns: Columns) -> None:
         column[links[rows]] = after.numpy(force=True)
         rows = links[rows][links[links[rows]] >= 0]
     actor.preprocessor.update_sensor(sensor, column)
+
+
+@torch.no_grad()
+def store_memory(critic: TwinCritic, actor: Actor, chunk: Chunk, column: np.ndarray | None, slots: np.ndarray) -> None:
+    """Fills in a table's `critic_memory` column, if it has one, at the slots of a new chunk."""
+    if critic.recall is not None and column is not None and len(chunk):
+        blocks = in_blocks(chunk.columns, np.arange(len(chunk)), next(critic.parameters()).device)
+        features = torch.cat([critic.sensors(actor.preprocessor(block.observations))[0] for block in blocks])
+        states = column[slots]
+        replay_memory(critic.recall.memory, critic.recall.trunk(features), chunk.columns["next"], states)
+        column[slots] = states

@@ -14,10 +14,11 @@ from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.body import concatenate
 from drillyard.networks.critics import TwinCritic
 from drillyard.networks.distributions import Categorical
-from drillyard.trainers import losses, twin_losses
+from drillyard.trainers import losses
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
 from drillyard.trainers.replay_batch import ReplayBatch
+from drillyard.trainers.returns import store_memory
 
 _LEAST_SHARE = 1e-3  # Of `init_entcoef`. A coefficient grows slowly, so it must not start too low.
 
@@ -56,7 +57,7 @@ class SAC(OffPolicyOptimizer):
             self.log_coefficients.data.clamp_(max=math.log(most))
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
-        twin_losses.store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
+        store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
 
     def tensors(self, batch: ReplayBatch) -> Tensors:
         """With n steps, also the states that each return passes through, for their entropy."""
@@ -76,7 +77,7 @@ class SAC(OffPolicyOptimizer):
         inputs = self.actor.preprocessor.forward(tensors.observations)
         state = self.critic.state(inputs, tensors.get("critic_memory"))
         targets = self._targets(tensors, entropy_weights)
-        q_losses, errors = twin_losses.critic_losses(self.critic, self.actor, state, tensors, targets)
+        q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
 
         action, discrete, entropies = self._act(inputs, tensors)
         q = self._q(self.critic, state.detach(), action)
@@ -89,7 +90,7 @@ class SAC(OffPolicyOptimizer):
         if discrete is not None:
             loss = loss + losses.mean(self._divergence(q.detach(), discrete, tensors.get("masks")), weights)
         return loss, {
-            twin_losses.TAGS: q_losses,
+            losses.TWIN_TAGS: q_losses,
             self.value_tags: values,
             self._entropy_tags: mean_entropies,
             "errors": errors,
@@ -201,4 +202,4 @@ class SAC(OffPolicyOptimizer):
             del coefficients[0]
         if coefficients:
             derived["Policy/Discrete Entropy Coeff"] = float(np.mean(coefficients))
-        return derived | {"Policy/Entropy": sum(entropies)} | twin_losses.derived_statistics(means, self.value_tags)
+        return derived | {"Policy/Entropy": sum(entropies)} | losses.twin_statistics(means, self.value_tags)

@@ -13,9 +13,10 @@ from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.actor import Actor
 from drillyard.networks.critics import TwinCritic
-from drillyard.trainers import losses, twin_losses
+from drillyard.trainers import losses
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
+from drillyard.trainers.returns import store_memory
 
 
 class TD3(OffPolicyOptimizer):
@@ -45,10 +46,10 @@ class TD3(OffPolicyOptimizer):
         self.actor_adam, self.actor_step = self.make_gradient_step(loss, self.actor.named_parameters("actor"))
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
-        twin_losses.store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
+        store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)
 
     def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
-        return twin_losses.derived_statistics(means, self.value_tags)
+        return losses.twin_statistics(means, self.value_tags)
 
     def exploration(self, step: int) -> Exploration:
         is_untrained = self.hyperparameters.buffer_init_steps and not (self.updates or self.is_pretrained)
@@ -58,8 +59,8 @@ class TD3(OffPolicyOptimizer):
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         state = self.critic.state(self.actor.preprocessor.forward(tensors.observations), tensors.get("critic_memory"))
         targets = self.targets(tensors, self._later_values(tensors.part("later")))
-        q_losses, errors = twin_losses.critic_losses(self.critic, self.actor, state, tensors, targets)
-        return q_losses.sum(), {twin_losses.TAGS: q_losses, "errors": errors}
+        q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
+        return q_losses.sum(), {losses.TWIN_TAGS: q_losses, "errors": errors}
 
     def start_values(self, observations: list[Tensor]) -> Tensor:
         memory = self.actor.blank_memory(len(observations[0]))

@@ -9,7 +9,7 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.diagnosis.actions import SingleActionBackend, check_actions
 from drillyard.diagnosis.checks import check_progress, check_scene
 from drillyard.diagnosis.record import SceneRecord
-from drillyard.diagnosis.rewards import check_rarity
+from drillyard.diagnosis.scene import check_rarity
 from drillyard.envs.scenes import make_scene
 from drillyard.metrics.scores import Scores
 from tests.diagnosis.games import Field, Fog, Garden, Paid, Reach, Riddle, Road
@@ -68,7 +68,7 @@ def test_random_play_shows_each_mistake_and_no_other(mistakes, codes, seed):
 
 @pytest.mark.parametrize(("share", "code"), [(0.05, "not_learning"), (0.27, "same_start"), (0.44, "same_start")])
 def test_equal_starts_are_named_however_clumsily_the_goal_is_reached(monkeypatch, share, code):
-    monkeypatch.setattr("drillyard.diagnosis.observations._share_won_nearby", lambda *_: share)
+    monkeypatch.setattr("drillyard.diagnosis.scene._share_won_nearby", lambda *_: share)
     assert faults(record_of(Reach("fixed"), (4000, RandomBackend))) == [code]
 
 

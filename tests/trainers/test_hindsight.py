@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.config.hindsight import HindsightSettings
-from drillyard.config.signals import SignalSettings
+from drillyard.config.signals import HindsightSettings, SignalSettings
 from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
