@@ -113,7 +113,7 @@ class Collector:
         return chunk
 
     def discard(self) -> None:
-        """A flush whose chunk nobody wants."""
+        """Drops the finished rows, as `flush` does, without making a chunk."""
         held = np.fromiter(self._latest.values(), np.int64, len(self._latest))
         for column in self._columns.values():
             column[: len(held)] = column[held]

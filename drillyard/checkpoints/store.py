@@ -183,7 +183,7 @@ class Store:
 
     def set_aside(self) -> None:
         """Empties the folder for a new run. The old one stays whole until `forget_replaced`."""
-        if self.has_replaced_models:  # The run that replaced them never saved a trained model, so they matter more.
+        if self.has_replaced_models:  # The present run saved no trained model, so keep the older one.
             self.erase()
         else:
             self.forget_replaced()
@@ -270,7 +270,7 @@ class Store:
                     log.warning(f"{each} is damaged. Using {path.name}, from step {checkpoint.step}, instead.")
                 return checkpoint
             uncommitted = uncommitted or checkpoint
-        if uncommitted:  # The behavior's first save, which beats starting over.
+        if uncommitted:  # The behavior has no committed save, and this is better than starting over.
             uncommitted.save = 0
             return uncommitted
         raise InputError(f"{damaged[0]} is damaged, and so is every earlier checkpoint. Restore it, or use --force.")

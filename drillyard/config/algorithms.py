@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from drillyard.config.base import Float, Int, Settings, setting
-from drillyard.config.signals import HindsightSettings
+from drillyard.config.hindsight import HindsightSettings
 from drillyard.errors import suggest
 from drillyard.system.plugins import import_object
 

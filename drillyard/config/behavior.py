@@ -20,15 +20,9 @@ from drillyard.config.algorithms import (
     hyperparameters_of,
 )
 from drillyard.config.base import Float, Int, PathText, Settings, one_message, setting
+from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
 from drillyard.config.network import NetworkSettings
-from drillyard.config.signals import (
-    DEMO_PATH,
-    SIGNALS,
-    CustomSignalSettings,
-    HindsightSettings,
-    SelfChosenGoalSettings,
-    SignalSettings,
-)
+from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 
 _EXPLORER_DATASET_INTERVAL = 25_000
 _MaxSteps = Annotated[Annotated[Int, Field(gt=0)] | Literal["auto"], one_message("a whole number above 0, or auto")]

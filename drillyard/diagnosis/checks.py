@@ -16,9 +16,9 @@ from drillyard.specs import GOES_ON, BehaviorSpec
 FEWEST_STEPS = 2000  # Fewer show too little of a scene to judge it.
 _HUGE_REWARD = 100.0
 
-BUDGET = 29_500  # Agent steps, with room for the last report and the resets.
+BUDGET = 29_500  # Agent steps. A little under 30,000, to leave room for the last report and the resets.
 _FEWEST_TRAINING_STEPS, _STEPS_AFTER_A_FAULT = 3000, 8000
-_LONGEST_SHORT_EPISODE = 1100  # Decisions. With many agents the budget shows no more than that of each.
+_LONGEST_SHORT_EPISODE = 1100  # Decisions. With many agents, the budget gives each no more than this.
 _LATEST_EPISODES = 30
 _SCALED = BehaviorSettings.model_validate(
     {"network_settings": {"normalize": True}, "reward_signals": {"extrinsic": {"reward_normalization": "return"}}}
@@ -113,7 +113,7 @@ class Examination:
             if not self._has_gained(LIKELY):
                 before, after = self._at_random.reward, self._latest().reward
                 return [*found.values(), *check_progress(self.record, before, after, "random play")]
-            if scene.rewarded_share(self.record)[0]:  # It gains by something else, such as not falling.
+            if scene.rewarded_share(self.record)[0]:  # Its score may rise for another reason, such as not falling.
                 return [*found.values(), *scene.check_rarity(self.record)]
         return list(found.values())
 

@@ -212,9 +212,11 @@ def check_goal(record: SceneRecord) -> Iterator[Finding]:
     seen, wins = columns["seen"], columns["seen"][columns["next"][episodes.rows[episodes.is_won]]]
     if len(wins) < _FEWEST_WINS or not (is_drawn := np.ptp(seen[columns["step"] == 0], 0) > 0.01 * seen.std(0)).any():
         return
-    is_gathered = (wins.std(0) < 0.6 * seen.std(0)) & ((seen > seen.min(0)) & (seen < seen.max(0))).any(0)  # No flag.
-    is_coordinate = ((seen >= wins.min(0)) & (seen <= wins.max(0))).sum(0) > 2 * len(wins)  # A distance wins alone.
-    is_only = is_drawn & (is_drawn.sum() == 1)  # As on a line.
+    # An entry with only two values is a flag, not a position.
+    is_gathered = (wins.std(0) < 0.6 * seen.std(0)) & ((seen > seen.min(0)) & (seen < seen.max(0))).any(0)
+    # Other steps also have a coordinate's winning value. Only wins have that of a distance to the goal.
+    is_coordinate = ((seen >= wins.min(0)) & (seen <= wins.max(0))).sum(0) > 2 * len(wins)
+    is_only = is_drawn & (is_drawn.sum() == 1)  # A game on a line has one coordinate.
     margins = np.where(seen[0] == 0, seen.std(0)[:, None] / 3, np.abs(seen[0]) / 2)
     is_near = (np.abs(wins.mean(0)[:, None] - seen[0]) < margins) & (np.ptp(seen, 0) == 0)
     own, goal = np.nonzero(is_near & (is_gathered & (is_coordinate | is_only))[:, None])

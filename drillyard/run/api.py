@@ -100,7 +100,7 @@ def _run(settings: RunSettings, factory: Callable[..., Any] | None, given: Seque
         writers = [
             stack.enter_context(closing(UserWriter(_as_writer(each)))) for each in (*given, *settings.stats_writers)
         ]
-        if settings.torch_settings.device:  # A mistake in it is worth reporting before a window opens.
+        if settings.torch_settings.device:  # Checked now, so that a wrong device fails before the game opens.
             from drillyard.run.hardware import choose_device
 
             choose_device(settings.torch_settings.device)

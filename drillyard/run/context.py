@@ -37,7 +37,7 @@ class TrialOutcome(NamedTuple):
 
 
 class StartingCheckpoints:
-    """Decided, and its files found, before any environment starts. Nothing new is written here, or erased."""
+    """Decided, and its files found, before any environment starts. It writes no new file and erases none."""
 
     def __init__(self, settings: RunSettings) -> None:
         """It starts from nothing, until one of `follow_flags`, `resume` and `follow_take` says otherwise."""
@@ -87,7 +87,7 @@ class StartingCheckpoints:
         return self
 
     def follow_take(self, take: Path | None, trials: Mapping[str, TrialOutcome]) -> Self:
-        """For a Play of an edited scene. The behaviors whose trials speak for it start from that take."""
+        """For a Play of an edited scene. A behavior starts from that take unless its trial showed no benefit."""
         saved = find_checkpoints(take) if take else {}
         self._initial = {name: path for name, path in saved.items() if name not in trials or trials[name].helps}
         self._alignments = {name: trial.alignment for name, trial in trials.items()}
@@ -112,12 +112,12 @@ class StartingCheckpoints:
                     # A new run takes the environment's bounds, unless the source has read them by another rule.
                     keeps_range = self._inference or not any(sensor.layout for sensor in source.spec.observations)
                     specs[name] = source.spec if keeps_range else source.spec.without_range()
-        if len(specs) == len(self._sources) == 1 and self.present.isdisjoint(specs):  # It serves any name.
+        if len(specs) == len(self._sources) == 1 and self.present.isdisjoint(specs):  # A lone source fits any name.
             return {None: specs.popitem()[1]}
         return specs
 
     def plan_for(self, behavior: str, spec: BehaviorSpec, init_path: str | None) -> "StartPlan | None":
-        """Asked once for each behavior. None if it starts untrained, which is a mistake if nothing else is loaded."""
+        """Asked once for each behavior. None if it starts untrained. It raises if the given weights fit no behavior."""
         from drillyard.run.start.plan import StartPlan
 
         folder = self.store.behavior_folder(behavior)

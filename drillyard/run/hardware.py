@@ -102,7 +102,7 @@ class Learner:
     """Runs the updates of all behaviors one after the other, so that they do not fight for cores."""
 
     def __init__(self, game_processes: int = 0) -> None:
-        # The loop acts while its games wait for it, so it needs no core beside theirs.
+        # The loop works only while the games wait, so it shares their cores.
         self.spare_cores = max(usable_cores() - max(game_processes, 1), 1)
         self._executor = ThreadPoolExecutor(1, "drillyard-learner")
         self._latest: Future[None] | None = None

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.config.signals import GoalMix, HindsightSettings, SignalSettings
+from drillyard.config.hindsight import GoalMix, HindsightSettings
+from drillyard.config.signals import SignalSettings
 from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.errors import InputError
 from drillyard.experience.chunk import DESIRED, Chunk, Columns, Layout, follow, observation_column

@@ -41,7 +41,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class UpdateSchedule:
-    """Each step earns a share of an update. Nothing is owed for the past, so a resume neither stalls nor catches up."""
+    """Each new step adds a fraction of an update. Past steps add none, so a resume neither stalls nor catches up."""
 
     def __init__(self, settings: OffPolicyHyperparameters) -> None:
         self._settings = settings
@@ -264,7 +264,7 @@ class OffPolicyOptimizer(Optimizer):
     def warm_start(self, fresh: Collection[str], replayed_steps: int | None) -> None:
         """Untrained critics, or trained ones with a handful of steps to learn from, would ruin a good actor."""
         self.is_pretrained = True
-        at_stake = replayed_steps or math.inf  # Guarding an actor should cost far less than learning it did.
+        at_stake = replayed_steps or math.inf  # The warm-up is kept to a fraction of the steps that trained the actor.
         self.schedule.refill(int(min(_REFILL_STEPS, self.setup.settings.step_limit / 4, at_stake / 16)))
         if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
             planned = min(self.setup.settings.step_limit, at_stake / 4) / self.hyperparameters.steps_per_update

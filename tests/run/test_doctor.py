@@ -2,7 +2,7 @@ import json
 import sys
 
 from drillyard.cli import main
-from drillyard.diagnosis import examination
+from drillyard.diagnosis import checks
 from drillyard.run.doctor import doctor
 from tests.diagnosis.games import Reach
 
@@ -38,5 +38,5 @@ class Lottery(Reach):
 
 
 def test_a_reward_that_nothing_foretells_cannot_be_learned(monkeypatch):
-    monkeypatch.setattr(examination, "BUDGET", 7000)
+    monkeypatch.setattr(checks, "BUDGET", 7000)
     assert [(each["code"], each["severity"]) for each in doctor(env=Lottery, seed=1)] == [("not_learning", "fault")]

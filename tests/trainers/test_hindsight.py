@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import drillyard
-from drillyard.config.signals import HindsightSettings, SignalSettings
+from drillyard.config.hindsight import HindsightSettings
+from drillyard.config.signals import SignalSettings
 from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps

@@ -34,13 +34,13 @@ class _Diagnosis:
     def __init__(self, trainer: Trainer) -> None:
         self.record = SceneRecord(trainer.spec)
         self.findings: dict[str, Finding] = {}  # By code.
-        # Those from before a resume stand until the first review, since the scene may have been mended.
+        # A resumed run keeps its saved findings only until the first review, since the scene may have been mended.
         saved = trainer.resumed.state if trainer.resumed else {}
         self.earlier: list[dict[str, str]] | None = saved.get("findings")
         self.earlier_profile = saved.get("profile")
         self.passing: set[str] = set()  # Those that no longer hold once the score has risen.
         self.review_at = FEWEST_STEPS
-        self.cancelled = np.zeros(2, np.int64)  # Of the agents' own rewards: those that their group keeps, and not.
+        self.cancelled = np.zeros(2, np.int64)  # Counts own rewards: those whose group's sum is not 0, and is 0.
 
 
 class Diagnostics(Hook):

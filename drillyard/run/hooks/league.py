@@ -134,7 +134,7 @@ class OpponentPool:
         self._played.append(Played(snapshot, snapshot.step))
 
     def played_as(self, version: int | None) -> Played:
-        """Who that version of `policy` was. A worker's news may be from before the last draws."""
+        """Who that version of `policy` was. A worker may report steps from before the last draws."""
         age = 0 if version is None else self.policy.version - version
         return self._played[-1 - min(age, len(self._played) - 1)]
 
@@ -235,7 +235,7 @@ class League(Hook):
             self._opponents_steps += progress.transitions
         elif not trainer.is_done:
             pool.count_learning(progress.transitions)
-            if progress.team.number == self._learning_team:  # A worker's news may be from before the last change.
+            if progress.team.number == self._learning_team:  # A worker may report steps from before the change.
                 self._steps_in_turn[trainer.name] = self._steps_in_turn.get(trainer.name, 0) + progress.transitions
                 self._note_opponents(progress)
 

@@ -84,7 +84,7 @@ class TrainerBuilder:
         log.info(f"{name}: {spec}.")
         plan = context.start.plan_for(name, spec, written.init_path)
         settings, evidence = self._choose(written, teams, plan) if written.is_auto else (written, None)
-        if settings.hindsight and not context.learns:  # Its files may be long gone.
+        if settings.hindsight and not context.learns:  # Inference needs no hindsight, and its files may be missing.
             own = settings.hyperparameters.model_copy(update={"hindsight": None})
             settings = settings.model_copy(update={"hyperparameters": own})
         goal_reward = None
@@ -138,7 +138,7 @@ class TrainerBuilder:
         return settings
 
     def _overlaps(self, name: str, settings: BehaviorSettings) -> bool:
-        """Whether the behavior learns while its game steps. One in this process would wait for the interpreter."""
+        """Whether it learns while its game steps. A game in this process gains nothing, since the two share the GIL."""
         if settings.threaded and self._source.overlaps:
             log.warning(f"{name}: threaded has no effect, since workers play while it learns in any case.")
         if self._source.overlaps or settings.shared_body or not self._context.learns:

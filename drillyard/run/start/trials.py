@@ -39,10 +39,10 @@ _FEWEST_AGENT_STEPS, _FEWEST_STARTS = 400, 30
 _PROGRESS_SECONDS = 5.0
 _STOPPED = "The game was stopped while the old policy was being tried in it."
 
-_MOST_CANDIDATES = 9  # At a time. Among more, the search narrows down on the best of so many.
-_FINAL_TRIALS = 6  # Fresh ones, in which another edit must beat a likelier one.
+_MOST_CANDIDATES = 9  # Played in one round. With more, evenly spaced ones are played, and then those near the best.
+_FINAL_TRIALS = 6  # New plays, in which a rare kind of edit must outscore a common one.
 
-_CLEAR_DISTANCE = 0.9  # Nearly a whole entry that starts otherwise.
+_CLEAR_DISTANCE = 0.9  # A candidate is dropped if about one more entry starts with other values than before.
 _SMALL_LOSS = 0.05
 
 Score = Callable[[Alignment], float]
@@ -215,7 +215,7 @@ def _find_gap(
 
 
 def _best_of(candidates: Sequence[Alignment], score: Score) -> Alignment:
-    """Neighbours in `candidates` must be alike."""
+    """It searches near the best so far, so neighbours in `candidates` must score alike."""
     low, high = 0, len(candidates) - 1
     while low < high:
         spaced = np.unique(np.linspace(low, high, _MOST_CANDIDATES).round().astype(int)).tolist()
