@@ -145,6 +145,9 @@ class ScoreCurve:
                     return start, measure
         return None
 
+    def late_gain(self, measure: Measure) -> Comparison:
+        return self.compare(*self._thirds(_WINDOWS[-1]), measure)
+
     @property
     def is_rising(self) -> bool:
         """Whether the score or the success rate rises in the last window, or may still keep an earlier one's pace.

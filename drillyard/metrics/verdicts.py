@@ -11,6 +11,7 @@ from drillyard.metrics.scores import CLEAR, LIKELY
 # Since the start, the resume or the lesson. A policy can rest on a poor score for a long time before it moves on.
 FEWEST_STEPS_TO_STOP = {"replay": 250_000, "on-policy": 750_000}
 STEPS_TO_TELL, _EPISODES_TO_TELL = 5000, 60  # That it has not learned.
+_MANY_EPISODES = 500  # A gain that is then no more than likely is most often chance.
 _SUCCEEDING, _RARELY = 0.9, 0.1
 _LARGE_FALL = 0.25  # Of the best score or its gain. After a smaller one it has still learned.
 _NAMES = {"reward": "reward", "success": "success", "length": "episode length", "rating": "Elo"}
@@ -51,7 +52,9 @@ def verdict_of(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
         return stuck if is_stuck else Verdict("improving", f"Better, and working on its lesson: {figures}.")
     if _rarely_succeeds(scores, gain):
         return Verdict("not_learning", f"It succeeds in under one episode of ten: {figures}.")
-    return Verdict("learned", f"Learned{', and now flat' if curve.is_flat or curve.has_settled else ''}: {figures}.")
+    whole_gain = curve.compare(gain.now, gain.start, gain.measure).gain
+    is_flat = curve.has_settled or (curve.is_flat and curve.late_gain(gain.measure).at_most(LIKELY) < whole_gain / 6)
+    return Verdict("learned", f"Learned{', and now flat' * is_flat}: {figures}.")
 
 
 def steps_before_a_stop(settings: BehaviorSettings) -> int:
@@ -70,7 +73,7 @@ def _without_gain(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
     starts = [each for each in curve.starts if each.last < latest.first]
     if not starts or latest.episodes < FEWEST_EPISODES:
         return Verdict("too_early", f"Too early to tell: {curve.whole.episodes:,} episodes have been scored.")
-    likely = curve.start_beaten_by(latest, LIKELY)
+    likely = curve.start_beaten_by(latest, LIKELY if curve.whole.episodes < _MANY_EPISODES else (LIKELY + CLEAR) / 2)
     start, measure = likely or (starts[-1], curve.measure_of(latest, starts[-1]))
     figures = _figures(scores, start, latest, measure, "at the lesson's start" if lesson.is_later else "at the start")
     if curve.compare(start, latest, measure).exceeds(CLEAR):

@@ -4,6 +4,7 @@ Each Play is a session of its own, on one pool that goes on listening. If the sc
 Otherwise it moves to a folder beside its own, as a take, and a new run starts from what still fits.
 """
 
+import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -57,7 +58,7 @@ class Plays:
         self._has_run = bool(start.store.has_checkpoints and start.run_state)  # In the folder, to go on from.
         self._takes: list[Path] = []
         self._may_resume = True
-        self._optimizers: dict[str, Any] = {}  # Of the last Play, for their experience.
+        self._optimizers: dict[str, Any] = {}  # Of the last Play, whose replay buffers are not on disk.
         self._result = TrainResult(self._folder, {}, {}, {}, False, True, {}, {})
 
     def run(self) -> TrainResult:
@@ -78,7 +79,8 @@ class Plays:
                     if interrupts.requested:
                         return replace(self._result, interrupted=True)
                     pool.forget_game(dismiss=is_playing)
-                    log.info("Waiting for the next Play. Ctrl+C ends this.")
+                gc.collect()  # A session's networks and buffers are in cycles, and Python does not know their size.
+                log.info("Waiting for the next Play. Ctrl+C ends this.")
 
     def _play(self, pool: EnvPool, interrupts: Interrupts, stack: ExitStack) -> bool:
         """Whether the game is still playing afterwards."""
@@ -98,7 +100,10 @@ class Plays:
             self._has_run |= start.store.has_saved
             if len(self._takes) > takes and (start is self._start or not start.store.has_saved):
                 self._take_back(self._takes.pop())
-        self._optimizers = {name: trainer.optimizer for name, trainer in session.trainers.items()}
+        unsaved = (
+            t for t in session.trainers.values() if t.settings.replay and not t.settings.replay.save_replay_buffer
+        )
+        self._optimizers = {trainer.name: trainer.optimizer for trainer in unsaved}
         self._result = result if result.steps else self._result
         for name, summary in () if interrupts.requested else result.summaries.items():
             log.info(f"{name}: {summary} Model: {result.models[name]}")

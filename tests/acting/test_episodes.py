@@ -81,3 +81,9 @@ def test_an_agent_that_was_given_up_on_keeps_its_score_and_is_waited_for_next_ti
             vanished += tracker.observe(steps).vanished
     ((_, episode),) = tracker.observe(steps_of((1, 0, 4, 1))).ended
     assert (vanished, episode.total) == ([1], 7)
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+@pytest.mark.parametrize("cost", [0, -0.25])
+def test_a_group_has_its_whole_reward_though_a_member_left_just_before_it_was_paid(leaver, cost):
+    assert episodes_of(START, [(leaver, 0, 1, cost), (1 - leaver, 0, 1, cost + 1)]) == [(0, cost + 1)]
