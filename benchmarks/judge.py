@@ -9,9 +9,18 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.common import commit, machine
 from tests.metrics.simulation import FAMILIES, simulate
 
 RESULTS = Path(__file__).parent / "results" / "judge.json"
+MISTAKES = {
+    "false_learned": "False learned",
+    "stopped_early": "Stopped while gaining",
+    "worse_model": "Worse model",
+    "stopped_late": "Late stop",
+    "missed_gain": "Gain not seen",
+    "missed_fall": "Fall not seen",
+}
 
 
 def measure(family, seeds):
@@ -20,7 +29,7 @@ def measure(family, seeds):
     for outcome in (simulate(family, seed) for seed in seeds):
         made.update(kind for kind, is_made in outcome.items() if is_made)
         possible.update(outcome.keys())
-    return {kind: [made[kind], possible[kind]] for kind in sorted(possible)}
+    return {name: f"{made[kind]} of {possible[kind]}" for kind, name in MISTAKES.items() if kind in possible}
 
 
 if __name__ == "__main__":
@@ -31,9 +40,10 @@ if __name__ == "__main__":
     parser.add_argument("--save", action="store_true", help=f"write {RESULTS.name}")
     arguments = parser.parse_args()
     logging.disable()
-    results = {}
+    seeds, results = range(arguments.first_seed, arguments.first_seed + arguments.runs), {}
+    origin = {"commit": commit(), "machine": machine(), "seeds": [f"{seeds[0]} to {seeds[-1]}"], "steps": None}
     for family in arguments.families:
-        results[family] = measure(family, range(arguments.first_seed, arguments.first_seed + arguments.runs))
-        print(f"{family:18}", ", ".join(f"{kind} {a}/{b}" for kind, (a, b) in results[family].items()), flush=True)
+        print(family, figures := measure(family, seeds), flush=True)
+        results[family] = origin | {"runs": [dict.fromkeys(MISTAKES.values(), "") | figures]}
     if arguments.save:
-        RESULTS.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+        RESULTS.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8", newline="\n")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from drillyard.system import protobuf_repair
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:  # For editors and type checkers, to which `as` marks a name as exported.
     from drillyard.acting.policy import Policy as Policy

@@ -29,8 +29,8 @@ class Progress(NamedTuple):
     is_learning: bool  # False while it plays as an opponent, in self-play.
     transitions: int
     time: int  # Counts the team's environment steps.
-    ended: Sequence[Episode] = ()  # Those that ended in this step, for the log.
-    scored: Sequence[Episode] = ()  # The next in the order in which they began, for all that is judged.
+    ended: Sequence[Episode] = ()  # Those that ended in this step. The short ones end first.
+    scored: Sequence[Episode] = ()  # The next in the order in which they began, which is a fair sample.
     has_begun: bool = False  # Whether an episode began in this step.
     has_groups: bool = False
     successes: Sequence[float] = ()  # Values of the game's success statistic that came with no episode's end.

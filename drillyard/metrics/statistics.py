@@ -14,6 +14,7 @@ GROUP_REWARD = "Environment/Group Cumulative Reward"
 EPISODE_LENGTH = "Environment/Episode Length"
 SUCCESS_RATE = "Environment/Success Rate"
 EPISODE_TAGS = (REWARD, GROUP_REWARD, EPISODE_LENGTH, SUCCESS_RATE)
+ENDED_EPISODES = "Environment/Ended Episodes"
 ELO = "Self-play/ELO"
 ENTROPY = "Policy/Entropy"
 

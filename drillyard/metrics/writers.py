@@ -15,7 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.errors import DrillyardError
-from drillyard.metrics.statistics import ELO, GROUP_REWARD, REWARD, StatsWriter, Summary
+from drillyard.metrics.statistics import ELO, ENDED_EPISODES, GROUP_REWARD, REWARD, StatsWriter, Summary
 from drillyard.specs import Aggregation
 from drillyard.system.files import Appender, tidying, write_atomically
 from drillyard.system.plugins import user_errors
@@ -33,7 +33,9 @@ class ConsoleWriter(StatsWriter):
 
     def write_stats(self, category: str, values: Mapping[str, Summary], step: int) -> None:
         parts = [category, f"Step: {step}", f"Time Elapsed: {self._elapsed():.3f} s"]
-        if REWARD not in values:
+        if REWARD not in values and ENDED_EPISODES in values:
+            parts.append(f"{values[ENDED_EPISODES].sum:.0f} short episodes ended, and wait for the longer ones")
+        elif REWARD not in values:
             parts.append("No episode was completed since last summary")
         elif GROUP_REWARD in values:
             parts += [f"Mean Reward: {values[REWARD].mean:.3f}", f"Mean Group Reward: {values[GROUP_REWARD].mean:.3f}"]

@@ -134,6 +134,7 @@ def are_repeats(first: RunLogs, second: RunLogs) -> bool:
     is_same_game = first.specs == second.specs or not (first.specs and second.specs)  # A new run has no model yet.
     commits = [{entry.game_commit for entry in run.entries} for run in (first, second)]
     is_same_game &= commits[0] == commits[1] and not (_is_take(first.configuration) or _is_take(second.configuration))
+    is_same_game &= first.game_versions == second.game_versions
     is_same_trainer = first.versions == second.versions
     return is_same_game and is_same_trainer and not differing_settings(first.configuration, second.configuration)
 

@@ -42,6 +42,7 @@ class RunLogs:
     specs: dict[str, BehaviorSpec] = field(default_factory=dict)  # Of the behaviors that have a model by now.
     versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
     entries: list[RunEntry] = field(default_factory=list)
+    game_versions: set[str | None] = field(default_factory=set)
 
 
 def read_run(name: str, folder: Path) -> RunLogs:
@@ -51,7 +52,8 @@ def read_run(name: str, folder: Path) -> RunLogs:
     configuration = _configuration(folder, notes)
     seconds = _timers(folder, notes)
     specs, entries = read_specs(folder), read_entries(name, folder)
-    return RunLogs(name, histories, configuration, seconds, notes, specs, _versions(folder), entries)
+    versions, game_versions = _versions(folder)
+    return RunLogs(name, histories, configuration, seconds, notes, specs, versions, entries, game_versions)
 
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:
@@ -75,11 +77,13 @@ def read_choices(folder: Path) -> dict[str, dict[str, Any]]:
     return choices
 
 
-def _versions(folder: Path) -> list[str]:
+def _versions(folder: Path) -> tuple[list[str], set[str | None]]:
+    """Of the trainer, and of the game."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         starts = json.loads((folder / "run_logs" / "run_record.json").read_bytes())["starts"]
-        return list(dict.fromkeys(start["versions"]["drillyard"] for start in starts))
-    return list(filter(None, [Manifest(folder).metadata.get("mlagents_version")]))
+        versions = dict.fromkeys(start["versions"]["drillyard"] for start in starts)
+        return list(versions), {start.get("game_version") for start in starts}
+    return list(filter(None, [Manifest(folder).metadata.get("mlagents_version")])), set()
 
 
 def _histories(folder: Path, notes: list[str]) -> dict[str, History]:

@@ -159,3 +159,19 @@ def test_a_users_faulty_signal_is_named(fault, message):
 def test_a_name_that_a_module_cannot_have_is_refused():
     with pytest.raises(drillyard.InputError, match="'forward'"):
         signals_of(forward={"type": f"{OWN}:Leaning", "options": {"target": 0}})
+
+
+@pytest.mark.parametrize(("huge_at", "is_kept"), [([0], True), ([20, 21], True), ([10, 20, 30], False)])
+def test_one_glitch_does_not_set_the_bounded_scale_but_a_prize_that_recurs_does(huge_at, is_kept):
+    def worth_of_one(huge_at):
+        signals, collector = (
+            signals_of(extrinsic={"reward_normalization": "bounded"}),
+            make_collector(make_optimizer(ONE_NUMBER)),
+        )
+        for index in range(40):
+            rewards = [1e6 if index in huge_at and step == 5 else 1 for step in range(10)]
+            feed(collector, *([(agent, 0, reward, 0) for agent in range(12)] for reward in rewards))
+            signals.score(collector.flush(), CPU, lambda *_: None)
+        return signals.unit("extrinsic")
+
+    assert (worth_of_one(huge_at) == pytest.approx(worth_of_one([]), rel=0.1)) == is_kept

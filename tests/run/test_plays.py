@@ -1,10 +1,12 @@
 """The Editor as a user drives it: Play, Stop, edit, Play."""
 
 import argparse
+import gc
 import json
 import signal
 import threading
 import time
+import weakref
 from contextlib import contextmanager, suppress
 
 import grpc
@@ -12,12 +14,17 @@ import numpy as np
 import pytest
 
 import drillyard
+from drillyard.acting.policy import RandomBackend
 from drillyard.diagnosis.profile import reward_change
 from drillyard.envs.scenes import player
+from drillyard.envs.scenes.basics import Match
 from drillyard.report.listing import list_runs
 from drillyard.report.page import write_report
+from drillyard.run import plays
+from drillyard.run.interrupts import Interrupts
+from drillyard.run.start import trial_player
 from tests.diagnosis.games import Reach
-from tests.run.tiny import saved, settings, status, train
+from tests.run.tiny import Probe, saved, settings, status, train
 
 QUICK = {"learning_rate": 0.01, "num_epoch": 4, "buffer_size": 256, "batch_size": 64}
 
@@ -72,8 +79,8 @@ def keep_open(folder, port, **own):
 
 
 def test_one_command_resumes_follows_an_edit_and_drops_weights_that_hold_it_back(tmp_path, editor, free_port, caplog):
-    plays = [(Reach(), 9000), (Reach(), 1500), (Reach("prepend"), 2500), (Reach("prepend", "inverted"), 2500)]
-    with editor(*plays) as scores:
+    scenes = [(Reach(), 9000), (Reach(), 1500), (Reach("prepend"), 2500), (Reach("prepend", "inverted"), 2500)]
+    with editor(*scenes) as scores:
         assert keep_open(tmp_path / "a", free_port).interrupted
     assert np.mean(scores[0][:50]) < 0.55 < 0.7 < min(np.mean(each[:100]) for each in scores[1:3])
     runs = {run.run_id: (run.parent, run.steps > 9000) for run in list_runs(tmp_path)}
@@ -161,3 +168,45 @@ def test_compare_plays_all_its_models_in_one_play_and_checks_them_first(tmp_path
 def test_keep_open_is_for_the_editor(tmp_path):
     with pytest.raises(drillyard.InputError, match="keep_open trains in the Editor"):
         train(tmp_path / "a", keep_open=True)
+
+
+def test_a_resumed_run_is_tried_in_its_own_lesson(tmp_path, editor, free_port, caplog):
+    first = {"name": "a", "value": 0, "completion_criteria": {"behavior": "Match", "threshold": -9}}
+    config = {"environment_parameters": {"bonus": {"curriculum": [first, {"name": "b", "value": 2}]}}}
+    behavior = settings(max_steps=10**6, summary_freq=5000)
+    train(tmp_path / "a", behavior=behavior | {"max_steps": 2500}, config=config)
+    with editor((Match(1), 2500)):
+        train(tmp_path / "a", None, behavior, config, keep_open=True, resume=True, editor_port=free_port)
+    assert "look as they did" in caplog.text
+    assert [run.run_id for run in list_runs(tmp_path)] == ["a"]
+    assert saved(tmp_path / "a").step > 2500 and status(tmp_path / "a")["bonus"]["lesson_num"] == 1
+
+
+def test_no_play_keeps_the_networks_of_an_earlier_one(tmp_path, editor, free_port, monkeypatch):
+    sessions, alive, build = [], [], plays.build_session
+
+    def watched(*arguments):
+        alive.append(sum(each() is not None for each in sessions))
+        sessions.append(weakref.ref(session := build(*arguments)))
+        return session
+
+    monkeypatch.setattr(plays, "build_session", watched)
+    gc.disable()
+    try:
+        with editor(*[(Match(1), 2000) for _ in range(3)]):
+            keep_open(tmp_path / "a", free_port)
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0]
+
+
+def test_a_trial_shows_its_progress_and_heeds_an_interrupt(start_pool, monkeypatch, caplog):
+    monkeypatch.setattr(trial_player, "_PROGRESS_SECONDS", 0)
+    interrupts = Interrupts()
+    game = Probe(on_step=lambda step: setattr(interrupts, "requested", step >= 20))
+    pool = start_pool(lambda: game)
+    pool.receive()
+    with pytest.raises(KeyboardInterrupt):
+        trial_player.TrialPlayer(pool, interrupts).play("Probe", RandomBackend(pool.specs["Probe"]))
+    assert len(game.actions) < 25
+    assert "Trying the saved policy in this game: 10 steps so far" in caplog.text

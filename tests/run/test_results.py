@@ -1,6 +1,9 @@
 import json
+import os
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ import yaml
 
 import drillyard
 from drillyard.metrics.writers import JsonLinesWriter
+from drillyard.report.page import write_report
 from tests.run.tiny import Probe, contents, lock, saved, settings, status, train
 
 
@@ -112,3 +116,14 @@ def test_statistics_past_the_resumed_step_are_dropped(tmp_path):
     path.write_bytes(b'{"step": 64}\n{"step": 128}\n{"step": 19')
     JsonLinesWriter(tmp_path.joinpath, 64).write_stats("Match", {}, 128)
     assert [json.loads(line)["step"] for line in path.read_bytes().splitlines()] == [64, 128]
+
+
+def test_a_report_takes_no_runs_of_an_edited_game_for_seeds(tmp_path, launcher, free_port):
+    build = Path(shutil.copy(launcher, tmp_path))
+    (asset := tmp_path / f"{build.stem}_Data" / "level0").parent.mkdir()
+    asset.touch()
+    for seed, edited_at in enumerate((2e9, 2e9, 2.1e9)):
+        os.utime(asset, (edited_at, edited_at))
+        train(tmp_path / f"results/{seed}", build, seed=seed, base_port=free_port, env_args=["--scene", "match"])
+    summary = write_report([tmp_path / "results"], tmp_path / "report.html").summary
+    assert sorted(row.run_names for row in summary) == [["0", "1"], ["2"]]

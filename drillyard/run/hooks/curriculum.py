@@ -48,5 +48,5 @@ class Curriculum(Hook):
                     trainer.scores.begin_task(trainer.step)
 
     def _hear(self, behavior: str, tag: str, values: Sequence[float]) -> None:
-        if tag not in EPISODE_TAGS:  # The log has those as they end, with the short episodes first.
+        if tag not in EPISODE_TAGS:  # The log also has episodes that began in the lesson before.
             self._lessons.observe(behavior, tag, values)

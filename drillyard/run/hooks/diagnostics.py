@@ -92,7 +92,7 @@ class Diagnostics(Hook):
         diagnosis.earlier = None
         has_opponents = len(trainer.teams) > 1 or bool(settings.self_play)
         self._say(trainer, check_scene(diagnosis.record, settings, has_opponents))
-        is_due = trainer.step >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.evidence else "other"]
+        is_due = curve.end >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.evidence else "other"]
         is_paid = "extrinsic" in settings.reward_signals and not settings.hindsight
         if is_due and is_paid and not has_opponents and not trainer.scores.has_learned:
             known, start = set(diagnosis.findings), curve.starts[-1] if curve.starts else curve.whole

@@ -5,7 +5,7 @@ from typing import Any
 
 from drillyard.acting.rollout import Progress
 from drillyard.config.yaml_file import dump_yaml
-from drillyard.metrics.statistics import GROUP_REWARD, REWARD, StatsWriter, episode_statistics
+from drillyard.metrics.statistics import ENDED_EPISODES, GROUP_REWARD, REWARD, StatsWriter, episode_statistics
 from drillyard.metrics.writers import ConsoleWriter, JsonLinesWriter, TensorBoardWriter
 from drillyard.run.hooks import Hook, SummaryDue
 from drillyard.run.trainer import Interval, Trainer
@@ -39,9 +39,11 @@ class Summaries(Hook):
             for trainer in self.trainers.values():
                 if not trainer.is_done:
                     trainer.statistics.add(event.key, [event.value], event.aggregation)
-        elif isinstance(event, Progress) and event.ended and event.is_learning:
-            trainer = self.trainers[event.team.behavior]
-            for tag, values in () if trainer.is_done else episode_statistics(event.ended).items():
+        elif isinstance(event, Progress) and event.is_learning and (event.ended or event.scored):
+            if (trainer := self.trainers[event.team.behavior]).is_done:
+                return
+            trainer.statistics.add(ENDED_EPISODES, [len(event.ended)], Aggregation.SUM)
+            for tag, values in episode_statistics(event.scored).items():
                 if tag != GROUP_REWARD or event.has_groups:
                     is_reward = tag in (REWARD, GROUP_REWARD)
                     trainer.statistics.add(tag, values, Aggregation.HISTOGRAM if is_reward else Aggregation.AVERAGE)

@@ -17,6 +17,7 @@ from drillyard.checkpoints.store import CONFIG, RECORD, Store
 from drillyard.config.auto import choose
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
+from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError
 from drillyard.run.context import RunContext
 from drillyard.run.trainer import Trainer
@@ -78,19 +79,36 @@ def _game_commit(settings: RunSettings) -> str | None:
     return None
 
 
+def _game_version(settings: RunSettings, now: str) -> str | None:
+    """What tells runs of an edited game apart: when a build's files were last written.
+
+    Edits in the Editor, or of the user's own Python code, leave no trace. So each such run has a version of its own,
+    unless it was given a seed, as repeats are.
+    """
+    own = settings.env_settings
+    if settings.is_unity and own.env_path:
+        build = find_executable(own.env_path)
+        data = build.parents[1] if build.parent.name == "MacOS" else build.with_name(f"{build.stem}_Data")
+        return str(max(int(each.stat().st_mtime) for each in (build, *data.rglob("*")) if each.is_file()))
+    may_be_edited = not own.env_path or own.env_path.startswith("python:")
+    return now if may_be_edited and own.seed < 0 else None
+
+
 def _add_to_record(path: Path, context: RunContext) -> None:
     starts = []
     with suppress(OSError, ValueError, KeyError, TypeError):
         starts = list(json.loads(path.read_bytes())["starts"])
     versions = {"drillyard": __version__, "python": platform.python_version()}
+    now = datetime.now(UTC).isoformat(timespec="seconds")
     start = {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "time": now,
         "command": sys.argv,
         "working_directory": str(Path.cwd()),
         "seed": context.seed,
         "note": context.settings.checkpoint_settings.note,
         "parent": context.start.parent,
         "game_commit": _game_commit(context.settings),
+        "game_version": _game_version(context.settings, now),
         "platform": platform.platform(),
         "versions": versions | {package: version(package) for package in _RECORDED_PACKAGES},
     }
