@@ -19,7 +19,7 @@ _WIDTHS = np.diff(_KNOTS)
 _SIDES = 4
 _OWN, _RIVAL, _SIDE = slice(0, len(_WIDTHS)), slice(len(_WIDTHS), -_SIDES), slice(-_SIDES, None)
 _SIZE = 2 * len(_WIDTHS) + _SIDES
-_PRIOR_PRECISION = 1.0  # Of each coefficient, in games: where nothing was played, no change is assumed.
+_PRIOR_PRECISION = 8.0  # Of each coefficient, in games: where nothing was played, no change is assumed.
 _ELO_PER_RESULT = 1600 / math.log(10)  # The slope of Elo's curve between equals.
 
 

@@ -20,7 +20,8 @@ _LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
 _STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
 _WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
 _PACE_WINDOWS = 2  # So many of the first windows show a pace that a later one must rule out.
-_RISE = 2.5  # Standard errors, to see a rise or to rule one out. Fewer would keep a true plateau from stopping in time.
+# In standard errors. With fewer for the first, a true plateau would stop late; for the second, a slow rise early.
+_RISE, _RULED_OUT = 2.5, 3.0
 _SMALL_SHARE_OF_LEVEL, _SMALL_SHARE_OF_NOISE = 0.01, 0.1  # A gain that is under both is not worth waiting for.
 
 
@@ -48,10 +49,6 @@ class Period(NamedTuple):
     @property
     def episodes(self) -> int:
         return max(self.reward.episodes, self.success.episodes)
-
-    @property
-    def middle(self) -> float:
-        return (self.first + self.last) / 2
 
     def join(self, other: "Period") -> "Period":
         if not (self.episodes and other.episodes):
@@ -127,13 +124,13 @@ class ScoreCurve:
 
     def value(self, period: Period, measure: Measure) -> float:
         if self.ratings and measure == "rating":
-            return self.ratings.at(period.middle)
+            return self.ratings.at(self._rated_step(period))
         return float(getattr(period, measure).mean)
 
     def compare(self, new: Period, old: Period, measure: Measure | None = None) -> Comparison:
         measure = measure or self.measure_of(new, old)
         if self.ratings and measure == "rating":
-            return self.ratings.compare(new.middle, old.middle)
+            return self.ratings.compare(self._rated_step(new), self._rated_step(old))
         gain, error = new.compare(old, measure)
         return Comparison(gain, error * self._clustering_of(measure))
 
@@ -163,8 +160,8 @@ class ScoreCurve:
                 return True
             paces = [gain.scaled(1 / (1 - share)) for gain, share in zip(gains, _WINDOWS, strict=True)]
             for index, pace in enumerate(paces[:_PACE_WINDOWS]):
-                later = min(each.at_most(_RISE) for each in paces[index + 1 :])
-                if pace.exceeds(CLEAR, small / (1 - _WINDOWS[-1])) and later >= pace.gain:
+                goes_on = pace.exceeds(CLEAR, small / (1 - _WINDOWS[-1])) and paces[index + 1].exceeds(LIKELY)
+                if goes_on and all(later.at_most(_RULED_OUT) >= pace.gain for later in paces[index + 1 :]):
                     return True
         return False
 
@@ -195,6 +192,10 @@ class ScoreCurve:
         scores = getattr(period, measure)
         return float(min(_SMALL_SHARE_OF_LEVEL * abs(scores.mean), _SMALL_SHARE_OF_NOISE * math.sqrt(scores.variance)))
 
+    def _rated_step(self, period: Period) -> float:
+        """The start is the first snapshot itself, which has played many games."""
+        return self.origin if period in self.starts else (period.first + period.last) / 2
+
     def _step_at(self, share: float) -> float:
         return self.origin + share * (self.end - self.origin)
 
@@ -207,14 +208,15 @@ class ScoreCurve:
         """By how much standard errors must grow because agents share their luck, or the policy wavers.
 
         Among independent episodes, a period lies one standard error from its two neighbours on average. An excess
-        counts for more while few periods show it, since it may well be larger.
+        beyond chance counts for more while few periods show it, since it may well be larger.
         """
         if len(periods := self.periods) < _FEWEST_PERIODS:
             return math.inf
         if measure not in self._clustering:
             scores = [getattr(each, measure) for each in periods]
             gaps = (own.compare(a.join(b)) for a, own, b in zip(scores, scores[1:], scores[2:], strict=False))
-            excess = max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps) - 1, 0)
+            by_chance = 1 + LIKELY * math.sqrt(2 / len(periods))
+            excess = max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps) - by_chance, 0)
             self._clustering[measure] = math.sqrt(1 + excess * (1 + _FEW_PERIODS / len(periods)))
         return self._clustering[measure]
 

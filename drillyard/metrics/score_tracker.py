@@ -175,11 +175,11 @@ class ScoreTracker:
         if (best := self.best) is None:
             return None
         tails = [self._evaluated] if self.settings.evaluation else list(map(self.curve.last, _TAILS))
-        for tail in (each for each in tails if each.first > best.step):
-            lead = self._compare(best.period, tail)
-            is_lasting = self._compare(best.period, tails[0], self._measure_of(best.period, tail)).gain > lead.gain / 2
-            if is_lasting and lead.exceeds(CLEAR, _LEAST_FALL * self.scale_of(best.period, tail)):
-                return tail
+        for index, tail in enumerate(tails):
+            lead, measure = self._compare(best.period, tail), self._measure_of(best.period, tail)
+            if tail.first > best.step and lead.exceeds(CLEAR, _LEAST_FALL * self.scale_of(best.period, tail)):
+                recoveries = (self._compare(later, tail, measure) for later in tails[:index])
+                return None if any(each.exceeds(LIKELY, lead.gain / 2) for each in recoveries) else tail
         return None
 
     def scale_of(self, best: Period, now: Period) -> float:

@@ -22,7 +22,7 @@ from drillyard.envs.sources import create_pool
 from drillyard.errors import DrillyardError, RunError
 from drillyard.metrics.statistics import StatsWriter
 from drillyard.run.api import TrainResult, build_session, run_session
-from drillyard.run.context import RunContext, StartingCheckpoints, TrialOutcome as Trial
+from drillyard.run.context import RunContext, StartingCheckpoints, TrialOutcome
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.lessons import Lessons
 from drillyard.run.source import LocalSource
@@ -112,7 +112,7 @@ class Plays:
         names, game = dict.fromkeys(team.behavior for team in first.steps), TrialPlayer(pool, interrupts)
         folders = (self._folder, *reversed(self._takes))
         latest = next((each for each in folders if names.keys() & Store(each).manifest.checkpoints().keys()), None)
-        saved, trials = Store(latest).load() if latest else {}, dict[str, Trial]()
+        saved, trials = Store(latest).load() if latest else {}, dict[str, TrialOutcome]()
         for name in names:
             if name not in saved:
                 log.info(f"{name}: no behavior of this name has been trained, so it starts afresh.")

@@ -74,14 +74,14 @@ def staircase(rng):
 
 
 def collapse(rng):
-    """It may recover, and then to a higher level."""
+    """It may recover, and then to a higher level. What happens after the last scored episode cannot be known."""
     at = rng.randint(80_000, 200_000)
     back = rng.choice([math.inf, at + rng.randint(10_000, 30_000)])
     return Truth(
         lambda step: 0.8 * ramp(40_000)(step) if step < at else 0.1 if step < back else 1,
         noisy(rng),
         round(64 ** rng.random()),
-        rng.randint(at + 10_000, 245_000),
+        rng.randint(10_000, 15_000) + (rng.randint(at, 230_000) if math.isinf(back) else back),
     )
 
 

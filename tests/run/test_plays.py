@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import logging
 import signal
 import threading
 import time
@@ -121,7 +122,7 @@ def test_a_play_of_another_scene_costs_nothing_and_a_mended_observation_is_notic
         drillyard.train(behaviors, **flags)
     assert "no settings for it" in caplog.text
     ((run_id, steps, codes),) = ((run.run_id, run.steps, run.findings) for run in list_runs(tmp_path))
-    assert (run_id, steps > 2400, len(codes)) == ("a", True, 1)
+    assert (run_id, steps > 2400, codes[0]["code"]) == ("a", True, "not_learning")
     with editor((Reach("stale"), 1200), (Other(), 500), (Reach(), 2500)):
         drillyard.train(behaviors | {"default_settings": settings(max_steps=10**6)}, resume=True, **flags)
     runs = {run.run_id: run for run in list_runs(tmp_path)}
@@ -182,7 +183,8 @@ def test_a_resumed_run_is_tried_in_its_own_lesson(tmp_path, editor, free_port, c
     assert saved(tmp_path / "a").step > 2500 and status(tmp_path / "a")["bonus"]["lesson_num"] == 1
 
 
-def test_no_play_keeps_the_networks_of_an_earlier_one(tmp_path, editor, free_port, monkeypatch):
+def test_no_play_keeps_the_networks_of_an_earlier_one(tmp_path, editor, free_port, monkeypatch, caplog):
+    caplog.set_level(logging.WARNING, "drillyard")  # A kept record would hold the frames of a game's end.
     sessions, alive, build = [], [], plays.build_session
 
     def watched(*arguments):

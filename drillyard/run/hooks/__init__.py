@@ -84,7 +84,7 @@ class Hook:
         """One of `ExperienceSource.receive`, before its steps are counted, or one that a hook has emitted."""
 
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
-        """Experience on its way to the optimizer. experience/keys.py lists its columns."""
+        """Experience on its way to the optimizer. experience/chunk.py lists its columns."""
 
     def on_update(self, trainer: Trainer) -> None:
         """Once for each update, when the policy has its weights."""
