@@ -37,7 +37,7 @@ class Scene:
     def command(self, player: Path | None, folder: Path) -> list[Any]:
         arguments = shlex.split(self.flags(player)["scene"])
         executable = player.absolute() if player else write_player(folder)
-        return ["--env", executable, "--base-port", _free_port(), "--env-args", "--scene", *arguments]
+        return ["--env", executable, "--base-port", free_port(), "--env-args", "--scene", *arguments]
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,6 @@ def _peak_size(process: psutil.Process) -> int:
     return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as trial:
         return trial.getsockname()[1]
