@@ -19,7 +19,7 @@ _LONGEST_START = 1280  # Episodes.
 _LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
 _STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
 _WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
-_PACE_WINDOWS = 2  # So many of the first windows show a pace that a later one must rule out.
+_PACES = (CLEAR, 5.5)  # Standard errors at which the first two windows show a pace that a later one must rule out.
 # In standard errors. With fewer for the first, a true plateau would stop late; for the second, a slow rise early.
 _RISE, _RULED_OUT = 2.5, 3.0
 _SMALL_SHARE_OF_LEVEL, _SMALL_SHARE_OF_NOISE = 0.01, 0.1  # A gain that is under both is not worth waiting for.
@@ -159,8 +159,8 @@ class ScoreCurve:
             if gains[-1].exceeds(_RISE, small) or self.compare(newest, before, measure).exceeds(CLEAR, small):
                 return True
             paces = [gain.scaled(1 / (1 - share)) for gain, share in zip(gains, _WINDOWS, strict=True)]
-            for index, pace in enumerate(paces[:_PACE_WINDOWS]):
-                goes_on = pace.exceeds(CLEAR, small / (1 - _WINDOWS[-1])) and paces[index + 1].exceeds(LIKELY)
+            for index, (pace, errors) in enumerate(zip(paces, _PACES, strict=False)):
+                goes_on = pace.exceeds(errors, small / (1 - _WINDOWS[-1])) and paces[index + 1].exceeds(LIKELY)
                 if goes_on and all(later.at_most(_RULED_OUT) >= pace.gain for later in paces[index + 1 :]):
                     return True
         return False
