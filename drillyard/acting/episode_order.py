@@ -10,8 +10,8 @@ from collections import OrderedDict
 from drillyard.acting.episodes import Episode, EpisodeChanges, OpenEpisode
 from drillyard.envs.pool import GENERATION_SHIFT
 
-LONGEST_USUAL_EPISODE = 3100  # Decisions. The longest of Unity's examples has 3,000.
-_OVERDUE = 10  # Times as long as any episode that has ended.
+_USUAL_LIMIT = 1100  # Decisions. Few games allow an episode more.
+_OVERDUE = 3  # Times as long as any episode that has ended.
 _MOST_WAITING = 20  # Ended episodes for each open one.
 
 
@@ -60,4 +60,4 @@ class EpisodeOrder:
 
     def _is_overdue(self, age: int) -> bool:
         is_rare = self._waiting >= _MOST_WAITING * (len(self._queue) - self._waiting)
-        return 0 < _OVERDUE * self._longest < age and (is_rare or age > LONGEST_USUAL_EPISODE)
+        return 0 < _OVERDUE * self._longest < age and (is_rare or age > _USUAL_LIMIT)

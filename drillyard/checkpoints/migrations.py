@@ -8,7 +8,7 @@ from copy import deepcopy
 from statistics import variance
 from typing import TYPE_CHECKING, Any
 
-from drillyard.config.auto import discount_for
+from drillyard.config.auto import NOT_CARRIED_OVER, discount_for
 from drillyard.config.migrations import migrate_behavior
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _scores_from_2(state: Content, settings: Content) -> Content | None:
     began, by_success = trend.get("began", 0), settings.get("score_by") == "success"
 
     def period(step: int, scores: list[float]) -> list[Any]:
-        return [step, step, none if by_success else scores, scores if by_success else none, none]
+        return [step, step, none if by_success else scores, scores if by_success else none, none, scores[0]]
 
     best = None
     if record.get("best") is not None and len(latest := record["scores"]) > 1:
@@ -68,6 +68,7 @@ def _scores_from_2(state: Content, settings: Content) -> Content | None:
         "starts": [],
         "ratings": None,
         "knows_start": bool(trend) and not trend["began_trained"],
+        "has_won_before": False,
         "earlier": None,
         "best": best,
         "evaluated": period(0, none),
@@ -77,17 +78,7 @@ def _scores_from_2(state: Content, settings: Content) -> Content | None:
 
 def _auto_from_2(saved: Content, settings: Content) -> Content:
     """Version 2 did not say which keys were written. A `gamma` that `auto` never chooses must have been."""
-    first = deepcopy(settings)
-    for key in (
-        "threaded",
-        "evaluation",
-        "early_stopping",
-        "init_path",
-        "changed_entries",
-        "success_statistic",
-        "score_by",
-    ):
-        first.pop(key, None)
+    first = {key: deepcopy(value) for key, value in settings.items() if NOT_CARRIED_OVER.get(key) is not True}
     first["network_settings"].pop("deterministic", None)
     if first["trainer_type"] == "sac":
         first["hyperparameters"]["save_replay_buffer"] = True

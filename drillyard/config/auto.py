@@ -25,6 +25,12 @@ TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 # Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
 # project. These are counts and not times, so that a seed repeats.
 _UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
+# A resume keeps all other settings. Taking one of these out of the config switches it off.
+NOT_CARRIED_OVER: dict[str, Any] = {
+    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
+    **dict.fromkeys(("success_statistic", "score_by"), True),
+    "network_settings": {"deterministic"},
+}
 
 
 @dataclass(frozen=True)

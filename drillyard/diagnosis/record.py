@@ -22,6 +22,7 @@ _PLACES = {
     "settings": ("the config", "the config"),
 }
 
+LONGEST_USUAL_EPISODE = 3100  # Decisions. The longest of Unity's examples has 3,000.
 _LATEST_ROWS = 40_000
 _FIRST_ROWS, _FIRST_BYTES = 30_000, 8_000_000
 _IMAGE_CELLS = 4  # Along each side.

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from drillyard.acting.episode_order import LONGEST_USUAL_EPISODE
 from drillyard.config.behavior import BehaviorSettings
-from drillyard.diagnosis.record import Finding, Outcomes, SceneRecord, list_entries
+from drillyard.diagnosis.record import LONGEST_USUAL_EPISODE, Finding, Outcomes, SceneRecord, list_entries
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.experience.chunk import reverse
 from drillyard.metrics.scores import CLEAR, LIKELY, Scores

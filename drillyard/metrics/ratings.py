@@ -7,7 +7,7 @@ walk even where a coin decides the games. Strength is linear between knots, and 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from drillyard.metrics.scores import Comparison, Scores
 
 _KNOTS = np.concatenate([[0], 500 * 1.25 ** np.arange(64)])  # Steps, up to 600 million.
 _WIDTHS = np.diff(_KNOTS)
-_SIDES = 4
+_SIDES, _TEAMMATES = 4, 5
 _OWN, _RIVAL, _SIDE = slice(0, len(_WIDTHS)), slice(len(_WIDTHS), -_SIDES), slice(-_SIDES, None)
 _SIZE = 2 * len(_WIDTHS) + _SIDES
 _PRIOR_PRECISION = 8.0  # Of each coefficient, in games: where nothing was played, no change is assumed.
@@ -35,20 +35,21 @@ class Ratings:
         self._results = Scores()
         self._fit: tuple[np.ndarray, np.ndarray] | None = None
 
-    def add(self, step: int, side: int, opponents: Mapping[Opponent, float], result: float) -> None:
+    def add(self, step: int, side: int, opponents: Mapping[Opponent, float], results: Sequence[float]) -> None:
         """`opponents` has how long each played. Where its own past is among them, only that counts.
 
-        `result` is from 0 to 1. Agents of one side share theirs, so those that began together count as one game.
+        `results`, from 0 to 1, are of episodes that began together. Teammates share one, so five count as one game.
         """
         opponents = {each: time for each, time in opponents.items() if each.is_own_behavior} or opponents
-        row = np.append(_features(step), result - 0.5)
+        scores = Scores.of(results)
+        row = np.append(_features(step), scores.mean - 0.5)
         row[:-1][_SIDE][side % _SIDES] = 1
         for each, time in opponents.items():
             share = time / sum(opponents.values())
             row[:-1][_OWN if each.is_own_behavior else _RIVAL] -= share * _features(each.step)[_OWN]
         used = np.flatnonzero(row)
-        self._products[np.ix_(used, used)] += np.outer(row[used], row[used])
-        self._results, self._fit = self._results.join(Scores(1, result)), None
+        self._products[np.ix_(used, used)] += max(len(results) / _TEAMMATES, 1) * np.outer(row[used], row[used])
+        self._results, self._fit = self._results.join(scores), None
 
     def compare(self, step: float, other_step: float) -> Comparison:
         """In points of Elo."""

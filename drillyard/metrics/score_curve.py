@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from statistics import fmean
+from operator import attrgetter
+from statistics import median_high
 from typing import Any, Literal, NamedTuple
 
 from drillyard.acting.episodes import Episode
@@ -13,15 +14,18 @@ from drillyard.metrics.scores import CLEAR, LIKELY, Comparison, Scores
 Measure = Literal["reward", "success", "length", "rating"]
 
 FEWEST_EPISODES = 10  # In anything that is compared.
-_PERIOD_EPISODES, _FEWEST_PERIODS, _FEW_PERIODS = 5, 4, 20
+_PERIOD_EPISODES, _FEWEST_PERIODS = 5, 3
+_MEDIAN_SQUARE = 0.455  # Of a standard normal number.
 _PERIOD_SHARE, _MERGE_EVERY = 0.05, 64  # A period may span this share of its distance from the curve's nearer end.
 _LONGEST_START = 1280  # Episodes.
 _LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
 _STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
 _WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
-_PACES = (CLEAR, 5.5)  # Standard errors at which the first two windows show a pace that a later one must rule out.
-# In standard errors. With fewer for the first, a true plateau would stop late; for the second, a slow rise early.
-_RISE, _RULED_OUT = 2.5, 3.0
+_RISE = 2.5  # Standard errors, in the last window. With fewer, chance would keep a plateau from stopping in time.
+_EARLIER_RISES = (CLEAR, 5.5)  # Standard errors, in the first two windows.
+_RULED_OUT = (
+    3.0  # Standard errors by which a later window must fall short of such a rise's pace to show that it is over.
+)
 _SMALL_SHARE_OF_LEVEL, _SMALL_SHARE_OF_NOISE = 0.01, 0.1  # A gain that is under both is not worth waiting for.
 
 
@@ -33,18 +37,21 @@ class Period(NamedTuple):
     reward: Scores = Scores()
     success: Scores = Scores()
     length: Scores = Scores()
+    pairs: int = 0  # Of episodes that began at one step, and so may share their luck. Each is paired with itself too.
 
     @staticmethod
     def of(episodes: Sequence[Episode], step: int = 0) -> "Period":
-        columns = zip(*((each.total, each.success, each.length) for each in episodes), strict=True)
-        return Period(step, step, *map(Scores.of, columns))
+        reward, success, length = (
+            Scores.of(map(attrgetter(name), episodes)) for name in ("total", "success", "length")
+        )
+        return Period(step, step, reward, success, length, len(episodes) ** 2)
 
     @staticmethod
     def from_list(saved: Sequence[Any]) -> "Period":
-        return Period(saved[0], saved[1], *(Scores(*each) for each in saved[2:]))
+        return Period(saved[0], saved[1], Scores(*saved[2]), Scores(*saved[3]), Scores(*saved[4]), saved[5])
 
     def to_list(self) -> list[Any]:
-        return [self.first, self.last, list(self.reward), list(self.success), list(self.length)]
+        return [self.first, self.last, list(self.reward), list(self.success), list(self.length), self.pairs]
 
     @property
     def episodes(self) -> int:
@@ -54,7 +61,7 @@ class Period(NamedTuple):
         if not (self.episodes and other.episodes):
             return self if self.episodes else other
         scores = self.reward.join(other.reward), self.success.join(other.success), self.length.join(other.length)
-        return Period(min(self.first, other.first), max(self.last, other.last), *scores)
+        return Period(min(self.first, other.first), max(self.last, other.last), *scores, self.pairs + other.pairs)
 
     def compare(self, other: "Period", measure: Measure) -> Comparison:
         """By length, it is better to put off a penalty and to hasten a reward, which is what discounting asks for."""
@@ -80,7 +87,7 @@ class ScoreCurve:
         self.whole = Period(origin, origin)
         self.starts: list[Period] = []  # The first 10 episodes, the first 20, the first 40 and so on. None changes.
         self._merge_at = _MERGE_EVERY
-        self._clustering: dict[Measure, float] = {}
+        self._shared_variances: dict[Measure, float] = {}
 
     @property
     def end(self) -> int:
@@ -89,7 +96,7 @@ class ScoreCurve:
     def add(self, period: Period) -> None:
         """Episodes that began together stay in one period. One from another team or worker may come a little late."""
         period = period._replace(first=max(period.first, self.end), last=max(period.last, self.end))
-        self._clustering.clear()
+        self._shared_variances.clear()
         if self.periods and (self.periods[-1].episodes < _PERIOD_EPISODES or period.first == self.end):
             self.periods[-1] = self.periods[-1].join(period)
         else:
@@ -132,7 +139,7 @@ class ScoreCurve:
         if self.ratings and measure == "rating":
             return self.ratings.compare(self._rated_step(new), self._rated_step(old))
         gain, error = new.compare(old, measure)
-        return Comparison(gain, error * self._clustering_of(measure))
+        return Comparison(gain, math.sqrt(error**2 + self._shared_variance(measure) * _sharing(new, old)))
 
     def start_beaten_by(self, period: Period, errors: float = CLEAR) -> tuple[Period, Measure] | None:
         """The shortest start that it beats. A short start is the truest, and a long one shows a small gain."""
@@ -141,9 +148,6 @@ class ScoreCurve:
                 if self.compare(period, start, measure).exceeds(errors):
                     return start, measure
         return None
-
-    def late_gain(self, measure: Measure) -> Comparison:
-        return self.compare(*self._thirds(_WINDOWS[-1]), measure)
 
     @property
     def is_rising(self) -> bool:
@@ -159,7 +163,7 @@ class ScoreCurve:
             if gains[-1].exceeds(_RISE, small) or self.compare(newest, before, measure).exceeds(CLEAR, small):
                 return True
             paces = [gain.scaled(1 / (1 - share)) for gain, share in zip(gains, _WINDOWS, strict=True)]
-            for index, (pace, errors) in enumerate(zip(paces, _PACES, strict=False)):
+            for index, (pace, errors) in enumerate(zip(paces, _EARLIER_RISES, strict=False)):
                 goes_on = pace.exceeds(errors, small / (1 - _WINDOWS[-1])) and paces[index + 1].exceeds(LIKELY)
                 if goes_on and all(later.at_most(_RULED_OUT) >= pace.gain for later in paces[index + 1 :]):
                     return True
@@ -177,7 +181,7 @@ class ScoreCurve:
 
     @property
     def has_settled(self) -> bool:
-        """Whether the last quarter rules out a third of the pace before it, as soon after play has become faultless."""
+        """Whether the last quarter is sure to gain at under a third of the last window's pace."""
         (new, old), earlier = self._thirds(0.75), self._thirds(_WINDOWS[-1])
         paces = ((self.compare(new, old, each), self.compare(*earlier, each)) for each in self._measures(*earlier))
         return all(late.at_most(LIKELY) / 0.25 < early.gain / (1 - _WINDOWS[-1]) / 3 for late, early in paces)
@@ -204,21 +208,22 @@ class ScoreCurve:
         low, third = self._step_at(share), (self.end - self._step_at(share)) / 3
         return self.after(self.end - third), self.after(low - 1, low + third)
 
-    def _clustering_of(self, measure: Measure) -> float:
-        """By how much standard errors must grow because agents share their luck, or the policy wavers.
+    def _shared_variance(self, measure: Measure) -> float:
+        """Of the luck that episodes share when they begin together, which no number of agents averages out.
 
-        Among independent episodes, a period lies one standard error from its two neighbours on average. An excess
-        beyond chance counts for more while few periods show it, since it may well be larger.
+        It shows in how far each period lies from its two neighbours. The median of that is not moved by a collapse.
         """
         if len(periods := self.periods) < _FEWEST_PERIODS:
             return math.inf
-        if measure not in self._clustering:
-            scores = [getattr(each, measure) for each in periods]
-            gaps = (own.compare(a.join(b)) for a, own, b in zip(scores, scores[1:], scores[2:], strict=False))
-            by_chance = 1 + LIKELY * math.sqrt(2 / len(periods))
-            excess = max(fmean((gain / (error or 1)) ** 2 for gain, error in gaps) - by_chance, 0)
-            self._clustering[measure] = math.sqrt(1 + excess * (1 + _FEW_PERIODS / len(periods)))
-        return self._clustering[measure]
+        if not any(getattr(each, measure).squares for each in periods):  # All of their luck is shared.
+            return float(getattr(self.whole, measure).variance)
+        if measure not in self._shared_variances:
+            excesses, by_chance = [], 1 + 5 / math.sqrt(len(periods))  # Two standard errors of such a median.
+            for before, own, after in zip(periods, periods[1:], periods[2:], strict=False):
+                gap, error = own.compare(around := before.join(after), measure)
+                excesses.append((gap**2 / _MEDIAN_SQUARE - by_chance * error**2) / _sharing(own, around))
+            self._shared_variances[measure] = max(median_high(excesses), 0)
+        return self._shared_variances[measure]
 
     def _merge(self) -> None:
         merged = self.periods[:1]
@@ -229,6 +234,11 @@ class ScoreCurve:
             else:
                 merged.append(each)
         self.periods, self._merge_at = merged, len(merged) + _MERGE_EVERY
+
+
+def _sharing(*periods: Period) -> float:
+    """The share of the shared variance that is left in the difference of their means."""
+    return sum(max(each.pairs, 1) / max(each.episodes, 1) ** 2 for each in periods)
 
 
 def _joined(periods: Iterable[Period]) -> Period:

@@ -43,14 +43,15 @@ class ScoreTracker:
         self.rewards: deque[float] = deque(maxlen=max(RECENT_EPISODES, settings.score_window))
         self.successes: deque[float] = deque(maxlen=self.rewards.maxlen)
         self.earlier: Gain | None = None  # In an earlier lesson, or in the run that this one starts from.
-        self.knows_start = True  # False for loaded weights whose run kept no record.
+        self.knows_start = True  # False while it is unknown how the weights that began this task scored untrained.
+        self.has_won_before = False  # An episode of an earlier lesson totalled more than 0.
         self.is_blind = False  # The checks of the scene have found that it can only search.
         self._beginnings: dict[Any, deque[tuple[int, int]]] = defaultdict(deque)  # A team's times, with their steps.
-        self._begin(step, None)
+        self._begin(step)
 
-    def _begin(self, step: int, ratings: Ratings | None) -> None:
+    def _begin(self, step: int) -> None:
         self_play = self.settings.self_play if self.settings.is_scored_by_elo else None
-        ratings = ratings or Ratings(self_play.initial_elo) if self_play else None
+        ratings = Ratings(self_play.initial_elo) if self_play else None
         self.curve = ScoreCurve(step, self.settings.score_by, ratings)
         self.best: Candidate | None = None
         self.stop_reason: str | None = None  # By the settings' `early_stopping`.
@@ -59,6 +60,12 @@ class ScoreTracker:
         self._looked_at = self._improved_at = step
         self._to_beat: float | None = None  # The score at the last improvement, so that small gains can add up.
         self._resumed_at: int | None = None  # Until the game is known to be the one that was saved.
+
+    def _inherit(self, step: int) -> None:
+        """Ratings of two tasks have no common scale, so self-play inherits nothing."""
+        self.earlier = None if self.curve.ratings else self.gain or self.earlier
+        self.knows_start = self.earlier is not None
+        self._begin(step)
 
     @property
     def measure(self) -> str:
@@ -92,25 +99,25 @@ class ScoreTracker:
         if progress.successes:
             self.successes.extend(progress.successes)
             at = self.curve.end if self.curve.whole.reward.episodes else step
-            self.curve.add(Period(at, at, success=Scores.of(progress.successes)))
+            self.curve.add(Period(at, at, success=Scores.of(progress.successes), pairs=len(progress.successes)))
         return counted
 
     def begin_task(self, step: int) -> None:
         """For another lesson or game, about which the scores so far say nothing. What it has gained is remembered."""
-        self.earlier = self.gain or self.earlier
-        self._begin(step, self.curve.ratings)
+        self.has_won_before |= max(self.rewards, default=0) > 0
+        self._inherit(step)
 
     def begin_run(self) -> None:
-        """For a run that starts from the one whose state has been loaded. It inherits that one's start."""
-        self.earlier = self.gain or self.earlier
+        """For a run that starts from the one whose state has been loaded."""
+        self._inherit(0)
+        self.has_won_before = False
         self.rewards.clear()
         self.successes.clear()
-        self._begin(0, None)
 
     def revise(self, settings: BehaviorSettings, step: int) -> None:
         before, self.settings = self.settings, settings
         if before.is_scored_by_elo != settings.is_scored_by_elo:
-            self._begin(step, None)
+            self._begin(step)
 
     def is_due(self, step: int) -> bool:
         interval, since = max(self.settings.summary_freq // _LOOKS_PER_SUMMARY, 1), self._looked_at
@@ -134,7 +141,7 @@ class ScoreTracker:
             self._follow(step, self.curve.ratings.at(step) if self.curve.ratings else _mean_of_last(recent, window))
 
     def finish(self, step: int, copy_model: Callable[[], Any]) -> None:
-        """The last model has no episodes after it, so those before must do, if they reach up to it."""
+        """Judges the last model by the latest episodes, unless the scores trail the run too far."""
         window = self.curve.last(self.settings.score_window)
         is_judged = self.best is None or 2 * window.last - window.first >= step
         if window.episodes and is_judged and not self.settings.evaluation:
@@ -159,8 +166,12 @@ class ScoreTracker:
     def gain(self) -> Gain | None:
         """What shows that it plays better now than it did untrained, if anything does."""
         curve, latest = self.curve, self.curve.latest
-        if self.earlier and latest.episodes >= FEWEST_EPISODES and self._keeps(self.earlier, latest):
-            return self.earlier._replace(now=latest)
+        if (earlier := self.earlier) and curve.ratings:
+            return earlier
+        if earlier and latest.episodes >= FEWEST_EPISODES:
+            least = _KEPT_SHARE * earlier.now.compare(earlier.start, earlier.measure).gain
+            if latest.compare(earlier.start, earlier.measure).exceeds(LIKELY, least):
+                return earlier._replace(now=latest)
         beaten = curve.start_beaten_by(latest)
         return Gain(beaten[0], latest, beaten[1]) if beaten else None
 
@@ -176,7 +187,7 @@ class ScoreTracker:
             return None
         tails = [self._evaluated] if self.settings.evaluation else list(map(self.curve.last, _TAILS))
         for index, tail in enumerate(tails):
-            lead, measure = self._compare(best.period, tail), self._measure_of(best.period, tail)
+            lead, measure = self._compare(best.period, tail), self.measure_of(best.period, tail)
             if tail.first > best.step and lead.exceeds(CLEAR, _LEAST_FALL * self.scale_of(best.period, tail)):
                 recoveries = (self._compare(later, tail, measure) for later in tails[:index])
                 return None if any(each.exceeds(LIKELY, lead.gain / 2) for each in recoveries) else tail
@@ -184,20 +195,21 @@ class ScoreTracker:
 
     def scale_of(self, best: Period, now: Period) -> float:
         """What a fall is measured against: the best score, or its gain over the start if that is less."""
-        measure = self._measure_of(best, now)
+        measure = self.measure_of(best, now)
         level = self.curve.value(best, measure)
         return min([abs(level), *(abs(level - self.curve.value(each, measure)) for each in self.curve.starts[:1])])
 
-    def finds_game_changed(self, step: int, is_final: bool) -> bool:
-        """Whether the resumed policy no longer scores what it did. A new task then begins, with no best model."""
+    def finds_game_changed(self, step: int, updated_at: int) -> bool:
+        """Whether the resumed policy no longer scores what it did. A new task then begins, with no best model.
+
+        Only the first episodes and those before the first update can tell, since a later fall may be the policy's own.
+        """
         if self._resumed_at is None or self.curve.end <= self._resumed_at:
             return False
-        window = max(self.settings.score_window, 2 * FEWEST_EPISODES)
-        before, since = self.curve.last(window, until=self._resumed_at), self.curve.after(self._resumed_at)
-        if is_last_look := is_final or since.episodes >= window:
+        before, since = self.curve.last(RECENT_EPISODES, until=self._resumed_at), self.curve.after(self._resumed_at)
+        if updated_at > self._resumed_at + 1 and since.episodes >= FEWEST_EPISODES:
             self._resumed_at = None
-        margin = _LEAST_CHANGE * abs(self.score_of(before))
-        if not before.compare(since, self.settings.score_by).exceeds(LIKELY if is_last_look else CLEAR, margin):
+        if not before.compare(since, self.settings.score_by).exceeds(CLEAR, _LEAST_CHANGE * abs(self.score_of(before))):
             return False
         self.begin_task(step)
         return True
@@ -212,6 +224,7 @@ class ScoreTracker:
             "starts": [each.to_list() for each in curve.starts],
             "ratings": curve.ratings.state_dict() if curve.ratings else None,
             "knows_start": self.knows_start,
+            "has_won_before": self.has_won_before,
             "earlier": earlier and [earlier.start.to_list(), earlier.now.to_list(), earlier.measure],
             "best": best and [best.step, best.period.to_list()],
             "evaluated": self._evaluated.to_list(),
@@ -221,9 +234,10 @@ class ScoreTracker:
     def load_state_dict(self, state: Mapping[str, Any] | None, step: int) -> None:
         """For a run that goes on from `step`. None is for weights that came with no record."""
         self.knows_start = bool(state and state["knows_start"])
-        self._begin(step, None)
+        self._begin(step)
         if not state or bool(state["ratings"]) != bool(self.curve.ratings):
             return
+        self.has_won_before = state["has_won_before"]
         self.rewards.extend(state["recent"][0])
         self.successes.extend(state["recent"][1])
         curve = self.curve = ScoreCurve(state["origin"], self.settings.score_by, self.curve.ratings)
@@ -241,23 +255,23 @@ class ScoreTracker:
                 Period.from_list(state["evaluated"]),
                 state["improved"],
             )
-            self.restore_best(state, step)
 
     def restore_best(self, state: Mapping[str, Any] | None, step: int) -> None:
         """The best model on disk may be younger than the checkpoint of `step`, and must not give way to a worse one."""
         if state and state["best"] and (state["measure"], state["origin"]) == (self.measure, self.curve.origin):
             self.best = Candidate(min(state["best"][0], step), Period.from_list(state["best"][1]))
 
-    def set_start(self, at_random: Period) -> None:
-        """For loaded weights without a record: random play stands in for the untrained policy."""
+    def set_start(self, at_random: Period, trained: Period) -> None:
+        """From trials in this task. Random play stands in for the untrained policy."""
+        measure = self.settings.score_by if self.settings.score_by == "success" else trained.telling_measure(at_random)
         self.knows_start = True
-        self.earlier = Gain(at_random, at_random, self.settings.score_by)
+        self.earlier = Gain(at_random, trained, measure) if trained.compare(at_random, measure).exceeds(CLEAR) else None
 
-    def _measure_of(self, new: Period, old: Period) -> Measure:
+    def measure_of(self, new: Period, old: Period) -> Measure:
         return self.settings.score_by if self.settings.evaluation else self.curve.measure_of(new, old)
 
     def _compare(self, new: Period, old: Period, measure: Measure | None = None) -> Comparison:
-        measure = measure or self._measure_of(new, old)
+        measure = measure or self.measure_of(new, old)
         return new.compare(old, measure) if self.settings.evaluation else self.curve.compare(new, old, measure)
 
     def _consider(self, candidate: Candidate, before: Period, after: Period) -> None:
@@ -265,16 +279,6 @@ class ScoreTracker:
         is_better = self.best is None or self._compare(candidate.period, self.best.period).gain >= 0
         if is_better and (self.best is None or not self._compare(before, after).exceeds(LIKELY)):
             self.best = candidate
-
-    def _keeps(self, earlier: Gain, latest: Period) -> bool:
-        if self.curve.ratings or earlier.measure == "rating":  # Those of another run or task have no common scale.
-            return bool(self.curve.ratings) and earlier.measure == "rating"
-        is_measured = earlier.now == earlier.start  # Only the start is known, so the gain must show here.
-        gain = latest.compare(earlier.start, earlier.measure)
-        least = _KEPT_SHARE * earlier.now.compare(earlier.start, earlier.measure).gain
-        return bool(latest.reward.mean or latest.reward.squares) and gain.exceeds(
-            CLEAR if is_measured else LIKELY, least
-        )
 
     def _follow(self, step: int, score: float | None) -> None:
         stopping, self.stop_reason = self.settings.early_stopping, None

@@ -34,7 +34,7 @@ def verdict_of(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
     if settings.score_by == "success" and scores.rewards and not scores.successes:
         return Verdict("not_learning", f"The game sends no statistic '{settings.success_statistic or 'Success'}'.")
     if (best := scores.best) and (now := scores.fall):
-        measure = settings.score_by if settings.evaluation else curve.measure_of(best.period, now)
+        measure = scores.measure_of(best.period, now)
         then, latest = curve.value(best.period, measure), curve.value(now, measure)
         if abs(then - latest) > _LARGE_FALL * scores.scale_of(best.period, now):
             figures = f"{_NAMES[measure]} {then:.4g} at step {best.step:,}, and {latest:.4g} now"
@@ -46,15 +46,15 @@ def verdict_of(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
         return Verdict("not_learning", f"Not learning the task, only a blind search: {figures}.")
     if curve.is_rising_now:
         return Verdict("improving", f"Still improving: {figures}.")
+    if lesson.is_later and scores.has_won_before and max(list(scores.rewards)[-gain.now.episodes :], default=1) <= 0:
+        return Verdict("stuck", f"Stuck in this lesson, in which no episode is won: {figures}.")
     if lesson.has_threshold:
         is_stuck = curve.is_flat and curve.end - curve.origin >= STEPS_TO_TELL
         stuck = Verdict("stuck", f"Stuck short of this lesson's threshold: {figures}.")
         return stuck if is_stuck else Verdict("improving", f"Better, and working on its lesson: {figures}.")
     if _rarely_succeeds(scores, gain):
         return Verdict("not_learning", f"It succeeds in under one episode of ten: {figures}.")
-    whole_gain = curve.compare(gain.now, gain.start, gain.measure).gain
-    is_flat = curve.has_settled or (curve.is_flat and curve.late_gain(gain.measure).at_most(LIKELY) < whole_gain / 6)
-    return Verdict("learned", f"Learned{', and now flat' * is_flat}: {figures}.")
+    return Verdict("learned", f"Learned{', and now flat' * (curve.is_flat or curve.has_settled)}: {figures}.")
 
 
 def steps_before_a_stop(settings: BehaviorSettings) -> int:
@@ -73,19 +73,23 @@ def _without_gain(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
     starts = [each for each in curve.starts if each.last < latest.first]
     if not starts or latest.episodes < FEWEST_EPISODES:
         return Verdict("too_early", f"Too early to tell: {curve.whole.episodes:,} episodes have been scored.")
-    likely = curve.start_beaten_by(latest, LIKELY if curve.whole.episodes < _MANY_EPISODES else (LIKELY + CLEAR) / 2)
+    errors = LIKELY if curve.whole.episodes < _MANY_EPISODES else (LIKELY + CLEAR) / 2
+    likely = curve.start_beaten_by(latest, errors)
     start, measure = likely or (starts[-1], curve.measure_of(latest, starts[-1]))
     figures = _figures(scores, start, latest, measure, "at the lesson's start" if lesson.is_later else "at the start")
     if curve.compare(start, latest, measure).exceeds(CLEAR):
         return Verdict("fell", f"Worse than it began: {figures}.")
-    if likely or curve.end - curve.origin < STEPS_TO_TELL or curve.whole.episodes < _EPISODES_TO_TELL:
+    if (
+        likely
+        or not scores.knows_start
+        or curve.end - curve.origin < STEPS_TO_TELL
+        or curve.whole.episodes < _EPISODES_TO_TELL
+    ):
         return Verdict("too_early", f"Too early to tell: {figures}.")
-    if lesson.has_threshold or (lesson.is_later and scores.earlier):
+    if lesson.has_threshold or (lesson.is_later and (scores.earlier or scores.has_won_before)):
         return Verdict("stuck", f"Stuck in this lesson: {figures}.")
-    if not scores.knows_start:
-        return Verdict("too_early", f"As good as the policy that it was given, whose start is not known: {figures}.")
     gain, error = curve.compare(latest, start, measure)
-    noise = f", which chance explains (± {LIKELY * error:.2g})" if gain > 0 else ""
+    noise = f", which chance explains (± {errors * error:.2g})" if gain > 0 else ""
     return Verdict("not_learning", f"No better than at the start: {figures}{noise}.")
 
 
@@ -102,6 +106,4 @@ def _rarely_succeeds(scores: ScoreTracker, gain: Gain) -> bool:
 def _figures(scores: ScoreTracker, start: Period, now: Period, measure: Measure, when: str = "at the start") -> str:
     then, latest = scores.curve.value(start, measure), scores.curve.value(now, measure)
     figures = f"{_NAMES[measure]} {then:.4g} {when}, and {latest:.4g} now"
-    if measure == "rating" and scores.earlier:
-        return f"Elo {latest:.4g} now, from a policy that had learned before"
     return figures + (f"; success {now.success.mean:.3g}" if now.success.episodes and measure != "success" else "")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from drillyard.acting.collector import Collector
-from drillyard.acting.episode_order import LONGEST_USUAL_EPISODE
 from drillyard.acting.play import Playout
 from drillyard.acting.policy import Backend, Policy, RandomBackend
 from drillyard.config.behavior import BehaviorSettings
@@ -19,6 +18,7 @@ from drillyard.config.loader import Config, load_settings
 from drillyard.config.run import CheckpointSettings, RunSettings
 from drillyard.diagnosis.actions import SingleActionBackend
 from drillyard.diagnosis.checks import BUDGET, Examination
+from drillyard.diagnosis.record import LONGEST_USUAL_EPISODE
 from drillyard.envs.pool import EnvPool
 from drillyard.envs.sources import create_pool, name_environment
 from drillyard.errors import RunError

@@ -15,7 +15,7 @@ from typing import Any
 
 from drillyard.acting.play import GameStoppedError
 from drillyard.checkpoints.manifest import LATEST
-from drillyard.checkpoints.store import Store
+from drillyard.checkpoints.store import Store, find_checkpoints, open_checkpoint
 from drillyard.config.run import RunSettings
 from drillyard.envs.pool import Disconnected, EnvPool, StepResult
 from drillyard.envs.sources import create_pool
@@ -119,7 +119,8 @@ class Plays:
                 continue
             own = self._settings.behaviors.get(name) or self._settings.default_settings
             given, is_alone = own.changed_entries if own else {}, len(first.steps) == 1
-            trials[name] = try_checkpoint(saved[name], pool.specs[name], given, game, is_alone)
+            delivered = open_checkpoint(find_checkpoints(latest or self._folder)[name])
+            trials[name] = try_checkpoint(saved[name], delivered, pool.specs[name], given, game, is_alone)
         optimizers, self._optimizers = self._optimizers, {}
         if latest == self._folder and self._may_resume and all(each.is_unchanged for each in trials.values()):
             start = StartingCheckpoints(self._settings).resume(optimizers)

@@ -159,12 +159,25 @@ def shared_luck(rng):
     return Truth(lambda _: 0, episode, rng.randint(8, 100), 100_000, learns=False)
 
 
+def lockstep(rng):
+    """Many agents with episodes of one length, so that a run is a dozen rounds. It learns, and may collapse."""
+    agents, rounds, noise = rng.randint(64, 500), rng.randint(11, 16), rng.uniform(0.02, 0.3)
+    length = 240_000 // agents // rounds
+    end, at = 3 * agents * length, rng.choice([math.inf, (rounds - 3) * agents * length])
+    skill = lambda step: ramp(end)(step) if step < at else 0.1  # noqa: E731
+    truth = Truth(skill, lambda skill, _: (rng.gauss(skill, noise), length, math.nan), agents, rounds * agents * length)
+    truth.plateau = end if math.isinf(at) else None
+    return truth
+
+
 def unsolved_lesson(rng):
     """It learns the first lesson. Either it never passes that, or the last one never pays."""
     at = rng.choice([math.inf, rng.randint(20_000, 60_000)])
+    cost = rng.choice([0, 3])  # Of its early mistakes, which it goes on avoiding.
 
     def episode(skill, step):
-        return float(step < at and rng.random() < 0.1 + 0.7 * skill), 50, math.nan
+        has_won = step < at and rng.random() < 0.1 + 0.7 * skill
+        return has_won - cost * (1.1 - skill), 50, math.nan
 
     return Truth(ramp(15_000), episode, rng.randint(1, 16), 350_000, learns=False, lesson_at=at)
 
@@ -198,7 +211,16 @@ FAMILIES = {
     family.__name__: family
     for family in (
         *(flat_noise, rise, plateau, staircase, collapse, early_penalty, few_long_episodes, quick_wins, slow_wins),
-        *(survival, rare_success, shared_luck, unsolved_lesson, solved_lessons, game_of_chance, game_of_skill),
+        *(
+            survival,
+            rare_success,
+            shared_luck,
+            lockstep,
+            unsolved_lesson,
+            solved_lessons,
+            game_of_chance,
+            game_of_skill,
+        ),
     )
 }
 
@@ -220,7 +242,7 @@ def _play_opponent(truth, rng, ratings, step):
     side, newest = step // 100_000 % 2, step // 20_000
     rival = step if rng.random() < 0.5 else 20_000 * rng.randint(max(newest - 9, 0), newest)
     lead = 4 * (truth.skill(step) - truth.skill(rival) + truth.side_advantage * (1 - 2 * side))
-    ratings.add(step, side, {Opponent(rival, True): 1}, float(rng.random() < 1 / (1 + math.exp(-lead))))
+    ratings.add(step, side, {Opponent(rival, True): 1}, [float(rng.random() < 1 / (1 + math.exp(-lead)))])
 
 
 def simulate(family, seed):

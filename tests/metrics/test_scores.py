@@ -122,25 +122,29 @@ def test_patience_goes_on_counting_after_a_resume():
     assert second.stop_reason == "its training reward has not improved since step 10"
 
 
-def is_void_after(before, since):
+def is_void_after(before, since, frozen=100):
     first = tracker()
     second = reloaded(first, step := play(first, before))
     for index in range(0, len(since), 5):
         step = play(second, since[index : index + 5], step)
-        if second.finds_game_changed(step, is_final=index + 5 >= len(since)):
-            return second.best is None
+        if second.finds_game_changed(step, updated_at=step if index >= frozen else 0):
+            return True
     return False
 
 
-@pytest.mark.parametrize(("episodes", "spread"), [(5, 0), (100, 0), (100, 1.5)])
+@pytest.mark.parametrize(("episodes", "spread"), [(10, 0), (100, 0), (100, 1)])
 def test_a_record_is_void_once_the_same_policy_scores_less(episodes, spread):
     noise = np.random.default_rng(0).normal(0, spread, (2, episodes))
     assert is_void_after(10 + noise[0], 9 + noise[1])
 
 
-def test_a_record_mostly_outlives_a_resume_of_a_noisy_game_that_is_as_it_was():
+def test_a_record_outlives_a_resume_of_a_noisy_game_that_is_as_it_was():
     runs = np.random.default_rng(0).normal(10, 3, (100, 2, 120))
-    assert sum(is_void_after(*run) for run in runs) <= 6
+    assert not any(is_void_after(*run) for run in runs)
+
+
+def test_a_collapse_soon_after_a_resume_is_not_taken_for_another_game():
+    assert not is_void_after(np.ones(200), np.repeat([1, 0], [20, 80]), frozen=0)
 
 
 def rated(strength, rival_strength=None, advantage=0.0, seed=0):
@@ -149,7 +153,7 @@ def rated(strength, rival_strength=None, advantage=0.0, seed=0):
     for step in range(0, 40_000, 10):
         side, other = step // 10_000 % 2, 5000 * int(rng.integers(step // 5000 + 1))
         chance = 0.5 + strength(step) - (rival_strength or strength)(other) + advantage * (1 - 2 * side)
-        ratings.add(step, side, {Opponent(other, rival_strength is None): 1}, float(rng.random() < chance))
+        ratings.add(step, side, {Opponent(other, rival_strength is None): 1}, [float(rng.random() < chance)])
     return ratings
 
 

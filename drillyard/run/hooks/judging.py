@@ -17,7 +17,7 @@ from drillyard.run.trainer import Interval, Trainer
 log = logging.getLogger(__name__)
 
 LOOK_STEPS = 5000  # Between two looks for a plateau.
-_START_EPISODES = 40
+_TRIAL_EPISODES = 60
 
 
 class Judging(Hook):
@@ -71,13 +71,16 @@ class Judging(Hook):
         log.info(f"{trainer.name} stops at step {trainer.step}: {reason}.")
 
     def _measure_unknown_start(self, trainer: Trainer) -> None:
-        """Loaded weights may have been good already. If they came with no record, only random play can show that."""
-        if trainer.scores.knows_start or trainer.settings.self_play or trainer.scores.has_learned:
+        """Weights that gain nothing may have been good already. Without a record, only a trial can show that."""
+        scores = trainer.scores
+        if scores.knows_start or scores.curve.end - scores.curve.origin < LOOK_STEPS / 2 or scores.has_learned:
             return
-        log.info(f"{trainer.name}: nothing says how it scored untrained, so it plays at random for a moment.")
+        log.info(f"{trainer.name}: nothing says how it would score untrained, so it is tried against random play.")
         with suppress(GameStoppedError), self.session.source.trial_player(self.context.interrupts) as game:
-            _, episodes = game.play(trainer.name, RandomBackend(trainer.spec), episodes=_START_EPISODES)
-            trainer.scores.set_start(Period.of(episodes))
+            players = RandomBackend(trainer.spec), trainer.policy.backend
+            scores.set_start(
+                *(Period.of(game.play(trainer.name, each, episodes=_TRIAL_EPISODES)[1]) for each in players)
+            )
 
     def _has_levelled_off(self, trainer: Trainer) -> bool:
         scores = trainer.scores

@@ -6,7 +6,6 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -276,7 +275,7 @@ class League(Hook):
             played: dict[Opponent, float] = defaultdict(float)
             for name, opponent, share in (each for shares in met for each in shares):
                 played[Opponent(opponent.step, name == trainer.name)] += share
-            ratings.add(scored.began, team.number, played, fmean(game.result for game in games))
+            ratings.add(scored.began, team.number, played, [game.result for game in games])
 
     def _warn_if_alone(self) -> None:
         numbers = {team.number for team in self._members}

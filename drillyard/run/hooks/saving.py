@@ -22,6 +22,7 @@ from drillyard.system.files import file_name, tidying, user_path, write_atomical
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 240  # With a minute to spare for an update that is under way, a kill costs five at most.
+_UNJUDGED_STEPS = 100_000  # Without a score, since its episodes do not end. Its model is then not held back.
 
 
 class Saving(Hook):
@@ -40,7 +41,6 @@ class Saving(Hook):
         with suppress(OSError):
             if (path := self._export_path(name)) and path.read_bytes() == store.model_path(name).read_bytes():
                 self._own_exports.add(name)
-        trainer.scores.best = None  # The file counts, which may be younger than the checkpoint, or gone.
         with suppress(DamagedCheckpointError):
             trainer.scores.restore_best(
                 open_checkpoint(store.behavior_folder(name) / BEST).state.get("scores"), trainer.step
@@ -48,7 +48,7 @@ class Saving(Hook):
 
     def after_send(self) -> None:
         for trainer in self.trainers.values():
-            self._follow_resume(trainer, is_final=False)
+            self._follow_resume(trainer)
             if trainer.is_idle:  # A checkpoint would wait for the update under way.
                 self._save_best(trainer)
         due = [name for name, interval in self._intervals.items() if interval.is_due(self.trainers[name].step)]
@@ -62,8 +62,6 @@ class Saving(Hook):
     def on_end(self) -> None:
         if not self._intervals:
             return
-        for trainer in self.trainers.values():
-            self._follow_resume(trainer, is_final=True)
         self._save(kept=self.trainers)
         write_atomically(self.context.store.folder / TIMERS, json.dumps(self.session.stopwatch.to_tree(), indent=4))
         for name in self.trainers.keys() - self._own_exports:
@@ -122,7 +120,10 @@ class Saving(Hook):
         """
         write_atomically(self.context.store.model_path(trainer.name), model)
         path = self._export_path(trainer.name)
-        if path and (trainer.name in self._own_exports or not path.exists() or trainer.scores.has_learned):
+        cannot_be_judged = trainer.step - trainer.scores.curve.end > max(trainer.step / 2, _UNJUDGED_STEPS)
+        if path and (
+            trainer.name in self._own_exports or not path.exists() or trainer.scores.has_learned or cannot_be_judged
+        ):
             self._own_exports.add(trainer.name)
             try:
                 write_atomically(path, model)
@@ -156,9 +157,9 @@ class Saving(Hook):
                 if store.manifest.delivered(name) == BEST:
                     self._deliver(trainer, model)
 
-    def _follow_resume(self, trainer: Trainer, is_final: bool) -> None:
+    def _follow_resume(self, trainer: Trainer) -> None:
         """If the game has changed, makes way for a new best model, and keeps the old one under the present step."""
-        if not trainer.scores.finds_game_changed(trainer.step, is_final):
+        if not trainer.scores.finds_game_changed(trainer.step, trainer.update_step):
             return
         store, stem = self.context.store, f"best.{trainer.step}"
         for path in store.manifest.files(trainer.name, BEST) + store.manifest.files(trainer.name, BEST_MODEL):
@@ -168,5 +169,6 @@ class Saving(Hook):
             f"{trainer.name} does not score what it did before the resume, so the game may have changed. The best "
             f"model is chosen anew, and the old one is {store.behavior_folder(trainer.name) / stem}.onnx."
         )
+        self._own_exports.discard(trainer.name)
         self._saved_at = -math.inf  # The model on top may be the old best one.
         self.session.emit(GameChanged(trainer))

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
-from drillyard.config.auto import Evidence, Situation, choices_for, choose, describe, resolve
+from drillyard.config.auto import NOT_CARRIED_OVER, Evidence, Situation, choices_for, choose, describe, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import advise_sizes, explain
 from drillyard.envs.sources import open_goal_reward
@@ -33,12 +33,6 @@ from drillyard.trainers.optimizer import optimizer_class
 
 log = logging.getLogger(__name__)
 
-# Under `auto` too, taking one of these out of the config switches it off.
-_NOT_CARRIED_OVER: dict[str, Any] = {
-    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
-    **dict.fromkeys(("success_statistic", "score_by"), True),
-    "network_settings": {"deterministic"},
-}
 
 _HEAD_TRIALS = 4
 _PARTS = {
@@ -152,7 +146,7 @@ class TrainerBuilder:
         name, spec, learns = teams[0].team.behavior, teams[0].spec, self._context.learns
         try:
             if plan and not (learns and (plan.source or "auto" in plan.checkpoint.state)):
-                saved = plan.checkpoint.settings.model_dump(mode="json", exclude=_NOT_CARRIED_OVER)
+                saved = plan.checkpoint.settings.model_dump(mode="json", exclude=NOT_CARRIED_OVER)
                 settings, evidence = resolve(written, saved), None
             else:
                 evidence = self._evidence(written, teams, plan)
@@ -168,7 +162,7 @@ class TrainerBuilder:
         if plan and not plan.source:
             saved = plan.checkpoint.state["auto"]["evidence"]
             evidence = Evidence(**saved | {"situation": Situation(**saved["situation"])})
-            earlier = evidence.written_settings.model_dump(mode="json", exclude_unset=True, exclude=_NOT_CARRIED_OVER)
+            earlier = evidence.written_settings.model_dump(mode="json", exclude_unset=True, exclude=NOT_CARRIED_OVER)
             return replace(evidence, written=earlier).under(written.as_written())
         situation = Situation(
             sum(team.agents for team in teams),

@@ -25,6 +25,7 @@ from drillyard.diagnosis.record import Outcomes, list_entries
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Chunk, observation_column
+from drillyard.metrics.score_curve import Period
 from drillyard.metrics.scores import LIKELY, Scores
 from drillyard.networks.actor import Actor
 from drillyard.run.context import TrialOutcome
@@ -98,9 +99,17 @@ class TrialPlayer:
 
 
 def try_checkpoint(
-    checkpoint: Checkpoint, spec: BehaviorSpec, changed_entries: dict[str, list[int]], game: TrialPlayer, is_alone: bool
+    checkpoint: Checkpoint,
+    delivered: Checkpoint,
+    spec: BehaviorSpec,
+    changed_entries: dict[str, list[int]],
+    game: TrialPlayer,
+    is_alone: bool,
 ) -> TrialOutcome:
-    """Other teams stand still in a trial, so only a behavior that `is_alone` can be held to its old score."""
+    """Other teams stand still in a trial, so only a behavior that `is_alone` can be held to its old score.
+
+    A resume would go on from `checkpoint`, and a new take would start from `delivered`.
+    """
     name, old = checkpoint.behavior, checkpoint.spec
     changes = [
         f"it has {describe(spec)}, and had {describe(old)}"
@@ -119,7 +128,9 @@ def try_checkpoint(
         if paid := reward_change(before, now):
             changes.append(f"its rewards have changed: {paid}")
             _, at_random = game.play(name, RandomBackend(spec), steps)
-            lead = Scores(*now["scores"]).compare(Scores.of(episode.total for episode in at_random))
+            if delivered.step != checkpoint.step:
+                _, played = game.play(name, fitted_actor(delivered, spec, alignment), steps)
+            lead = Period.of(played).compare(Period.of(at_random), "reward")
             helps = lead.exceeds(LIKELY) or math.isinf(lead.error)
     log.info(f"{name}: {'; '.join(changes) or 'its observations, actions and rewards look as they did'}.")
     if not helps:

@@ -37,9 +37,10 @@ def test_the_best_model_is_that_of_the_peak_and_outlives_pruning_and_a_resume(tm
 def test_a_best_model_younger_than_the_last_checkpoint_keeps_its_record(tmp_path):
     run, folder = tmp_path / "run", tmp_path / "run" / "Probe"
     train(run, peak_at(108), settings(checkpoint_interval=64, **LOOK_EVERY_16))
+    younger = best_step(run)
     (folder / "checkpoint.pt").write_bytes((folder / "Probe-64.pt").read_bytes())
     train(run, Probe(reward=lambda _: -30), settings(max_steps=160, **LOOK_EVERY_16), resume=True)
-    assert best_step(run) == 112
+    assert best_step(run) == younger > 64
 
 
 def test_training_stops_at_the_target_score(tmp_path):

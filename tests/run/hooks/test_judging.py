@@ -194,6 +194,13 @@ def test_self_play_is_seen_to_learn_whatever_a_draw_or_a_loss_pays(tmp_path, pay
     assert outcomes["wins"] == pytest.approx(outcomes["losses"], abs=0.2)
 
 
+@pytest.mark.parametrize("pay", [win_only, coin_that_favours_one_side])
+def test_a_loaded_rival_has_learned_only_if_it_beats_random_play_in_this_game(tmp_path, pay):
+    self_play(tmp_path / "a", Duel(win_only), 0.01)
+    result, _ = self_play(tmp_path / "b", Duel(pay), 1e-9, initialize_from="a")
+    assert (result.verdicts["Contest"] == "learned") == (pay is win_only)
+
+
 @pytest.mark.parametrize(("pay", "rate"), [(win_only, 1e-12), (coin_that_favours_one_side, 0.01)])
 def test_chance_is_not_learning_and_replaces_no_model_in_the_game(tmp_path, pay, rate):
     (old := tmp_path / "Contest.onnx").write_bytes(b"a good model")
