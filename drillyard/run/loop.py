@@ -150,13 +150,13 @@ class Session:
             self.source.renew(trainer.name)
 
     def _admit(self, new_teams: Sequence[NewTeam]) -> None:
-        built = self._build_trainers(new_teams)
-        self.trainers.update({trainer.name: trainer for trainer in built})
+        built = {trainer.name: trainer for trainer in self._build_trainers(new_teams)}
         for event in new_teams:
-            self.trainers[event.team.behavior].add_team(event)
-        for trainer in built:
+            (self.trainers | built)[event.team.behavior].add_team(event)
+        for name, trainer in built.items():
             self._call("on_trainer", trainer)
             trainer.resumed = None
+            self.trainers[name] = trainer  # Only now, or a failure above would save it without the hooks' state.
         self.stopwatch.lap(OTHER)
 
     def _announce_updates(self, trainer: Trainer) -> None:

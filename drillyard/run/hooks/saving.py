@@ -60,7 +60,7 @@ class Saving(Hook):
                 self._save(kept=due)
 
     def on_end(self) -> None:
-        if not self._intervals:
+        if not self.trainers:
             return
         self._save(kept=self.trainers)
         write_atomically(self.context.store.folder / TIMERS, json.dumps(self.session.stopwatch.to_tree(), indent=4))
