@@ -24,7 +24,7 @@ from drillyard.trainers.returns import explained_variance, lambda_returns, stand
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 _KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
 _RUN_PER_BUFFER = 32
-_DELAY_SHARE = 0.1  # Of the steps so far.
+_DELAY_SHARE = 0.01  # Of the steps so far.
 _LARGEST_IMPORTANCE = 2
 
 
@@ -143,6 +143,8 @@ class OnPolicyOptimizer(Optimizer):
         rollout = self.table.filled()
         self._step = step
         transitions = np.flatnonzero(rollout["next"] >= 0)
+        # First, or the weights would be fitted to statistics that they never act under.
+        self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
         with torch.no_grad():
             rollout |= self.estimate(rollout)
         advantages = np.zeros((len(self.table), 1), np.float32)
@@ -181,20 +183,18 @@ class OnPolicyOptimizer(Optimizer):
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
         self.report_logged()
-
-        # Only now, so that all of a rollout is acted and learned under the same statistics.
-        self.actor.preprocessor.update([rollout[name] for name in observation_columns(rollout)], transitions)
         self.table.clear(self.rows_to_keep())
         self._collected, self._growth = 0, _growth_at(step, own)
 
     @torch.no_grad()
     def _correct_for_lag(self, rollout: Columns, units: np.ndarray) -> None:
-        """Decoupled PPO (Hilton et al. 2021, arXiv:2110.00641), for the rows that older weights have acted in.
+        """Decoupled PPO (Hilton et al. 2021, arXiv:2110.00641), for rows of older weights or other statistics.
 
         Ratios are clipped around the present policy, or the last update's progress would count against this one's.
         The advantage is then weighted by min(present probability / acting probability, 2).
         """
-        is_late = ((rollout["lag"][units] > 0) & (units >= 0)).reshape(len(units), -1).any(1)
+        is_stale = (rollout["lag"][units] > 0) | bool(self.actor.preprocessor.normalizers)
+        is_late = (is_stale & (units >= 0)).reshape(len(units), -1).any(1)
         late, size = units[is_late], max(block_size(rollout) // units[:1].size, 1)
         for start in range(0, len(late), size):
             batch = Batch(rollout, late[start : start + size], self.setup.device)

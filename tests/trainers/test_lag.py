@@ -33,3 +33,15 @@ def test_late_rows_are_clipped_around_the_present_policy_and_weighted_by_their_i
     np.testing.assert_allclose(late["log_probs"][real], log_probs[real], atol=1e-5)
     np.testing.assert_allclose(late["advantages"][real], plain["advantages"][real] * importance.clamp(max=2), atol=1e-4)
     assert torch.equal(late["returns"], plain["returns"])
+
+
+def test_an_update_learns_under_the_statistics_that_the_policy_will_act_under():
+    settings = {"hyperparameters": {"batch_size": 10_000, "buffer_size": 10_000, "num_epoch": 1}}
+    optimizer = play("balance", 12, network_settings={"hidden_units": 8, "normalize": True}, **settings)
+    played = copy.deepcopy(optimizer.actor)
+    (step,) = record_gradient_steps(optimizer, 0)
+    observations, actions = step.tensors.observations, step.tensors["raw_actions"]
+    acted = played(observations)[0].log_prob(actions, None)
+    played.preprocessor.load_state_dict(optimizer.actor.preprocessor.state_dict())
+    torch.testing.assert_close(step.tensors["log_probs"], played(observations)[0].log_prob(actions, None))
+    assert (step.tensors["log_probs"] - acted).abs().max() > 0.05

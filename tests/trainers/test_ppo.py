@@ -109,7 +109,7 @@ def test_the_joint_ratio_is_clipped_where_its_parts_are_not(ratio, expected):
     assert ppo.reported["Losses/Policy Loss"] == pytest.approx([expected], abs=1e-5)
 
 
-def test_the_normalizer_counts_each_transition_once_and_only_after_the_update():
+def test_the_normalizer_counts_each_transition_once():
     ppo = play("balance", 11, network_settings={"normalize": True, "hidden_units": 8})
     moments = ppo.actor.preprocessor.normalizers["0"].moments
     assert moments.count[0] == 0
