@@ -1,0 +1,60 @@
+"""Unity runs a model once more for an agent whose episode has ended, and keeps that memory for its next episode."""
+
+import gymnasium
+import numpy as np
+import onnx
+import pytest
+
+from drillyard.acting.collector import Collector
+from drillyard.export.model import build_model
+from tests.export.contract import assert_unity_loads
+from tests.export.models import Model
+from tests.networks.actors import HYBRID, make_actor, sensor
+from tests.run.tiny import settings, train
+
+
+@pytest.mark.parametrize("network", [{"traces": [0.8]}, {"memory": {"memory_size": 8}}, {"memory": {"type": "gru"}}])
+def test_a_row_of_zeros_leaves_a_blank_memory_and_no_other_row_does(network):
+    actor = make_actor([sensor(3), sensor(1, 20, 20)], HYBRID, normalize=True, **network)
+    assert_unity_loads(model := build_model(actor, "Agent", "sentis"), actor.spec, actor.memory_size)
+    vectors, memories = np.zeros((3, 3)), np.zeros((3, 1, actor.memory_size))
+    vectors[1, 2], memories[2, 0, 0] = -0.01, 0.5
+    masks = np.ones((3, sum(HYBRID.branches)))
+    given = Model(model)(obs_0=vectors, obs_1=np.zeros((3, 1, 20, 20)), recurrent_in=memories, action_masks=masks)
+    assert given["recurrent_out"].any((1, 2)).tolist() == [False, True, True]
+
+
+class Count(gymnasium.Env):
+    """Press at the first of three steps only. The first two look alike."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 9, (3,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return np.float32([1, 0, 0]), {}
+
+    def step(self, action):
+        reward, self.age = float(action == (self.age == 0)), self.age + 1
+        return np.float32([0, 1, 1] if self.age == 2 else [1, 0, 0]), reward, self.age == 3, False, {}
+
+
+@pytest.mark.parametrize("is_trained_for_it", [True, False])
+def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path, monkeypatch, is_trained_for_it):
+    if not is_trained_for_it:
+        monkeypatch.setattr(Collector, "_start_memories", lambda *_: None)
+    quick = {"learning_rate": 0.02, "num_epoch": 4, "buffer_size": 128}
+    signals = {"extrinsic": {"gamma": 0.1}}
+    behavior = settings({"traces": [0.5]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
+    model = Model(onnx.load(train(tmp_path / "a", Count(), behavior).models["Count"]))
+
+    def run(observation, memory):
+        given = model(obs_0=np.array([observation]), recurrent_in=memory, action_masks=np.ones((1, 2)))
+        return given["deterministic_discrete_actions"].item(), given["recurrent_out"]
+
+    blank = np.zeros((1, 1, 3))
+    first, after = run([1, 0, 0], blank)
+    assert (first, run([1, 0, 0], after)[0]) == (1, 0)
+    leftover = run([0, 1, 1], blank)[1]
+    first, after = run([1, 0, 0], leftover)
+    assert ((first, run([1, 0, 0], after)[0]) == (1, 0)) == is_trained_for_it
