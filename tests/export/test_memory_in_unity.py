@@ -24,19 +24,22 @@ def test_a_row_of_zeros_leaves_a_blank_memory_and_no_other_row_does(network):
     assert given["recurrent_out"].any((1, 2)).tolist() == [False, True, True]
 
 
-class Count(gymnasium.Env):
-    """Press at the first of three steps only. The first two look alike."""
+FIRST, OTHER, LAST = [1] * 6 + [0], [2] * 6 + [0], [1] * 7
 
-    observation_space, action_space = gymnasium.spaces.Box(0, 9, (3,)), gymnasium.spaces.Discrete(2)
+
+class Count(gymnasium.Env):
+    """Press at the first of four steps only. The second looks like it, and the last nearly so."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 9, (7,)), gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.age = 0
-        return np.float32([1, 0, 0]), {}
+        return np.float32(FIRST), {}
 
     def step(self, action):
         reward, self.age = float(action == (self.age == 0)), self.age + 1
-        return np.float32([0, 1, 1] if self.age == 2 else [1, 0, 0]), reward, self.age == 3, False, {}
+        return np.float32([FIRST, FIRST, OTHER, LAST, LAST][self.age]), reward, self.age == 4, False, {}
 
 
 @pytest.mark.parametrize("is_trained_for_it", [True, False])
@@ -45,16 +48,16 @@ def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path, monk
         monkeypatch.setattr(Collector, "_start_memories", lambda *_: None)
     quick = {"learning_rate": 0.02, "num_epoch": 4, "buffer_size": 128}
     signals = {"extrinsic": {"gamma": 0.1}}
-    behavior = settings({"traces": [0.5]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
+    behavior = settings({"traces": [0.1]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
     model = Model(onnx.load(train(tmp_path / "a", Count(), behavior).models["Count"]))
 
     def run(observation, memory):
         given = model(obs_0=np.array([observation]), recurrent_in=memory, action_masks=np.ones((1, 2)))
         return given["deterministic_discrete_actions"].item(), given["recurrent_out"]
 
-    blank = np.zeros((1, 1, 3))
-    first, after = run([1, 0, 0], blank)
-    assert (first, run([1, 0, 0], after)[0]) == (1, 0)
-    leftover = run([0, 1, 1], blank)[1]
-    first, after = run([1, 0, 0], leftover)
-    assert ((first, run([1, 0, 0], after)[0]) == (1, 0)) == is_trained_for_it
+    blank = np.zeros((1, 1, 7))
+    first, after = run(FIRST, blank)
+    assert (first, run(FIRST, after)[0]) == (1, 0)
+    leftover = run(LAST, blank)[1]
+    first, after = run(FIRST, leftover)
+    assert ((first, run(FIRST, after)[0]) == (1, 0)) == is_trained_for_it
