@@ -9,8 +9,8 @@ from torch import Tensor
 from drillyard.experience.batch import Batch, Tensors, block_size
 from drillyard.experience.chunk import Chunk, Columns, keys
 from drillyard.experience.group_index import GroupIndex, team_rewards
-from drillyard.networks.critics import GroupCritic
 from drillyard.networks.distributions import ActionDistribution
+from drillyard.networks.group_critic import GroupCritic
 from drillyard.trainers import losses
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup

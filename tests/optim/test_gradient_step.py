@@ -10,7 +10,8 @@ from torch import nn
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors
 from drillyard.optim import gradient_step, onnx_rules
 from drillyard.optim.adam import Adam
-from drillyard.optim.gradient_step import GradientStep, Program
+from drillyard.optim.gradient_step import GradientStep
+from drillyard.optim.program import Program
 from drillyard.run.hardware import torch_threads
 from tests.helpers import CPU, play
 
