@@ -78,7 +78,7 @@ class Branches(nn.Module):
     def forward(self, row: Tensor, padding: float) -> Tensor:
         if not self._is_ragged:
             return row.unflatten(-1, self.is_padding.shape)
-        table = row.index_select(-1, self.columns).unflatten(-1, self.is_padding.shape)
+        table = row.gather(-1, self.columns.expand(*row.shape[:-1], -1)).unflatten(-1, self.is_padding.shape)
         return table.masked_fill(self.is_padding, padding)
 
 

@@ -23,6 +23,11 @@ def onnx_type(dtype: torch.dtype) -> int:
     return helper.np_dtype_to_tensor_dtype(torch.empty(0, dtype=dtype).numpy().dtype)
 
 
+def has_rule(name: str, threads: int) -> bool:
+    """ScatterND's threads add to the same row without a lock. In each other rule, an entry has one thread."""
+    return name in RULES and (threads == 1 or name != "index_add")
+
+
 class StepGraph(GraphBuilder):
     """Takes recorded values as operands. Those that no call of its own has made become its inputs."""
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from drillyard.optim import kernels
-from drillyard.optim.onnx_rules import RULES, StepGraph
+from drillyard.optim.onnx_rules import StepGraph, has_rule
 from drillyard.optim.recording import Operation, Origin, Value, record, substitute
 from drillyard.system.onnx_graph import open_session, shared_value
 
@@ -81,7 +81,7 @@ def _stages(calls: list[Operation]) -> list[list[Operation]]:
     stages: list[list[Operation]] = []
     for call in calls:
         stage = max(stage_of[value] for value in call.reads)
-        stage += (stage + (call.name not in RULES)) % 2
+        stage += (stage + (not has_rule(call.name, torch.get_num_threads()))) % 2
         stages += [[] for _ in range(stage + 1 - len(stages))]
         stages[stage].append(call)
         stage_of.update(dict.fromkeys(call.results, stage))
