@@ -1,5 +1,6 @@
 """One step of Adam on a module's loss, whose gradients are computed eagerly or by replaying a recording."""
 
+import gc
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -106,12 +107,18 @@ class CudaGraph:
     def __init__(self, function: Callable[[], Sequence[Tensor]], device: torch.device) -> None:
         self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
         stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(stream):
-            for _ in range(3):  # Libraries set themselves up on first use, which cannot be captured.
-                function()
-        torch.cuda.current_stream(device).wait_stream(stream)
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self.outputs = [result.detach().contiguous() for result in function()]
+        was_collecting = gc.isenabled()
+        gc.disable()  # A collection may free an earlier graph, and that invalidates a capture.
+        try:
+            with torch.cuda.stream(stream):  # A failed capture does not switch back from its stream, but this does.
+                for _ in range(3):  # Libraries set themselves up on first use, which cannot be captured.
+                    function()
+                with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+                    self.outputs = [result.detach().contiguous() for result in function()]
+        finally:
+            if was_collecting:
+                gc.enable()
+            torch.cuda.current_stream(device).wait_stream(stream)
 
     def run(self) -> None:
         self._graph.replay()
