@@ -150,6 +150,7 @@ def _converted_head(old: Actor, new: Actor) -> dict[str, Tensor]:
 def _copy(old: Tensor, blank: Tensor, plan: dict[int, Pairs]) -> Tensor:
     """`plan` has the axes that changed: 0 for outputs, 1 for inputs."""
     new_index: list[Any] = [slice(None)] * blank.dim()
+    old = old.cpu()  # A revision takes its checkpoint from the live networks, which may be on a GPU.
     for axis, pairs in plan.items():
         positions = torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2)
         new_index[axis] = positions[:, 0]

@@ -46,10 +46,12 @@ class Replay:
                 f"buffer_size is {self.table.capacity}, too small for the {len(chunk)} records that the agents bring "
                 "between two updates. Raise it."
             )
-        slots = self.table.add(chunk)
+        return self.table.add(chunk)
+
+    def refresh(self, slots: np.ndarray) -> None:
+        """Sends these rows to the device's copy, if there is one. Call it once all their columns are written."""
         if isinstance(self.table.columns, DeviceCopy):
             self.table.columns.refresh(slots)
-        return slots
 
     def load(self, path: Path) -> None:
         load_table(self.table, path)

@@ -115,6 +115,7 @@ class OffPolicyOptimizer(Optimizer):
         self.signals.score(chunk, self.setup.device, self.setup.report)
         slots = self.replay.add(chunk)
         self.stored(chunk, slots)
+        self.replay.refresh(slots)
         self.goal_chooser.observe(chunk)
         self._unnormalized.append(slots[chunk.transitions])
         self.schedule.add(len(self._unnormalized[-1]))
