@@ -8,8 +8,20 @@ from drillyard.optim.onnx_rules import RULES
 from drillyard.optim.program import Program
 from drillyard.optim.recording import record
 from drillyard.run.hardware import torch_threads
+from drillyard.system.onnx_graph import open_session
 
 SIZE = 384  # Large enough that ONNX Runtime splits each operator among its threads.
+
+
+@pytest.fixture(autouse=True)
+def no_scatter_nd_on_several_threads(monkeypatch):
+    """A busy machine may run the threads in turn, and so hide the race."""
+
+    def opened(model, threads):
+        assert threads == 1 or b"ScatterND" not in model
+        return open_session(model, threads=threads)
+
+    monkeypatch.setattr("drillyard.optim.program.open_session", opened)
 
 
 def replays(function, threads, count):
