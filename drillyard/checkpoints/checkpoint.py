@@ -14,6 +14,7 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.migrations import CONFIG_VERSION
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, Runtime
+from drillyard.system.archives import refuse_oversized
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -101,13 +102,14 @@ def read_content(path: Path) -> dict[str, Any]:
     import torch
 
     try:
+        refuse_oversized(path)
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if archive.testzip():  # torch does not verify the checksums that it writes.
                     raise _damaged(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise _damaged(path) from error
+        raise _damaged(path, f" ({error})" if isinstance(error, zipfile.BadZipFile) else "") from error
     if not isinstance(content, dict):
         raise _damaged(path)
     return content
@@ -117,7 +119,7 @@ def is_mlagents_content(content: Mapping[str, Any]) -> bool:
     return "Policy" in content and "global_step" in content
 
 
-def _damaged(path: Path) -> DamagedCheckpointError:
+def _damaged(path: Path, reason: str = "") -> DamagedCheckpointError:
     return DamagedCheckpointError(
-        f"{path} is damaged, or is not a checkpoint. Use an earlier numbered .pt file of that run, or a backup."
+        f"{path} is damaged, or is not a checkpoint{reason}. Use an earlier numbered .pt file of that run, or a backup."
     )

@@ -17,7 +17,9 @@ from drillyard.experience.batch import observation_columns
 from drillyard.experience.chunk import DESIRED, layout_of, observation_column
 from drillyard.experience.table import Table
 from drillyard.specs import BehaviorSpec, endings_of
+from drillyard.system.archives import refuse_oversized
 from drillyard.system.files import atomic_writer
+from drillyard.system.machine import usable_memory
 
 _DATASET_VERSION = 1
 _OUTCOMES = ("continuous", "discrete", "reward", "ending")
@@ -106,6 +108,7 @@ def write_dataset(table: Table, behavior: str, spec: BehaviorSpec, path: Path) -
 
 def read_dataset(path: Path) -> Demonstrations:
     try:
+        refuse_oversized(path, usable_memory())  # A real one of plain images shrinks several hundred times.
         with np.load(path, allow_pickle=False) as archive:
             if (version := int(archive["format_version"])) > _DATASET_VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Chunk, Layout, allocate
+from drillyard.system.archives import refuse_oversized
 from drillyard.system.files import atomic_writer
 
 VERSION = 1
@@ -115,6 +116,7 @@ def load_table(table: Table, path: Path) -> None:
     if not path.exists():
         raise UnusableTableError(f"There is no saved replay buffer at {path}.")
     try:
+        refuse_oversized(path)
         with np.load(path, allow_pickle=False) as archive:
             if (version := int(archive["format_version"])) > VERSION:
                 raise InputError(f"A newer Drillyard saved {path} (format {version}). Upgrade to read it.")

@@ -25,6 +25,7 @@ from drillyard.export.graph import Graph
 from drillyard.export.model import PolicyOutputs, finish_model
 from drillyard.export.modules import in_declared_order, sample, squash, write_choices
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Runtime
+from drillyard.system.archives import refuse_oversized
 from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
@@ -73,9 +74,11 @@ def read_policy(path: Path) -> SB3Policy:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give the .zip that the model's `save` wrote.")
     try:
+        refuse_oversized(path)
         with zipfile.ZipFile(path) as archive:
             data = json.loads(archive.read("data"))
-            weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
+            refuse_oversized(packed := archive.read("policy.pth"))
+            weights = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
         module, options = data["policy_class"]["__module__"], data["policy_kwargs"]
         if module not in _IS_OFF_POLICY:
             raise InputError(
@@ -146,10 +149,12 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     if path.suffix.lower() == ".pkl":
         raise InputError(f"{path} is a pickle, which can run any code, so Drillyard does not open it. {_HOW_TO_SAVE}")
     try:
+        refuse_oversized(path)
         with np.load(path, allow_pickle=False) as archive:
             return dict(archive)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is missing, or is no .npz file of numbers. {_HOW_TO_SAVE}") from error
+        reason = f" ({error})" if isinstance(error, zipfile.BadZipFile) else ""
+        raise InputError(f"{path} is missing, or is no .npz file of numbers{reason}. {_HOW_TO_SAVE}") from error
 
 
 def _arrays_of(env: Any) -> dict[str, np.ndarray]:
