@@ -21,7 +21,7 @@ from drillyard import __version__
 from drillyard.cli import demo, playing, results, training
 from drillyard.cli.arguments import Parser, add_output_arguments, format_table, shown
 from drillyard.errors import DrillyardError
-from drillyard.system.console import console_logging
+from drillyard.system.console import console_logging, say
 
 _SHELLS = ("bash", "zsh", "fish", "powershell")
 
@@ -108,8 +108,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return run(arguments) or 0
     except DrillyardError as error:
         if arguments.debug or error.wants_traceback:
-            traceback.print_exc()
-        print(f"[ERROR] {error}", file=sys.stderr)
+            say(traceback.format_exc().rstrip(), sys.stderr)
+        say(f"[ERROR] {error}", sys.stderr)
         return error.exit_status
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from drillyard.config.base import ADDED
 from drillyard.config.run import BLOCKS, FLAGS
 from drillyard.errors import suggest
+from drillyard.system.console import printable
 
 _FIELDS = {flag: BLOCKS[block].model_fields[key] for flag, (block, key) in FLAGS.items()}
 # A prefix that names one flag of mlagents-learn must keep naming it, although we have added flags that share it.
@@ -71,7 +72,7 @@ def keywords(arguments: argparse.Namespace, *without: str) -> dict[str, Any]:
 
 def shown(arguments: argparse.Namespace, data: Any, text: str) -> str:
     """A command's result: `data` with --json, and otherwise `text`."""
-    return json.dumps(data, default=str) if arguments.json else text
+    return json.dumps(data, default=str) if arguments.json else printable(text)
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from drillyard.errors import DrillyardError, RunError, suggest
 from drillyard.sweep.trial import CONSOLE_LOG, CurveWatcher, Job, RunStatus, SeedRecord
-from drillyard.system.console import console_logging
+from drillyard.system.console import console_logging, say
 from drillyard.system.files import write_atomically
 from drillyard.system.remote import ProcessRemote, RemoteLostError, wait_until_asked_to_quit
 
@@ -111,7 +111,7 @@ class _Training:
             try:
                 error = self._train()
             except Exception as failure:
-                traceback.print_exc()
+                say(traceback.format_exc().rstrip(), sys.stderr)
                 message = str(failure).removesuffix(" --debug shows the whole traceback.")  # The log has it.
                 error = message if isinstance(failure, DrillyardError) else f"{type(failure).__name__}: {message}"
         outcome = {"error": error, "warnings": list(dict.fromkeys(each.getMessage() for each in warnings.buffer))}

@@ -2,17 +2,25 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TextIO
+
+_CONTROL_CODE = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spells control codes out. Names and notes come from games and strangers' runs, and must not steer a terminal."""
+    return _CONTROL_CODE.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def say(text: str, stream: TextIO) -> None:
     """A closed terminal must not end a run, nor a reader such as `tee`, which the same Ctrl+C has ended."""
     with suppress(OSError):
         try:
-            print(text, file=stream, flush=True)
+            print(printable(text), file=stream, flush=True)
         except BrokenPipeError:
             # The text is still in the stream's buffer, and would fail again when Python exits.
             nowhere = os.open(os.devnull, os.O_WRONLY)
