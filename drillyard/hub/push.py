@@ -12,7 +12,8 @@ from drillyard.checkpoints.manifest import EXPERIENCE, Manifest
 from drillyard.checkpoints.store import CONFIG, RECORD, TIMERS, Store, continuation_of
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import InputError
-from drillyard.hub.repository import copy_without_paths, hub_client, model_card, portable_config, without_paths
+from drillyard.hub.portable import copy_without_paths, portable_config, without_paths
+from drillyard.hub.repository import hub_client, model_card
 from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)

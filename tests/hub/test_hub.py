@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from huggingface_hub import constants
 
 import drillyard
 from drillyard.cli import main
-from drillyard.hub.repository import without_paths
+from drillyard.hub.portable import without_paths
 from drillyard.report.events import read_history
 from drillyard.testing import assert_same_policy
 from tests.hub.server import TOKEN, running_hub
@@ -160,8 +161,18 @@ def test_refusals_name_their_cause_and_leave_nothing_behind(hub, monkeypatch, ca
         ("minari:~/sets/one", "minari:one"),
         ("../../a/one.txt", "one.txt"),
         ("sqlite:////home/a/one.db", "sqlite:one.db"),
+        ("reward /2, from /home/a b/one.txt", "reward /2, from one.txt"),
+        (f"see {sys.executable}, in km/h", f"see {Path(sys.executable).name}, in km/h"),
+        *((text, text) for text in ("reward /2 and speed in km/h", "per /step, m/s", "/2 as on https://example.org")),
         *((text, text) for text in ("gym:ALE/Pong-v5", "Self-play/ELO", "wins / games", "https://example.org/a")),
     ],
 )
 def test_of_a_path_only_the_name_is_left(text, left):
     assert without_paths({"any": [text]}) == {"any": [left]}
+
+
+def test_names_stay_as_written_and_a_top_folder_with_a_space_goes(monkeypatch):
+    names = {"behavior": "/Red/Striker", "init_path": {"statistic": "/Goals/Own"}}
+    assert without_paths(names) == names
+    monkeypatch.setattr("os.path.isdir", lambda path: path == "/My Games")
+    assert without_paths("from /My Games/a/one.txt") == "from one.txt"
