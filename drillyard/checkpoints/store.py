@@ -26,6 +26,7 @@ from drillyard.checkpoints.manifest import BEST, LATEST, Manifest, latest_first
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, ObservationSpec
 from drillyard.system.files import PARTIAL_SUFFIX, adopt_waiting, file_name, name_of_file, tidying, write_atomically
+from drillyard.system.plugins import PULLED
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +204,11 @@ class Store:
         Store(self.replaced_folder).erase()
 
     def _clear(self, dispose: Callable[[Path], None]) -> None:
-        paths = [*self.manifest.all_files(), *map(self.folder.joinpath, (CONFIG, RECORD, TIMERS)), self.manifest.path]
+        paths = [
+            *self.manifest.all_files(),
+            *map(self.folder.joinpath, (CONFIG, RECORD, TIMERS, PULLED)),
+            self.manifest.path,
+        ]
         for path in filter(Path.exists, [*(Path(f"{path}{PARTIAL_SUFFIX}") for path in paths), *paths]):
             with tidying(path):
                 dispose(path)

@@ -137,7 +137,7 @@ def _goal_rewards(compute: Callable[..., Any], achieved: np.ndarray, goals: np.n
 def _kind(env_path: str | None) -> str | None:
     """None for Unity. A single letter before the colon is a Windows drive."""
     prefix = re.match(r"([A-Za-z]{2,}):", env_path or "")
-    if prefix is None or Path(env_path or "").exists():
+    if prefix is None or (prefix[1] not in _KINDS and Path(env_path or "").exists()):
         return None
     if prefix[1] not in _KINDS:
         raise InputError(f"--env does not know the prefix '{prefix[1]}:'. {suggest(prefix[1], _KINDS)}")
@@ -204,8 +204,8 @@ class _EnvMaker:
         given = self.kwargs | {"wrappers": self.settings.wrappers}
         if lost := [key for key, value in given.items() if f"{UNRECORDED} " in str(value)]:
             raise InputError(
-                f"The run's argument {lost[0]} was a Python object, which its configuration.yaml cannot hold. Give it "
-                "again, or name a function that makes the environment with --env."
+                f"The run's argument {lost[0]} was a Python object, which its configuration.yaml cannot hold, or is "
+                "code that a pulled run names. Give it again, or name a function that makes the environment with --env."
             )
         if self.kind == "gym":
             return self._make_registered()

@@ -25,6 +25,7 @@ from drillyard.metrics.scores import CLEAR, Scores
 from drillyard.specs import Runtime
 from drillyard.system.console import console_logging
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
+from drillyard.system.plugins import distrusting
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +83,9 @@ def export_levels(
     if folder.suffix.lower() == ".onnx":
         raise InputError(f"--levels writes a model for each level, so --out must be a folder, and not {folder}.")
     refuse_same_but_for_case(levels, "levels")
-    checkpoint = _checkpoint_of(user_path(source), behavior)
-    name, actor = checkpoint.behavior, checkpoint.build_actor()
+    with distrusting(user_path(source)):
+        checkpoint = _checkpoint_of(user_path(source), behavior)
+        name, actor = checkpoint.behavior, checkpoint.build_actor()
 
     def model(handicap: float | None) -> bytes:
         origin = {"step": checkpoint.step, "handicap": handicap}

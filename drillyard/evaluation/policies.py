@@ -13,6 +13,7 @@ from drillyard.checkpoints.manifest import Manifest
 from drillyard.errors import InputError, suggest
 from drillyard.specs import BehaviorSpec
 from drillyard.system.files import user_path
+from drillyard.system.plugins import distrusting
 
 RANDOM = "random"
 
@@ -112,5 +113,6 @@ def _load_networks(path: Path) -> dict[str, Backend]:
     from drillyard.acting.actor_backend import ActorBackend
     from drillyard.checkpoints.store import find_checkpoints, open_checkpoint
 
-    checkpoints = map(open_checkpoint, find_checkpoints(path).values())
-    return {each.behavior: ActorBackend(each.build_actor(), each.behavior, each) for each in checkpoints}
+    with distrusting(path):
+        checkpoints = map(open_checkpoint, find_checkpoints(path).values())
+        return {each.behavior: ActorBackend(each.build_actor(), each.behavior, each) for each in checkpoints}

@@ -14,6 +14,7 @@ from drillyard.export.model import build_model
 from drillyard.export.sb3 import build_sb3_model, read_normalization, read_policy
 from drillyard.specs import Runtime
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
+from drillyard.system.plugins import distrusting
 
 _BESIDE_ORIGINAL = ".drillyard.onnx"
 
@@ -51,7 +52,8 @@ def export_onnx(
         return {name: _write(file, build_sb3_model(policy, moments, inputs, name, runtime or "sentis"))}
     if normalization is not None:
         raise InputError(f"--normalization is for a .zip of Stable-Baselines3. {given} holds its own.")
-    paths = find_checkpoints(given)
+    with distrusting(given):
+        paths = find_checkpoints(given)
     if behavior is not None and not given.is_file():
         if behavior not in paths:
             raise InputError(f"{given} has no behavior '{behavior}'. {suggest(behavior, paths)}")
@@ -61,7 +63,9 @@ def export_onnx(
     refuse_same_but_for_case(paths if target else (), "behaviors")
     written = {}
     for path in paths.values():
-        checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+        with distrusting(given):
+            checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+            actor = checkpoint.build_actor()
         if given.is_file() and behavior not in (None, checkpoint.behavior):
             raise InputError(f"{given} has no behavior '{behavior}', only '{checkpoint.behavior}'.")
         if sensors and not checkpoint.is_from_mlagents:
@@ -80,7 +84,7 @@ def export_onnx(
         elif (file := Path(f"{path.parent.resolve()}.onnx")).exists() and path != delivered_checkpoint(path.parent):
             raise InputError(f"The checkpoint of {file} is damaged or gone, and {path.name} may be worse. Give --out.")
         origin = checkpoint.state.get("origin")
-        model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime, origin)
+        model = build_model(actor, checkpoint.behavior, runtime or checkpoint.runtime, origin)
         written[checkpoint.behavior] = _write(file, model)
     return written
 

@@ -1,8 +1,10 @@
 """A run as a repository on the Hub: the client, the model card, and pulling one."""
 
+import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,7 +17,8 @@ from drillyard.config.run import UNRECORDED
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import DrillyardError, InputError, RunError
 from drillyard.hub.portable import portable_config
-from drillyard.system.files import file_name, user_path
+from drillyard.system.files import file_name, user_path, write_atomically
+from drillyard.system.plugins import PULLED
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ _WITHOUT_MODULE = re.compile(r"(gym|builtin):[\w/.-]+")
 # No code, since a module in the working directory can be imported by a config that names it.
 _RUN_FILES = [
     *(f"*.{kind}" for kind in ("onnx", "nn", "pt", "npz", "yaml", "json", "jsonl", "png", "md")),
-    "*tfevents*",
+    "*events.out.tfevents.*",
 ]
 
 
@@ -104,8 +107,10 @@ def pull(repo_id: str, local_dir: str = ".", revision: str | None = None) -> Pat
             shutil.rmtree(folder / ".cache", ignore_errors=True)
             if not any(path.suffix in (".onnx", ".pt") for path in folder.rglob("*")):
                 raise InputError(f"{repo_id} has no .onnx model and no .pt checkpoint, so it is no run.")
-            for config in folder.rglob(CONFIG):
-                _disarm(config)
+            for path in folder.rglob("*"):
+                if path.name.casefold() == CONFIG and path.is_file():  # Windows and macOS find it in any case.
+                    _disarm(path)
+            write_atomically(folder / PULLED, f"Pulled from {repo_id}. Delete this to trust its checkpoints.\n")
             if target.exists():
                 target.rmdir()
             folder.rename(target)
@@ -116,17 +121,16 @@ def _disarm(path: Path) -> None:
     """`eval` starts the environment that a run's config names, which a stranger must not be able to choose freely."""
     try:
         config = portable_config(read_yaml(path))
-        entries = [config["env_settings"], *config.get("envs", ())]
-        for entry in entries:
-            named = entry.get("env_path")
-            is_plain = not named or (
-                _WITHOUT_MODULE.fullmatch(named) and not any(each.get("wrappers") for each in entries)
-            )
+        for entry in (config["env_settings"], *config.get("envs", ())):
+            # A registered environment may itself import what an argument names, as Shimmy's do.
+            named, arguments = entry.get("env_path"), (entry.get("env_kwargs") or {}).values()
+            is_plain = not named or (_WITHOUT_MODULE.fullmatch(named) and ":" not in str(list(arguments)))
             if not (is_plain or named.endswith(UNRECORDED)):
                 entry["env_path"] = f"{named}.{UNRECORDED}"
-                log.info(
-                    f"The run's environment imports code. Read its {CONFIG}, and if you trust it add: --env {named}"
-                )
+                log.info(f"The run's environment imports code. If you trust its {CONFIG}, add: --env {named}")
+            if entry.get("wrappers"):
+                entry["wrappers"] = [f"{UNRECORDED} {(wrappers := json.dumps(entry['wrappers'], default=str))}"]
+                log.info(f"The run's wrappers are code. If you trust them, add: --wrappers {shlex.quote(wrappers)}")
     except (InputError, AttributeError, TypeError):
         log.warning(f"The run's {CONFIG} cannot be read, so it is left out.")
         path.unlink()

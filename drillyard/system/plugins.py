@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -17,9 +18,27 @@ from drillyard.errors import DrillyardError, InputError, RunError, suggest
 
 # Numpy and contextlib are in a traceback whoever is at fault.
 _OWN_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}", contextlib.__file__)
+PULLED = "run_logs/pulled.txt"  # Marks a stranger's run.
+_pulled_marker = ContextVar[Path | None]("pulled_marker", default=None)
+
+
+@contextlib.contextmanager
+def distrusting(path: Path) -> Iterator[None]:
+    """Around opening the checkpoints at `path`. If that is in a pulled run, the classes that they name are refused."""
+    markers = (folder / PULLED for folder in (path.resolve(), *path.resolve().parents))
+    token = _pulled_marker.set(next(filter(os.path.exists, markers), None))
+    try:
+        yield
+    finally:
+        _pulled_marker.reset(token)
 
 
 def import_user_module(name: str, purpose: str) -> ModuleType:
+    if marker := _pulled_marker.get():
+        raise InputError(
+            f"This pulled run names the module '{name}' for {purpose}. Its .onnx model plays without that. "
+            f"If you trust the run, delete {marker}."
+        )
     # An installed command does not search the working directory, which is where people keep such files.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)

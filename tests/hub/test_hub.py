@@ -11,6 +11,7 @@ import yaml
 from huggingface_hub import constants
 
 import drillyard
+from drillyard.checkpoints.checkpoint import read_content, serialize
 from drillyard.cli import main
 from drillyard.hub.portable import without_paths
 from drillyard.report.events import read_history
@@ -116,6 +117,7 @@ def test_a_second_push_replaces_the_first_runs_files_and_no_others(tmp_path, hub
         {"env_settings": {"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}},
         {"env_settings": {"env_path": "gym:planted:CartPole-v1"}},
         {"env_settings": {"env_path": "gym:CartPole-v1", "wrappers": ["planted.Wrapper"]}},
+        {"env_settings": {"env_path": "gym:CartPole-v1", "env_kwargs": {"env_id": "planted:CartPole-v1"}}},
         {"envs": [{"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}]},
         {"env_settings": {"env_path": "/bin/mkdir", "env_args": ["ran"], "listen_address": "0.0.0.0"}},
     ],
@@ -130,6 +132,60 @@ def test_a_pulled_run_cannot_choose_what_eval_runs(hub, free_port, planted, tmp_
     assert main(["eval", "a", "--timeout-wait", "1", "--editor-port", str(free_port)]) != 0
     assert [path.name for path in Path().iterdir()] == ["a"]
     assert not Path("a/module.py").exists()
+
+
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """An installed module, and whether it has been imported."""
+    (tmp_path / "planted.py").write_text("from gymnasium import Wrapper", "ascii")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda: "planted" in sys.modules
+    sys.modules.pop("planted", None)
+
+
+def test_naming_a_pulled_runs_environment_does_not_allow_its_wrappers(hub, planted, tmp_path, capsys):
+    files = contents(train(tmp_path / "own", "gym:CartPole-v1").run_folder)
+    config = yaml.safe_dump({"env_settings": {"env_path": "gym:CartPole-v1", "wrappers": ["planted.Wrapper"]}}).encode()
+    hub.repos["them/a"] = files | {"configuration.yaml": config, "b/Configuration.yaml": config, "tfevents.py": b""}
+    assert command("pull", "--repo-id", "them/a") == 0
+    assert Path("a/b/Configuration.yaml").read_bytes() == Path("a/configuration.yaml").read_bytes() != config
+    assert not Path("a/tfevents.py").exists()
+    for env in ([], ["--env", "gym:CartPole-v1"], ["--env", "gym:CartPole-v0"]):
+        assert main(["eval", "a", *env]) == 2
+        assert "a pulled run names" in capsys.readouterr().err
+    assert not planted()
+    assert main(["eval", "a", "--episodes", "1", "--wrappers", "planted.Wrapper"]) == 0
+    assert planted()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="No name there has a colon.")
+def test_a_folder_named_like_a_prefix_does_not_make_a_build_of_an_environment():
+    Path("gym:").mkdir()
+    Path("build").touch()
+    with pytest.raises(drillyard.InputError, match="Gymnasium cannot make"):
+        drillyard.evaluate("random", env="gym:/../build")
+
+
+@pytest.mark.parametrize(
+    "named",
+    [{"trainer_type": "planted:Own"}, {"network_settings": {"encoders": [{"type": "planted:Own", "sensors": ["0"]}]}}],
+)
+def test_a_pulled_checkpoint_imports_nothing_until_it_is_trusted(hub, planted, named, tmp_path, capsys):
+    run, checkpoint = train(tmp_path / "own").run_folder, "a/Match/checkpoint.pt"
+    content = read_content(run / "Match/checkpoint.pt")
+    content["settings"] |= named
+    hub.repos["them/a"] = contents(run) | {"Match/checkpoint.pt": serialize(content)}
+    assert command("pull", "--repo-id", "them/a") == 0
+    assert main(["eval", "a", "--episodes", "1"]) == 0
+    Path("a/Match.onnx").unlink()
+    for words in (["eval"], ["compare", "random"], ["export"], ["export", "--levels", "easy=0.5"]):
+        for source in ("a", checkpoint):
+            assert main([*words, source]) == 2
+            assert "names the module 'planted'" in capsys.readouterr().err
+    assert not planted()
+    Path("a/run_logs/pulled.txt").unlink()
+    main(["eval", checkpoint])
+    assert planted()
 
 
 def test_refusals_name_their_cause_and_leave_nothing_behind(hub, monkeypatch, capsys):
