@@ -105,6 +105,7 @@ class Manifest:
         self.metadata.update(
             stats_format_version="0.3.0", drillyard_version=__version__, manifest_version=VERSION, files=self._files
         )
+        self.metadata["own_temporary_names"] = True  # Up to 0.3.0 the waiting files were named as editors name backups.
         write_atomically(self.path, json.dumps(self.entries, indent=4))
 
     def _read(self) -> dict[str, dict[str, Any]]:

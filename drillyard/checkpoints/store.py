@@ -25,7 +25,7 @@ from drillyard.checkpoints.checkpoint import (
 from drillyard.checkpoints.manifest import BEST, LATEST, Manifest, latest_first
 from drillyard.errors import InputError
 from drillyard.specs import BehaviorSpec, ObservationSpec
-from drillyard.system.files import PARTIAL_SUFFIX, adopt_waiting, file_name, name_of_file, tidying, write_atomically
+from drillyard.system.files import adopt_waiting, file_name, name_of_file, partial_path, tidying, write_atomically
 from drillyard.system.plugins import PULLED
 
 log = logging.getLogger(__name__)
@@ -116,9 +116,10 @@ class Store:
 
     def adopt_waiting_files(self) -> None:
         """Those that could not be replaced before the run ended. A resume would otherwise go back to an old save."""
-        held = [] if adopt_waiting(self.manifest.path) else [self.manifest.path]
+        is_old = "drillyard_version" in self.manifest.metadata and "own_temporary_names" not in self.manifest.metadata
+        held = [] if adopt_waiting(self.manifest.path, is_old) else [self.manifest.path]
         self.manifest = Manifest(self.folder)
-        if held := held + [path for path in self.manifest.all_files() if not adopt_waiting(path)]:
+        if held := held + [path for path in self.manifest.all_files() if not adopt_waiting(path, is_old)]:
             raise InputError(f"{held[0]} is outdated, and another program has it open. Close that, and try again.")
 
     def load(self) -> dict[str, Checkpoint]:
@@ -209,7 +210,7 @@ class Store:
             *map(self.folder.joinpath, (CONFIG, RECORD, TIMERS, PULLED)),
             self.manifest.path,
         ]
-        for path in filter(Path.exists, [*(Path(f"{path}{PARTIAL_SUFFIX}") for path in paths), *paths]):
+        for path in filter(Path.exists, [*map(partial_path, paths), *paths]):
             with tidying(path):
                 dispose(path)
         for folder in sorted({path.parent for path in paths}, reverse=True):

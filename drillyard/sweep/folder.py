@@ -14,7 +14,7 @@ from drillyard.config.migrations import migrate_config
 from drillyard.errors import InputError
 from drillyard.sweep.plan import SweepPlan
 from drillyard.sweep.trial import Trial, seed_name
-from drillyard.system.files import PARTIAL_SUFFIX, write_atomically
+from drillyard.system.files import partial_path, write_atomically
 
 FORMAT_VERSION = 1
 _DEFINITION, _LOCK, _RECORD = "sweep.json", "sweep.lock", "trial.json"
@@ -66,7 +66,7 @@ class SweepFolder:
         return sorted(trials, key=lambda trial: trial.number)
 
     def add(self, trial: Trial) -> None:
-        if any(path.name != _RECORD + PARTIAL_SUFFIX for path in (self.path / trial.name).glob("[!.]*")):
+        if any(path != partial_path(path.with_name(_RECORD)) for path in (self.path / trial.name).glob("[!.]*")):
             raise InputError(
                 f"{self.path / trial.name} has no {_RECORD}, so its files may be of other settings. Restore that "
                 "file, or move the folder away to have the trial run again."
@@ -84,7 +84,7 @@ class SweepFolder:
 
     def _refuse_other_files(self) -> None:
         names = {path.name for path in self.path.iterdir() if not path.name.startswith(".")}
-        if _DEFINITION not in names and names - {_LOCK, _DEFINITION + PARTIAL_SUFFIX}:
+        if _DEFINITION not in names and names - {_LOCK, partial_path(self.path / _DEFINITION).name}:
             raise InputError(f"{self.path} holds files that are not a sweep's. Choose another folder with --out.")
 
     def _define(self, plan: SweepPlan) -> None:

@@ -17,7 +17,6 @@ from drillyard.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 
-PARTIAL_SUFFIX = ".tmp"  # Unity imports no such file.
 _PAUSES = (0.05, 0.2, 1.0, 3.0)  # Seconds. A virus scanner or Unity's importer holds a file for a moment.
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|[. ]$')  # By Windows.
 # Windows' devices, and what a run folder holds already.
@@ -30,7 +29,7 @@ _LONGEST_NAME_BYTES = 231  # Leaves room for a step and suffixes. The folders of
 def atomic_writer(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    held, partial = _held_files.get(), path.with_name(path.name + PARTIAL_SUFFIX)
+    held, partial = _held_files.get(), partial_path(path)
     is_known = held is not None and path in held.paths
     try:
         with partial.open("wb") as file:
@@ -57,13 +56,28 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def partial_path(path: Path) -> Path:
+    """Where `path` is written until it is whole. Unity imports no .tmp file."""
+    return _own_beside(path, ".tmp")
+
+
 def _waiting(path: Path) -> Path:
     """Where the new content waits while another program holds the file. Unity imports no name ending in a tilde."""
-    return path.with_name(path.name + ".new~")
+    return _own_beside(path, "~")
 
 
-def adopt_waiting(path: Path) -> bool:
+def _own_beside(path: Path, ending: str) -> Path:
+    """A name that no editor or user gives a file, so that whatever has it may be replaced or removed."""
+    name = os.fsencode(path.name)
+    fitting = f"{name[:232].decode(errors='ignore')}{zlib.crc32(name):08x}" if len(name) > 240 else path.name
+    return path.with_name(f"{fitting}.drillyard{ending}")
+
+
+def adopt_waiting(path: Path, has_old_name: bool = False) -> bool:
     """Gives `path` the content that waits for it, if any does. False if it is still held."""
+    if has_old_name:
+        with suppress(OSError):
+            Path(f"{path}.new~").replace(_waiting(path))
     try:
         _waiting(path).replace(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -1,6 +1,7 @@
 """Files that another program has open, which on Windows can be neither replaced nor always written."""
 
 import errno
+import json
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -52,9 +53,9 @@ def test_training_goes_on_and_the_files_are_replaced_once_they_are_free(tmp_path
 def test_what_is_still_held_at_the_end_waits_beside_it_and_a_resume_takes_it(tmp_path, hold, caplog):
     train(run := tmp_path / "a", Probe())
     opened = hold(*map(run.joinpath, HELD))
-    with pytest.raises(drillyard.RunError, match=r"Close what has it open, and rename .*Probe\.onnx\.new~"):
+    with pytest.raises(drillyard.RunError, match=r"Close what has it open, and rename .*Probe\.onnx\.drillyard~"):
         train(run, Probe(), settings(max_steps=256), resume=True)
-    assert (run / "Probe.onnx.new~").read_bytes() == (run / "Probe/Probe-256.onnx").read_bytes()
+    assert (run / "Probe.onnx.drillyard~").read_bytes() == (run / "Probe/Probe-256.onnx").read_bytes()
     with pytest.raises(drillyard.InputError, match=r"Cannot write .*Probe\.onnx"):
         drillyard.export_onnx(run)
     with pytest.raises(drillyard.InputError, match="is outdated"):
@@ -81,3 +82,31 @@ def test_statistics_wait_while_their_file_is_locked(tmp_path, monkeypatch, until
         [64] if until > 256 else [64, 128, 192, 256]
     )
     assert saved(tmp_path / "a", "Probe").step == 256
+
+
+def test_a_users_temporary_files_and_backups_are_left_alone(tmp_path):
+    run, models = train(tmp_path / "a", Probe()).run_folder, tmp_path / "Models"
+    models.mkdir()
+    beside = [*filter(Path.is_file, run.rglob("*")), run / "Probe/Probe-1000000000.onnx", models / "Probe.onnx"]
+    mine = [Path(f"{path}{ending}") for path in beside for ending in (".tmp", ".new~")]
+    for path in mine:
+        path.write_bytes(b"mine")
+    train(run, Probe(), settings(max_steps=256), resume=True, export_to=models)
+    train(run, Probe(), force=True, export_to=models)
+    assert {path.read_bytes() for path in mine} == {b"mine"}
+
+
+def test_a_resume_takes_what_an_earlier_release_left_waiting(tmp_path, caplog):
+    train(run := tmp_path / "a", Probe(), settings(max_steps=256, checkpoint_interval=128))
+    manifest = json.loads((path := run / "run_logs/training_status.json").read_bytes())
+    del manifest["metadata"]["own_temporary_names"]
+    path.write_text(json.dumps(manifest), encoding="utf-8")
+    (run / "Probe/checkpoint.pt").rename(run / "Probe/checkpoint.pt.new~")
+    (run / "Probe/checkpoint.pt").write_bytes((run / "Probe/Probe-128.pt").read_bytes())
+    train(run, Probe(), settings(max_steps=320), resume=True)
+    assert "resuming from step 256" in caplog.text
+
+
+def test_the_longest_name_has_room_for_its_temporary_file(tmp_path):
+    files.write_atomically(path := tmp_path / ("я" * 125 + ".onnx"), "whole")
+    assert list(tmp_path.iterdir()) == [path]

@@ -21,7 +21,7 @@ from drillyard.envs.unity.builds import find_executable
 from drillyard.errors import InputError
 from drillyard.run.context import RunContext
 from drillyard.run.trainer import Trainer
-from drillyard.system.files import PARTIAL_SUFFIX, user_path, write_atomically
+from drillyard.system.files import partial_path, user_path, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def open_run_folder(context: RunContext) -> None:
 
 def make_behavior_folder(store: Store, behavior: str) -> None:
     """Now, so that a name which this disk cannot hold is found before the training and not after."""
-    longest = store.numbered_path(behavior, 10**9, f".onnx{PARTIAL_SUFFIX}")
+    longest = partial_path(store.numbered_path(behavior, 10**9, ".onnx"))
     try:
         longest.parent.mkdir(exist_ok=True)
         longest.touch()
