@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
 from drillyard.errors import InputError
 from drillyard.metrics.statistics import StatsWriter, Summary
@@ -109,6 +110,7 @@ class Mlflow(Tracker):
     def __init__(self, run: RunSettings, logs: Path, record_id: str | None) -> None:
         super().__init__(run, logs, record_id)
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        self._given: dict[str, list[Mapping[str, Any]]] = {}  # By their prefix, in the order of their first tries.
 
     def open(self) -> None:
         from mlflow import MlflowClient
@@ -123,16 +125,25 @@ class Mlflow(Tracker):
         earlier = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{self.record_id}'")
         record = earlier[0] if earlier else client.create_run(experiment, None, {_ID_TAG: self.record_id}, start.run_id)
         self._id = record.info.run_id
-        self._parameters: dict[str, str | None] = dict(record.data.params)
+        self._parameters: dict[str, str | None] = {
+            key: None if f"latest.{key}" in record.data.tags else text for key, text in record.data.params.items()
+        }
         client.update_run(self._id, "RUNNING")
         for key, value in (own.tags | ({"mlflow.note.content": start.note} if start.note else {})).items():
             client.set_tag(self._id, _mlflow_key(key), value)
 
     def log_settings(self, settings: Mapping[str, Any]) -> None:
-        """A parameter cannot change, so its later values are tags."""
+        """A parameter cannot change, so its later values are tags. That of a key which has gone is None."""
         from mlflow.entities import Param, RunTag
 
-        texts = {_mlflow_key(key): str(value) for key, value in settings.items()}
+        first = _mlflow_key(next(iter(settings)))  # No block comes first, so this is a behavior's prefix, or none.
+        prefix = first[: first.rfind(".") + 1]
+        if not any(each is settings for each in self._given.setdefault(prefix, [])):
+            self._given[prefix].append(settings)
+        blocks = (BehaviorSettings if prefix else RunSettings).model_fields.keys() - {"behaviors"}
+        texts = {key: "None" for key in self._parameters if key.removeprefix(prefix).split(".")[0] in blocks}
+        # The newest, because a call that failed is tried again after later ones.
+        texts |= {_mlflow_key(key): str(value) for key, value in self._given[prefix][-1].items()}
         new = {key: text for key, text in texts.items() if key not in self._parameters}
         changed = {key: text for key, text in texts.items() if self._parameters.get(key, text) != text}
         tags = [RunTag(f"latest.{key}", text) for key, text in changed.items()]

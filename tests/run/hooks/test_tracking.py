@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from drillyard.config.loader import load_settings
 from drillyard.errors import InputError, RunError
 from drillyard.metrics import trackers
 from drillyard.metrics.statistics import REWARD
@@ -83,6 +84,23 @@ def test_mlflow_gets_settings_curves_and_the_model_in_one_record(tmp_path):
     latest, _ = client.search_runs(experiments)
     assert (latest.info.status, latest.data.metrics["Probe/Wins ___/_/_."]) == ("FAILED", 1)
     assert [run.run_id for run in list_runs(tmp_path)] == ["a"]
+
+
+def test_mlflows_latest_tags_follow_every_resume_and_retry(tmp_path, monkeypatch):
+    def start(*behaviors):
+        (tracker := trackers.Mlflow(load_settings({"mlflow": {}}), tmp_path, "one")).open()
+        for behavior in behaviors:
+            tracker.log_settings(behavior)
+        tags = tracker._client.get_run(tracker._id).data.tags
+        return {key.removeprefix("latest.behaviors."): text for key, text in tags.items() if "latest." in key}
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path.as_posix()}/tags.db")
+    first = {"behaviors.A.max_steps": 1, "behaviors.A.threaded": True, "behaviors.A.self_play.window": 5}
+    second = {"behaviors.A.max_steps": 2, "behaviors.A.threaded": True}
+    assert start({"debug": True, "envs": []}, first, {"behaviors.A.b.max_steps": 1, "behaviors.A.b.threaded": 1}) == {}
+    assert start(second) == {"A.max_steps": "2", "A.self_play.window": "None"}
+    assert start(first) == {"A.max_steps": "1", "A.self_play.window": "5"}
+    assert start(first, second, first)["A.max_steps"] == "2"  # The third is the first again, as after an outage.
 
 
 class Flaky(trackers.Tracker):
