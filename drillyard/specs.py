@@ -15,6 +15,7 @@ from drillyard.errors import InputError, suggest
 GOES_ON, TERMINATED, TRUNCATED = 0, 1, 2
 
 Runtime = Literal["sentis", "barracuda"]
+WIDE_RANGE = 2000  # Of an action. Beyond this, its bounds may only be meant to be out of the way.
 GoalReward = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From achieved goals and goals, a row each, to rewards.
 
 
@@ -111,6 +112,12 @@ class ActionSpec:
     def from_own_range(self, continuous: np.ndarray) -> np.ndarray:
         low, high = np.array(self.low or -1), np.array(self.high or 1)
         return np.clip((2 * continuous - high - low) / np.where(high > low, high - low, 1), -1, 1).astype(np.float32)
+
+
+def centred_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wide ranges are extended to lie around 0. As a float32 share of 0..1e6, an action of 0.5 would be off by 0.03."""
+    reach, is_wide = np.minimum(np.maximum(-low, high), 1e12), high - low > WIDE_RANGE
+    return np.where(is_wide, -reach, low), np.where(is_wide, reach, high)
 
 
 @dataclass(frozen=True)

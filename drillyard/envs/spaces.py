@@ -13,13 +13,14 @@ from gymnasium import spaces
 from drillyard.envs.infos import read_mask
 from drillyard.envs.layouts import choices_of, read_sensor
 from drillyard.errors import InputError, suggest
-from drillyard.specs import Actions, ActionSpec, BehaviorSpec, ObservationSpec, Team
+from drillyard.specs import WIDE_RANGE, Actions, ActionSpec, BehaviorSpec, ObservationSpec, Team, centred_range
 
 log = logging.getLogger(__name__)
 
 Path = tuple[str | int, ...]
 _MOST_CHOICES = 100_000
-_NO_LIMIT = 1e8  # From here on a bound stands for infinity, which some trainers refuse.
+# From here on a bound stands for infinity, which some trainers refuse. It grows for a range that lies far from 0.
+_NO_LIMIT = 1e5
 _REACH = 3  # The bound of an unbounded action. PPO clips its draws at 3, so they reach the environment unscaled.
 
 
@@ -226,9 +227,11 @@ class ActionCodec:
 
 def _action_range(low: np.ndarray, high: np.ndarray, recorded: ActionSpec | None) -> tuple[np.ndarray, np.ndarray]:
     """What a policy's -1 and 1 stand for. Without a limit on one side, it reaches as far there as on the other."""
-    has_low, has_high = low > -_NO_LIMIT, high < _NO_LIMIT
+    limit = _NO_LIMIT * np.clip(abs(np.clip(0, low, high)), 1, 1000)
+    has_low, has_high = low > -limit, high < limit
     if recorded and len(recorded.low) == len(low):
-        if ((has_low & (low != recorded.low)) | (has_high & (high != recorded.high))).any():
+        is_imported = np.allclose(centred_range(low, high), (recorded.low, recorded.high))
+        if ((has_low & (low != recorded.low)) | (has_high & (high != recorded.high))).any() and not is_imported:
             log.warning(
                 f"The environment's actions range from {low} to {high}, and the model keeps the range that it was "
                 f"trained with, {np.array(recorded.low)} to {np.array(recorded.high)}."
@@ -236,9 +239,10 @@ def _action_range(low: np.ndarray, high: np.ndarray, recorded: ActionSpec | None
         return np.array(recorded.low), np.array(recorded.high)
     least = np.where(has_low, low, np.where(has_high, np.minimum(np.minimum(high, 0) - _REACH, -high), -_REACH))
     most = np.where(has_high, high, np.maximum(np.maximum(least, 0) + _REACH, -least))
-    if not (has_low & has_high).all():
+    if not (has_low & has_high).all() or (most - least > WIDE_RANGE).any():
         log.warning(
-            f"The actions are unbounded, so the policy uses {least} to {most}. For others, give the Box bounds."
+            f"The actions are unbounded or very wide, and the policy uses {least} to {most}. For others, give the Box "
+            "the bounds that matter. To use all of a finite range, add the wrapper RescaleAction."
         )
     return least, most
 

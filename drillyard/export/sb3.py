@@ -24,7 +24,7 @@ from drillyard.errors import InputError, either
 from drillyard.export.graph import Graph
 from drillyard.export.model import PolicyOutputs, finish_model
 from drillyard.export.modules import in_declared_order, sample, squash, write_choices
-from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Runtime
+from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Runtime, centred_range
 from drillyard.system.archives import refuse_oversized
 from drillyard.system.files import user_path
 
@@ -212,7 +212,7 @@ def build_sb3_model(
     runtime: Runtime,
 ) -> onnx.ModelProto:
     """`sensors` are the game's, if the policy has seen them joined in one vector."""
-    graph, branches = Graph(), policy.actions.branches
+    graph, branches, declared = Graph(), policy.actions.branches, policy.actions
     inputs, value = _observations(graph, policy, normalization, sensors, runtime)
     width = sum(math.prod(sensor.shape) for sensor in inputs)
     trunk = "actor.latent_pi" if policy.is_off_policy else "mlp_extractor.policy_net"
@@ -230,8 +230,9 @@ def build_sb3_model(
         allowed = graph.batch_input("action_masks", [sum(branches)])
         actions = PolicyOutputs(discrete=write_choices(graph, outputs, allowed, branches))
     else:
-        actions = PolicyOutputs(_continuous(graph, policy, value, outputs))
-    spec = BehaviorSpec(tuple(inputs), policy.actions)
+        continuous, declared = _continuous(graph, policy, value, outputs)
+        actions = PolicyOutputs(continuous)
+    spec = BehaviorSpec(tuple(inputs), declared)
     return finish_model(graph, actions, spec, {"behavior": behavior, "runtime": runtime})
 
 
@@ -268,8 +269,8 @@ def _linear(graph: Graph, policy: SB3Policy, name: str, value: str) -> str:
     return graph.op("Gemm", value, weight, bias, alpha=1.0, beta=1.0, transB=1)
 
 
-def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tuple[str, str]:
-    """In -1..1. SAC squashes into the action's bounds, and PPO clips to them."""
+def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tuple[tuple[str, str], ActionSpec]:
+    """In -1..1, with the range that this stands for. SAC squashes into the action's bounds, and PPO clips to them."""
     std: str | torch.Tensor
     if policy.has_state_dependent_noise:  # Each step of gSDE alone is normal, with the variance features^2 @ std^2.
         variances = (2 * policy.weights["actor.log_std" if policy.is_off_policy else "log_std"]).exp()
@@ -286,11 +287,13 @@ def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tu
     else:
         std = policy.weights["log_std"].exp()
     if policy.is_off_policy or policy.options.get("squash_output"):
-        return squash(graph, sample(graph, mean, std)), squash(graph, mean)
+        return (squash(graph, sample(graph, mean, std)), squash(graph, mean)), policy.actions
     low, high = np.array(policy.actions.low), np.array(policy.actions.high)
+    bottom, top = centred_range(low, high)
 
     def clipped(value: str) -> str:
-        scaled = graph.op("Mul", graph.op("Sub", value, (high + low) / 2), 2 / np.where(high > low, high - low, 1))
-        return graph.op("Clip", scaled, min=-1.0, max=1.0)
+        shifted = graph.op("Sub", graph.op("Min", graph.op("Max", value, low), high), (top + bottom) / 2)
+        return graph.op("Mul", shifted, 2 / np.where(top > bottom, top - bottom, 1))
 
-    return clipped(sample(graph, mean, std)), clipped(mean)
+    declared = replace(policy.actions, low=tuple(bottom.tolist()), high=tuple(top.tolist()))
+    return (clipped(sample(graph, mean, std)), clipped(mean)), declared

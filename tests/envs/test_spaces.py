@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from drillyard.envs.spaces import ActionCodec, ObservationCodec
 from drillyard.errors import InputError
-from drillyard.specs import Actions
+from drillyard.specs import Actions, ActionSpec
 
 UNEVEN = spaces.Box(np.float32([0, -0.1]), np.float32([10, 0.7]))
 ACTION_SPACES = [
@@ -64,10 +64,23 @@ def test_a_composite_action_is_recorded_in_the_order_in_which_it_is_decoded():
         (-50, np.inf, [-50, 50]),
         (-np.inf, -10, [-13, -10]),
         (0, 1e4, [0, 1e4]),
+        (-1e6, 1e6, [-3, 3]),
+        (-999_999, 999_999, [-3, 3]),
+        (0, 1e5, [0, 3]),
+        (2e5, 8e5, [2e5, 8e5]),
     ],
 )
 def test_a_bound_that_says_no_limit_does_not_scale_actions(low, high, reach):
     assert decode(spaces.Box(low, high, (2,)), [-1, 1]).tolist() == reach
+
+
+def test_a_wide_range_is_named_and_a_stored_model_keeps_its_own(caplog):
+    ActionCodec(spaces.Box(-1000, 1000, (1,)))
+    assert caplog.messages == []
+    ActionCodec(spaces.Box(0, 1e4, (1,)))
+    assert "very wide, and the policy uses [0.] to [10000.]" in caplog.text
+    stored = ActionSpec(1, low=(-1e6,), high=(1e6,))
+    assert ActionCodec(spaces.Box(-1e6, 1e6, (1,)), stored).spec.high == (1e6,)
 
 
 def test_actions_follow_the_record_by_name_and_stay_in_the_space():

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import drillyard
 from drillyard.cli import main
+from drillyard.envs.spaces import ActionCodec
 from drillyard.errors import InputError
 from tests.export.contract import assert_unity_loads
 
@@ -188,3 +189,16 @@ def test_it_learns_a_unity_scene_whose_time_limit_it_must_see_through(tmp_path, 
         env.close()
     model = drillyard.export_onnx(tmp_path / "a.zip")["a"]
     assert drillyard.evaluate(model, "builtin:patience", deterministic=True).mean == pytest.approx(0.4)
+
+
+def test_wide_bounds_do_not_shift_the_actions(tmp_path, caplog):
+    wide = spaces.Box(np.float32([0, -1e6, -1, -1e6, -3e38, 0]), np.float32([1e6, 1e6, 1e6, 2, 3e38, 9e4]))
+    model, _ = saved_model(tmp_path / "a.zip", actions=wide)
+    (path,) = drillyard.export_onnx(tmp_path / "a.zip").values()
+    policy, observations = (
+        drillyard.load_policy(path, deterministic=True),
+        np.stack([VECTOR.sample() for _ in range(20)]),
+    )
+    np.testing.assert_allclose(policy.act(observations), model.predict(observations, deterministic=True)[0], atol=1e-5)
+    ActionCodec(wide, policy.backend.spec.actions)
+    assert caplog.messages == []
