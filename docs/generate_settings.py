@@ -39,6 +39,7 @@ valid but whose feature Drillyard lacks. `drillyard train` refuses such a settin
   `--set behaviors.CartPole.max_steps=1e5`.
 - Each behavior's keys are laid over those of `default_settings`.
 - A key without a value takes its default, unless null is among its values.
+- A name among fixed choices, such as `ppo` or a reward signal's, may be in any letter case. Keys may not.
 - Relative paths start at the working directory. Write Windows paths without quotes or in single quotes.
 - A file may be UTF-8, UTF-16, UTF-32 or Windows-1252. It may take {MAX_FILE_BYTES:,} bytes, and its aliases may
   expand to {MAX_EXPANDED_VALUES:,} values.

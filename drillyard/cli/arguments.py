@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from drillyard.config.base import ADDED
+from drillyard.config.base import ADDED, in_own_case
 from drillyard.config.run import BLOCKS, FLAGS
 from drillyard.errors import suggest
 from drillyard.system.console import printable
@@ -35,6 +35,11 @@ class Parser(argparse.ArgumentParser):
             hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
             self.error(f"unknown argument '{unknown[0]}'. {hint if hint.endswith('?') else ''}".rstrip())
         return parsed, unknown
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+        # A command's name comes here with all the words after it, which must stay as they are.
+        choices = () if action.nargs == argparse.PARSER else action.choices or ()
+        return super()._get_value(action, in_own_case(arg_string, choices))
 
     def _get_option_tuples(self, option_string: str) -> Any:
         matches = super()._get_option_tuples(option_string)

@@ -1,8 +1,8 @@
 """What every block of settings has in common: coercion, nulls and unknown keys."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
@@ -32,6 +32,16 @@ def _without_escapes(path: str) -> str:
             "use single quotes or forward slashes"
         )
     return path
+
+
+def in_own_case(value: Any, choices: Iterable[str]) -> Any:
+    """The choice that `value` spells in any letter case, or else `value` as it is."""
+    return next((each for each in choices if isinstance(value, str) and each.lower() == value.lower()), value)
+
+
+def _choices(annotation: Any) -> list[str]:
+    parts = get_args(annotation)
+    return list(parts) if get_origin(annotation) is Literal else [each for part in parts for each in _choices(part)]
 
 
 def one_message(expected: str) -> WrapValidator:
@@ -76,7 +86,8 @@ class Settings(BaseModel):
     def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        data = cls.prepare(dict(data))
+        choices = {key: _choices(cls.model_fields[key].annotation) for key in data.keys() & cls.model_fields.keys()}
+        data = cls.prepare({key: in_own_case(value, choices.get(key, ())) for key, value in data.items()})
         unknown = [key for key in data if key not in cls.model_fields]
         if unknown and not cls.tolerates_stray_keys:
             raise ValueError(" ".join(f"unknown key '{key}'. {suggest(key, cls.model_fields)}" for key in unknown))

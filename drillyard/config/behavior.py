@@ -19,7 +19,7 @@ from drillyard.config.algorithms import (
     algorithm_of,
     hyperparameters_of,
 )
-from drillyard.config.base import Float, Int, PathText, Settings, one_message, setting
+from drillyard.config.base import Float, Int, PathText, Settings, in_own_case, one_message, setting
 from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
 from drillyard.config.network import NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
@@ -120,6 +120,17 @@ class BehaviorSettings(Settings):
     )
     evaluation: EvaluationSettings | None = setting(None, "Choose the best model in a second environment instead.")
     early_stopping: EarlyStoppingSettings = setting(EarlyStoppingSettings, "When to stop before `max_steps`.")
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """These two also take names of the user's own, so their types do not list the choices."""
+        if "trainer_type" in data:
+            data["trainer_type"] = in_own_case(data["trainer_type"], [*ALGORITHMS, AUTO])
+        if isinstance(signals := data.get("reward_signals"), Mapping):  # --set may spell one in another way.
+            data["reward_signals"] = {}
+            for name, block in signals.items():
+                data["reward_signals"] = merge(data["reward_signals"], {in_own_case(name, SIGNALS): block})
+        return data
 
     @field_validator("trainer_type")
     @classmethod
@@ -224,6 +235,7 @@ class BehaviorSettings(Settings):
 
 def inherit(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """A behavior's keys over those of `default_settings`, both as written, so that derived values still follow."""
+    defaults, own = BehaviorSettings.prepare(dict(defaults)), BehaviorSettings.prepare(dict(own))
     base = {**defaults, "reward_signals": defaults.get("reward_signals") or {"extrinsic": {}}}
     changes_trainer = own.get("trainer_type") != (defaults.get("trainer_type") or "ppo")
     if changes_trainer and isinstance(inherited := base.get("hyperparameters"), Mapping):

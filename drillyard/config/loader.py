@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from drillyard.config.base import walk
+from drillyard.config.base import in_own_case, walk
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.migrations import migrate_config
 from drillyard.config.run import FLAGS, RunSettings
@@ -88,11 +88,11 @@ def read_config(config: Config) -> tuple[str, dict[str, Any]]:
     path = user_path(config)
     if not path.exists() or path.is_dir():
         shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}
-        if str(config) not in shipped:
+        if (name := in_own_case(str(config), shipped)) not in shipped:
             beside = [str(file) for file in path.parent.glob("*.y*ml")]
             hint = suggest(str(config), [*beside, *shipped])
             raise InputError(f"'{config}' is neither a config file nor the name of a shipped config. {hint}")
-        path = shipped[str(config)]
+        path = shipped[name]
     data = read_yaml(path)
     if not isinstance(data, dict):
         raise InputError(f"{path} holds no settings. A config starts with 'behaviors:' or 'default_settings:'.")

@@ -1,12 +1,13 @@
 """The whole file, its blocks about the run, and the flags that set their keys."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, ValidationInfo, field_validator
 
 from drillyard.config.base import Float, Int, PathText, Settings, added_setting, setting
 from drillyard.config.behavior import BehaviorSettings, inherit
@@ -23,6 +24,11 @@ def is_unity(env: str | os.PathLike[str] | None) -> bool:
     return not os.fspath(env or "").startswith(("gym:", "pettingzoo:", "python:", "builtin:"))
 
 
+def lower_prefix(env: str) -> str:
+    """And the name of a built-in scene. What follows any other prefix is not ours to respell."""
+    return re.sub(r"(?i)^(gym:|pettingzoo:|python:|builtin:.*)", lambda found: found[0].lower(), env)
+
+
 def _recordable(value: Any) -> Any:
     """A Python caller may pass any object. One that YAML cannot hold is recorded as its repr, with a mark."""
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -32,6 +38,8 @@ def _recordable(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else f"{UNRECORDED} {value!r}"
 
 
+_EnvPath = Annotated[PathText, AfterValidator(lower_prefix)]
+_Lower = Annotated[str, AfterValidator(str.lower)]
 _Kwargs = Annotated[dict[str, Any], PlainSerializer(_recordable, when_used="json")]
 
 
@@ -51,7 +59,7 @@ Wrappers = Annotated[list[str | dict[str, _Kwargs]], BeforeValidator(_wrapper_en
 
 
 class EnvSettings(Settings):
-    env_path: PathText | None = setting(
+    env_path: _EnvPath | None = setting(
         None,
         "A build, `gym:ID`, `pettingzoo:MODULE`, `python:MODULE:FACTORY` or `builtin:SCENE`. Null: the Editor.",
     )
@@ -63,7 +71,7 @@ class EnvSettings(Settings):
     ignored_observations: list[str] = added_setting(
         list, "Keys of a Python environment's observation that the model does not get, such as `mission`."
     )
-    observation_layouts: dict[str, str] = added_setting(
+    observation_layouts: dict[str, _Lower] = added_setting(
         dict, "By sensor of a Python environment: `flat`, or a letter for each axis of an image, such as `hwc`."
     )
     num_envs: Int = setting(1, "Copies of the environment.", gt=0)
@@ -115,7 +123,7 @@ class EnvSettings(Settings):
 
 
 class TaskSettings(Settings):
-    env_path: PathText = setting(..., "As in `env_settings`, whose other keys apply to every entry.")
+    env_path: _EnvPath = setting(..., "As in `env_settings`, whose other keys apply to every entry.")
     env_args: list[str] | None = setting(None, "Arguments for a Unity build.")
     env_kwargs: _Kwargs = setting(dict, "Keyword arguments for a Python environment.")
     wrappers: Wrappers | None = setting(None, "Its wrappers. Null: as in `env_settings`.")
@@ -195,7 +203,7 @@ class CheckpointSettings(Settings):
 class TorchSettings(Settings):
     tolerates_stray_keys = True
 
-    device: str | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: any CUDA, for a large network.")
+    device: _Lower | None = setting(None, "`cpu`, `cuda`, `cuda:N` or `mps`. Null: any CUDA, for a large network.")
     threads: Int | None = added_setting(
         None, "CPU threads for updates. Null: chosen by network size and usable cores.", gt=0
     )

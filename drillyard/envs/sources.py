@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from drillyard.config.run import UNRECORDED, EnvSettings, PettingZooSettings, RunSettings
+from drillyard.config.run import UNRECORDED, EnvSettings, PettingZooSettings, RunSettings, lower_prefix
 from drillyard.envs.adapter import EnvAdapter
 from drillyard.envs.pool import EnvPool
 from drillyard.envs.python_env import InProcessAdapter, PythonEnv
@@ -45,7 +45,7 @@ class OneObject:
 def name_environment(env: Any) -> tuple[Any, Callable[..., Any] | None]:
     """From what a Python caller gives as `env` to a value for `env_path`, and a factory if it was no path."""
     if env is None or isinstance(env, str | os.PathLike):
-        return env, None
+        return lower_prefix(env) if isinstance(env, str) else env, None
     target = env.func if isinstance(env, partial) and not env.args else env
     named = target if hasattr(target, "__qualname__") else type(target)
     # Only a function's name can make the environment again later. An object or a bound method gets a mark.

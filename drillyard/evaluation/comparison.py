@@ -79,6 +79,7 @@ def compare(
     returns. The other arguments are those of `evaluate`.
     """
     with console_logging(), ExitStack() as stack:
+        score_by = score_by.lower()
         if score_by not in ("reward", "success") or (score_by == "success" and head_to_head):
             raise InputError(f"score_by is reward, or success for policies that play alone, and not '{score_by}' here.")
         if len(policies) < 2:

@@ -86,7 +86,7 @@ def eval_policy_of(policy: PolicySource) -> EvalPolicy:
         return EvalPolicy(
             str(policy.path), {policy.backend.behavior: policy.backend}, policy.path, policy.deterministic
         )
-    if policy == RANDOM:
+    if policy == RANDOM or (isinstance(policy, str) and policy.lower() == RANDOM and not Path(policy).exists()):
         return EvalPolicy(RANDOM, None)
     if isinstance(policy, str | os.PathLike):
         return EvalPolicy(os.fspath(policy), _load_networks(user_path(policy)), user_path(policy))

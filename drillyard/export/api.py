@@ -9,6 +9,7 @@ import onnx
 
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.checkpoints.store import delivered_checkpoint, find_checkpoints, open_checkpoint
+from drillyard.config.base import in_own_case
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
 from drillyard.export.sb3 import build_sb3_model, read_normalization, read_policy
@@ -41,7 +42,7 @@ def export_onnx(
             or for a `.zip` whose one vector joins several sensors.
         normalization: For a `.zip`: its `VecNormalize`, an `.npz` file of that one's statistics, or "none".
     """
-    if runtime not in (None, *get_args(Runtime)):
+    if (runtime := in_own_case(runtime, get_args(Runtime))) not in (None, *get_args(Runtime)):
         raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
     given, target = user_path(source), None if out is None else user_path(out)
     is_one_file = target is not None and target.suffix.lower() == ".onnx"

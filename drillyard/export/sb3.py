@@ -20,6 +20,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from drillyard.config.base import in_own_case
 from drillyard.errors import InputError, either
 from drillyard.export.graph import Graph
 from drillyard.export.model import PolicyOutputs, finish_model
@@ -115,6 +116,7 @@ def read_policy(path: Path) -> SB3Policy:
 
 def read_normalization(given: Any, policy: SB3Policy, path: Path) -> Normalization | None:
     """`given` is an .npz file, "none", or a VecNormalize itself."""
+    given = in_own_case(given, [NO_NORMALIZATION])
     if given is None and policy.was_normalized is not False:
         known = "was trained behind VecNormalize" if policy.was_normalized else "does not say if it had a VecNormalize"
         raise InputError(

@@ -44,7 +44,7 @@ def test_a_stray_key_that_mlagents_tolerates_is_dropped_with_a_warning(block, ca
         ("behaviors.A.max_steps", "5,000", "not '5,000'"),
         ("behaviors.A.summary_freq", True, "should be a number, not true"),
         ("behaviors.A.summary_freq", "inf", "finite"),
-        ("behaviors.A.trainer_type", "PPO", "Did you mean 'ppo'"),
+        ("behaviors.A.trainer_type", "PPPO", "Did you mean 'ppo'"),
         ("behaviors.A.hyperparameters", 3, "should be a block of indented keys"),
         ("behaviors.A.hyperparameters.learning_rate", float("nan"), "finite"),
         ("behaviors.A.hyperparameters.learning_rate_schedule", "cosine", "'linear', 'constant' or 'adaptive'"),

@@ -18,7 +18,7 @@ from gymnasium import spaces
 
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
-from drillyard.config.run import EngineSettings, is_unity
+from drillyard.config.run import EngineSettings, is_unity, lower_prefix
 from drillyard.envs.adapter import EnvLostError, EnvQuitError, EnvRestartedError, EnvStep
 from drillyard.envs.pool import refuse_non_finite
 from drillyard.envs.unity.connection import Connection
@@ -55,7 +55,7 @@ class UnityGame:
         known = [*_OPTIONS, *EngineSettings.model_fields]
         if unknown := [name for name in options if name not in known]:
             raise InputError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], known)}")
-        if not is_unity(path):
+        if not is_unity(lower_prefix(os.fspath(path or ""))):
             raise InputError(f"'{path}' is no Unity build. Give a build's path, or none for the Editor.")
         if path is None and env_args:
             raise InputError("env_args are for a build, and without a path the game is the Editor. Give the path.")
