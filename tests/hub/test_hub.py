@@ -60,7 +60,8 @@ def test_a_run_goes_up_without_local_paths_or_strangers_files_and_comes_back_who
     files = hub.repos["me/swing"]
     assert (contents(run), hub.messages, hub.private) == (before, ["First"], {"me/swing"})
     assert [name for name, data in files.items() if b"Secret" in data or tmp_path.name.encode() in data] == []
-    assert {name for name, data in before.items() if data != b"Secret"} | {"README.md", "config.json"} == files.keys()
+    own = {name for name, data in before.items() if data != b"Secret"} - {"Pendulum/memory_probe.npz"}
+    assert own | {"README.md", "config.json"} == files.keys()
     card = yaml.safe_load(files["README.md"].split(b"---")[1])
     assert card["library_name"] == "ml-agents"
     assert card["tags"][:4] == [
