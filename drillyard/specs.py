@@ -116,7 +116,8 @@ class ActionSpec:
 
 def centred_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Wide ranges are extended to lie around 0. As a float32 share of 0..1e6, an action of 0.5 would be off by 0.03."""
-    reach, is_wide = np.minimum(np.maximum(-low, high), 1e12), high - low > WIDE_RANGE
+    reach, is_wide = np.minimum(np.maximum(-low, high), 1e9), high - low > WIDE_RANGE
+    is_wide &= abs(np.clip(0, low, high)) < WIDE_RANGE  # Far from 0, a float32 action is no finer than its share.
     return np.where(is_wide, -reach, low), np.where(is_wide, reach, high)
 
 
@@ -248,6 +249,15 @@ class Steps:
 class Actions(NamedTuple):
     continuous: np.ndarray  # float32 [n, continuous size], in -1..1
     discrete: np.ndarray  # int64 [n, branches]
+
+
+def idle_actions(spec: BehaviorSpec, steps: Steps) -> Actions:
+    """Zeros, and the first choice that is allowed."""
+    count = len(steps) - steps.ended
+    choices = np.zeros((count, len(spec.actions.branches)), np.int64)
+    for branch, allowed in enumerate(() if steps.masks is None else spec.actions.by_branch(steps.masks[steps.ended :])):
+        choices[:, branch] = allowed.argmax(1)
+    return Actions(np.zeros((count, spec.actions.continuous_size), np.float32), choices)
 
 
 class Aggregation(IntEnum):

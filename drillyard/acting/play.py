@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import product
 
-import numpy as np
-
 from drillyard.acting.collector import Collector
 from drillyard.acting.episodes import Episode
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.errors import RunError
-from drillyard.specs import Actions, BehaviorSpec, Steps, Team
+from drillyard.specs import Actions, Team, idle_actions
 
 
 class GameStoppedError(RunError):
@@ -51,16 +49,7 @@ class Playout:
             if new := self._collector_for(team, report):
                 self.collectors[team] = new
         if (collector := self.collectors.get(team)) is None:
-            return _idle_actions(self._pool.specs[team.behavior], report.steps[team])
+            return idle_actions(self._pool.specs[team.behavior], report.steps[team])
         collector.observe(report.steps[team])
         self.episodes[team] += collector.order.release(collector.time)
         return collector.act()
-
-
-def _idle_actions(spec: BehaviorSpec, steps: Steps) -> Actions:
-    """Zeros, and the first choice that is allowed."""
-    count = len(steps) - steps.ended
-    choices = np.zeros((count, len(spec.actions.branches)), np.int64)
-    for branch, allowed in enumerate(() if steps.masks is None else spec.actions.by_branch(steps.masks[steps.ended :])):
-        choices[:, branch] = allowed.argmax(1)
-    return Actions(np.zeros((count, spec.actions.continuous_size), np.float32), choices)

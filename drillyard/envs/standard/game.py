@@ -221,11 +221,11 @@ class BehaviorSpaces:
         """bool [count, choices of all branches]"""
         return np.ones((count, sum(self._actions.branches)), bool) if masks is None else masks
 
-    def mask_info(self, allowed: np.ndarray) -> dict[str, Any]:
-        """One agent's mask, as the action space's `sample` takes it."""
+    def mask_info(self, allowed: np.ndarray, is_flat: bool = False) -> dict[str, Any]:
+        """One agent's mask, as the action space's `sample` takes it, or with its branches joined."""
         if not (branches := [each[0].astype(np.int8) for each in self._actions.by_branch(allowed[None])]):
             return {}
-        mask = tuple(branches) if branches[1:] else branches[0]
+        mask = tuple(branches) if branches[1:] and not is_flat else np.hstack(branches)
         return {"action_mask": (None, mask) if self.is_hybrid else mask}
 
 

@@ -35,7 +35,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     """Unity restarts an agent by itself, so the step that ends an episode also has the next one's first observation."""
 
     def __init__(self, game: UnityGame) -> None:
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
+        self.autoreset_mode = AutoresetMode.SAME_STEP  # TorchRL reads it here, and Gymnasium in the metadata.
+        self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": []}
         self._game, self.stats = game, game.stats
         self._slots: dict[Agent, int] = {}
         self._agents: list[Agent] = []  # In the order of the game's rows,

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
 
 import gymnasium
@@ -18,8 +19,9 @@ import drillyard
 from drillyard.envs.scenes import make_scene
 from drillyard.envs.standard.game import Round
 from drillyard.envs.standard.gym import UnityVectorEnv
+from drillyard.envs.standard.parallel import UnityParallelEnv
 from drillyard.errors import InputError, RunError
-from drillyard.specs import TERMINATED, TRUNCATED, Actions, Team
+from drillyard.specs import TERMINATED, TRUNCATED, Actions, ActionSpec, Team
 from tests.helpers import ONE_NUMBER, steps_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|spec|possible_agents|Agent was given|No agents present)")
@@ -133,8 +135,69 @@ def test_the_parallel_env_passes_pettingzoos_check(scene, name):
     parallel_api_test(scene(drillyard.unity_parallel_env, name), num_cycles=60)
 
 
+def test_names_are_stable_and_an_agent_that_has_ended_idles_until_the_reset():
+    game = Script(
+        ([], [(8, 20, 0, 0), (7, 10, 0, 0)]),
+        ([(7, 11, 1, TERMINATED)], [(9, 90, 0, 0), (8, 21, 2, 0)]),  # 7 comes back as 9.
+        ([(9, 91, 5, TERMINATED)], [(9, 92, 0, 0), (8, 22, 0, 0), (12, 30, 0, 0)]),  # 12 is a newcomer.
+        ([(8, 23, 3, TRUNCATED), (12, 31, 4, TERMINATED)], [(9, 93, 0, 0), (13, 40, 0, 0), (14, 50, 0, 0)]),
+    )
+    env, names = UnityParallelEnv(game, None), ["Agent_0", "Agent_1", "Agent_2"]
+    assert env.possible_agents == names[:2]
+    env.reset()
+    actions = {name: ([value], 0) for name, value in zip(names, (-1, 1, 0.5), strict=True)}
+    assert [env.step(actions)[1] for _ in range(3)] == [
+        {"Agent_0": 1, "Agent_1": 2},
+        {"Agent_1": 0, "Agent_2": 0},
+        {"Agent_1": 3, "Agent_2": 4},
+    ]
+    assert (game.sent, env.agents) == ([[1, -1], [0, 1], [0, 1, 0.5]], [])
+    assert list(env.reset()[0]) == env.possible_agents == names
+
+
+def test_supersuit_wraps_and_vectorizes_the_parallel_env(scene):
+    import supersuit
+
+    env = scene(drillyard.unity_parallel_env, "patience", "agents: 2")
+    vector = supersuit.pettingzoo_env_to_vec_env_v1(supersuit.frame_stack_v1(supersuit.black_death_v3(env), 3))
+    for _ in range(2):
+        assert vector.reset()[0].shape == (2, 3)
+        rewards, ends = zip(*(vector.step(np.array([0, 1]))[1:3] for _ in range(3)), strict=True)
+        np.testing.assert_allclose(rewards, [[0.2, 0.8], [0.2, 0], [0, 0]])
+        assert np.array(ends).all(1).tolist() == [False, False, True]
+
+
+@pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
+def test_torchrl_gets_the_rewards_ends_and_last_observations_of_both(scene):
+    torch, rl = pytest.importorskip("torch"), pytest.importorskip("torchrl.envs")
+
+    def play(env, key, actions):
+        played = env.rollout(4, lambda tensordict: tensordict.set(key, actions), break_when_any_done=False)["next"]
+        env.close()
+        return played
+
+    env, actions = scene(drillyard.unity_parallel_env, "patience", "agents: 2"), torch.tensor([0, 1])
+    teams = play(rl.PettingZooWrapper(env, use_mask=True, done_on_any=False), ("Patience", "action"), actions)
+    np.testing.assert_allclose(teams["Patience", "reward"][..., 0], [[0.2, 0.8], [0.2, 0]] * 2)
+    assert teams["done"].ravel().tolist() == [False, True] * 2
+    env = scene(drillyard.unity_vector_env, "patience", "agents: 2")
+    step, given = env.step, []
+    env.step = lambda actions: given.append(step(actions)) or given[-1]
+    slots = play(rl.GymWrapper(env, categorical_action_encoding=True), "action", actions)
+    np.testing.assert_allclose(slots["reward"][..., 0], [[0.2] * 4, [0.8] * 4])
+    assert slots["truncated"][..., 0].tolist() == [[False, True] * 2, [False] * 4]
+    assert slots["terminated"][..., 0].tolist() == [[False] * 4, [True] * 4]
+    np.testing.assert_array_equal(slots["observation"][:, -1], np.stack(given[-1][-1]["final_obs"]))
+
+    game = Script(([], [(7, 10, 0, 0)]))
+    game.specs = {"Agent": replace(ONE_NUMBER, actions=ActionSpec(0, (2, 3)))}
+    game.latest.decisions[Team("Agent")].masks = masks = np.array([[0, 1, 1, 0, 1]], bool)
+    env = rl.PettingZooWrapper(UnityParallelEnv(game, None, flat_masks=True))
+    np.testing.assert_array_equal(env.reset()["Agent", "action_mask"], masks)
+
+
 def test_each_reward_reaches_the_agent_that_earned_it_however_they_take_turns(scene):
-    env = scene(drillyard.unity_parallel_env, "churn", max_cycles=100)
+    env = scene(drillyard.unity_parallel_env, "churn", max_cycles=100, rejoin=True)
     observations, infos = env.reset()
     totals, waits = {}, 0
     while env.agents:
@@ -148,7 +211,7 @@ def test_each_reward_reaches_the_agent_that_earned_it_however_they_take_turns(sc
     assert min(waits, len(totals)) > 100
     assert all(total == 1 - int(agent[-1]) % 2 for agent, total in totals.items())
     env.reset()
-    with pytest.raises(InputError, match="waits for an action of Churn_0"):
+    with pytest.raises(InputError, match="waits for an action of Churn_"):
         env.step({})
 
 
