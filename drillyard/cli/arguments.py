@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from drillyard.config.base import ADDED
+from drillyard.config.base import ADDED, in_own_case
 from drillyard.config.run import BLOCKS, FLAGS
 from drillyard.errors import suggest
+from drillyard.system.console import printable
 
 _FIELDS = {flag: BLOCKS[block].model_fields[key] for flag, (block, key) in FLAGS.items()}
 # A prefix that names one flag of mlagents-learn must keep naming it, although we have added flags that share it.
@@ -34,6 +35,11 @@ class Parser(argparse.ArgumentParser):
             hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
             self.error(f"unknown argument '{unknown[0]}'. {hint if hint.endswith('?') else ''}".rstrip())
         return parsed, unknown
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+        # A command's name comes here with all the words after it, which must stay as they are.
+        choices = () if action.nargs == argparse.PARSER else action.choices or ()
+        return super()._get_value(action, in_own_case(arg_string, choices))
 
     def _get_option_tuples(self, option_string: str) -> Any:
         matches = super()._get_option_tuples(option_string)
@@ -71,7 +77,7 @@ def keywords(arguments: argparse.Namespace, *without: str) -> dict[str, Any]:
 
 def shown(arguments: argparse.Namespace, data: Any, text: str) -> str:
     """A command's result: `data` with --json, and otherwise `text`."""
-    return json.dumps(data, default=str) if arguments.json else text
+    return json.dumps(data, default=str) if arguments.json else printable(text)
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

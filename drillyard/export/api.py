@@ -9,11 +9,13 @@ import onnx
 
 from drillyard.checkpoints.mlagents import is_original_model, parse_sensors
 from drillyard.checkpoints.store import delivered_checkpoint, find_checkpoints, open_checkpoint
+from drillyard.config.base import in_own_case
 from drillyard.errors import InputError, suggest
 from drillyard.export.model import build_model
 from drillyard.export.sb3 import build_sb3_model, read_normalization, read_policy
 from drillyard.specs import Runtime
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
+from drillyard.system.plugins import distrusting
 
 _BESIDE_ORIGINAL = ".drillyard.onnx"
 
@@ -40,7 +42,7 @@ def export_onnx(
             or for a `.zip` whose one vector joins several sensors.
         normalization: For a `.zip`: its `VecNormalize`, an `.npz` file of that one's statistics, or "none".
     """
-    if runtime not in (None, *get_args(Runtime)):
+    if (runtime := in_own_case(runtime, get_args(Runtime))) not in (None, *get_args(Runtime)):
         raise InputError(f"Unknown runtime '{runtime}'. {suggest(str(runtime), get_args(Runtime))}")
     given, target = user_path(source), None if out is None else user_path(out)
     is_one_file = target is not None and target.suffix.lower() == ".onnx"
@@ -51,7 +53,8 @@ def export_onnx(
         return {name: _write(file, build_sb3_model(policy, moments, inputs, name, runtime or "sentis"))}
     if normalization is not None:
         raise InputError(f"--normalization is for a .zip of Stable-Baselines3. {given} holds its own.")
-    paths = find_checkpoints(given)
+    with distrusting(given):
+        paths = find_checkpoints(given)
     if behavior is not None and not given.is_file():
         if behavior not in paths:
             raise InputError(f"{given} has no behavior '{behavior}'. {suggest(behavior, paths)}")
@@ -61,7 +64,9 @@ def export_onnx(
     refuse_same_but_for_case(paths if target else (), "behaviors")
     written = {}
     for path in paths.values():
-        checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+        with distrusting(given):
+            checkpoint = open_checkpoint(path, parse_sensors(sensors) if sensors else None)
+            actor = checkpoint.build_actor()
         if given.is_file() and behavior not in (None, checkpoint.behavior):
             raise InputError(f"{given} has no behavior '{behavior}', only '{checkpoint.behavior}'.")
         if sensors and not checkpoint.is_from_mlagents:
@@ -80,7 +85,7 @@ def export_onnx(
         elif (file := Path(f"{path.parent.resolve()}.onnx")).exists() and path != delivered_checkpoint(path.parent):
             raise InputError(f"The checkpoint of {file} is damaged or gone, and {path.name} may be worse. Give --out.")
         origin = checkpoint.state.get("origin")
-        model = build_model(checkpoint.build_actor(), checkpoint.behavior, runtime or checkpoint.runtime, origin)
+        model = build_model(actor, checkpoint.behavior, runtime or checkpoint.runtime, origin)
         written[checkpoint.behavior] = _write(file, model)
     return written
 

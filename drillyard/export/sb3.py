@@ -20,11 +20,13 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from drillyard.config.base import in_own_case
 from drillyard.errors import InputError, either
 from drillyard.export.graph import Graph
 from drillyard.export.model import PolicyOutputs, finish_model
 from drillyard.export.modules import in_declared_order, sample, squash, write_choices
-from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Runtime
+from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec, Runtime, centred_range
+from drillyard.system.archives import refuse_oversized
 from drillyard.system.files import user_path
 
 log = logging.getLogger(__name__)
@@ -73,9 +75,11 @@ def read_policy(path: Path) -> SB3Policy:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give the .zip that the model's `save` wrote.")
     try:
+        refuse_oversized(path)
         with zipfile.ZipFile(path) as archive:
             data = json.loads(archive.read("data"))
-            weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
+            refuse_oversized(packed := archive.read("policy.pth"))
+            weights = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
         module, options = data["policy_class"]["__module__"], data["policy_kwargs"]
         if module not in _IS_OFF_POLICY:
             raise InputError(
@@ -112,6 +116,7 @@ def read_policy(path: Path) -> SB3Policy:
 
 def read_normalization(given: Any, policy: SB3Policy, path: Path) -> Normalization | None:
     """`given` is an .npz file, "none", or a VecNormalize itself."""
+    given = in_own_case(given, [NO_NORMALIZATION])
     if given is None and policy.was_normalized is not False:
         known = "was trained behind VecNormalize" if policy.was_normalized else "does not say if it had a VecNormalize"
         raise InputError(
@@ -146,10 +151,12 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     if path.suffix.lower() == ".pkl":
         raise InputError(f"{path} is a pickle, which can run any code, so Drillyard does not open it. {_HOW_TO_SAVE}")
     try:
+        refuse_oversized(path)
         with np.load(path, allow_pickle=False) as archive:
             return dict(archive)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is missing, or is no .npz file of numbers. {_HOW_TO_SAVE}") from error
+        reason = f" ({error})" if isinstance(error, zipfile.BadZipFile) else ""
+        raise InputError(f"{path} is missing, or is no .npz file of numbers{reason}. {_HOW_TO_SAVE}") from error
 
 
 def _arrays_of(env: Any) -> dict[str, np.ndarray]:
@@ -207,7 +214,7 @@ def build_sb3_model(
     runtime: Runtime,
 ) -> onnx.ModelProto:
     """`sensors` are the game's, if the policy has seen them joined in one vector."""
-    graph, branches = Graph(), policy.actions.branches
+    graph, branches, declared = Graph(), policy.actions.branches, policy.actions
     inputs, value = _observations(graph, policy, normalization, sensors, runtime)
     width = sum(math.prod(sensor.shape) for sensor in inputs)
     trunk = "actor.latent_pi" if policy.is_off_policy else "mlp_extractor.policy_net"
@@ -225,8 +232,9 @@ def build_sb3_model(
         allowed = graph.batch_input("action_masks", [sum(branches)])
         actions = PolicyOutputs(discrete=write_choices(graph, outputs, allowed, branches))
     else:
-        actions = PolicyOutputs(_continuous(graph, policy, value, outputs))
-    spec = BehaviorSpec(tuple(inputs), policy.actions)
+        continuous, declared = _continuous(graph, policy, value, outputs)
+        actions = PolicyOutputs(continuous)
+    spec = BehaviorSpec(tuple(inputs), declared)
     return finish_model(graph, actions, spec, {"behavior": behavior, "runtime": runtime})
 
 
@@ -263,8 +271,8 @@ def _linear(graph: Graph, policy: SB3Policy, name: str, value: str) -> str:
     return graph.op("Gemm", value, weight, bias, alpha=1.0, beta=1.0, transB=1)
 
 
-def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tuple[str, str]:
-    """In -1..1. SAC squashes into the action's bounds, and PPO clips to them."""
+def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tuple[tuple[str, str], ActionSpec]:
+    """In -1..1, with the range that this stands for. SAC squashes into the action's bounds, and PPO clips to them."""
     std: str | torch.Tensor
     if policy.has_state_dependent_noise:  # Each step of gSDE alone is normal, with the variance features^2 @ std^2.
         variances = (2 * policy.weights["actor.log_std" if policy.is_off_policy else "log_std"]).exp()
@@ -281,11 +289,13 @@ def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tu
     else:
         std = policy.weights["log_std"].exp()
     if policy.is_off_policy or policy.options.get("squash_output"):
-        return squash(graph, sample(graph, mean, std)), squash(graph, mean)
+        return (squash(graph, sample(graph, mean, std)), squash(graph, mean)), policy.actions
     low, high = np.array(policy.actions.low), np.array(policy.actions.high)
+    bottom, top = centred_range(low, high)
 
     def clipped(value: str) -> str:
-        scaled = graph.op("Mul", graph.op("Sub", value, (high + low) / 2), 2 / np.where(high > low, high - low, 1))
-        return graph.op("Clip", scaled, min=-1.0, max=1.0)
+        shifted = graph.op("Sub", graph.op("Min", graph.op("Max", value, low), high), (top + bottom) / 2)
+        return graph.op("Mul", shifted, 2 / np.where(top > bottom, top - bottom, 1))
 
-    return clipped(sample(graph, mean, std)), clipped(mean)
+    declared = replace(policy.actions, low=tuple(bottom.tolist()), high=tuple(top.tolist()))
+    return (clipped(sample(graph, mean, std)), clipped(mean)), declared

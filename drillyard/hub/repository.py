@@ -1,48 +1,32 @@
-"""A run as a repository on the Hub: the client, the copies of its files, the model card, and pulling one.
-
-The copies name no folder of this machine, and no program to start on another.
-"""
+"""A run as a repository on the Hub: the client, the model card, and pulling one."""
 
 import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import onnx
-from tensorboard.summary.writer.record_writer import RecordWriter
-
-from drillyard.checkpoints.checkpoint import is_mlagents_content, read_content, serialize
 from drillyard.checkpoints.store import CONFIG
-from drillyard.config.run import UNRECORDED, is_unity
+from drillyard.config.run import UNRECORDED
 from drillyard.config.yaml_file import dump_yaml, read_yaml
 from drillyard.errors import DrillyardError, InputError, RunError
-from drillyard.report.events import read_events
-from drillyard.system.files import file_name, user_path
+from drillyard.hub.portable import portable_config
+from drillyard.system.files import file_name, user_path, write_atomically
+from drillyard.system.plugins import PULLED
 
 log = logging.getLogger(__name__)
 
-# From where a path starts in a text, to its last separator. Spaces may be part of it.
-_FOLDERS = re.compile(
-    r"""(?<![^\s='"(,:\[])(?!(?<=:)//\w)(?:~\w*|[A-Za-z]:|\.\.?)?[\\/]+(?![\s\\/])(?:.*[\\/])?""",
-)
-_PATH_KEYS = {"demo_path", "file_path", "auxillary_file_paths", "parent"}  # These may also be relative.
-_LOCAL_LOG_KEYS = ("command", "command_line_arguments", "working_directory")
-_PATH_LINE = re.compile(r"^( *)(demo_path|init_path):.*(?:\n\1 +\S.*)*", re.MULTILINE)  # With what it is folded into.
-_SHARED_BLOCKS = {"config_version", "default_settings", "behaviors", "environment_parameters", "env_settings", "envs"}
-_SHARED_BLOCKS |= {"pettingzoo_settings", "engine_settings"}
-_SHARED_ENV_KEYS = {"env_path", "env_kwargs", "wrappers", "ignored_observations", "observation_layouts", "num_envs"}
-_SHARED_ENV_KEYS |= {"num_areas", "seed", "runtime", "float_image_order", "float_images_as_bytes", "behavior"}
 _WITHOUT_MODULE = re.compile(r"(gym|builtin):[\w/.-]+")
 # No code, since a module in the working directory can be imported by a config that names it.
 _RUN_FILES = [
     *(f"*.{kind}" for kind in ("onnx", "nn", "pt", "npz", "yaml", "json", "jsonl", "png", "md")),
-    "*tfevents*",
+    "*events.out.tfevents.*",
 ]
 
 
@@ -71,60 +55,6 @@ def hub_client(repo_id: str) -> Iterator[Any]:
                 "repository, set HF_TOKEN to a token with that right, or run `hf auth login`."
             ) from error
         raise RunError(f"The transfer of {repo_id} failed: {error}\nCheck the connection, and try again.") from error
-
-
-def without_paths(value: Any, dropped: Collection[str] = ("init_path",), key: Any = None) -> Any:
-    """Of each path, only the file's name is left."""
-    if isinstance(value, Mapping):
-        return {name: without_paths(item, dropped, name) for name, item in value.items() if name not in dropped}
-    if isinstance(value, list | tuple):
-        return type(value)(without_paths(item, dropped, key) for item in value)
-    if not isinstance(value, str):
-        return value
-    return PureWindowsPath(value).name if key in _PATH_KEYS and ":" not in value[2:] else _FOLDERS.sub("", value)
-
-
-def portable_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the run learned and played. Builds, ports, devices, clusters and loggers belong to one machine."""
-    shared = {block: value for block, value in config.items() if block in _SHARED_BLOCKS}
-    entries = [shared.get("env_settings") or {}, *(shared.pop("envs", None) or ())]
-    kept = [{key: value for key, value in each.items() if key in _SHARED_ENV_KEYS} for each in entries]
-    tasks = [each for each in kept[1:] if not is_unity(each.get("env_path"))]
-    if is_unity(kept[0].get("env_path")):
-        kept[0] |= {"env_path": None} | ({} if tasks else {"num_envs": 1})
-    return without_paths(shared | {"env_settings": kept[0]} | ({"envs": tasks} if tasks else {}))
-
-
-def copy_without_paths(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.name.startswith("events.out.tfevents."):
-        _copy_events(source, target)
-    elif source.suffix == ".json":
-        logged = without_paths(json.loads(source.read_bytes()), _LOCAL_LOG_KEYS)
-        target.write_text(json.dumps(logged, indent=4), encoding="utf-8")
-    elif source.suffix == ".yaml":
-        target.write_text(dump_yaml(without_paths(read_yaml(source))), encoding="utf-8")
-    elif source.suffix == ".pt" and not is_mlagents_content(content := read_content(source)):
-        plain = {key: without_paths(content[key]) for key in ("settings", "state", "run_state") if key in content}
-        target.write_bytes(serialize(content | plain))
-    elif source.suffix == ".onnx":
-        model = onnx.load(source, load_external_data=False)
-        onnx.helper.strip_doc_string(model)  # torch's exporter may leave tracebacks there.
-        target.write_bytes(model.SerializeToString())
-    else:
-        shutil.copyfile(source, target)
-
-
-def _copy_events(source: Path, target: Path) -> None:
-    """Both trainers log a behavior's settings as text."""
-    with target.open("wb") as file, suppress(EOFError):  # A kill may have cut the last one short.
-        writer = RecordWriter(file)
-        for event in read_events(source):
-            for value in event.summary.value:
-                for index, text in enumerate(value.tensor.string_val):
-                    cleaned = _PATH_LINE.sub(r"\1\2: null", text.decode(errors="replace").replace("\t", " "))
-                    value.tensor.string_val[index] = _FOLDERS.sub("", cleaned).encode()
-            writer.write(event.SerializeToString())
 
 
 def model_card(repo_id: str, trainers: Mapping[str, str], results: Mapping[str, str]) -> str:
@@ -177,8 +107,10 @@ def pull(repo_id: str, local_dir: str = ".", revision: str | None = None) -> Pat
             shutil.rmtree(folder / ".cache", ignore_errors=True)
             if not any(path.suffix in (".onnx", ".pt") for path in folder.rglob("*")):
                 raise InputError(f"{repo_id} has no .onnx model and no .pt checkpoint, so it is no run.")
-            for config in folder.rglob(CONFIG):
-                _disarm(config)
+            for path in folder.rglob("*"):
+                if path.name.casefold() == CONFIG and path.is_file():  # Windows and macOS find it in any case.
+                    _disarm(path)
+            write_atomically(folder / PULLED, f"Pulled from {repo_id}. Delete this to trust its checkpoints.\n")
             if target.exists():
                 target.rmdir()
             folder.rename(target)
@@ -189,17 +121,16 @@ def _disarm(path: Path) -> None:
     """`eval` starts the environment that a run's config names, which a stranger must not be able to choose freely."""
     try:
         config = portable_config(read_yaml(path))
-        entries = [config["env_settings"], *config.get("envs", ())]
-        for entry in entries:
-            named = entry.get("env_path")
-            is_plain = not named or (
-                _WITHOUT_MODULE.fullmatch(named) and not any(each.get("wrappers") for each in entries)
-            )
+        for entry in (config["env_settings"], *config.get("envs", ())):
+            # A registered environment may itself import what an argument names, as Shimmy's do.
+            named, arguments = entry.get("env_path"), (entry.get("env_kwargs") or {}).values()
+            is_plain = not named or (_WITHOUT_MODULE.fullmatch(named) and ":" not in str(list(arguments)))
             if not (is_plain or named.endswith(UNRECORDED)):
                 entry["env_path"] = f"{named}.{UNRECORDED}"
-                log.info(
-                    f"The run's environment imports code. Read its {CONFIG}, and if you trust it add: --env {named}"
-                )
+                log.info(f"The run's environment imports code. If you trust its {CONFIG}, add: --env {named}")
+            if entry.get("wrappers"):
+                entry["wrappers"] = [f"{UNRECORDED} {(wrappers := json.dumps(entry['wrappers'], default=str))}"]
+                log.info(f"The run's wrappers are code. If you trust them, add: --wrappers {shlex.quote(wrappers)}")
     except (InputError, AttributeError, TypeError):
         log.warning(f"The run's {CONFIG} cannot be read, so it is left out.")
         path.unlink()

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,9 @@ import yaml
 from huggingface_hub import constants
 
 import drillyard
+from drillyard.checkpoints.checkpoint import read_content, serialize
 from drillyard.cli import main
-from drillyard.hub.repository import without_paths
+from drillyard.hub.portable import without_paths
 from drillyard.report.events import read_history
 from drillyard.testing import assert_same_policy
 from tests.hub.server import TOKEN, running_hub
@@ -58,7 +60,8 @@ def test_a_run_goes_up_without_local_paths_or_strangers_files_and_comes_back_who
     files = hub.repos["me/swing"]
     assert (contents(run), hub.messages, hub.private) == (before, ["First"], {"me/swing"})
     assert [name for name, data in files.items() if b"Secret" in data or tmp_path.name.encode() in data] == []
-    assert {name for name, data in before.items() if data != b"Secret"} | {"README.md", "config.json"} == files.keys()
+    own = {name for name, data in before.items() if data != b"Secret"} - {"Pendulum/memory_probe.npz"}
+    assert own | {"README.md", "config.json"} == files.keys()
     card = yaml.safe_load(files["README.md"].split(b"---")[1])
     assert card["library_name"] == "ml-agents"
     assert card["tags"][:4] == [
@@ -115,6 +118,7 @@ def test_a_second_push_replaces_the_first_runs_files_and_no_others(tmp_path, hub
         {"env_settings": {"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}},
         {"env_settings": {"env_path": "gym:planted:CartPole-v1"}},
         {"env_settings": {"env_path": "gym:CartPole-v1", "wrappers": ["planted.Wrapper"]}},
+        {"env_settings": {"env_path": "gym:CartPole-v1", "env_kwargs": {"env_id": "planted:CartPole-v1"}}},
         {"envs": [{"env_path": "python:os:mkdir", "env_kwargs": {"path": "ran"}}]},
         {"env_settings": {"env_path": "/bin/mkdir", "env_args": ["ran"], "listen_address": "0.0.0.0"}},
     ],
@@ -129,6 +133,60 @@ def test_a_pulled_run_cannot_choose_what_eval_runs(hub, free_port, planted, tmp_
     assert main(["eval", "a", "--timeout-wait", "1", "--editor-port", str(free_port)]) != 0
     assert [path.name for path in Path().iterdir()] == ["a"]
     assert not Path("a/module.py").exists()
+
+
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """An installed module, and whether it has been imported."""
+    (tmp_path / "planted.py").write_text("from gymnasium import Wrapper", "ascii")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda: "planted" in sys.modules
+    sys.modules.pop("planted", None)
+
+
+def test_naming_a_pulled_runs_environment_does_not_allow_its_wrappers(hub, planted, tmp_path, capsys):
+    files = contents(train(tmp_path / "own", "gym:CartPole-v1").run_folder)
+    config = yaml.safe_dump({"env_settings": {"env_path": "gym:CartPole-v1", "wrappers": ["planted.Wrapper"]}}).encode()
+    hub.repos["them/a"] = files | {"configuration.yaml": config, "b/Configuration.yaml": config, "tfevents.py": b""}
+    assert command("pull", "--repo-id", "them/a") == 0
+    assert Path("a/b/Configuration.yaml").read_bytes() == Path("a/configuration.yaml").read_bytes() != config
+    assert not Path("a/tfevents.py").exists()
+    for env in ([], ["--env", "gym:CartPole-v1"], ["--env", "gym:CartPole-v0"]):
+        assert main(["eval", "a", *env]) == 2
+        assert "a pulled run names" in capsys.readouterr().err
+    assert not planted()
+    assert main(["eval", "a", "--episodes", "1", "--wrappers", "planted.Wrapper"]) == 0
+    assert planted()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="No name there has a colon.")
+def test_a_folder_named_like_a_prefix_does_not_make_a_build_of_an_environment():
+    Path("gym:").mkdir()
+    Path("build").touch()
+    with pytest.raises(drillyard.InputError, match="Gymnasium cannot make"):
+        drillyard.evaluate("random", env="gym:/../build")
+
+
+@pytest.mark.parametrize(
+    "named",
+    [{"trainer_type": "planted:Own"}, {"network_settings": {"encoders": [{"type": "planted:Own", "sensors": ["0"]}]}}],
+)
+def test_a_pulled_checkpoint_imports_nothing_until_it_is_trusted(hub, planted, named, tmp_path, capsys):
+    run, checkpoint = train(tmp_path / "own").run_folder, "a/Match/checkpoint.pt"
+    content = read_content(run / "Match/checkpoint.pt")
+    content["settings"] |= named
+    hub.repos["them/a"] = contents(run) | {"Match/checkpoint.pt": serialize(content)}
+    assert command("pull", "--repo-id", "them/a") == 0
+    assert main(["eval", "a", "--episodes", "1"]) == 0
+    Path("a/Match.onnx").unlink()
+    for words in (["eval"], ["compare", "random"], ["export"], ["export", "--levels", "easy=0.5"]):
+        for source in ("a", checkpoint):
+            assert main([*words, source]) == 2
+            assert "names the module 'planted'" in capsys.readouterr().err
+    assert not planted()
+    Path("a/run_logs/pulled.txt").unlink()
+    main(["eval", checkpoint])
+    assert planted()
 
 
 def test_refusals_name_their_cause_and_leave_nothing_behind(hub, monkeypatch, capsys):
@@ -160,8 +218,18 @@ def test_refusals_name_their_cause_and_leave_nothing_behind(hub, monkeypatch, ca
         ("minari:~/sets/one", "minari:one"),
         ("../../a/one.txt", "one.txt"),
         ("sqlite:////home/a/one.db", "sqlite:one.db"),
+        ("reward /2, from /home/a b/one.txt", "reward /2, from one.txt"),
+        (f"see {sys.executable}, in km/h", f"see {Path(sys.executable).name}, in km/h"),
+        *((text, text) for text in ("reward /2 and speed in km/h", "per /step, m/s", "/2 as on https://example.org")),
         *((text, text) for text in ("gym:ALE/Pong-v5", "Self-play/ELO", "wins / games", "https://example.org/a")),
     ],
 )
 def test_of_a_path_only_the_name_is_left(text, left):
     assert without_paths({"any": [text]}) == {"any": [left]}
+
+
+def test_names_stay_as_written_and_a_top_folder_with_a_space_goes(monkeypatch):
+    names = {"behavior": "/Red/Striker", "init_path": {"statistic": "/Goals/Own"}}
+    assert without_paths(names) == names
+    monkeypatch.setattr("os.path.isdir", lambda path: path == "/My Games")
+    assert without_paths("from /My Games/a/one.txt") == "from one.txt"

@@ -18,7 +18,7 @@ from gymnasium import spaces
 
 from drillyard.config.loader import load_settings
 from drillyard.config.parameters import SamplerSettings
-from drillyard.config.run import EngineSettings, is_unity
+from drillyard.config.run import EngineSettings, is_unity, lower_prefix
 from drillyard.envs.adapter import EnvLostError, EnvQuitError, EnvRestartedError, EnvStep
 from drillyard.envs.pool import refuse_non_finite
 from drillyard.envs.unity.connection import Connection
@@ -55,7 +55,7 @@ class UnityGame:
         known = [*_OPTIONS, *EngineSettings.model_fields]
         if unknown := [name for name in options if name not in known]:
             raise InputError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], known)}")
-        if not is_unity(path):
+        if not is_unity(lower_prefix(os.fspath(path or ""))):
             raise InputError(f"'{path}' is no Unity build. Give a build's path, or none for the Editor.")
         if path is None and env_args:
             raise InputError("env_args are for a build, and without a path the game is the Editor. Give the path.")
@@ -221,11 +221,11 @@ class BehaviorSpaces:
         """bool [count, choices of all branches]"""
         return np.ones((count, sum(self._actions.branches)), bool) if masks is None else masks
 
-    def mask_info(self, allowed: np.ndarray) -> dict[str, Any]:
-        """One agent's mask, as the action space's `sample` takes it."""
+    def mask_info(self, allowed: np.ndarray, is_flat: bool = False) -> dict[str, Any]:
+        """One agent's mask, as the action space's `sample` takes it, or with its branches joined."""
         if not (branches := [each[0].astype(np.int8) for each in self._actions.by_branch(allowed[None])]):
             return {}
-        mask = tuple(branches) if branches[1:] else branches[0]
+        mask = tuple(branches) if branches[1:] and not is_flat else np.hstack(branches)
         return {"action_mask": (None, mask) if self.is_hybrid else mask}
 
 
