@@ -9,6 +9,7 @@ from drillyard.acting.collector import Collector
 from drillyard.export.model import build_model
 from tests.export.contract import assert_unity_loads
 from tests.export.models import Model
+from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer
 from tests.networks.actors import HYBRID, make_actor, sensor
 from tests.run.tiny import settings, train
 
@@ -42,10 +43,16 @@ class Count(gymnasium.Env):
         return np.float32([FIRST, FIRST, OTHER, LAST, LAST][self.age]), reward, self.age == 4, False, {}
 
 
-@pytest.mark.parametrize("is_trained_for_it", [True, False])
-def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path, monkeypatch, is_trained_for_it):
-    if not is_trained_for_it:
-        monkeypatch.setattr(Collector, "_start_memories", lambda *_: None)
+def test_in_training_half_of_the_episodes_start_from_what_a_last_observation_leaves():
+    policy = make_collector(make_optimizer(ONE_NUMBER, network_settings={"traces": [0.5]})).policy
+    collector = Collector(policy, 0, trains=True)
+    feed(collector, [(0, 1, 0, 0)], *[[(0, 4, 0, 0)], [(0, 9, 0, 1), (0, 1, 0, 0)]] * 100)
+    columns = collector.flush().columns
+    first = columns["obs_1"][columns["step"] == 0, 0]
+    assert set(first.tolist()) == {0, 2} and 35 < (first == 2).sum() < 65
+
+
+def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path):
     quick = {"learning_rate": 0.02, "num_epoch": 4, "buffer_size": 128}
     signals = {"extrinsic": {"gamma": 0.1}}
     behavior = settings({"traces": [0.1]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
@@ -60,4 +67,4 @@ def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path, monk
     assert (first, run(FIRST, after)[0]) == (1, 0)
     leftover = run(LAST, blank)[1]
     first, after = run(FIRST, leftover)
-    assert ((first, run(FIRST, after)[0]) == (1, 0)) == is_trained_for_it
+    assert (first, run(FIRST, after)[0]) == (1, 0)

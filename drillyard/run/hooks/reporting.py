@@ -24,6 +24,7 @@ from drillyard.metrics.writers import ConsoleWriter, JsonLinesWriter, TensorBoar
 from drillyard.run.hooks import Hook, SummaryDue
 from drillyard.run.trainer import Interval, Trainer
 from drillyard.specs import Aggregation, Stat
+from drillyard.system.console import printable
 
 _FIRST_STEPS, _EARLY_GROWTH = 1000, 2  # So that a slow game shows its first statistics within seconds.
 
@@ -181,7 +182,7 @@ class LiveView(Hook):
             left = timedelta(seconds=round(max(total - trainer.step, 0) / rate)) if total and rate else "-"
             reward, success = trainer.scores.mean_reward, trainer.scores.success_rate
             table.add_row(
-                Text(trainer.name),
+                Text(printable(trainer.name)),
                 ProgressBar(total, trainer.step, width=16),
                 f"{trainer.step:,}" + (f" / {total:,}" if total else ""),
                 f"{rate:,.0f}",
@@ -193,7 +194,7 @@ class LiveView(Hook):
 
     def _verdicts(self) -> list[Text]:
         learning = [trainer for trainer in self.trainers.values() if trainer.learns]
-        return [Text(f"{trainer.name}: {self.session.verdict(trainer).sentence}") for trainer in learning]
+        return [Text(printable(f"{each.name}: {self.session.verdict(each).sentence}")) for each in learning]
 
     def _shares(self) -> Text:
         first, last = self._samples[0][2], self._samples[-1][2]
