@@ -26,7 +26,7 @@ class EnvLostError(Exception):
 
 
 class EnvQuitError(Exception):
-    """It stopped on purpose, as when Stop is pressed in the Editor."""
+    """It has left without failing the run, as when Stop is pressed in the Editor."""
 
 
 class EnvRestartedError(Exception):
@@ -63,7 +63,7 @@ class EnvAdapter(ABC):
         """They go out with the next answer, and to every later start."""
 
     def check(self) -> None:
-        """Raises EnvLostError if it will never post again."""
+        """Raises EnvLostError or EnvQuitError if no step will come."""
 
     def render(self) -> Any:
         """A picture of the environment, if it can make one."""

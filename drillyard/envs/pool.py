@@ -211,10 +211,7 @@ class EnvPool:
         except EnvRestartedError:
             self._disconnect(slot)
         except EnvQuitError as reason:
-            log.info(reason)
-            self._disconnect(slot)
-            if slot in self._slots:
-                self._slots.remove(slot)
+            self._retire(slot, reason)
         else:
             if message is not None:
                 self._accept(slot, message)
@@ -265,6 +262,14 @@ class EnvPool:
                     slot.adapter.check()
                 except EnvLostError as loss:
                     self._restart(slot, loss)
+                except EnvQuitError as reason:
+                    self._retire(slot, reason)
+
+    def _retire(self, slot: _Slot, reason: EnvQuitError) -> None:
+        log.info(reason)
+        self._disconnect(slot)
+        if slot in self._slots:
+            self._slots.remove(slot)
 
     def _disconnect(self, slot: _Slot) -> None:
         self._end_generation(slot)

@@ -12,7 +12,7 @@ from drillyard.config.run import RunSettings
 from drillyard.envs.adapter import EnvAdapter, EnvQuitError, EnvRestartedError, EnvStep, Parameters
 from drillyard.envs.unity import encoding
 from drillyard.envs.unity.channels import Channels
-from drillyard.envs.unity.decoding import BehaviorDecoder, action_spec_of, parse_message, parse_team
+from drillyard.envs.unity.decoding import BehaviorDecoder, action_spec_of, is_handshake, parse_message, parse_team
 from drillyard.envs.unity.schema import message_class
 from drillyard.envs.unity.sensors import ImageConventions, MalformedError, parse_version
 from drillyard.envs.unity.server import Call, Server
@@ -108,7 +108,7 @@ class Connection(EnvAdapter):
             call.answer(encoding.CLOSE_REPLY)
             self.connected, self._call = False, None
             raise EnvQuitError(f"Training ends for {self.name}, which was stopped.")
-        if not output.HasField("rl_output") and output.rl_initialization_output.communication_version:
+        if is_handshake(message):
             self._shake_hands(call, output.rl_initialization_output)
             if self._call:
                 self._call.answer(encoding.CLOSE_REPLY)  # The old player may still wait for it.

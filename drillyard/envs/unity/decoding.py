@@ -25,6 +25,11 @@ def parse_message(data: bytes) -> Any:
     return with_raw_fields("unity_message", "UnityMessageProto", RAW_FIELDS).FromString(data)
 
 
+def is_handshake(message: Any) -> bool:
+    output = message.unity_output
+    return not output.HasField("rl_output") and bool(output.rl_initialization_output.communication_version)
+
+
 @cache
 def parse_team(key: str) -> Team:
     named = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)

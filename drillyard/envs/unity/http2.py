@@ -7,16 +7,20 @@ library spends longer on headers than the policy does on acting. Here a call wak
 import socket
 import struct
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import hpack
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, HEADERS, RST_STREAM, SETTINGS, PING, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 8, 9
+DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
 END_STREAM, ACK, END_HEADERS, PADDED, PRIORITY = 0x1, 0x1, 0x4, 0x8, 0x20
 INITIAL_WINDOW_SIZE, MAX_FRAME_SIZE = 4, 5
+NO_ERROR, CANCEL = 0, 8
+
+MOST_MESSAGE_BYTES = 2**29  # 256 agents with uncompressed cameras of 256 x 256 send 200 MB.
+MOST_SMALL_BYTES = 2**16  # Of headers, other frames without data, and a stranger's message. A handshake has about 60.
+MOST_STREAMS = 8  # Unity makes one call at a time.
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 2**16 - 1, 2**31 - 1
 _USUAL_FRAME, _LARGEST_FRAME = 2**14, 2**24 - 1
@@ -38,25 +42,35 @@ def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return _FRAME_HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
+class ProtocolError(Exception):
+    """The message says what the client did."""
+
+
 class GrpcChannel:
     """One client's connection. One thread reads its `calls`, and any may `reply`."""
 
-    def __init__(self, connection: socket.socket, path: str) -> None:
+    def __init__(self, connection: socket.socket, path: str, may_be_player: Callable[["GrpcChannel"], bool]) -> None:
         self._socket = connection
         self._path = path.encode()
+        self._may_be_player = may_be_player
         self._lock = threading.RLock()  # Guards the windows, and keeps writes whole.
         self._changed = threading.Condition(self._lock)
         self._first_window = _FIRST_WINDOW
         self._window = _FIRST_WINDOW  # The bytes that the client will take, over all streams.
         self._credits: dict[int, int] = {}  # By open stream: its window less `_first_window`.
+        self._requests: dict[int, bytearray] = {}  # By stream, while they arrive.
 
     def calls(self) -> Iterator[tuple[int, bytes]]:
-        """Each one's stream and request, until the client leaves or turns out to want something else."""
-        with self._socket, self._socket.makefile("rb", 2**16) as incoming:
-            with suppress(OSError, ValueError, IndexError, struct.error, hpack.HPACKError):
+        """Each one's stream and request, until the client leaves or there is a ProtocolError."""
+        try:
+            with self._socket.makefile("rb", 2**16) as incoming:
                 self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if incoming.read(len(PREFACE)) == PREFACE:
-                    yield from self._serve(incoming.read)
+                if not PREFACE.startswith(start := incoming.read(len(PREFACE))):
+                    raise ProtocolError(f"it began with {start!r}, which is not HTTP/2")
+                yield from self._serve(incoming.read)
+        except (IndexError, struct.error, hpack.HPACKError) as error:
+            raise ProtocolError(f"it sent a malformed frame ({error!r:.200})") from error
+        finally:
             with self._lock:
                 self._credits.clear()
                 self._changed.notify_all()
@@ -70,6 +84,11 @@ class GrpcChannel:
             else:
                 threading.Thread(target=self._write_reply, args=(stream, body), daemon=True).start()
 
+    def ping(self) -> None:
+        """A peer that vanished without closing its connection is found out only by a write."""
+        with suppress(OSError):
+            self._write(frame(PING, 0, 0, bytes(8)))
+
     def close(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -77,34 +96,70 @@ class GrpcChannel:
     def _serve(self, read: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
         limits = _SETTING.pack(INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(MAX_FRAME_SIZE, _LARGEST_FRAME)
         self._write(frame(SETTINGS, 0, 0, limits) + _window_update(_LARGEST_WINDOW - _FIRST_WINDOW))
-        requests: dict[int, list[bytes]] = defaultdict(list)
         first_headers: bytes | None = b""  # Only these are decoded, since a player never calls another method.
         received = 0
         while head := read(_FRAME_HEAD.size):
             size_and_kind, flags, stream = _FRAME_HEAD.unpack(head)
             size, kind = divmod(size_and_kind, 256)
-            payload = read(size)
+            self._check_size(kind, size)
+            if len(payload := read(size)) < size:
+                raise ProtocolError("it left in the middle of a frame")
             if kind in (DATA, HEADERS) and flags & PADDED:
                 payload = payload[1 : size - payload[0]]
             if kind == DATA:
-                requests[stream].append(payload)
+                self._add_data(stream, payload)
                 if (received := received + size) > _LARGEST_FRAME:
                     self._write(_window_update(received))
                     received = 0
                 if flags & END_STREAM and first_headers is None:
-                    yield stream, _message_in(b"".join(requests.pop(stream)))
+                    yield stream, _message_in(self._requests.pop(stream))
             elif kind in (HEADERS, CONTINUATION):
-                self._credits.setdefault(stream, 0)
+                self._open(stream)
                 if first_headers is not None:
                     first_headers += payload[5:] if flags & PRIORITY else payload
+                    self._check_size(HEADERS, len(first_headers))
                     if flags & END_HEADERS:
-                        if (b":path", self._path) not in map(tuple, hpack.Decoder().decode(first_headers, raw=True)):
-                            return
+                        self._check_path(first_headers)
                         first_headers = None
             else:
                 self._control(kind, flags, stream, payload)
 
+    def _check_size(self, kind: int, size: int) -> None:
+        """Of a frame before it is read. Data counts with all that waits for the rest of its message."""
+        if kind == DATA:
+            size += sum(map(len, self._requests.values()))
+        if size > MOST_SMALL_BYTES:
+            most = MOST_MESSAGE_BYTES if kind == DATA and self._may_be_player(self) else MOST_SMALL_BYTES
+            if size > most:
+                what = {DATA: "a message", HEADERS: "headers"}.get(kind, f"a frame of type {kind}")
+                raise ProtocolError(f"it sent {what} of over {most:,} bytes")
+
+    def _check_path(self, headers: bytes) -> None:
+        path = dict(hpack.Decoder(MOST_SMALL_BYTES).decode(headers, raw=True)).get(b":path")
+        if path != self._path:
+            raise ProtocolError(f"it called {path!r:.200}, which is not the method of ML-Agents")
+
+    def _open(self, stream: int) -> None:
+        self._credits.setdefault(stream, 0)
+        self._requests.setdefault(stream, bytearray())
+        if max(len(self._credits), len(self._requests)) > MOST_STREAMS:
+            raise ProtocolError(f"it had over {MOST_STREAMS} calls open at once")
+
+    def _add_data(self, stream: int, payload: bytes) -> None:
+        if (body := self._requests.get(stream)) is None:
+            raise ProtocolError("it sent data outside a call")
+        body += payload
+        if len(body) >= _MESSAGE_HEAD.size:  # So a message that cannot be taken is refused by its first frame.
+            size = _MESSAGE_HEAD.size + _MESSAGE_HEAD.unpack_from(body)[1]
+            if len(body) > size:
+                raise ProtocolError("it sent more than the message that it announced")
+            self._check_size(DATA, size - len(body))
+
     def _control(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        if kind in (RST_STREAM, GOAWAY):
+            reason = payload[4:] if kind == GOAWAY else payload
+            if (code := int.from_bytes(reason[:4])) not in (NO_ERROR, CANCEL):
+                raise ProtocolError(f"it reported HTTP/2 error {code}: {reason[4:200].decode(errors='replace')!r}")
         with self._lock:
             if kind == WINDOW_UPDATE and not stream:
                 self._window += int.from_bytes(payload)
@@ -112,6 +167,7 @@ class GrpcChannel:
                 self._credits[stream] += int.from_bytes(payload)
             elif kind == RST_STREAM:
                 self._credits.pop(stream, None)
+                self._requests.pop(stream, None)
             elif kind == SETTINGS and not flags & ACK:
                 self._first_window = dict(_SETTING.iter_unpack(payload)).get(INITIAL_WINDOW_SIZE, self._first_window)
                 self._write(frame(SETTINGS, ACK, 0))
@@ -121,10 +177,7 @@ class GrpcChannel:
 
     def _write_reply(self, stream: int, body: bytes) -> None:
         frames, sent = [frame(HEADERS, END_HEADERS, stream, _REPLY_HEADERS)], 0
-        with (
-            self._lock,
-            suppress(OSError),
-        ):  # Whoever waits for a client that has gone finds that out by its silence.
+        with self._lock, suppress(OSError):  # The reader finds out that the client has gone.
             while stream in self._credits:
                 if sent == len(body):
                     del self._credits[stream]
@@ -151,7 +204,7 @@ def _window_update(size: int) -> bytes:
     return frame(WINDOW_UPDATE, 0, 0, size.to_bytes(4))
 
 
-def _message_in(body: bytes) -> bytes:
+def _message_in(body: bytearray) -> bytes:
     if _MESSAGE_HEAD.unpack_from(body) != (False, len(body) - _MESSAGE_HEAD.size):
-        raise ValueError("not one whole, uncompressed message")
-    return body[_MESSAGE_HEAD.size :]
+        raise ProtocolError("its message is compressed or cut short")
+    return bytes(memoryview(body)[_MESSAGE_HEAD.size :])

@@ -1,13 +1,15 @@
 """The two kinds of Unity player: builds that the trainer launches, and those that someone else starts."""
 
 import logging
+import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from drillyard.config.run import RunSettings
-from drillyard.envs.adapter import EnvLostError
+from drillyard.envs.adapter import EnvLostError, EnvQuitError
 from drillyard.envs.unity.builds import find_executable
 from drillyard.envs.unity.connection import Connection
 from drillyard.envs.unity.encoding import CLOSE_REPLY
@@ -68,6 +70,8 @@ class AttachedPlayer(Connection):
         self.connected, self._call = False, None
 
     def check(self) -> None:
+        if self.connected and self._server and self._server.has_lost_player:
+            self._end_after_crash()
         timeout, silent = self._settings.env_settings.timeout_wait, self._silent_seconds()
         is_expected = self._settings.checkpoint_settings.keep_open or any(peer.connections for peer in self._peers)
         if silent > timeout and not is_expected:
@@ -78,6 +82,15 @@ class AttachedPlayer(Connection):
         if self.connected and silent > _PAUSE_NOTICE_SECONDS and self._noticed_pause_at != self._answered_at:
             self._noticed_pause_at = self._answered_at
             log.info(f"Waiting for {self.name}, which seems to be paused. Ctrl+C saves and exits.")
+
+    def _end_after_crash(self) -> None:
+        """The run fails, unless it has another Play to wait for or other players to go on with."""
+        self.dismiss()
+        news = f"Lost the connection to {self.name}, which has probably crashed or been killed."
+        if not (self._settings.checkpoint_settings.keep_open or any(peer.connected for peer in self._peers)):
+            raise EnvLostError(news)
+        log.warning(news)
+        raise EnvQuitError(f"Training ends for {self.name}, until it connects again.")
 
 
 class LaunchedPlayer(Connection):
@@ -100,8 +113,9 @@ class LaunchedPlayer(Connection):
         self._may_relaunch = True
 
     def start(self, post: Callable[[Any], None]) -> None:
-        if self._child:
+        if self._child and self._server:
             self._child.end(patience=0)
+            self._server.hang_up()  # A script may have started the game out of our reach, as in a container.
             with tidying(self._log_file):  # The new player would overwrite the log of the crash.
                 self._log_file.replace(self._log_file.with_stem(f"{self._log_file.stem}-prev"))
         else:
@@ -109,8 +123,9 @@ class LaunchedPlayer(Connection):
         self.connected = False
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
         output = None if self._settings.debug else subprocess.DEVNULL
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         try:
-            self._child = Child(self.name, self._command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            self._child = Child(self.name, self._command(), env=_without_proxy_for_localhost(), **streams)
         except OSError as error:
             raise InputError(
                 f"Cannot start {self._executable}: {error.strerror}. It must be a build for this system, "
@@ -187,3 +202,12 @@ class LaunchedPlayer(Connection):
         if "-logfile" not in map(str.lower, own_arguments):
             command += ["-logFile", str(self._log_file)]
         return command + own_arguments
+
+
+def _without_proxy_for_localhost() -> dict[str, str]:
+    """gRPC sends even "localhost" to `http_proxy`. The game's other requests keep their proxy."""
+    variables = dict(os.environ)
+    for name in ("no_proxy", "no_grpc_proxy"):  # Newer versions of gRPC prefer the second.
+        hosts = os.getenv(name) or os.getenv("no_proxy") or os.getenv("NO_PROXY")
+        variables[name.upper() if sys.platform == "win32" else name] = f"{hosts},localhost" if hosts else "localhost"
+    return variables

@@ -1,18 +1,29 @@
-"""The gRPC server that one player calls."""
+"""The gRPC server that one player calls, and that turns every other client away."""
 
 import errno
+import logging
 import selectors
 import socket
+import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from drillyard.envs.unity.encoding import CLOSE_REPLY
-from drillyard.envs.unity.http2 import GrpcChannel
+from google.protobuf.message import DecodeError
+
+from drillyard.envs.unity.decoding import is_handshake, parse_message
+from drillyard.envs.unity.encoding import CLOSE, CLOSE_REPLY, CONTINUE
+from drillyard.envs.unity.http2 import GrpcChannel, ProtocolError
 from drillyard.errors import InputError
 
+log = logging.getLogger(__name__)
+
 EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
+MOST_CONNECTIONS = 16
+MOST_SILENT_SECONDS = 10  # Before a handshake, which Unity sends as soon as it has connected.
+RECONNECT_SECONDS = 1  # gRPC may replace its connection between two calls.
 _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
@@ -31,10 +42,11 @@ class Call:
     channel: GrpcChannel
     stream: int
     is_open: bool = True
+    is_last: bool = False  # Its answer told the player to quit.
 
     def answer(self, reply: bytes) -> None:
         if self.is_open:
-            self.is_open = False
+            self.is_open, self.is_last = False, reply == CLOSE_REPLY
             self.channel.reply(self.stream, reply)
 
 
@@ -43,22 +55,35 @@ class Server:
 
     def __init__(self, address: str, port: int, post: Callable[[Call], None]) -> None:
         self._post = post
+        self._port = port
         self._name = f"drillyard-port-{port}"
         self._readers: dict[GrpcChannel, threading.Thread] = {}
-        self._latest: dict[GrpcChannel, Call] = {}
-        self._quitting = threading.Lock()
+        self._latest: Call | None = None  # The player's. No other client's call is posted.
+        self._left_at: float | None = None  # When the connection of that call closed.
+        self._changed = threading.Condition()
         self._is_quitting = False
         self._listeners = _listen(address, port)
         self._stop_signal, self._stop_sender = socket.socketpair()
         self._acceptor = threading.Thread(target=self._accept, name=self._name, daemon=True)
         self._acceptor.start()
 
+    @property
+    def has_lost_player(self) -> bool:
+        """Whether its connection has closed, and no other has taken its place. A paused player keeps its own open."""
+        left_at = self._left_at
+        return left_at is not None and time.monotonic() - left_at > RECONNECT_SECONDS
+
+    def hang_up(self) -> None:
+        """Makes room for another player."""
+        if self._latest:
+            self._latest.channel.close()
+
     def ask_to_quit(self) -> None:
         """Tells the player to quit, in its open call or in its next one."""
-        with self._quitting:
+        with self._changed:
             self._is_quitting = True
-            for call in self._latest.values():
-                call.answer(CLOSE_REPLY)
+            if self._latest:
+                self._latest.answer(CLOSE_REPLY)
 
     def stop(self) -> None:
         self.ask_to_quit()
@@ -80,27 +105,79 @@ class Server:
                         self._start_reader(listener.accept()[0])
 
     def _start_reader(self, connection: socket.socket) -> None:
-        connection.setblocking(True)
-        channel = GrpcChannel(connection, EXCHANGE)
-        reader = threading.Thread(target=self._read, args=(channel,), name=self._name, daemon=True)
-        self._readers[channel] = reader
+        connection.settimeout(MOST_SILENT_SECONDS)
+        channel = GrpcChannel(connection, EXCHANGE, self._may_be_player)
+        reader = threading.Thread(target=self._read, args=(connection, channel), name=self._name, daemon=True)
+        with self._changed:
+            if len(self._readers) >= MOST_CONNECTIONS:  # The oldest goes, or idle clients could lock a player out.
+                oldest = next(each for each in self._readers if not self._is_player(each))
+                oldest.close()
+                del self._readers[oldest]
+                self._report(f"it was the oldest of over {MOST_CONNECTIONS}")
+            self._readers[channel] = reader
         reader.start()
 
-    def _read(self, channel: GrpcChannel) -> None:
-        for stream, request in channel.calls():
-            with self._quitting:
-                self._latest[channel] = call = Call(request, channel, stream)
-                if self._is_quitting:
-                    call.answer(CLOSE_REPLY)
-                else:
-                    self._post(call)
-        with self._quitting:
-            self._latest.pop(channel, None)
-            del self._readers[channel]
+    def _read(self, connection: socket.socket, channel: GrpcChannel) -> None:
+        try:
+            for stream, request in channel.calls():
+                with self._changed:
+                    if not self._is_player(channel):
+                        self._admit(request)
+                        connection.settimeout(None)
+                    self._latest = call = Call(request, channel, stream)
+                    self._left_at = None
+                    if self._is_quitting:
+                        call.answer(CLOSE_REPLY)
+                    else:
+                        self._post(call)
+        except ProtocolError as error:
+            self._report(str(error))
+        except TimeoutError:
+            self._report(f"it made no handshake, and was silent for {MOST_SILENT_SECONDS} s")
+        except OSError as error:  # No fault of the protocol: a program that ends may reset its connection.
+            log.debug(f"A connection to port {self._port} broke: {error}")
+        finally:
+            with self._changed, connection:
+                self._readers.pop(channel, None)
+                if self._is_player(channel):
+                    self._left_at = time.monotonic()
+                self._changed.notify_all()
+
+    def _admit(self, request: bytes) -> None:
+        """Raises ProtocolError, unless a connection with this first call is to be the player's."""
+        try:
+            message = parse_message(request)
+        except DecodeError as error:
+            raise ProtocolError("its message is not one of ML-Agents") from error
+        if self._latest and self._is_taken():
+            self._latest.channel.ping()
+        if not self._changed.wait_for(lambda: not self._is_taken(), RECONNECT_SECONDS):
+            raise ProtocolError("another game is playing there. A second one needs a trainer and a port of its own")
+        if not (is_handshake(message) or (self._awaits_return() and message.header.status in (CONTINUE, CLOSE))):
+            raise ProtocolError("it did not begin with a handshake")
+
+    def _is_player(self, channel: GrpcChannel) -> bool:
+        return self._latest is not None and self._latest.channel is channel
+
+    def _may_be_player(self, channel: GrpcChannel) -> bool:
+        return self._is_player(channel) or self._awaits_return()
+
+    def _is_taken(self) -> bool:
+        """After Stop the Editor may leave its connection open."""
+        return self._latest is not None and not self._latest.is_last and self._left_at is None
+
+    def _awaits_return(self) -> bool:
+        return self._left_at is not None and not self.has_lost_player
+
+    def _report(self, cause: str) -> None:
+        if not self._is_quitting:
+            log.warning(f"Closed a connection to port {self._port}: {cause}.")
 
 
 def _listen(address: str, port: int) -> list[socket.socket]:
     """Unity dials "localhost", which may mean either loopback, so both are served where both exist."""
+    if sys.platform != "linux":
+        _refuse_wildcard_holder(port)
     listeners: list[socket.socket] = []
     for host in ("127.0.0.1", "::1") if address == "localhost" else (address,):
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -116,3 +193,17 @@ def _listen(address: str, port: int) -> list[socket.socket]:
     if not listeners:
         raise InputError(f"Cannot listen on '{address}': it is not an address of this machine. Check --listen-address.")
     return listeners
+
+
+def _refuse_wildcard_holder(port: int) -> None:
+    """mlagents-learn listens on every address. Windows and macOS would let one address bind beside it, and take its
+    players. Nothing listens here, so no firewall asks."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as trial:
+                # Elsewhere this ignores closed connections. On Windows it would share the port.
+                trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+                trial.bind(("", port))
+        except OSError as error:
+            if error.errno not in _NO_SUCH_ADDRESS:
+                raise PortInUseError(port) from error

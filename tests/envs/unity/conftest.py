@@ -12,7 +12,7 @@ def dial():
 
         def open_game(pool, port):
             game = Game(pool, port)
-            stack.callback(game.channel.close)
+            stack.callback(lambda: game.channel.close())
             return game
 
         yield open_game

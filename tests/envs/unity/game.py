@@ -10,8 +10,13 @@ from tests.envs.unity.wire import KEY, UnityMessage, brain, record, step_message
 
 class Game:
     def __init__(self, pool, port):
-        self.pool, self._announced = pool, set()
-        self.channel = grpc.insecure_channel(f"localhost:{port}", [("grpc.enable_http_proxy", 0)])
+        self.pool, self._port, self._announced = pool, port, set()
+        self.open_connection()
+
+    def open_connection(self):
+        """One of its own, as another process has. gRPC would share one among the channels of this process."""
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self.channel = grpc.insecure_channel(f"localhost:{self._port}", options)
         self._exchange = self.channel.unary_unary(
             "/communicator_objects.UnityToExternalProto/Exchange", None, UnityMessage.FromString
         )

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from drillyard.config.loader import load_settings
-from drillyard.envs.pool import GENERATION_SHIFT
+from drillyard.envs.pool import GENERATION_SHIFT, Disconnected
 from drillyard.errors import InputError, RunError
-from tests.envs.driving import ends_soon, only_steps, patiently, play, play_on, play_until
+from tests.envs.driving import answer, ends_soon, only_steps, patiently, play, play_on, play_until
 
 
 @pytest.fixture
@@ -102,6 +102,29 @@ def test_a_users_own_log_file_replaces_ours(start_pool, script, free_port, tmp_p
     start_pool(script(RECORD_ARGUMENTS), base_port=free_port, no_graphics=True, env_args=["-LOGFILE", "-"])
     expected = ["-nographics", "-batchmode", "--mlagents-port", str(free_port), "-LOGFILE", "-"]
     assert lines_once_written(tmp_path / str(free_port)) == expected
+
+
+@pytest.mark.parametrize(("given", "hosts"), [("", "localhost"), ("a.example", "a.example,localhost")])
+def test_a_build_keeps_its_proxy_except_for_the_trainer(
+    start_pool, script, free_port, tmp_path, monkeypatch, given, hosts
+):
+    proxy = f"http://127.0.0.1:{free_port + 1}"
+    for name, value in {"http_proxy": proxy, "no_proxy": "", "no_grpc_proxy": "", "NO_PROXY": given}.items():
+        monkeypatch.setenv(name, value)
+    start_pool(
+        script("note('seen', *map(os.getenv, ['http_proxy', 'no_proxy', 'no_grpc_proxy']))"), base_port=free_port
+    )
+    assert lines_once_written(tmp_path / "seen") == [proxy, hosts, hosts]
+
+
+def test_a_hung_game_that_outlives_its_script_makes_room_for_the_next(start_pool, script, dial, free_port, tmp_path):
+    build = script("import time\nwhile not os.path.exists('exit'): time.sleep(0.01)\nos.remove('exit')")
+    pool = start_pool(build, base_port=free_port)
+    answer(pool, dial(pool, free_port).connect().step())
+    (tmp_path / "exit").touch()
+    play_until(pool, lambda _: Disconnected("player 0") in pool.take_events())
+    assert len(dial(pool, free_port).connect().step().ended_generations) == 1
+    (tmp_path / "exit").touch()
 
 
 def test_a_busy_port_is_skipped_unless_it_was_chosen(start_pool, settings_for, script, free_port, tmp_path):

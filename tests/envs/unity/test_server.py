@@ -1,5 +1,6 @@
 import socket
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -31,6 +32,19 @@ def test_a_port_that_another_program_holds_is_reported_with_the_fix(start_pool, 
         start_pool(editor_port=free_port)
     assert f"Port {free_port} is in use" in str(refusal.value)
     assert "--editor-port" in str(refusal.value)
+
+
+@pytest.mark.parametrize("platform", ["win32", "darwin"])
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_INET6][: 1 + socket.has_dualstack_ipv6()])
+def test_a_port_held_on_every_address_is_busy_also_where_one_address_could_bind_beside_it(
+    start_pool, free_port, monkeypatch, platform, family
+):
+    create_server = socket.create_server
+    monkeypatch.setattr("drillyard.envs.unity.server.sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(socket, "create_server", lambda address, **options: create_server((address[0], 0), **options))
+    with create_server(("", free_port), family=family), pytest.raises(InputError, match="is in use"):
+        start_pool(editor_port=free_port)
+    start_pool(editor_port=free_port)
 
 
 def test_two_trainers_never_share_a_port(editor):
