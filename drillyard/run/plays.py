@@ -64,20 +64,22 @@ class Plays:
         with self._start.store.locked() as logs, closing(create_pool(self._settings, self._seed, logs)) as pool:
             pool.launch()
             while True:
-                with ExitStack() as stack:
-                    interrupts, is_playing = stack.enter_context(Interrupts()), True
+                with Interrupts() as interrupts:
+                    is_playing = True
                     try:
-                        is_playing = self._play(pool, interrupts, stack)
+                        with ExitStack() as stack:
+                            is_playing = self._play(pool, interrupts, stack)
                     except KeyboardInterrupt:
                         interrupts.requested = True
                     except GameStoppedError:
                         is_playing = False
                     except DrillyardError as error:
                         log.error(error)
-                    if interrupts.requested:
-                        return replace(self._result, interrupted=True)
-                    pool.forget_game(dismiss=is_playing)
-                gc.collect()  # A session's networks and buffers are in cycles, and Python does not know their size.
+                    if not interrupts.requested:
+                        pool.forget_game(dismiss=is_playing)
+                        gc.collect()  # A session's buffers are in cycles, and Python does not know their size.
+                if interrupts.requested:
+                    return replace(self._result, interrupted=True)
                 log.info("Waiting for the next Play. Ctrl+C ends this.")
 
     def _play(self, pool: EnvPool, interrupts: Interrupts, stack: ExitStack) -> bool:
