@@ -30,9 +30,8 @@ class Collector:
     for the previous record of an agent that has none.
     """
 
-    def __init__(self, policy: Policy, stream: int, spec: BehaviorSpec | None = None, trains: bool = False) -> None:
+    def __init__(self, policy: Policy, stream: int, spec: BehaviorSpec | None = None) -> None:
         """`spec` is that of the steps, where their types are not those that the policy was trained with."""
-        self._trains = trains
         self._stream = stream
         self._spec = spec or policy.backend.spec
         self._sensors = [observation_column(index) for index in range(len(self._spec.observations))]
@@ -135,7 +134,7 @@ class Collector:
         self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
         self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
         self._append(steps, previous, slice(start, self._size))
-        if self._memory and self._trains:
+        if self._memory and self.policy.exploration.leftover_share:
             self._start_memories(self._memory, previous[:ended], start + np.flatnonzero(previous < 0))
         if goals := self.policy.exploration.goals:
             pursue(goals, self._columns, previous, slice(start, self._size))
@@ -146,16 +145,24 @@ class Collector:
             columns["is_win"][last] = np.where(np.isnan(judged), is_paid, judged)
 
     def _start_memories(self, memory: str, last_rows: np.ndarray, first_rows: np.ndarray) -> None:
-        """Starts half of the episodes from a leftover memory, as Unity may, so that the policy learns to ignore it.
+        """Starts some episodes from a leftover memory, as Unity may, so that the policy learns to ignore it.
 
         Unity runs the model once more for an agent whose episode has ended between two decisions, and keeps the memory
-        that it gives. That row may hold the agent's last observation, which no model can tell from a first one.
+        that it gives. That row holds zeros or the agent's last observation, and no model can tell it from a first step.
         """
+        policy, columns = self.policy, self._columns
         if len(last_rows):
-            self._last_seen = [self._columns[name][last_rows[-1:]] for name in self._sensors]
-        if self._last_seen and len(rows := first_rows[self.policy.rng.random(len(first_rows)) < 0.5]):
-            blank = np.zeros((1, self.policy.backend.memory_size), np.float32)
-            self._columns[memory][rows] = self.policy.decide(self._last_seen, None, blank)["memory_after"]
+            self._last_seen = [columns[name][last_rows[-1:]] for name in self._sensors]
+        rows = first_rows[policy.rng.random(len(first_rows)) < policy.exploration.leftover_share]
+        if self._last_seen and len(rows):
+            seen = self._last_seen if policy.rng.random() < 0.5 else list(map(np.zeros_like, self._last_seen))
+            # Where the episode itself starts so, the leftover would only miscount its steps.
+            differs = [
+                (columns[name][rows] != own).reshape(len(rows), -1)
+                for name, own in zip(self._sensors, seen, strict=True)
+            ]
+            blank = np.zeros((1, policy.backend.memory_size), np.float32)
+            columns[memory][rows[np.hstack(differs).any(1)]] = policy.decide(seen, None, blank)["memory_after"]
 
     def _append(self, steps: Steps, previous: np.ndarray, rows: slice) -> None:
         columns, continues = self._columns, previous >= 0
@@ -232,7 +239,7 @@ class BehaviorCollectors:
         return sum(collector.transitions for collector in self._learning.values())
 
     def add(self, team: int, stream: int, learning_team: int | None) -> None:
-        self.by_team[team] = Collector(self.policy, stream, trains=True)
+        self.by_team[team] = Collector(self.policy, stream)
         self._assign(team, learning_team)
 
     def change_sides(self, learning_team: int | None) -> None:

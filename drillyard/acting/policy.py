@@ -104,6 +104,7 @@ class Exploration:
     temperature: float = 0.0  # and what its choices' values are divided by to sample from them. 0 takes the best.
     goals: GoalProposal | None = None
     noise_hold: int = 1  # The most steps for which an agent keeps its random numbers.
+    leftover_share: float = 0.0  # The chance that an episode starts from a memory that Unity may have left.
 
 
 class Critic(Protocol):

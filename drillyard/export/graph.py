@@ -33,6 +33,12 @@ class Graph(GraphBuilder):
     def reshape(self, value: str, *shape: int) -> str:
         return self.op("Reshape", value, np.array(shape, np.int64))
 
+    def clip(self, value: str, low: np.ndarray, high: np.ndarray) -> str:
+        """Clip is the operator that Unity's own models have, but it takes only one pair of bounds."""
+        if np.ptp(low) == np.ptp(high) == 0:
+            return self.op("Clip", value, min=float(low[0]), max=float(high[0]))
+        return self.op("Min", self.op("Max", value, low), high)
+
     def concatenate(self, values: Sequence[str], axis: int = 1) -> str:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 

@@ -1,7 +1,6 @@
 """An actor as a whole model: the one that Unity loads, and a shorter one that the trainer acts with."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from drillyard.export.graph import Graph
 from drillyard.export.modules import weaken_choices, weaken_values, write_features
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec, BehaviorSpec, Runtime
-from drillyard.system.onnx_graph import FLOAT, INT64, METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
+from drillyard.system.onnx_graph import INT64, METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
 
 _TOLERANCE = 1e-3  # Finds a wrong graph. Rounding differences are far smaller.
 
@@ -48,20 +47,8 @@ def build_model(
             discrete = graph.module(actor.discrete, features, allowed)
         else:
             discrete = weaken_choices(graph, actor.discrete, features, allowed, handicap)
-    memory = memory and _blank_after_an_end(graph, actor, memory)
     outputs = PolicyOutputs(continuous, discrete, memory, actor.memory_size)
     return finish_model(graph, outputs, actor.spec, {"behavior": behavior, "runtime": runtime, **(origin or {})})
-
-
-def _blank_after_an_end(graph: Graph, actor: Actor, memory: str) -> str:
-    """Unity runs a row of zeros for an agent that has finished, and starts the next from that row's memory."""
-    names = [f"obs_{index}" for index in range(len(actor.spec.observations))]
-    sizes = [*(math.prod(sensor.shape) for sensor in actor.spec.observations), actor.memory_size]
-    rows = [graph.reshape(name, -1, size) for name, size in zip([*names, "recurrent_in"], sizes, strict=True)]
-    total = graph.op("ReduceSum", graph.op("Abs", graph.concatenate(rows)), axes=[1], keepdims=1)
-    is_blank = graph.op("Cast", graph.op("Less", total, 1e-30), to=FLOAT)
-    kept = graph.op("Add", graph.op("Mul", is_blank, -1), 1)
-    return graph.op("Mul", memory, graph.reshape(kept, -1, 1, 1))
 
 
 def finish_model(
@@ -90,7 +77,7 @@ def _continuous_outputs(graph: Graph, spec: ActionSpec, sampled: str, determinis
         if (low == -1).all() and (high == 1).all():
             return action
         scaled = graph.op("Add", graph.op("Mul", action, (high - low) / 2), (high + low) / 2)
-        return graph.op("Min", graph.op("Max", scaled, low), high)  # Rounding must not leave the space.
+        return graph.clip(scaled, low, high)  # Rounding must not leave the space.
 
     shape = ("batch", spec.continuous_size)
     graph.output("continuous_actions", in_own_range(sampled), shape)

@@ -294,7 +294,7 @@ def _continuous(graph: Graph, policy: SB3Policy, features: str, mean: str) -> tu
     bottom, top = centred_range(low, high)
 
     def clipped(value: str) -> str:
-        shifted = graph.op("Sub", graph.op("Min", graph.op("Max", value, low), high), (top + bottom) / 2)
+        shifted = graph.op("Sub", graph.clip(value, low, high), (top + bottom) / 2)
         return graph.op("Mul", shifted, 2 / np.where(top > bottom, top - bottom, 1))
 
     declared = replace(policy.actions, low=tuple(bottom.tolist()), high=tuple(top.tolist()))

@@ -204,7 +204,8 @@ class OffPolicyOptimizer(Optimizer):
                 module.burn_in = self.hyperparameters.burn_in
 
     def exploration(self, step: int) -> Exploration:
-        return Exploration(goals=self.goal_chooser.proposal, noise_hold=self.hyperparameters.noise_hold)
+        goals, hold = self.goal_chooser.proposal, self.hyperparameters.noise_hold
+        return replace(super().exploration(step), goals=goals, noise_hold=hold)
 
     def steps_until_update(self) -> int:
         return self.schedule.steps_until_update()

@@ -134,7 +134,7 @@ class Optimizer(nn.Module, ABC):
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""
-        return Exploration()
+        return Exploration(leftover_share=0.5)
 
     def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
         """The values of single steps, [batch, signals], and the critic's memory afterwards if it has one."""

@@ -5,25 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from drillyard.acting.collector import Collector
-from drillyard.export.model import build_model
-from tests.export.contract import assert_unity_loads
+from drillyard.acting.policy import Exploration
 from tests.export.models import Model
 from tests.helpers import ONE_NUMBER, feed, make_collector, make_optimizer
-from tests.networks.actors import HYBRID, make_actor, sensor
 from tests.run.tiny import settings, train
-
-
-@pytest.mark.parametrize("network", [{"traces": [0.8]}, {"memory": {"memory_size": 8}}, {"memory": {"type": "gru"}}])
-def test_a_row_of_zeros_leaves_a_blank_memory_and_no_other_row_does(network):
-    actor = make_actor([sensor(3), sensor(1, 20, 20)], HYBRID, normalize=True, **network)
-    assert_unity_loads(model := build_model(actor, "Agent", "sentis"), actor.spec, actor.memory_size)
-    vectors, memories = np.zeros((3, 3)), np.zeros((3, 1, actor.memory_size))
-    vectors[1, 2], memories[2, 0, 0] = -0.01, 0.5
-    masks = np.ones((3, sum(HYBRID.branches)))
-    given = Model(model)(obs_0=vectors, obs_1=np.zeros((3, 1, 20, 20)), recurrent_in=memories, action_masks=masks)
-    assert given["recurrent_out"].any((1, 2)).tolist() == [False, True, True]
-
 
 FIRST, OTHER, LAST = [1] * 6 + [0], [2] * 6 + [0], [1] * 7
 
@@ -43,16 +28,38 @@ class Count(gymnasium.Env):
         return np.float32([FIRST, FIRST, OTHER, LAST, LAST][self.age]), reward, self.age == 4, False, {}
 
 
-def test_in_training_half_of_the_episodes_start_from_what_a_last_observation_leaves():
-    policy = make_collector(make_optimizer(ONE_NUMBER, network_settings={"traces": [0.5]})).policy
-    collector = Collector(policy, 0, trains=True)
-    feed(collector, [(0, 1, 0, 0)], *[[(0, 4, 0, 0)], [(0, 9, 0, 1), (0, 1, 0, 0)]] * 100)
+def first_memories(first_seen, trains=True):
+    optimizer = make_optimizer(ONE_NUMBER, network_settings={"memory": {"memory_size": 2}})
+    for weights in optimizer.actor.parameters():
+        weights.data += 0.1  # Biases start at 0, and zeros would then leave nothing.
+    collector = make_collector(optimizer)
+    if not trains:
+        collector.policy.exploration = Exploration()
+    feed(collector, [(0, first_seen, 0, 0)], *[[(0, 4, 0, 0)], [(0, 9, 0, 1), (0, first_seen, 0, 0)]] * 400)
     columns = collector.flush().columns
-    first = columns["obs_1"][columns["step"] == 0, 0]
-    assert set(first.tolist()) == {0, 2} and 35 < (first == 2).sum() < 65
+    return columns["memory"][columns["step"] == 0, 0], collector.policy
 
 
-def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path):
+def left_by(policy, seen):
+    return policy.decide([np.float32([[seen]])], None, np.zeros((1, 2), np.float32))["memory_after"][0, 0]
+
+
+def test_in_training_half_of_the_episodes_start_from_what_zeros_or_a_last_observation_leave():
+    memories, policy = first_memories(1)
+    shares = [(memories == each).mean() for each in (0, left_by(policy, 0), left_by(policy, 4))]
+    assert shares == pytest.approx([0.5, 0.25, 0.25], abs=0.06)
+
+
+def test_an_episode_that_starts_with_zeros_is_not_trained_to_miscount_its_steps():
+    memories, policy = first_memories(0)
+    assert set(memories.tolist()) == {0, left_by(policy, 4)}
+
+
+def test_a_policy_that_only_plays_starts_every_episode_blank():
+    assert not first_memories(1, trains=False)[0].any()
+
+
+def test_a_trained_model_ignores_what_a_finished_row_leaves(tmp_path):
     quick = {"learning_rate": 0.02, "num_epoch": 4, "buffer_size": 128}
     signals = {"extrinsic": {"gamma": 0.1}}
     behavior = settings({"traces": [0.1]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
@@ -63,8 +70,6 @@ def test_a_trained_model_ignores_what_its_last_observation_leaves(tmp_path):
         return given["deterministic_discrete_actions"].item(), given["recurrent_out"]
 
     blank = np.zeros((1, 1, 7))
-    first, after = run(FIRST, blank)
-    assert (first, run(FIRST, after)[0]) == (1, 0)
-    leftover = run(LAST, blank)[1]
-    first, after = run(FIRST, leftover)
-    assert (first, run(FIRST, after)[0]) == (1, 0)
+    for memory in (blank, run(LAST, blank)[1], run([0] * 7, blank)[1]):
+        first, after = run(FIRST, memory)
+        assert (first, run(FIRST, after)[0]) == (1, 0)
