@@ -137,8 +137,8 @@ def test_an_encoder(code, name):
 
 @runs("# writers.py")
 def test_a_writer(code, capsys):
-    run_command("stats_writers=[writers:Printer]", *shorter("CartPole", 400))
-    assert re.search(r"^CartPole at 400: \d+\.\d over \d+ episodes$", capsys.readouterr().out, re.MULTILINE)
+    run_command("stats_writers=[writers:Printer]", *shorter("CartPole", 2000))
+    assert re.search(r"^CartPole at 2000: \d+\.\d over \d+ episodes$", capsys.readouterr().out, re.MULTILINE)
 
 
 @runs("# effort.py")

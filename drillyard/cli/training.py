@@ -49,7 +49,7 @@ def run_train(arguments: argparse.Namespace) -> None:
         return
     for name, steps in result.steps.items():
         reward = result.mean_rewards[name]
-        score = "no finished episode" if reward is None else f"mean reward {reward:.3f} in its latest episodes"
+        score = "no episode scored yet" if reward is None else f"mean reward {reward:.3f} in its latest episodes"
         model = f"\nModel: {result.models[name]}" if result.models else ""
         verdict = f"\n{result.summaries[name]}" if name in result.summaries else ""
         say(f"{name}: {steps:,} steps, {score}.{verdict}{model}", sys.stdout)

@@ -64,10 +64,10 @@ def saved_best(run):
 
 
 def test_a_resume_goes_on_from_the_latest_weights_and_delivers_them_once_they_have_recovered(run):
-    behavior = settings(None, QUICK, max_steps=14_000, summary_freq=1000)
+    behavior = settings(None, QUICK | {"learning_rate_schedule": "linear"}, max_steps=20_000, summary_freq=1000)
     game = type("Betrayal", (Match,), {})
     result = train(run, lambda: game(0), behavior, resume=True)
-    assert saved(run, "Betrayal").step == 14_000
+    assert saved(run, "Betrayal").step == 20_000
     assert_same_policy(result.models["Betrayal"], run / "Betrayal/checkpoint.pt")
 
 

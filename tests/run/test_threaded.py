@@ -48,7 +48,7 @@ def test_it_learns_with_a_bounded_lag(tmp_path, trainer, steps, most_lag):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("drillyard")]
 
 
-def test_new_weights_are_late_by_a_tenth_of_the_run_and_at_most_a_buffer_however_slow_the_update(tmp_path, monkeypatch):
+def test_new_weights_are_late_by_a_share_of_the_run_and_at_most_a_buffer_however_slow_the_update(tmp_path, monkeypatch):
     first_acted, learn = {}, OnPolicyOptimizer.learn
 
     class Noting(Diagnostics):
@@ -62,6 +62,7 @@ def test_new_weights_are_late_by_a_tenth_of_the_run_and_at_most_a_buffer_however
 
     monkeypatch.setattr(OnPolicyOptimizer, "learn", slow_learn)
     monkeypatch.setattr(hooks.diagnostics, "Diagnostics", Noting)
+    monkeypatch.setattr("drillyard.trainers.on_policy._DELAY_SHARE", 0.1)  # The limit then comes in a short run.
     final_score(tmp_path, "match", 4000, {"agents": 16}, **settings())
     delays = [first_acted[update] - 256 * update for update in range(1, 14)]
     assert delays == [32, 64, 80, 112, 128, 160, 192, 208, 240, 256, 256, 256, 256]  # In whole steps of 16 agents.
@@ -98,6 +99,7 @@ def test_a_large_update_takes_the_games_cores_until_the_game_has_enough_to_do_me
     monkeypatch.setattr(Trainer, "_learn", lambda self: (counts.append(torch.get_num_threads()), learn(self)))
     monkeypatch.setattr("drillyard.run.trainer.threads_for_update", lambda *_: 2)
     monkeypatch.setattr("drillyard.run.hardware.usable_cores", lambda: 2)
+    monkeypatch.setattr("drillyard.trainers.on_policy._DELAY_SHARE", 0.1)
     final_score(tmp_path, "match", 1600, **settings())
     assert counts == [2, 2, 2, 2, 1, 1]
 

@@ -115,5 +115,5 @@ def test_it_remembers_a_cue_with_memory_and_not_without(tmp_path, memory):
     own = {"steps_per_update": 16, "learning_rate": 3e-3, "tau": 0.1, "exploration_end": 0, "n_steps": 3}
     network = {"hidden_units": 16, "memory": memory}
     own["prioritized_replay"] = True
-    score = final_score(tmp_path, "remember", 8000, trainer_type="dqn", hyperparameters=own, network_settings=network)
+    score = final_score(tmp_path, "remember", 12_000, trainer_type="dqn", hyperparameters=own, network_settings=network)
     assert score > 0.9 if memory else score < 0.7

@@ -17,7 +17,7 @@ LOG_TWO_PI = math.log(2 * math.pi)
 def worked_example(monkeypatch, actions, q_values, target_q_values, ending=TRUNCATED):
     """One transition with reward 1 and first choices, under constant networks: a uniform policy, a standard normal
     whose noise is held at 0, gamma 0.5 and coefficients of 0.1."""
-    monkeypatch.setattr(torch, "randn", torch.zeros)
+    monkeypatch.setattr(torch, "randn", lambda *shape, generator: torch.zeros(shape))
     sac = make_optimizer(
         BehaviorSpec((ObservationSpec("x", (1,)),), actions),
         trainer_type="sac",
