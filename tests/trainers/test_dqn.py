@@ -117,3 +117,32 @@ def test_it_remembers_a_cue_with_memory_and_not_without(tmp_path, memory):
     own["prioritized_replay"] = True
     score = final_score(tmp_path, "remember", 12_000, trainer_type="dqn", hyperparameters=own, network_settings=network)
     assert score > 0.9 if memory else score < 0.7
+
+
+def test_from_the_same_weights_and_batches_it_ends_where_stable_baselines3_does():
+    """Fifty steps, so that the target's lag, Adam's moments and the limit on the gradient's norm all count."""
+    sb3 = pytest.importorskip("stable_baselines3")
+    shared = {"batch_size": 32, "max_grad_norm": 0.5, "tau": 1}
+    theirs = sb3.DQN("MlpPolicy", "Acrobot-v1", seed=0, policy_kwargs={"net_arch": [16, 16]}, device="cpu", **shared)
+    theirs.learning_starts = 1000
+    theirs.learn(600)
+    spec = BehaviorSpec((ObservationSpec("x", (6,)),), ActionSpec(0, (3,)))
+    network = {"hidden_units": 16, "activation": "relu"}
+    own = shared | {"double": False}
+    ours = make_optimizer(spec, trainer_type="dqn", hyperparameters=own, network_settings=network)
+    pairs = list(zip(ours.actor.parameters(), theirs.q_net.parameters(), strict=True))
+    for mine, other in pairs:
+        mine.data.copy_(other)
+    ours.reset_targets()
+    batches = [theirs.replay_buffer.sample(32) for _ in range(50)]
+    for index, batch in enumerate(batches, 1):
+        later = {"later/obs_0": batch.next_observations, "later/masks": torch.ones(32, 3, dtype=torch.bool)}
+        given = {"returns": batch.rewards, "discounts": 0.99 * (1 - batch.dones)}
+        ours.gradient_step(Tensors(later, obs_0=batch.observations, discrete=batch.actions, **given), 1e-4)
+        theirs.replay_buffer.sample = lambda *_, batch=batch, **__: batch
+        theirs.train(1)
+        if index % 10 == 0:
+            ours.reset_targets()
+            theirs.q_net_target.load_state_dict(theirs.q_net.state_dict())
+    for mine, other in pairs:
+        torch.testing.assert_close(mine, other, atol=1e-6, rtol=0)
