@@ -84,6 +84,7 @@ def main() -> None:
         entries = json.loads(path.read_bytes()) if path.exists() else {}
         scores = entries.get(name, {}).get("scores", {}) | {trainer: own}
         row = {"Steps": options.steps or CASES[name].steps} | figures(scores)
+        origin |= entries.get(name, {}) if options.other else {}  # The commit that counts is Drillyard's.
         entries[name] = origin | {"steps": options.steps, "scores": scores, "runs": [row]}
         print(name, row, flush=True)
         path.parent.mkdir(parents=True, exist_ok=True)
