@@ -4,7 +4,6 @@ Each Play is a session of its own, on one pool that goes on listening. If the sc
 Otherwise it moves to a folder beside its own, as a take, and a new run starts from what still fits.
 """
 
-import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -27,6 +26,7 @@ from drillyard.run.interrupts import Interrupts
 from drillyard.run.lessons import Lessons
 from drillyard.run.source import LocalSource
 from drillyard.run.start.trials import TrialPlayer, try_checkpoint
+from drillyard.system.machine import free_memory
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Plays:
                         log.error(error)
                     if not interrupts.requested:
                         pool.forget_game(dismiss=is_playing)
-                        gc.collect()  # A session's buffers are in cycles, and Python does not know their size.
+                        free_memory()
                 if interrupts.requested:
                     return replace(self._result, interrupted=True)
                 log.info("Waiting for the next Play. Ctrl+C ends this.")

@@ -1,5 +1,8 @@
 """The cores and memory that this process may use, which in a container are not the host's."""
 
+import ctypes
+import gc
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +23,13 @@ def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         with suppress(OSError, ValueError):  # The file is absent, or says "max".
             available = min(available, int(limit.read_bytes()) - psutil.Process().memory_info().rss)
     return available
+
+
+def free_memory() -> None:
+    """Collects arrays that are held in cycles, whose size Python does not know, and gives their pages back."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # It keeps freed blocks of up to 32 MB, in a heap for each thread.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def describe_bytes(count: float) -> str:

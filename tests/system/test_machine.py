@@ -1,9 +1,10 @@
+import platform
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from drillyard.system.machine import describe_bytes, usable_cores, usable_memory
+from drillyard.system.machine import describe_bytes, free_memory, usable_cores, usable_memory
 
 GB = 10**9
 
@@ -57,3 +58,12 @@ def test_memory_is_what_a_containers_limit_leaves(cgroup, files, gigabytes):
 
 def test_sizes_are_given_in_a_readable_unit():
     assert [describe_bytes(2_340_000), describe_bytes(26 * GB)] == ["2.3 MB", "26.0 GB"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Other allocators give pages back by themselves.")
+def test_freed_blocks_between_living_ones_leave_the_process():
+    blocks = [bytearray(60_000) for _ in range(2000)]
+    blocks = blocks[::20]
+    before = psutil.Process().memory_info().rss
+    free_memory()
+    assert before - psutil.Process().memory_info().rss > 80_000_000
