@@ -54,7 +54,7 @@ def verdict_of(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
         return stuck if is_stuck else Verdict("improving", f"Better, and working on its lesson: {figures}.")
     if _rarely_succeeds(scores, gain):
         return Verdict("not_learning", f"It succeeds in under one episode of ten: {figures}.")
-    return Verdict("learned", f"Learned{', and now flat' * (curve.is_flat or curve.has_settled)}: {figures}.")
+    return Verdict("learned", f"Learned{', and now flat' * curve.is_flat}: {figures}.")
 
 
 def steps_before_a_stop(settings: BehaviorSettings) -> int:
