@@ -33,6 +33,10 @@ class ActorBackend(Backend):
         self._session: ActorSession | None = None
         self.refresh()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be sent to a worker, so it opens its own."""
+        return ActorBackend, (self.actor, self.behavior)
+
     def weights(self) -> dict[str, torch.Tensor]:
         """A copy on the CPU. The normalizers' statistics are among them."""
         return {name: tensor.detach().cpu().clone() for name, tensor in self.actor.state_dict().items()}

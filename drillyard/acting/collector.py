@@ -1,9 +1,7 @@
-"""Acts for a behavior's teams, and links each decision to the record that tells what came of it."""
+"""Acts for a team's agents, and links each decision to the record that tells what came of it."""
 
-import math
 from collections.abc import Sequence
 from itertools import repeat
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from drillyard.acting.policy import RESTLESSNESS, Policy, pursue, pursuit_layout
 from drillyard.envs.pool import GENERATION_SHIFT
 from drillyard.errors import RunError
 from drillyard.experience.chunk import STREAM_SHIFT, Chunk, allocate, layout_of, observation_column, row_bytes
-from drillyard.specs import Actions, BehaviorSpec, Stat, Steps, Team
+from drillyard.specs import Actions, BehaviorSpec, Steps, Team
 
 _HELD = ("held_noise", "hold_left")
 _PRIVATE = ("memory_after", RESTLESSNESS, *_HELD)
@@ -60,6 +58,23 @@ class Collector:
     @property
     def time(self) -> int:
         return self._tracker.time
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all of its episodes have ended and been scored."""
+        return not (self._latest or self.order)
+
+    def continued_rows(self, steps: Steps) -> np.ndarray:
+        """Which rows are of its open episodes. A newcomer is of its group's, while any member plays on."""
+        agents, ended = steps.agents.tolist(), steps.ended
+        leaving = set(agents[:ended])
+        is_own = np.fromiter(map(self._latest.__contains__, agents), bool, len(agents))
+        if leaving:
+            is_own[ended:] &= np.fromiter((agent not in leaving for agent in agents[ended:]), bool)
+        if steps.groups is not None:
+            for row in ended + np.flatnonzero(~is_own[ended:]):
+                is_own[row] = self._tracker.plays_on(int(steps.groups[row]), leaving)
+        return is_own
 
     def observe(self, steps: Steps) -> list[Episode]:
         """Returns the episodes that end now. `order` gives them again, as a fair sample."""
@@ -205,11 +220,19 @@ def chunk_steps(spec: BehaviorSpec) -> int:
     return int(np.clip(_CHUNK_BYTES // row_bytes(layout_of(spec, 0)), 1, _CHUNK_STEPS))
 
 
+class Seat(NamedTuple):
+    """In self-play, who plays some episodes in place of the learning policy."""
+
+    against: int  # The team that was learning when they began.
+    name: str = ""  # Empty for the current policy.
+    step: int | None = None  # Of a snapshot: when it was taken.
+
+
 class Progress(NamedTuple):
-    """An event: what one environment step has brought one team."""
+    """An event: what one environment step has brought one player of one team."""
 
     team: Team
-    is_learning: bool  # False while it plays as an opponent, in self-play.
+    opponent: Seat | None  # None for the learning policy.
     transitions: int
     time: int  # Counts the team's environment steps.
     ended: Sequence[Episode] = ()  # Those that ended in this step. The short ones end first.
@@ -218,88 +241,3 @@ class Progress(NamedTuple):
     has_groups: bool = False
     successes: Sequence[float] = ()  # Values of the game's success statistic that came with no episode's end.
     worker: int = 0  # Each has a clock of its own.
-    opponents: dict[str, int] | None = None  # By behavior, the version of the opponent that a worker was sent.
-
-
-class BehaviorCollectors:
-    """One behavior's collectors in one pool: which policy each team acts with, and whose experience is kept."""
-
-    def __init__(self, policy: Policy, success_statistic: str | None = None) -> None:
-        self.policy = policy
-        self._success_statistic = success_statistic
-        self.opponent: Policy | None = None  # In self-play, it acts for the teams that are not learning.
-        self.by_team: dict[int, Collector] = {}
-        self.chunk_steps = chunk_steps(policy.backend.spec)
-        self._learning: dict[int, Collector] = {}
-        self._flushed: list[Chunk] = []  # Of a team whose turn has ended.
-
-    @property
-    def waiting(self) -> int:
-        """The transitions that the learning teams have finished since the last `take`."""
-        return sum(collector.transitions for collector in self._learning.values())
-
-    def add(self, team: int, stream: int, learning_team: int | None) -> None:
-        self.by_team[team] = Collector(self.policy, stream)
-        self._assign(team, learning_team)
-
-    def change_sides(self, learning_team: int | None) -> None:
-        """In self-play. Open episodes are dropped, since another policy would finish them."""
-        if self.opponent:
-            self.forget(None)
-            self._flushed = self.take(flush=True)
-            self._learning = {}
-            for team in self.by_team:
-                self._assign(team, learning_team)
-
-    def renew(self, learning_team: int | None) -> None:
-        """Drops all that was collected, for a policy that records other columns."""
-        self._flushed, self._learning = [], {}
-        for team, collector in self.by_team.items():
-            collector.restart(self.policy)
-            self._assign(team, learning_team)
-
-    def observe(self, team: Team, steps: Steps, stats: Sequence[Stat]) -> Progress:
-        """Without `scored`, which may have to wait for the other side's episodes."""
-        collector = self.by_team[team.number]
-        before = collector.transitions
-        ended = collector.observe(steps)
-        finished = collector.transitions - before
-        if team.number not in self._learning and collector.transitions >= self.chunk_steps:
-            collector.discard()
-        successes = _judge(ended, stats, self._success_statistic)
-        is_learning, has_groups = collector.policy is self.policy, steps.groups is not None
-        return Progress(
-            team, is_learning, finished, collector.time, ended, (), collector.has_begun, has_groups, successes
-        )
-
-    def take(self, flush: bool) -> list[Chunk]:
-        chunks, self._flushed = self._flushed, []
-        return chunks + [collector.flush() for collector in self._learning.values()] if flush else chunks
-
-    def retire(self) -> None:
-        """Its teams go on acting, and nothing more is kept."""
-        self._learning = {}
-
-    def forget(self, generation: int | None) -> None:
-        for collector in self.by_team.values():
-            collector.forget(generation)
-
-    def _assign(self, team: int, learning_team: int | None) -> None:
-        collector = self.by_team[team]
-        collector.discard()
-        if self.opponent and team != learning_team:
-            collector.policy = self.opponent
-        else:
-            collector.policy = self.policy
-            self._learning[team] = collector
-
-
-def _judge(ended: Sequence[Episode], stats: Sequence[Stat], named: str | None) -> list[float]:
-    """Gives the success statistic to the episodes that end along with it, or returns its values if none does.
-
-    It does not say whose it is, so the highest values go to the highest totals. A named one beats the game's own flag.
-    """
-    values = sorted(stat.value for stat in stats if stat.is_success(named) and math.isfinite(stat.value))
-    for rank, episode in enumerate(sorted(ended, key=lambda each: each.total) if values or named else ()):
-        episode.success = values[rank] if len(values) == len(ended) else fmean(values or [math.nan])
-    return [] if ended else values

@@ -23,6 +23,9 @@ class EpisodeOrder:
         self._waiting = 0  # Those in the queue that have ended.
         self._longest = 0
 
+    def __len__(self) -> int:
+        return len(self._queue)
+
     def add(self, changes: EpisodeChanges) -> None:
         self._queue.update(dict.fromkeys(changes.begun))
         for game, episode in changes.ended:

@@ -32,6 +32,7 @@ class Episode:
     began: int = 0  # The team's times.
     ended: int = 0
     result: float = math.nan  # Between sides: 1 for a win, 0.5 for a draw and 0 for a loss.
+    stake: float = 0.0  # How far apart the sides' rewards were, if one has won.
 
     @property
     def own_return(self) -> float:
@@ -156,6 +157,9 @@ class EpisodeTracker:
         if now % (_OVERDUE // 4) == 0:
             self._drop(self._vanished(), changes)
         return changes
+
+    def plays_on(self, group: int, leaving: set[int]) -> bool:
+        return group in self._groups and not self._groups[group].playing.keys() <= leaving
 
     def forget(self, generation: int | None = None) -> None:
         """Drops the open episodes of a worker that crashed or was reset, or of all workers."""

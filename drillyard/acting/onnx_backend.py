@@ -30,14 +30,18 @@ class OnnxBackend(Backend):
 
     applies_masks = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         try:
-            model = onnx.load(path, load_external_data=False)
-            self._prepare(model, path)
+            self._source = path, content or path.read_bytes()
+            self._prepare(onnx.load_from_string(self._source[1]), path)
         except InputError:
             raise
         except Exception as error:  # protobuf and ONNX Runtime have many ways to refuse a file.
             raise InputError(f"{path} is damaged, or is not an ONNX policy: {str(error).splitlines()[0]}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker may be on another machine, so it gets the file's content."""
+        return OnnxBackend, self._source
 
     def run(
         self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any

@@ -83,6 +83,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "export": (results.add_export_arguments, results.run_export),
     "eval": (playing.add_eval_arguments, playing.run_eval),
     "compare": (playing.add_compare_arguments, playing.run_compare),
+    "exploit": (playing.add_exploit_arguments, playing.run_exploit),
     "runs": (results.add_runs_arguments, results.run_runs),
     "report": (results.add_report_arguments, results.run_report),
     "demo": (demo.add_demo_arguments, demo.run_demo),

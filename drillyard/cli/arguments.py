@@ -61,6 +61,8 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             options["action"] = "store_true"
         elif name == "env_args":
             options["nargs"] = argparse.REMAINDER
+        elif name == "opponent":
+            options |= {"action": "append", "metavar": "MODEL"}
         elif field.annotation == list[str]:
             options |= {"nargs": "+", "metavar": "MODULE:CLASS" if "MODULE" in options["help"] else "KEY"}
         elif not field.is_required() and field.default_factory is None and field.default is not None:

@@ -1,6 +1,8 @@
-"""The commands `eval` and `compare`, and the arguments of every command that plays a policy."""
+"""The commands `eval`, `compare` and `exploit`, and the arguments of every command that plays a policy."""
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 
 from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.config.run import FLAGS
@@ -80,6 +82,33 @@ def run_compare(arguments: argparse.Namespace) -> int:
     verdict = "They played against each other. " * result.head_to_head + result.verdict
     print(shown(arguments, result.to_dict(), f"{format_table(rows)}\n{verdict}"))
     return int(arguments.fail_if_worse and any(each.is_worse for each in result.policies))
+
+
+def add_exploit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", metavar="RUN", help=f"The bot. {POLICY_HELP}")
+    parser.add_argument("--steps", type=int, default=20_000, help="The most that the counter trains. Default: 20000.")
+    parser.add_argument("--out", metavar="FOLDER", help="For the counter's model. Default: the current folder.")
+    parser.add_argument("--deterministic", action="store_true", help="The bot takes its likeliest actions.")
+    parser.add_argument("--seed", type=int, default=0, help="Of the environment and of the counter. Default: 0.")
+    parser.add_argument("--behavior", help="The bot's, where the two sides have different ones. Default: each in turn.")
+    add_flags(parser, PLAYING_FLAGS)
+
+
+def run_exploit(arguments: argparse.Namespace) -> None:
+    """Say how a player will beat a bot: try cheap tricks on it, and train a counter against it."""
+    from drillyard.run.exploit import exploit
+
+    with redirect_stdout(sys.stderr):  # Environments print there.
+        result = exploit(**keywords(arguments))
+    rows = [[f"{each.score:+.2f}", str(each.games), each.name] for each in (*result.tricks, result.counter)]
+    lines = [
+        format_table([["Bot's score", "Games", "Against"], *rows]),
+        "A score is the bot's wins less its losses, as a share of the games.",
+        f"Its worst is {result.worst.score:+.2f}, against: {result.worst.name}.",
+        f"The counter took {result.counter_steps:,} steps: {', '.join(map(str, result.counter_models))}",
+        "To train against it, add it to `drillyard train` with --opponent.",
+    ]
+    print(shown(arguments, result.to_dict(), "\n".join(lines)))
 
 
 def _describe_interval(interval: tuple[float, float] | None) -> str:

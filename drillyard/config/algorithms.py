@@ -27,6 +27,13 @@ class Hyperparameters(Settings):
     max_grad_norm: Float | None = setting(None, "Scale each gradient down to at most this norm.", gt=0)
 
 
+class MixingSettings(Settings):
+    entropy: Float = setting(0.2, "A further entropy bonus for choices, as the mean over the action's parts.", ge=0)
+    entropy_steps: Int = setting(100000, "That bonus is divided by the root of 1 + step / this.", gt=0)
+    pull: Float = setting(2.0, "Weight of the KL divergence from the policy's own moving average.", ge=0)
+    average_span: Float = setting(0.1, "The share of the run so far that the average looks back over.", gt=0, le=1)
+
+
 class OnPolicyHyperparameters(Hyperparameters):
     learning_rate_schedule: Literal["linear", "constant", "adaptive"] = setting(  # type: ignore[assignment]
         "linear",
@@ -50,6 +57,9 @@ class OnPolicyHyperparameters(Hyperparameters):
     epsilon_schedule: Schedule = setting("linear", "`linear` ends at 0.1. Follows `learning_rate_schedule`.")
     ratio: Literal["per_action", "joint"] = setting(
         "per_action", "Clip a ratio for each continuous action and branch, or one for the whole action."
+    )
+    mixing: MixingSettings | None = setting(
+        None, "Against rivals: settle on mixed play instead of circling. `{}` takes the defaults."
     )
 
     @classmethod

@@ -21,6 +21,7 @@ _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
+_MIXING_LENGTH = 32
 TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 # Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
 # project. These are counts and not times, so that a seed repeats.
@@ -37,7 +38,7 @@ NOT_CARRIED_OVER: dict[str, Any] = {
 class Situation:
     agents: int  # In all games together.
     has_groups: bool = False
-    has_opponents: bool = False  # The behavior plays on several teams.
+    has_opponents: bool = False  # The behavior plays on several teams, or against another.
     games: int = 1  # That step side by side, each in a process of its own.
     needs_on_policy: bool = False  # It has workers, or starts from a policy of PPO's or POCA's.
     has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
@@ -78,6 +79,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     if "extrinsic" in choices["reward_signals"]:
         gamma = discount_for(evidence.longest_episode, evidence.time_limit)
         choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma}}})
+    if choices["hyperparameters"].get("mixing") is not None and evidence.longest_episode:
+        choices = merge(choices, {"hyperparameters": {"mixing": mixing_for(evidence.longest_episode)}})
     # n-step returns spread sparse rewards faster. With dense rewards they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
@@ -93,13 +96,17 @@ def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSetti
     uses_replay = _suits_replay(spec, situation, written)
     choices = _replay(spec, situation, written.network_settings) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"]["normalize"] = True
-    if situation.has_opponents:
-        choices["self_play"] = {}
+    if _plays_itself(situation, written):
+        choices = _against_rivals(choices, spec)
     own = written.hyperparameters.model_dump(exclude_unset=True)
     is_linear = "linear" in own.values() or own.get("target_kl", True) is None
     if not (situation.has_planned_lessons or written.planned_by or is_linear):
         choices["max_steps"] = "auto"
     return choices
+
+
+def _plays_itself(situation: Situation, written: BehaviorSettings) -> bool:
+    return bool(written.self_play) if "self_play" in written.model_fields_set else situation.has_opponents
 
 
 def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
@@ -110,7 +117,7 @@ def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSet
         is_plain
         and list(written.reward_signals) == ["extrinsic"]
         and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
-        and not (situation.has_groups or situation.has_opponents or written.self_play or situation.needs_on_policy)
+        and not (situation.has_groups or _plays_itself(situation, written) or situation.needs_on_policy)
         and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
         and all(sensor.is_vector for sensor in spec.observations)
     )
@@ -182,6 +189,28 @@ def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
         "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
         "time_horizon": 1000,
     }
+
+
+def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
+    """Both sides learn. A fifth of the games are against the snapshots and tricks that still win."""
+    kinds = dict.fromkeys(("both_sides", "whole_run", "prioritized", "tricks"), True)
+    counts = {"save_steps": 10_000, "team_change": 2000, "swap_steps": 400, "window": 16}
+    choices = choices | {"self_play": kinds | counts | {"play_against_latest_model_ratio": 0.8}}
+    if choices["trainer_type"] == "sac":
+        return choices
+    if spec.actions.continuous_size:  # A Gaussian narrows only by many steps at a high rate.
+        return merge(choices, {"hyperparameters": {"mixing": {}}})
+    # The chances of a mixed strategy must be exact, and a rate that aimed at a KL would keep them noisy.
+    rate = {"learning_rate": 1e-3, "learning_rate_schedule": "linear", "target_kl": None}
+    own = rate | {"mixing": {}, "num_epoch": 4, "epsilon": 0.2, "final_lambd": None}
+    return merge(choices, {"hyperparameters": own, "network_settings": {"activation": "relu"}})
+
+
+def mixing_for(longest_episode: int) -> Choices:
+    """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
+    length = 1 << max(longest_episode - 1, 0).bit_length()
+    share = min(_MIXING_LENGTH / length, 1)
+    return {"entropy": 0.2 * share, "pull": 2 * share, "entropy_steps": min(4000 * length**2, 100_000)}
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:

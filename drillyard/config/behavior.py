@@ -50,6 +50,12 @@ class SelfPlaySettings(Settings):
     window: Int = setting(10, "Snapshots kept as opponents.", gt=0)
     play_against_latest_model_ratio: Float = setting(0.5, "The chance of facing the current policy.", ge=0, le=1)
     initial_elo: Float = setting(1200.0, "The starting rating.")
+    both_sides: bool = setting(
+        False, "Learn from every team in the games that the current policy plays against itself."
+    )
+    whole_run: bool = setting(False, "Keep `window` snapshots that span the whole run, and not the latest ones.")
+    prioritized: bool = setting(False, "Draw most often the opponents that still win, and not all alike.")
+    tricks: bool = setting(False, "Also meet opponents that hold one action, or alternate two.")
 
     def _complete(self) -> None:
         if "team_change" not in self.model_fields_set:

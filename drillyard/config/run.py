@@ -38,6 +38,10 @@ def _recordable(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else f"{UNRECORDED} {value!r}"
 
 
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
 _EnvPath = Annotated[PathText, AfterValidator(lower_prefix)]
 _Lower = Annotated[str, AfterValidator(str.lower)]
 _Kwargs = Annotated[dict[str, Any], PlainSerializer(_recordable, when_used="json")]
@@ -171,6 +175,9 @@ class CheckpointSettings(Settings):
     keep_open: bool = added_setting(False, "After Stop in the Editor, save and wait for the next Play.")
     note: str | None = added_setting(None, "Your own words about this run, for `drillyard runs` and the report.")
     export_to: PathText | None = added_setting(None, "A folder, such as Assets/Models, that gets each new best model.")
+    opponent: Annotated[list[PathText], BeforeValidator(_listed)] = added_setting(
+        list, "A model, checkpoint or run that self-play also meets. As a flag it may be repeated."
+    )
     load_model: bool = setting(False, "Deprecated: the same as `resume`.")
     train_model: bool = setting(False, "Deprecated: training is the default.")
 

@@ -60,6 +60,12 @@ class EvalEnv:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def open_pool(self) -> EnvPool:
+        """Of a game that stays open, once it has been played."""
+        assert self._open is not None
+        return self._open
+
     @staticmethod
     def for_policies(
         contestants: list[EvalPolicy], env: Any, flags: Mapping[str, Any], behavior: str | None = None

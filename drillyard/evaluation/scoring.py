@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -215,8 +215,22 @@ class Evaluator:
         """With one policy on every team."""
         return self.play(lambda _: policy)
 
-    def play_match(self, first: EvalPolicy, second: EvalPolicy) -> tuple[TeamEpisodes, TeamEpisodes]:
-        """Each takes each side that it has models for, from the same seed. With `behavior`, the first keeps to that."""
+    def play_match(
+        self, first: EvalPolicy, second: EvalPolicy, first_sides: Sequence[int] = ()
+    ) -> tuple[TeamEpisodes, TeamEpisodes]:
+        """The first takes each of these sides from the same seed, by default all of `sides_of`."""
+        first_sides = first_sides or self.sides_of(first, second)
+        one_side = replace(self, episodes=math.ceil(self.episodes / len(first_sides)), behavior=None)
+        results = TeamEpisodes(), TeamEpisodes()
+        for side in first_sides:
+            for team, episodes in (
+                one_side.play(partial(_policy_of, first, second, side)).refuse_endless().episodes.items()
+            ):
+                results[team.number != side].episodes[team] = episodes
+        return results
+
+    def sides_of(self, first: EvalPolicy, second: EvalPolicy) -> list[int]:
+        """Those that the first can take, given the models that each has. With `behavior`, it keeps to that."""
         teams = self.teams()
         sides = sorted({team.number for team in teams})
         behaviors = {team.behavior for team in teams}
@@ -227,19 +241,10 @@ class Evaluator:
             hint = suggest(str(self.behavior), behaviors)
             raise InputError(f"The environment has no behavior '{self.behavior}'. {hint}")
 
-        def policy_of(first_side: int, team: Team) -> EvalPolicy:
-            return first if team.number == first_side else second
+        def is_playable(side: int) -> bool:
+            return all(_policy_of(first, second, side, team).can_play(team.behavior, behaviors) for team in teams)
 
-        def is_playable(first_side: int) -> bool:
-            return all(policy_of(first_side, team).can_play(team.behavior, behaviors) for team in teams)
-
-        first_sides = list(filter(is_playable, named)) or named  # Playing then says which model is missing.
-        one_side = replace(self, episodes=math.ceil(self.episodes / len(first_sides)), behavior=None)
-        results = TeamEpisodes(), TeamEpisodes()
-        for side in first_sides:
-            for team, episodes in one_side.play(partial(policy_of, side)).refuse_endless().episodes.items():
-                results[team.number != side].episodes[team] = episodes
-        return results
+        return list(filter(is_playable, named)) or named  # Playing then says which model is missing.
 
     def teams(self) -> list[Team]:
         """Found by playing an episode at random, once for an environment."""
@@ -247,6 +252,10 @@ class Evaluator:
             probe = replace(self, episodes=1, deterministic=False, behavior=None, video=None)
             self.env.teams = list(probe.play_alone(RANDOM_POLICY).episodes)
         return self.env.teams
+
+
+def _policy_of(first: EvalPolicy, second: EvalPolicy, first_side: int, team: Team) -> EvalPolicy:
+    return first if team.number == first_side else second
 
 
 def mean_of_teams(episodes: Iterable[list[Episode]]) -> np.ndarray:

@@ -59,6 +59,7 @@ DERIVED = {
     "baseline_memory": _RECURRENT_STATE,
     "until": _WHOLE_NUMBER,  # When the record stopped being its agent's latest. See group_index.py.
     "advantages": Key(1),  # Standardized over the rollout.
+    "average_log_probs": Key("parts"),  # Under the moving average of the policy's weights.
     "returns": Key("signals"),  # Lambda-returns, or off-policy the discounted sum of n rewards.
     "discounts": Key("signals"),  # What the value after those n rewards counts for.
     "bootstraps": _WHOLE_NUMBER,  # In sequences: the row of part("later") that has that value.

@@ -43,6 +43,7 @@ class RunLogs:
     versions: list[str] = field(default_factory=list)  # Of its trainer: several if it was resumed after an upgrade.
     entries: list[RunEntry] = field(default_factory=list)
     game_versions: set[str | None] = field(default_factory=set)
+    results: dict[str, Any] = field(default_factory=dict)  # By behavior in self-play, what `Ratings.table` gave.
 
 
 def read_run(name: str, folder: Path) -> RunLogs:
@@ -53,7 +54,8 @@ def read_run(name: str, folder: Path) -> RunLogs:
     seconds = _timers(folder, notes)
     specs, entries = read_specs(folder), read_entries(name, folder)
     versions, game_versions = _versions(folder)
-    return RunLogs(name, histories, configuration, seconds, notes, specs, versions, entries, game_versions)
+    results = {behavior: own.get("outcome", {}).get("results") for behavior, own in Manifest(folder).entries.items()}
+    return RunLogs(name, histories, configuration, seconds, notes, specs, versions, entries, game_versions, results)
 
 
 def read_specs(folder: Path) -> dict[str, BehaviorSpec]:

@@ -181,7 +181,8 @@ class StartingCheckpoints:
                 self._sources[name] = self._init_file(behavior.init_path, name)
         if self.replaces_earlier_run:
             demos = map(demo_location, filter(None, (getattr(block, "demo_path", None) for _, block in walk(settings))))
-            self.store.refuse_to_replace([*self._initial.values(), *self._sources.values(), *demos])
+            models = [*self._initial.values(), *self._sources.values(), *map(user_path, start.opponent)]
+            self.store.refuse_to_replace([*models, *demos])
 
     def _adopt_saved_networks(self, settings: RunSettings) -> None:
         """Playing a model needs no config, since its checkpoint describes the network."""

@@ -2,8 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from drillyard.run.api import build_session, choose_seed, prepare_process
 from drillyard.run.context import RunContext, StartingCheckpoints
 from drillyard.run.interrupts import Interrupts
 from drillyard.specs import BehaviorSpec
-from drillyard.system.console import console_logging
+from drillyard.system.console import console_logging, quietly
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def doctor(
 
             log.info("Training briefly.")
             context = RunContext(settings, seed, start, factory, (), stack.enter_context(Interrupts()))
-            with _quietly():
+            with quietly("run.start", "run.hooks", "run.hardware"):  # Its choices would distract from the findings.
                 hooks = curriculum.Curriculum, league.League, revisions.Revisions
                 watched = partial(diagnostics.Examining, examinations)
                 session = build_session(context, LocalSource(pool), stack, [*hooks, watched])
@@ -125,17 +125,3 @@ def _play(
             break
     pool.restart()
     return playout
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """What `auto` says of its choices would only distract from the findings."""
-    loggers = [logging.getLogger(f"drillyard.{name}") for name in ("run.start", "run.hooks", "run.hardware")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from drillyard.acting.collector import BehaviorCollectors, Progress
+from drillyard.acting.collector import Collector, Progress
 from drillyard.acting.game_results import GameResults
 from drillyard.acting.policy import Policy
+from drillyard.acting.teams import BehaviorCollectors, Lineup
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import EnvPool, StepResult
@@ -52,6 +53,7 @@ class ExperienceSource(ABC):
     is_local = False  # Whether it acts with the trainers' own policies, so that their networks may change.
     game_processes = 0  # How many play on this machine, each on a core that an update should leave it.
     hooks: ClassVar[tuple[type["Hook"], ...]] = ()  # Those that a run needs with this source.
+    lineups: dict[str, Lineup]  # Of each behavior in self-play. Whoever changes one puts a new one here.
 
     @property
     @abstractmethod
@@ -80,10 +82,6 @@ class ExperienceSource(ABC):
     @abstractmethod
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None: ...
 
-    @abstractmethod
-    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
-        """In self-play: other teams act with their behavior's opponent. A change of team restarts every episode."""
-
     def renew(self, behavior: str) -> None:
         """Its policy has another memory or algorithm now, so every episode restarts. Only where `is_local`."""
         raise NotImplementedError
@@ -108,8 +106,7 @@ class LocalSource(ExperienceSource):
         self._result: StepResult | None = None  # Received and not yet answered.
         self._silent_polls = 0
         self._is_observed = False
-        self._learning_team: int | None = None
-        self._opponents: dict[str, Policy] = {}
+        self.lineups = {}
         self._results = GameResults()
 
     @property
@@ -135,10 +132,16 @@ class LocalSource(ExperienceSource):
         for generation in result.ended_generations:
             self._forget(generation)
         self._is_observed = True
-        progress = [self.collectors[team.behavior].observe(team, result.steps[team], result.stats) for team in teams]
-        if has_sides := bool(self._opponents) and len({n for c in self.collectors.values() for n in c.by_team}) > 1:
-            self._results.add({each.team: each.ended for each in progress})
-        return events + result.stats + [self._with_scores(each, has_sides) for each in progress]
+        observed = [
+            each
+            for team in teams
+            for each in self.collectors[team.behavior].observe(
+                team, result.steps[team], result.stats, self.lineups.get(team.behavior)
+            )
+        ]
+        if has_sides := bool(self.lineups) and len({n for c in self.collectors.values() for n in c.by_team}) > 1:
+            self._results.add({team: [e for p, _ in observed if p.team == team for e in p.ended] for team in teams})
+        return events + result.stats + [self._with_scores(*each, has_sides) for each in observed]
 
     def take(self, behavior: str, demand: Demand) -> list[Chunk]:
         if not self._is_observed:  # Or what is learned would depend on how long the game took.
@@ -160,28 +163,15 @@ class LocalSource(ExperienceSource):
         collectors = self.collectors.setdefault(
             event.team.behavior, BehaviorCollectors(policy, settings.success_statistic)
         )
-        collectors.opponent = self._opponents.get(event.team.behavior)
-        collectors.add(event.team.number, stream, self._learning_team)
+        collectors.add(event.team.number, stream)
 
     def set_parameters(self, parameters: Parameters, reset: bool = False) -> None:
         self.pool.set_parameters(parameters, reset)
 
-    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
-        before = self._learning_team
-        self._learning_team = learning_team
-        self._opponents = opponents
-        if before not in (None, learning_team):
-            self.send()  # A step that has been observed belongs to the old sides.
-            for collectors in self.collectors.values():
-                collectors.change_sides(learning_team)
-            self._results = GameResults()
-            self.pool.reset()
-
     def renew(self, behavior: str) -> None:
         self.send()
         self._forget(None)
-        self.collectors[behavior].opponent = self._opponents.get(behavior)
-        self.collectors[behavior].renew(self._learning_team)
+        self.collectors[behavior].renew()
         self.pool.reset()
 
     @contextmanager
@@ -194,10 +184,8 @@ class LocalSource(ExperienceSource):
     def close(self) -> None:
         self.pool.close()
 
-    def _with_scores(self, progress: Progress, has_sides: bool) -> Progress:
-        collectors = self.collectors[progress.team.behavior]
-        needs_result = has_sides and collectors.opponent is not None
-        scored = collectors.by_team[progress.team.number].order.release(progress.time, needs_result)
+    def _with_scores(self, progress: Progress, collector: Collector, has_sides: bool) -> Progress:
+        scored = collector.order.release(progress.time, needs_result=has_sides and progress.opponent is not None)
         return progress._replace(scored=scored) if scored else progress
 
     def _knows(self, team: Team) -> bool:

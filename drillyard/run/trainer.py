@@ -124,7 +124,7 @@ class Trainer:
 
     def count(self, progress: Progress) -> list[tuple[int, list[Episode]]]:
         """Returns the episodes that have been scored, by the step at which they began."""
-        if not progress.is_learning or self.is_done:
+        if progress.opponent or self.is_done:
             return []
         self.step += progress.transitions
         return self.scores.add(progress, self.step)

@@ -48,3 +48,17 @@ def console_logging() -> Iterator[None]:
             logger.propagate = False  # A library that is imported later may give the root logger a handler.
             stack.callback(setattr, logger, "propagate", True)
         yield
+
+
+@contextmanager
+def quietly(*packages: str) -> Iterator[None]:
+    """These say only errors meanwhile."""
+    loggers = [logging.getLogger(f"drillyard.{name}") for name in packages]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from drillyard.config.algorithms import OnPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
@@ -18,6 +19,7 @@ from drillyard.experience.table import Table
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
+from drillyard.trainers.mixing import Mixing
 from drillyard.trainers.optimizer import Logged, Optimizer, Setup
 from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
@@ -46,7 +48,9 @@ class OnPolicyOptimizer(Optimizer):
 
     Hyperparameters = OnPolicyHyperparameters
     stores = RECORDED | keys("signal_rewards", "lag")
-    reads = keys("masks", "raw_actions", "discrete", "log_probs", "advantages", "returns", "memory")
+    reads = keys(
+        "masks", "raw_actions", "discrete", "log_probs", "average_log_probs", "advantages", "returns", "memory"
+    )
     hyperparameters: OnPolicyHyperparameters
     rate_factor: Tensor
 
@@ -56,6 +60,7 @@ class OnPolicyOptimizer(Optimizer):
         self._collected = self._step = 0
         self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
         self._growth = 1  # Of the buffer. Batches grow by its root, so that a larger update also has more steps.
+        self.mixing = Mixing(self.actor) if self.hyperparameters.mixing else None
 
     @classmethod
     def buffer_bytes(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
@@ -82,12 +87,17 @@ class OnPolicyOptimizer(Optimizer):
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         """clipped surrogate + the critics' loss - beta x entropy. `learn` takes `log_ratios` out of the log, for KL."""
         (distribution, critic_loss, logged), weights = self.evaluate(tensors), tensors.get("weights")
-        log_ratios = distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete")) - tensors["log_probs"]
+        log_probs = distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete"))
+        log_ratios = log_probs - tensors["log_probs"]
         clipped = log_ratios.sum(1, keepdim=True) if self.hyperparameters.ratio == "joint" else log_ratios
         policy_loss = losses.clipped_surrogate(clipped, tensors["advantages"], tensors["bounds"], weights)
         entropy = losses.mean(distribution.entropy(), weights)
         logged |= {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy, "log_ratios": log_ratios}
-        return torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1), logged
+        loss = torch.addcmul(policy_loss + critic_loss, tensors["beta"], entropy, value=-1)
+        if self.mixing is None:
+            return loss, logged
+        mixing_loss, logged["Policy/KL to Average"] = self.mixing.loss(distribution, log_probs, tensors)
+        return loss + mixing_loss, logged
 
     def shuffled(self, starts: np.ndarray) -> np.ndarray:
         """An order in which to learn from the transitions or sequences that start at these rows."""
@@ -158,6 +168,11 @@ class OnPolicyOptimizer(Optimizer):
         units = cut_sequences(rollout["next"], memory.sequence_length) if memory else transitions
         self._correct_for_lag(rollout, units)
         values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
+        if self.mixing and own.mixing:
+            values |= self.mixing.advance(self.actor, own.mixing, step, len(transitions))
+            rollout["average_log_probs"] = np.zeros_like(rollout["log_probs"])
+            for rows, log_probs in self._log_probs(rollout, units, self.mixing.weights(self.actor)):
+                rollout["average_log_probs"][rows] = log_probs
         schedules = {
             name: torch.tensor(value, dtype=torch.float32, device=self.setup.device) for name, value in values.items()
         }
@@ -186,7 +201,6 @@ class OnPolicyOptimizer(Optimizer):
         self.table.clear(self.rows_to_keep())
         self._collected, self._growth = 0, _growth_at(step, own)
 
-    @torch.no_grad()
     def _correct_for_lag(self, rollout: Columns, units: np.ndarray) -> None:
         """Decoupled PPO (Hilton et al. 2021, arXiv:2110.00641), for rows of older weights or other statistics.
 
@@ -195,16 +209,24 @@ class OnPolicyOptimizer(Optimizer):
         """
         is_stale = (rollout["lag"][units] > 0) | bool(self.actor.preprocessor.normalizers)
         is_late = (is_stale & (units >= 0)).reshape(len(units), -1).any(1)
-        late, size = units[is_late], max(block_size(rollout) // units[:1].size, 1)
-        for start in range(0, len(late), size):
-            batch = Batch(rollout, late[start : start + size], self.setup.device)
-            tensors = batch.gather(self.reads)
-            distribution, _ = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))
-            present = _real(distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete")), batch)
-            rows, log_probs = batch.without_padding().rows, present.numpy(force=True)
+        for rows, log_probs in self._log_probs(rollout, units[is_late], {}):
             log_ratios = (log_probs - rollout["log_probs"][rows]).sum(1, keepdims=True)
             rollout["advantages"][rows] *= np.exp(np.minimum(log_ratios, math.log(_LARGEST_IMPORTANCE)))
             rollout["log_probs"][rows] = log_probs
+
+    @torch.no_grad()
+    def _log_probs(
+        self, rollout: Columns, units: np.ndarray, weights: dict[str, Tensor]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Block by block, rows and the log-probabilities of their actions. `weights` stand in for the actor's."""
+        size = max(block_size(rollout) // max(units[:1].size, 1), 1)
+        for start in range(0, len(units), size):
+            batch = Batch(rollout, units[start : start + size], self.setup.device)
+            tensors = batch.gather(self.reads)
+            inputs = tensors.observations, tensors.get("masks"), tensors.get("memory")
+            distribution, _ = functional_call(self.actor, weights, inputs) if weights else self.actor.forward(*inputs)
+            log_probs = _real(distribution.log_prob(tensors.get("raw_actions"), tensors.get("discrete")), batch)
+            yield batch.without_padding().rows, log_probs.numpy(force=True)
 
     def _adapt_rate(self, kl_over_target: float, epochs: int) -> None:
         """The rate is too high if the policy would have passed its limit within half of the passes."""

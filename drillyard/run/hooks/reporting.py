@@ -59,7 +59,7 @@ class Summaries(Hook):
             for trainer in self.trainers.values():
                 if not trainer.is_done:
                     trainer.statistics.add(event.key, [event.value], event.aggregation)
-        elif isinstance(event, Progress) and event.is_learning and (event.ended or event.scored):
+        elif isinstance(event, Progress) and not event.opponent and (event.ended or event.scored):
             if (trainer := self.trainers[event.team.behavior]).is_done:
                 return
             trainer.statistics.add(ENDED_EPISODES, [len(event.ended)], Aggregation.SUM)

@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from drillyard.acting.collector import Progress
+from drillyard.acting.game_results import Rivalry
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
-from drillyard.config.auto import choose, discount_for
+from drillyard.config.auto import choose, discount_for, mixing_for
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.table import UnusableTableError, load_table, save_table
 from drillyard.networks.actor import traced_size
@@ -69,6 +71,7 @@ class Revisions(Hook):
     def __init__(self, session: Any) -> None:
         super().__init__(session)
         self._observers: dict[Trainer, _Observer] = {}
+        self._rivalry = Rivalry()
 
     def on_trainer(self, trainer: Trainer) -> None:
         if not trainer.evidence:
@@ -84,6 +87,8 @@ class Revisions(Hook):
             observer.observe(chunk)
 
     def on_event(self, event: Any) -> None:
+        if isinstance(event, Progress) and event.ended and self._observers:
+            self._rivalry.add(event.team, event.ended)
         if not (isinstance(event, Saved | GameChanged) and (observer := self._observers.get(event.trainer))):
             return
         store, trainer = self.context.store, event.trainer
@@ -97,6 +102,7 @@ class Revisions(Hook):
                 store.remove(trainer.name, path)
 
     def after_send(self) -> None:
+        self._rivalry.end_step()
         for trainer, observer in self._observers.items():
             if not trainer.is_done:
                 self._follow_teams(trainer, observer)
@@ -118,6 +124,9 @@ class Revisions(Hook):
         elif len(trainer.teams) > 1 and not before.has_opponents:
             now = replace(before, agents=agents, has_opponents=True)
             self._revise(trainer, "it plays on several teams", "self-play", "self_play: {}", situation=now)
+        elif self._rivalry.is_shown and not before.has_opponents:
+            now = replace(before, has_opponents=True)
+            self._revise(trainer, "it wins what another team loses", "self-play", "self_play: {}", situation=now)
 
     def _follow_episodes(self, trainer: Trainer, observer: _Observer) -> None:
         assert trainer.evidence is not None
@@ -126,10 +135,12 @@ class Revisions(Hook):
             return
         gamma, reason = discount_for(longest, limit), f"its episodes last up to {longest:,} steps"
         lines = f"reward_signals: {{extrinsic: {{gamma: {gamma}}}}}"
-        if gamma == discount_for(evidence.longest_episode, evidence.time_limit):
-            trainer.evidence = replace(evidence, longest_episode=longest, time_limit=limit)
-        else:
+        if gamma != discount_for(evidence.longest_episode, evidence.time_limit):
             self._revise(trainer, reason, f"gamma {gamma}", lines, longest_episode=longest, time_limit=limit)
+        elif trainer.settings.self_play and mixing_for(longest) != mixing_for(evidence.longest_episode):
+            self._revise(trainer, reason, "mixing to suit that", "", longest_episode=longest, time_limit=limit)
+        else:
+            trainer.evidence = replace(evidence, longest_episode=longest, time_limit=limit)
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
             reason = "every step is rewarded and no episode ends early"
             self._revise(trainer, reason, "n_steps 1", "hyperparameters: {n_steps: 1}", is_dense=True)
@@ -150,6 +161,8 @@ class Revisions(Hook):
             self._revise(trainer, "rewards are rare", "a bonus for exploring", _BONUS_LINES, **changes)
 
     def _probe_memory(self, trainer: Trainer, observer: _Observer) -> None:
+        if trainer.settings.self_play:  # The past tells who the opponent is, so it would always seem to help.
+            observer.probe = None
         if not (observer.probe and observer.steps) or trainer.step < observer.probe_at:
             return
         observer.probe_at = int(_PROBE_GROWTH * trainer.step)

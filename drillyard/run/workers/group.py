@@ -15,6 +15,7 @@ import cloudpickle
 
 from drillyard.acting.collector import Progress
 from drillyard.acting.policy import Policy
+from drillyard.acting.teams import Lineup
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.envs.adapter import Parameters
 from drillyard.envs.pool import Connected, Disconnected
@@ -24,7 +25,7 @@ from drillyard.metrics.stopwatch import GAME, Stopwatch
 from drillyard.run.interrupts import Interrupts
 from drillyard.run.source import Demand, ExperienceSource, NewTeam
 from drillyard.run.start.trials import TrialPlayer
-from drillyard.run.workers.worker import PolicyState, RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
+from drillyard.run.workers.worker import RolloutRequest, RolloutResult, RolloutWorker, WorkerConfig
 from drillyard.specs import Aggregation, Stat
 from drillyard.system.processes import timeout_clock
 from drillyard.system.remote import Remote, RemoteLostError
@@ -48,7 +49,7 @@ class WorkerHandle:
     asked_at: float = 0.0
     has_answered: bool = False
     versions: dict[str, int] = field(default_factory=dict)  # Of its policies. -1 before the first.
-    opponents: dict[str, int] = field(default_factory=dict)
+    lineups: dict[str, Lineup] = field(default_factory=dict)
     budgets: dict[str, int] = field(default_factory=dict)
     parameters: Parameters | None = None
     resets: int = 0
@@ -84,8 +85,7 @@ class WorkerGroup(ExperienceSource):
         self._generations = count()
         self._parameters: Parameters = {}
         self._resets = 0
-        self._learning_team: int | None = None
-        self._opponents: dict[str, Policy] = {}
+        self.lineups = {}
         self._said: set[str] = set()
 
     @abstractmethod
@@ -136,9 +136,6 @@ class WorkerGroup(ExperienceSource):
         self._parameters = parameters
         self._resets += reset
 
-    def set_sides(self, learning_team: int, opponents: dict[str, Policy]) -> None:
-        self._learning_team, self._opponents = learning_team, opponents
-
     @contextmanager
     def trial_player(self, interrupts: Interrupts) -> Iterator[TrialPlayer]:
         """A pool of its own, on this machine."""
@@ -160,20 +157,18 @@ class WorkerGroup(ExperienceSource):
         self.workers.append(WorkerHandle(index, generation, remote, losses))
 
     def _request(self, worker: WorkerHandle, budgets: dict[str, int]) -> None:
-        opponents = {name: policy for name, policy in self._opponents.items() if name in worker.versions}
         request = RolloutRequest(
             self.time_budget,
             dict.fromkeys(worker.versions, 0) | budgets,
             worker.new_teams,
             {name: state for name in worker.versions if (state := self.policy_state(worker, name))},
-            {name: PolicyState.of(own) for name, own in opponents.items() if worker.opponents.get(name) != own.version},
-            self._learning_team,
+            {name: own for name, own in self.lineups.items() if worker.lineups.get(name) is not own},
             None if worker.parameters is self._parameters else self._parameters,
             worker.resets != self._resets,
         )
         worker.job, worker.asked_at = worker.remote.call("work", request), timeout_clock.now()
         worker.versions = {name: self.policies[name].version for name in worker.versions}
-        worker.opponents = {name: policy.version for name, policy in opponents.items()}
+        worker.lineups = dict(self.lineups)
         worker.budgets, worker.new_teams = budgets, []
         worker.parameters, worker.resets = self._parameters, self._resets
 
@@ -207,7 +202,7 @@ class WorkerGroup(ExperienceSource):
         if isinstance(event, Progress):
             worker.losses = 0 if event.transitions else worker.losses
             event = event if is_current else event._replace(ended=(), scored=(), successes=())
-            return event._replace(worker=worker.generation, opponents=worker.opponents)
+            return event._replace(worker=worker.generation)
         if isinstance(event, NewTeam):
             return event._replace(agents=event.agents * self.size // self.buffers, worker=worker.generation)
         if isinstance(event, Stat):  # Of the workers' "most recent" values one series is kept, or it would zigzag.

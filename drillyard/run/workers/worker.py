@@ -14,6 +14,7 @@ import torch
 
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.policy import Exploration, Policy
+from drillyard.acting.teams import Lineup
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import RunSettings
 from drillyard.demos.demo_file import float_image_order
@@ -57,14 +58,13 @@ class PolicyState(NamedTuple):
 
 @dataclass
 class RolloutRequest:
-    """The dictionaries are by behavior. Of policies and parameters it has only those that have changed."""
+    """The dictionaries are by behavior. Of policies, lineups and parameters it has only those that have changed."""
 
     seconds: float  # The worker answers after this long,
     budgets: dict[str, int]  # or once it has this many transitions of any behavior. 0: that one is done.
     teams: list[tuple[NewTeam, BehaviorSettings, int]]  # Those of the last result, each with its stream.
     policies: dict[str, Any]  # A PolicyState, or with Hogwild a SharedState.
-    opponents: dict[str, PolicyState]
-    learning_team: int | None
+    lineups: dict[str, Lineup]
     parameters: Parameters | None
     reset: bool
 
@@ -90,7 +90,6 @@ class RolloutWorker(logging.Handler):
         self.stack = ExitStack()
         self._rng = np.random.default_rng(self.seed)
         self._policies: dict[str, Policy] = {}
-        self._opponents: dict[str, Policy] = {}
         self._has_started = False
         self.capture_log()
         torch.manual_seed(self.seed)
@@ -148,17 +147,12 @@ class RolloutWorker(logging.Handler):
         for event, settings, _ in request.teams:
             if (name := event.team.behavior) not in self._policies:
                 self._policies[name] = self.make_policy(event, settings, request.policies[name])
-                if name in request.opponents:
-                    self._opponents[name] = RolloutWorker.make_policy(self, event, settings, None)
         for name, state in request.policies.items():
             self.set_policy(name, state)
-        for name, state in request.opponents.items():
-            state.load_into(self._opponents[name])
+        self.source.lineups |= request.lineups
         if request.parameters is not None:  # Workers should not all draw the same values.
             own = {name: sampler.reseeded(self._generation) for name, sampler in request.parameters.items()}
             self.source.set_parameters(own, request.reset and self._has_started)
-        if request.learning_team is not None:
-            self.source.set_sides(request.learning_team, self._opponents)
         for event, settings, stream in request.teams:
             self.source.add_team(event, settings, self._policies[event.team.behavior], stream)
         for name in (name for name, budget in request.budgets.items() if not budget):
