@@ -38,8 +38,7 @@ class TeamCollectors:
 
     def split(self, steps: Steps, lineup: Lineup | None) -> list[tuple[Seat | None, Collector, Steps]]:
         """Each collector with its rows. Episodes that begin together get the same player, since they may be a team."""
-        for seat in [seat for seat, collector in self.by_seat.items() if seat and collector.is_idle]:
-            del self.by_seat[seat]
+        self.by_seat = {seat: each for seat, each in self.by_seat.items() if seat is None or not each.is_idle}
         self._deciding = {}
         if lineup is None and len(self.by_seat) == 1:
             return [(None, self.own, steps)]

@@ -216,7 +216,7 @@ class Evaluator:
         return self.play(lambda _: policy)
 
     def play_match(
-        self, first: EvalPolicy, second: EvalPolicy, first_sides: Sequence[int] = ()
+        self, first: EvalPolicy, second: EvalPolicy, *, first_sides: Sequence[int] = ()
     ) -> tuple[TeamEpisodes, TeamEpisodes]:
         """The first takes each of these sides from the same seed, by default all of `sides_of`."""
         first_sides = first_sides or self.sides_of(first, second)

@@ -21,7 +21,9 @@ from drillyard.config.behavior import SelfPlaySettings
 log = logging.getLogger(__name__)
 
 _PRIOR_GAMES, _LEAST_WEIGHT = 4, 0.005
+_LEAST_START_WEIGHT = 0.4  # The untrained snapshot shows whether anything has been learned.
 _LEAST_MODELS_WEIGHT = 0.25  # The user has asked for these, so they are met also once they are beaten.
+_WANTED_MARGIN, _TELLING_LENGTH = 0.25, 16
 _FORGETTING = 3  # A game counts for (its step / the present step) to this power.
 
 
@@ -33,12 +35,18 @@ class Player:
     weights: dict[str, Tensor] | None = None
     backend: Backend | None = None  # A snapshot gets one when it is first drawn.
     games: float = 0.0  # Its recent ones against the learner,
-    lead: float = 0.0  # and its wins less losses in those.
+    lead: float = 0.0  # and its wins less losses in those, with any margin that the learner should have had.
+
+    def count(self, lead: float, length: int) -> None:
+        """In a long game a trick gives itself away, and can be punished at no cost. A tie is then too little."""
+        margin = _WANTED_MARGIN * min(length / _TELLING_LENGTH, 1) if self.step is None else 0
+        self.games, self.lead = self.games + 1, self.lead + lead + margin
 
     @property
     def priority(self) -> float:
         """The chance that it still wins. To learn from beaten opponents would pull the policy away from sound play."""
-        return _LEAST_WEIGHT + math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2
+        least = _LEAST_START_WEIGHT if self.step == 0 else _LEAST_WEIGHT
+        return least + math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2
 
 
 def update_elo(learner: Player, opponent: Player, result: float) -> None:

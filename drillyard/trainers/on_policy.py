@@ -60,6 +60,7 @@ class OnPolicyOptimizer(Optimizer):
         self._collected = self._step = 0
         self.register_buffer("rate_factor", torch.ones(()))  # Of an adaptive learning rate.
         self._growth = 1  # Of the buffer. Batches grow by its root, so that a larger update also has more steps.
+        self._unpadded_share = 1.0  # Of the last rollout. As in ML-Agents, `buffer_size` counts a sequence's padding.
         self.mixing = Mixing(self.actor) if self.hyperparameters.mixing else None
 
     @classmethod
@@ -130,7 +131,7 @@ class OnPolicyOptimizer(Optimizer):
         """With memory it has room for a whole sequence of each agent, since no gradient crosses a rollout's end."""
         memory = self.setup.settings.network_settings.memory
         sequences = len(self.table.held_slots) * memory.sequence_length if memory else 0
-        return max(self.hyperparameters.buffer_size * self._growth, sequences)
+        return max(math.ceil(self.hyperparameters.buffer_size * self._growth * self._unpadded_share), sequences)
 
     def steps_during_update(self, step: int) -> int:
         """Late weights put the score off by as many steps, so early in a run they may be only a little late."""
@@ -166,6 +167,9 @@ class OnPolicyOptimizer(Optimizer):
         beta = self.scheduled(own.beta, own.beta_schedule, FINAL_BETA, step)
         memory = self.setup.settings.network_settings.memory
         units = cut_sequences(rollout["next"], memory.sequence_length) if memory else transitions
+        if memory:
+            lengths = rollout["step"][transitions][rollout["ending"][transitions] != 0] + 1
+            self._unpadded_share = len(transitions) / (len(transitions) + int((-lengths % memory.sequence_length).sum()))
         self._correct_for_lag(rollout, units)
         values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
         if self.mixing and own.mixing:

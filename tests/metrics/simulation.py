@@ -242,7 +242,7 @@ def _play_opponent(truth, rng, ratings, step):
     side, newest = step // 100_000 % 2, step // 20_000
     rival = step if rng.random() < 0.5 else 20_000 * rng.randint(max(newest - 9, 0), newest)
     lead = 4 * (truth.skill(step) - truth.skill(rival) + truth.side_advantage * (1 - 2 * side))
-    ratings.add(step, side, {Opponent(rival, True): 1}, [float(rng.random() < 1 / (1 + math.exp(-lead)))])
+    ratings.add(step, side, Opponent(rival), [float(rng.random() < 1 / (1 + math.exp(-lead)))])
 
 
 def simulate(family, seed):
@@ -263,7 +263,7 @@ def simulate(family, seed):
             episode = Episode([total], 0, length, success, total, True, time, time + length)
             heapq.heappush(ends, (episode.ended, game.first_agent, game, episode))
         order.add(EpisodeChanges(begun, ended, []))
-        progress = Progress(Team(trainer.name), True, 0, time, scored=order.release(time), has_begun=True)
+        progress = Progress(Team(trainer.name), None, 0, time, scored=order.release(time), has_begun=True)
         for began, episodes in scores.add(progress, trainer.step):
             for _ in episodes if scores.curve.ratings else ():
                 _play_opponent(truth, rng, scores.curve.ratings, began)

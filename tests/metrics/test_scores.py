@@ -24,7 +24,7 @@ def play(scores, totals, first_step=0, length=10, successes=None):
     for index, total in enumerate(totals):
         step, success = first_step + index * length, math.nan if successes is None else float(successes[index])
         episode = Episode([float(total)], 0, length, success, total, True, step, step + length)
-        scores.add(Progress(Team("A"), True, length, step, scored=[episode], has_begun=True), step)
+        scores.add(Progress(Team("A"), None, length, step, scored=[episode], has_begun=True), step)
         if scores.is_due(step):
             scores.look(step, lambda: "weights")
     return first_step + len(totals) * length
@@ -153,7 +153,7 @@ def rated(strength, rival_strength=None, advantage=0.0, seed=0):
     for step in range(0, 40_000, 10):
         side, other = step // 10_000 % 2, 5000 * int(rng.integers(step // 5000 + 1))
         chance = 0.5 + strength(step) - (rival_strength or strength)(other) + advantage * (1 - 2 * side)
-        ratings.add(step, side, {Opponent(other, rival_strength is None): 1}, [float(rng.random() < chance)])
+        ratings.add(step, side, Opponent(other, rival_strength is None), [float(rng.random() < chance)])
     return ratings
 
 

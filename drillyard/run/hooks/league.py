@@ -166,7 +166,8 @@ class League(Hook):
         player = pool.find(seat)
         self._stakes = self._stakes.join(Scores.of(game.stake for game in games if game.stake))
         leads = [(game.began, (game.result - DRAW) * game.stake / (self._stakes.mean or 1)) for game in games]
-        player.games, player.lead = player.games + len(leads), player.lead + 2 * sum(lead for _, lead in leads)
+        for game, (_, lead) in zip(games, leads, strict=True):
+            player.count(2 * lead, game.length)
         met = [trainer for team, trainer in self._members.items() if team.number == seat.against]
         for trainer in [each for each in met if each.name == behavior] or met:
             if trainer.is_done or not games:
