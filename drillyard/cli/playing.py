@@ -96,15 +96,18 @@ def add_exploit_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_exploit(arguments: argparse.Namespace) -> None:
     """Say how a player will beat a bot: try cheap tricks on it, and train a counter against it."""
+    from drillyard.run.api import prepare_process
+
+    prepare_process()  # Before torch is loaded.
     from drillyard.run.exploit import exploit
 
     with redirect_stdout(sys.stderr):  # Environments print there.
         result = exploit(**keywords(arguments))
-    rows = [[f"{each.score:+.2f}", str(each.games), each.name] for each in (*result.tricks, result.counter)]
+    rows = [[f"{own.mean:+.2f}", str(own.episodes), name] for name, own in (*result.tricks, result.counter)]
     lines = [
         format_table([["Bot's score", "Games", "Against"], *rows]),
         "A score is the bot's wins less its losses, as a share of the games.",
-        f"Its worst is {result.worst.score:+.2f}, against: {result.worst.name}.",
+        f"Its worst is {result.worst.results.mean:+.2f}, against: {result.worst.name}.",
         f"The counter took {result.counter_steps:,} steps: {', '.join(map(str, result.counter_models))}",
         "To train against it, add it to `drillyard train` with --opponent.",
     ]

@@ -51,6 +51,7 @@ class EvalEnv:
     recorded: Mapping[str, BehaviorSpec] = field(default_factory=dict)  # By behavior, of a model that plays it.
     contestants: Sequence[EvalPolicy] = ()  # All that will play, so that none is found unfit after the others have.
     stays_open: bool = False
+    specs: Mapping[str, BehaviorSpec] = field(default_factory=dict)  # By behavior, once it has been played.
     _open: EnvPool | None = None
     _stack: ExitStack = field(default_factory=ExitStack)
 
@@ -114,6 +115,7 @@ class EvalEnv:
                 self._open = pool if self.stays_open else None
             else:
                 pool.restart()
+            self.specs = pool.specs
             yield pool, self._rounds(pool, cast, seed, deterministic)
 
     def _rounds(self, pool: EnvPool, cast: Cast, seed: int, deterministic: bool) -> _Rounds:

@@ -17,13 +17,14 @@ from drillyard.acting.onnx_backend import OnnxBackend
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.store import find_checkpoints, open_checkpoint
 from drillyard.errors import InputError, suggest
+from drillyard.evaluation.challenges import Challenges
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.policies import EvalPolicy
 from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluation, Evaluator, summarize
 from drillyard.export.model import build_model
 from drillyard.metrics.scores import CLEAR, Scores
 from drillyard.specs import Runtime
-from drillyard.system.console import console_logging
+from drillyard.system.console import console_logging, quietly
 from drillyard.system.files import file_name, refuse_same_but_for_case, user_path, write_atomically
 from drillyard.system.plugins import distrusting
 
@@ -100,7 +101,8 @@ def export_levels(
         full = policy(None)
         with EvalEnv.for_policies([full], env, flags, behavior) as game:
             game.stays_open = game.settings.is_unity
-            score = partial(_score, Evaluator(game, episodes, seed, False, game.behavior), full, count(seed))
+            evaluator = Evaluator(game, episodes, seed, False, game.behavior)
+            score = partial(_score, evaluator, full, count(seed))
             log.info(f"Playing {name}, and random actions, for {2 * episodes} episodes each.")
             low, high = score(RANDOM_POLICY, 2), score(full, 2)
             if not Scores.of(high.returns).compare(Scores.of(low.returns)).exceeds(CLEAR):
@@ -123,6 +125,8 @@ def export_levels(
                 except OSError as error:
                     raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
                 written.append(Level(level, wanted, share_of(result), result.mean, handicap, path))
+            if _plays_itself(evaluator, full):
+                _check_order(evaluator, full)
     return Levels(name, low.mean, high.mean, written)
 
 
@@ -142,9 +146,27 @@ def find_handicap(wanted: float, played: list[tuple[float, float]], share_at: Ca
     return guess
 
 
+def _plays_itself(evaluator: Evaluator, full: EvalPolicy) -> bool:
+    return len({team.number for team in evaluator.teams() if team.behavior in (full.networks or ())}) == 2
+
+
+def _check_order(evaluator: Evaluator, full: EvalPolicy) -> None:
+    """Levels lie between the model and random play, so they are in order against a trick if those two are."""
+    log.info("Playing cheap tricks against it, and against random actions.")
+    with quietly("evaluation.challenges"):
+        attempts = [Challenges(evaluator, each).play_tricks() for each in (full, RANDOM_POLICY)]
+    for own, at_random in zip(*attempts, strict=True):
+        if at_random.results.compare(own.results).exceeds(CLEAR):
+            log.warning(
+                f"Against '{own.name}' the model scores {own.results.mean:+.2f} and random actions "
+                f"{at_random.results.mean:+.2f}, so there its easier levels are the stronger ones. Train it on with "
+                "`tricks: true` under self_play, as trainer_type: auto does."
+            )
+
+
 def _score(evaluator: Evaluator, full: EvalPolicy, seeds: Iterator[int], policy: EvalPolicy, times: int) -> Evaluation:
     evaluator = replace(evaluator, episodes=times * evaluator.episodes, seed=next(seeds))
-    if len({team.number for team in evaluator.teams() if team.behavior in (full.networks or ())}) == 2:
+    if _plays_itself(evaluator, full):
         return summarize("", evaluator.play_match(policy, full)[0], evaluator.episodes, has_opponent=True)
     return summarize("", evaluator.play_alone(policy).refuse_endless(), evaluator.episodes)
 

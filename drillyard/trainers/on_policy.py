@@ -169,7 +169,8 @@ class OnPolicyOptimizer(Optimizer):
         units = cut_sequences(rollout["next"], memory.sequence_length) if memory else transitions
         if memory:
             lengths = rollout["step"][transitions][rollout["ending"][transitions] != 0] + 1
-            self._unpadded_share = len(transitions) / (len(transitions) + int((-lengths % memory.sequence_length).sum()))
+            padding = int((-lengths % memory.sequence_length).sum())
+            self._unpadded_share = len(transitions) / (len(transitions) + padding)
         self._correct_for_lag(rollout, units)
         values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
         if self.mixing and own.mixing:

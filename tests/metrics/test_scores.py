@@ -167,3 +167,29 @@ def test_ratings_find_a_known_gain_whatever_the_sides_advantage():
 def test_a_rival_behaviors_progress_is_not_taken_for_ones_own():
     ratings = rated(lambda _: 0, rival_strength=lambda step: -step / 100_000)
     assert not ratings.compare(36_000, 2000).exceeds(LIKELY)
+
+
+def test_winning_less_from_a_beginner_is_no_fall_but_losing_to_the_earlier_model_is():
+    def fitted(against_earlier):
+        ratings = Ratings(1200)
+        for step, met, result in ((20_000, 0, 0.9), (80_000, 0, 0.6), (80_000, 20_000, against_earlier)):
+            for game in range(2000):
+                ratings.add(step, game % 2, Opponent(met), [float(game // 2 % 20 < 20 * result)])
+                ratings.add(step, game % 2, Opponent(step), [game // 2 % 2])
+        return ratings.compare(20_000, 80_000)
+
+    assert fitted(0.55).gain == 0
+    assert fitted(0.3).exceeds(CLEAR)
+
+
+def test_the_table_shows_a_circle_and_the_tricks_that_do_best():
+    ratings = Ratings(1200)
+    for step, met, result in ((1000, 0, 1), (64_000, 0, 0.25), (64_000, 16_000, 1)):
+        ratings.add(step, 0, Opponent(met), [result])
+    for number in range(8):
+        ratings.add(64_000, 0, Opponent(64_000, name=f"trick {number}"), [1 - number / 8])
+    table = ratings.table()
+    columns = dict(table["opponents"])
+    assert list(columns) == ["1,000", "16,000", *(f"trick {number}" for number in (7, 6, 5, 4, 3))]
+    assert columns["1,000"] == [1, *[None] * 6, -0.5]
+    assert table["steps"][-1] == 64_000
