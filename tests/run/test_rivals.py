@@ -70,6 +70,7 @@ def test_a_fixed_opponent_is_met_and_learned_from_and_the_report_shows_it(tmp_pa
     serve(monkeypatch)
     bots = [write_bot(tmp_path / name, [1, 0, 0]) for name in ("rock <b>.onnx", "also rock.onnx")]
     own = {"self_play": {"play_against_latest_model_ratio": 0, "prioritized": False, "tricks": False, "swap_steps": 32}}
+    own["self_play"]["save_steps"] = 10**6  # Against the untrained snapshot alone, rock would be best.
     result = train(tmp_path, 6000, own | {"hyperparameters": {"mixing": None}}, opponent=bots)
     assert drillyard.load_policy(result.models["Throws"]).probabilities([0])[1] > 0.7
     assert all(results_of(result)[str(bot)][-1] > 0.3 for bot in bots)
