@@ -183,7 +183,11 @@ def test_a_side_channel(code, launcher, free_port, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "command",
-    [words for words in COMMANDS if words[1:2] == ["train"] and words[2] in FILES and "builtin:" in "".join(words)],
+    [
+        words
+        for words in COMMANDS
+        if words[1:2] == ["train"] and words[2] in FILES and "builtin:" in "".join(words) and "--opponent" not in words
+    ],
     ids=lambda words: words[2],
 )
 def test_a_config_for_a_built_in_scene_trains(command):
@@ -191,3 +195,11 @@ def test_a_config_for_a_built_in_scene_trains(command):
     own = {"buffer_init_steps": 200} if behavior.get("trainer_type") == "sac" else {"buffer_size": 128}
     assert main([*command[1:], "--seed", "1", *shorter(name, 600, batch_size=32, **own)]) == 0
     assert "Losses/Policy Loss" in last_statistics(*Path("results").iterdir())
+
+
+def test_a_counter_becomes_an_opponent():
+    brief = shorter("Contest", 600)
+    assert main([*next(words for words in COMMANDS if words[-1] == "contest")[1:], *brief]) == 0
+    run_command("exploit", "--steps", "2000")
+    run_command("Contest-counter.onnx", *brief)
+    assert "Contest-counter.onnx" in Path("results/harder/run_logs/training_status.json").read_text(encoding="utf-8")

@@ -112,7 +112,7 @@ def _from_2(content: Content) -> None:
         state["auto"] = _auto_from_2(revisions, settings)
     if self_play := state.get("self_play"):
         del self_play["playing"]
-        self_play["others"] = []
+        self_play |= {"others": [], "models": []}
         for age, opponent in enumerate(reversed(self_play["pool"])):
             since = self_play["counters"][0] + age * settings["self_play"]["save_steps"]
             opponent["step"] = max(content["step"] - since, 0)

@@ -79,7 +79,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     if "extrinsic" in choices["reward_signals"]:
         gamma = discount_for(evidence.longest_episode, evidence.time_limit)
         choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma}}})
-    if choices["hyperparameters"].get("mixing") is not None and evidence.longest_episode:
+    if choices["hyperparameters"].get("mixing") is not None:
         choices = merge(choices, {"hyperparameters": {"mixing": mixing_for(evidence.longest_episode)}})
     # n-step returns spread sparse rewards faster. With dense rewards they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
@@ -208,7 +208,7 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
 
 def mixing_for(longest_episode: int) -> Choices:
     """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
-    length = 1 << max(longest_episode - 1, 0).bit_length()
+    length = 1 << (longest_episode - 1).bit_length() if longest_episode else _MIXING_LENGTH
     share = min(_MIXING_LENGTH / length, 1)
     return {"entropy": 0.2 * share, "pull": 2 * share, "entropy_steps": min(4000 * length**2, 100_000)}
 

@@ -105,7 +105,8 @@ class ValueHeads(nn.ModuleDict):
     """One for each reward signal, by name, so that a checkpoint's heads find their signals."""
 
     def __init__(self, inputs: int, signals: Iterable[str]) -> None:
-        super().__init__({name: linear(inputs, 1, "xavier") for name in signals})
+        # Values start near 0. At ML-Agents' gain of 1, their noise drowns a sparse reward in the first advantages.
+        super().__init__({name: linear(inputs, 1, "xavier", gain=0.05) for name in signals})
 
     def forward(self, features: Tensor) -> Tensor:
         """[batch, signals]"""

@@ -119,7 +119,8 @@ class OpponentPool:
         saved = [{key: getattr(e, key) for key in ("name", "rating", "step", "games", "lead")} for e in self.players]
         pool, others = saved[: len(self.snapshots)], saved[len(self.snapshots) :]
         counters = [self._steps_since_snapshot, self._steps_since_draw]
-        return {"rating": self.learner.rating, "pool": pool, "others": others, "counters": counters}
+        models = [each.name for each in self._models]
+        return {"rating": self.learner.rating, "pool": pool, "others": others, "models": models, "counters": counters}
 
     def load_state_dict(self, state: Mapping[str, Any], weights: Mapping[str, dict[str, Tensor]]) -> None:
         self.learner.rating = state["rating"]
@@ -130,6 +131,8 @@ class OpponentPool:
         if lost := len(state["pool"]) - len(self.snapshots):
             log.warning(f"{lost} of the checkpoint's opponents have been pruned or damaged since. It plays the others.")
         others = {each["name"]: each for each in state["others"]}
+        if left_out := [name for name in state["models"] if name not in (each.name for each in self._models)]:
+            log.warning(f"It no longer meets {', '.join(left_out)}. To go on doing so, give --opponent again.")
         for each in (*self._tricks, *self._models):
             vars(each).update(others.get(each.name, {}))
 

@@ -1,6 +1,7 @@
 """Whole runs against rivals: what settles them, whom they meet, and what `exploit` finds."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.levels import _check_order
 from drillyard.evaluation.policies import eval_policy_of
 from drillyard.evaluation.scoring import Evaluator
+from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.report.page import write_report
 from drillyard.specs import ActionSpec, BehaviorSpec
 from tests.rivals import EQUILIBRIUM, PAYOFFS, SPEC, serve, write_bot
@@ -85,8 +87,9 @@ def test_an_opponent_that_cannot_play_is_refused(tmp_path, monkeypatch):
     cases = {
         "does not exist": (tmp_path / "missing.onnx", {}),
         "does not fit": (write_bot(tmp_path / "a.onnx", [1, 0], spec=other), {}),
-        "b.onnx has no side": (write_bot(tmp_path / "b.onnx", [1, 0], "Other", other), {}),
-        "c.onnx has no side": (write_bot(tmp_path / "c.onnx", [1, 0, 0]), {"self_play": None}),
+        "b.onnx fits no side.*among 2.*among 3": (write_bot(tmp_path / "b.onnx", [1, 0], "Other", other), {}),
+        "two teams": (write_bot(tmp_path / "c.onnx", [1, 0, 0]), {"self_play": None}),
+        "needs self-play": (tmp_path / "c.onnx", {"trainer_type": "ppo"}),
     }
     for words, (model, own) in cases.items():
         with pytest.raises(drillyard.InputError, match=words):
@@ -99,6 +102,32 @@ def test_two_behaviors_take_up_self_play_only_if_one_wins_what_the_other_loses(t
     result = train(tmp_path, 900)
     for name in ("Throws", "Rival"):
         assert bool(saved(result.run_folder, name).settings.self_play) != is_shared
+
+
+def test_an_opponent_brings_self_play_at_once_and_is_missed_on_a_resume(tmp_path, monkeypatch, caplog):
+    serve(monkeypatch, pairs=1, rounds=100, rival="Rival")
+    result = train(tmp_path, 1200, opponent=write_bot(tmp_path / "bot.onnx", [1, 0, 0]))
+    assert saved(result.run_folder, "Rival").settings.hyperparameters.mixing.pull == 0.5
+    train(tmp_path, 1210, resume=True)
+    assert caplog.text.count("It no longer meets") == 1
+
+
+def test_mixing_suits_a_game_of_one_decision_and_is_said_to_need_sampling(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    serve(monkeypatch)
+    monkeypatch.setattr(ScoreTracker, "has_learned", True)
+    result = train(tmp_path, 3000)
+    assert saved(result.run_folder, "Throws").settings.hyperparameters.mixing.entropy_steps == 4000
+    assert "Deterministic Inference would undo that" in caplog.text
+
+
+def test_a_game_counts_by_its_stake(tmp_path, monkeypatch):
+    """Random throws win as often as they lose against rock, but win 1 and lose 2. The mean stake is 1.4."""
+    serve(monkeypatch)
+    start = write_bot(tmp_path / "bot.onnx", [1, 0, 0])
+    own = {"self_play": {"prioritized": False, "tricks": False, "play_against_latest_model_ratio": 0, "swap_steps": 16}}
+    result = train(tmp_path, 30_000, own | {"hyperparameters": {"learning_rate": 0}}, opponent=start)
+    assert np.mean(results_of(result)[str(start)][3:]) == pytest.approx(-1 / 3 / 1.4, abs=0.08)
 
 
 def exploit(capsys, *arguments):
@@ -120,7 +149,7 @@ def test_exploit_names_the_trick_and_writes_a_counter_in_one_play(tmp_path, monk
 
 def test_exploit_finds_nothing_against_an_even_mix_unless_it_is_played_deterministically(tmp_path, monkeypatch, capsys):
     serve(monkeypatch, pairs=64, rival="Rival")
-    arguments = write_bot(tmp_path / "bot.onnx", [0.334, 0.333, 0.333]), "--out", tmp_path, "--steps", 64
+    arguments = write_bot(tmp_path / "bot.onnx", [0.334, 0.333, 0.333]), "--out", tmp_path, "--steps", 2000
     found = exploit(capsys, *arguments)
     assert found["worst"] > -0.15
     assert found["counter"]["models"] == [str(tmp_path / "Rival-counter.onnx")]

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+import drillyard
 from tests.helpers import ONE_NUMBER, batch_at, feed, make_collector, make_optimizer
+from tests.rivals import serve
+from tests.run.tiny import saved
 
 NETWORK = {"hidden_units": 8, "memory": {"sequence_length": 4, "memory_size": 8}}
 
@@ -31,3 +34,13 @@ def test_exactly_the_starts_with_a_step_after_their_burn_in_are_drawn(is_priorit
     rows, columns = optimizer.replay.draw(500, 0).starts, optimizer.replay.table.columns
     assert set(columns["obs_0"][rows, 0]) == {200, 700, 800, 804, 1300, 1304, 1308}
     assert np.all(batch_at(optimizer, rows).tensors["weights"].view(500, -1).sum(1).numpy() > 0)
+
+
+def test_the_buffer_counts_the_padding_of_sequences_as_in_mlagents(tmp_path, monkeypatch):
+    """Episodes of 2 steps fill a quarter of a sequence of 8."""
+    serve(monkeypatch, pairs=1, rounds=2)
+    own = {"hyperparameters": {"buffer_size": 256, "batch_size": 64, "num_epoch": 1}, "max_steps": 256 + 4 * 64}
+    network = {"hidden_units": 8, "memory": {"sequence_length": 8, "memory_size": 8}}
+    config = {"default_settings": own | {"network_settings": network}}
+    result = drillyard.train(config, env="builtin:throws", results_dir=tmp_path)
+    assert saved(result.run_folder, "Throws").state["policy_version"] == 5

@@ -42,6 +42,9 @@ class League(Hook):
         self._stakes = Scores(*state.get("stakes", ()))  # Of the games that were won.
         self._members: dict[Team, Trainer] = {}
         self._models = [eval_policy_of(path) for path in self.context.settings.checkpoint_settings.opponent]
+        listed = [self.context.settings.default_settings, *self.context.settings.behaviors.values()]
+        if self._models and not any(each and (each.is_auto or each.self_play) for each in listed):
+            raise InputError("--opponent needs self-play. Add `self_play: {}` to the behavior's settings.")
         self._unmet = {model.name for model in self._models}
         self._sureness: dict[str, float] = defaultdict(lambda: 1.0)  # The mean chance of its recent choices.
         self._has_warned = self._turn_had_an_end = self._episodes_end = False
@@ -184,11 +187,12 @@ class League(Hook):
 
     def _check_sides(self) -> None:
         numbers = {team.number for team in self._members}
-        if self._unmet or (self._models and len(numbers) < 2):
-            raise InputError(
-                f"--opponent {min(self._unmet or {self._models[0].name})} has no side to play. It needs a behavior "
-                "with self_play and with the model's sensors and actions, in a game of several teams."
-            )
+        if self._models and len(numbers) < 2:
+            raise InputError("--opponent needs self_play on two teams. Add it, or check the Team Ids.")
+        for model in (each for each in self._models if each.name in self._unmet):
+            own = "; ".join(f"'{name}' has {each.spec}" for name, each in (model.networks or {}).items())
+            game = "; ".join(f"'{name}' has {self.trainers[name].spec}" for name in self.pools)
+            raise InputError(f"--opponent {model.name} fits no side. In it, {own}. In the game, {game}.")
         if self._has_warned or len(numbers) != 1:
             return
         self._has_warned = True

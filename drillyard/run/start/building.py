@@ -167,7 +167,8 @@ class TrainerBuilder:
         situation = Situation(
             sum(team.agents for team in teams),
             has_groups=any(team.steps.groups is not None for team in teams),
-            has_opponents=len({team.team.number for team in teams}) > 1,
+            has_opponents=len({team.team.number for team in teams}) > 1
+            or bool(self._context.settings.checkpoint_settings.opponent),
             games=max(self._source.game_processes, 1),
             needs_on_policy=self._source.overlaps or bool(plan and not plan.checkpoint.settings.replay),
             has_planned_lessons=teams[0].team.behavior in self._context.settings.planned_behaviors,
