@@ -39,7 +39,7 @@ def test_bash_completes_commands_and_flags():
     """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     offered = subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path}, text=True)
-    assert offered.split() == ["export", "--keep-open", "--repo-id"]
+    assert offered.split() == ["export", "exploit", "--keep-open", "--repo-id"]
 
 
 def test_a_terminal_that_lacks_the_letters_of_a_name_gets_their_codes(monkeypatch):

@@ -228,8 +228,10 @@ def test_walkovers_count_in_an_evaluation_and_a_match():
 
 def test_a_game_that_the_learner_never_moved_in_is_rated(tmp_path, monkeypatch):
     results = []
-    monkeypatch.setattr(
-        "drillyard.run.hooks.league.update_elo", lambda own, other, result, share: results.append(result)
+    monkeypatch.setattr("drillyard.run.hooks.league.update_elo", lambda own, other, result: results.append(result))
+    drillyard.train(
+        {"default_settings": {"max_steps": 4, "self_play": {"play_against_latest_model_ratio": 0}}},
+        env=Resign,
+        results_dir=tmp_path,
     )
-    drillyard.train({"default_settings": {"max_steps": 4, "self_play": {}}}, env=Resign, results_dir=tmp_path)
-    assert results == [0] * 6  # Three that it resigned and three that the deal lost, once it knew its opponent.
+    assert results == [0] * 8  # Four that it resigned, and four that the deal lost.

@@ -60,9 +60,9 @@ def test_a_policy_that_only_plays_starts_every_episode_blank():
 
 
 def test_a_trained_model_ignores_what_a_finished_row_leaves(tmp_path):
-    quick = {"learning_rate": 0.02, "num_epoch": 4, "buffer_size": 128}
+    quick = {"learning_rate": 0.01, "num_epoch": 4, "buffer_size": 128}
     signals = {"extrinsic": {"gamma": 0.1}}
-    behavior = settings({"traces": [0.1]}, quick, max_steps=1500, summary_freq=1500, reward_signals=signals)
+    behavior = settings({"traces": [0.1]}, quick, max_steps=3000, summary_freq=3000, reward_signals=signals)
     model = Model(onnx.load(train(tmp_path / "a", Count(), behavior).models["Count"]))
 
     def run(observation, memory):

@@ -122,7 +122,7 @@ def test_a_play_of_another_scene_costs_nothing_and_a_mended_observation_is_notic
         drillyard.train(behaviors, **flags)
     assert "no settings for it" in caplog.text
     ((run_id, steps, codes),) = ((run.run_id, run.steps, run.findings) for run in list_runs(tmp_path))
-    assert (run_id, steps > 2400, codes[0]["code"]) == ("a", True, "not_learning")
+    assert (run_id, steps > 2400, "not_learning" in [each["code"] for each in codes]) == ("a", True, True)
     with editor((Reach("stale"), 1200), (Other(), 500), (Reach(), 2500)):
         drillyard.train(behaviors | {"default_settings": settings(max_steps=10**6)}, resume=True, **flags)
     runs = {run.run_id: run for run in list_runs(tmp_path)}

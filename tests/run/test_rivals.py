@@ -47,8 +47,8 @@ def test_the_pull_toward_its_average_makes_play_settle_where_it_would_circle(tmp
         result = train(tmp_path / str(pull), 60_000, alone | {"hyperparameters": own})
     assert worst_loss(games[0]) > 0.8
     assert worst_loss(games[1]) < 0.3
-    chances = drillyard.load_policy(result.models["Throws"]).probabilities([0])
-    np.testing.assert_allclose(chances, EQUILIBRIUM, atol=0.12)
+    chances = drillyard.load_policy(result.models["Throws"]).probabilities([1])
+    np.testing.assert_allclose(chances, EQUILIBRIUM, atol=0.1)
 
 
 @pytest.mark.parametrize(("both_sides", "share"), [(True, 0.9), (False, 0.5)])
@@ -74,7 +74,7 @@ def test_a_fixed_opponent_is_met_and_learned_from_and_the_report_shows_it(tmp_pa
     own = {"self_play": {"play_against_latest_model_ratio": 0, "prioritized": False, "tricks": False, "swap_steps": 32}}
     own["self_play"]["save_steps"] = 10**6  # Against the untrained snapshot alone, rock would be best.
     result = train(tmp_path, 6000, own | {"hyperparameters": {"mixing": None}}, opponent=bots)
-    assert drillyard.load_policy(result.models["Throws"]).probabilities([0])[1] > 0.7
+    assert drillyard.load_policy(result.models["Throws"]).probabilities([1])[1] > 0.7
     assert all(results_of(result)[str(bot)][-1] > 0.3 for bot in bots)
     page = write_report([result.run_folder], tmp_path / "report.html").path.read_text(encoding="utf-8")
     assert "Who beats whom" in page
@@ -144,7 +144,7 @@ def test_exploit_names_the_trick_and_writes_a_counter_in_one_play(tmp_path, monk
     assert found["worst"] == -1
     assert found["counter"]["score"] < -0.8
     assert found["counter"]["steps"] < 10_000
-    assert drillyard.load_policy(tmp_path / "new/Throws-counter.onnx").probabilities([0])[0] > 0.9
+    assert drillyard.load_policy(tmp_path / "new/Throws-counter.onnx").probabilities([1])[0] > 0.9
 
 
 def test_exploit_finds_nothing_against_an_even_mix_unless_it_is_played_deterministically(tmp_path, monkeypatch, capsys):

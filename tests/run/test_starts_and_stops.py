@@ -10,7 +10,7 @@ import drillyard
 from drillyard.config.auto import Situation, choices_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.evaluation.scoring import Evaluator
-from drillyard.run.hooks.league import League
+from drillyard.run.opponents import OpponentPool
 from drillyard.trainers.on_policy import OnPolicyOptimizer
 from tests.helpers import ONE_NUMBER
 
@@ -83,16 +83,14 @@ def test_an_evaluation_waits_for_the_update(tmp_path, monkeypatch):
 
 
 def test_a_resumed_opponent_plays_the_saved_weights(tmp_path, monkeypatch):
-    def on_trainer(league, trainer):
-        original(league, trainer)
-        played.append((league.pools["Contest"].policy.backend.weights(), trainer.resumed.build_actor().state_dict()))
-
-    own = SMALL | {"threaded": True, "self_play": {"play_against_latest_model_ratio": 1}}
+    own = SMALL | {"threaded": True, "self_play": {"save_steps": 64, "window": 1}}
     train(tmp_path, own, "contest")
-    original, played = League.on_trainer, []
-    monkeypatch.setattr(League, "on_trainer", on_trainer)
+    (weights,) = map(torch.load, (tmp_path / "ppo/Contest/opponents").iterdir())
+    draw, drawn = OpponentPool.draw, []
+    monkeypatch.setattr(OpponentPool, "draw", lambda *given: drawn.append(draw(*given)) or drawn[-1])
     train(tmp_path, own | {"max_steps": 400}, "contest", resume=True)
-    torch.testing.assert_close(*played[0])
+    assert drawn[0].seat.step > 0
+    torch.testing.assert_close(drawn[0].backend.weights(), weights)
 
 
 def test_a_run_whose_last_update_fails_still_saves(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Plays a random game that is also kept as plain lists, and records the gradient steps that `learn` takes on it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -63,6 +63,7 @@ class Record:
 def random_game(optimizer, actions, scripts, reports, has_groups):
     """Returns the episodes. Every agent that is playing reports at every step."""
     rng, collector = np.random.default_rng(0), make_collector(optimizer)
+    collector.policy.exploration = replace(collector.policy.exploration, leftover_share=0)  # References start blank.
     episodes, playing, rounds = [], {}, [0] * len(scripts)
 
     def report(agent, time, group, ending):

@@ -165,6 +165,8 @@ class League(Hook):
         For those a game counts by its stake, since a poker player who wins most hands may still lose money.
         """
         behavior, games = progress.team.behavior, [each for each in progress.scored if not math.isnan(each.result)]
+        if not games:
+            return
         pool = self.pools[behavior]
         player = pool.find(seat)
         self._stakes = self._stakes.join(Scores.of(game.stake for game in games if game.stake))
@@ -173,8 +175,6 @@ class League(Hook):
             player.count(2 * lead, game.length)
         met = [trainer for team, trainer in self._members.items() if team.number == seat.against]
         for trainer in [each for each in met if each.name == behavior] or met:
-            if trainer.is_done or not games:
-                continue
             learner = self.pools[trainer.name].learner
             for game in games:
                 update_elo(learner, player, 1 - game.result)

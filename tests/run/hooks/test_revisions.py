@@ -126,10 +126,10 @@ class Buttons(gymnasium.Env):
 def test_under_the_bonus_ppo_keeps_trying_actions_that_seem_useless(tmp_path):
     def entropy(name, **own):
         ppo = {"num_epoch": 8, "beta_schedule": "constant", **own}
-        train(tmp_path / name, Buttons, auto(4000, hyperparameters=ppo, summary_freq=1000))
+        train(tmp_path / name, Buttons, auto(4000, hyperparameters=ppo, summary_freq=500))
         return summaries(tmp_path / name, "Buttons")[-1]["values"]["Policy/Entropy"]
 
-    assert entropy("a") > entropy("b", beta=0.003) + 0.03
+    assert entropy("a") > entropy("b", beta=0.003) + 0.1
     train(tmp_path / "a", Buttons(reward=1), auto(6000, hyperparameters={"num_epoch": 8}), resume=True)
     after = saved(tmp_path / "a", "Buttons").settings.hyperparameters
     assert (after.beta, after.min_advantage_std) == (0.003, 0.3)
