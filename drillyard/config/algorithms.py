@@ -30,8 +30,8 @@ class Hyperparameters(Settings):
 class MixingSettings(Settings):
     entropy: Float = setting(0.2, "A further entropy bonus for choices, as the mean over the action's parts.", ge=0)
     entropy_steps: Int = setting(100000, "That bonus is divided by the root of 1 + step / this.", gt=0)
-    pull: Float = setting(2.0, "Weight of the KL divergence from the policy's own moving average.", ge=0)
-    average_span: Float = setting(0.1, "The share of the run so far that the average looks back over.", gt=0, le=1)
+    pull: Float = setting(1.0, "Weight of the KL divergence from the policy's own moving average.", ge=0)
+    average_span: Float = setting(0.2, "The share of the run so far that the average looks back over.", gt=0, le=1)
 
 
 class OnPolicyHyperparameters(Hyperparameters):

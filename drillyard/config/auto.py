@@ -210,7 +210,7 @@ def mixing_for(longest_episode: int) -> Choices:
     """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
     length = 1 << (longest_episode - 1).bit_length() if longest_episode else _MIXING_LENGTH
     share = min(_MIXING_LENGTH / length, 1)
-    return {"entropy": 0.2 * share, "pull": 2 * share, "entropy_steps": min(4000 * length**2, 100_000)}
+    return {"entropy": 0.2 * share, "pull": share, "entropy_steps": min(4000 * length**2, 100_000)}
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:

@@ -107,7 +107,7 @@ def test_two_behaviors_take_up_self_play_only_if_one_wins_what_the_other_loses(t
 def test_an_opponent_brings_self_play_at_once_and_is_missed_on_a_resume(tmp_path, monkeypatch, caplog):
     serve(monkeypatch, pairs=1, rounds=100, rival="Rival")
     result = train(tmp_path, 1200, opponent=write_bot(tmp_path / "bot.onnx", [1, 0, 0]))
-    assert saved(result.run_folder, "Rival").settings.hyperparameters.mixing.pull == 0.5
+    assert saved(result.run_folder, "Rival").settings.hyperparameters.mixing.pull == 0.25
     train(tmp_path, 1210, resume=True)
     assert caplog.text.count("It no longer meets") == 1
 

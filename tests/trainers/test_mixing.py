@@ -24,7 +24,7 @@ def test_the_loss_has_the_gradient_of_the_exact_divergence_and_entropy():
 
 
 def test_the_average_starts_at_the_weights_and_then_spans_a_share_of_the_run():
-    actor, settings = Actor(ONE_NUMBER, NetworkSettings()), MixingSettings(entropy_steps=1000)
+    actor, settings = Actor(ONE_NUMBER, NetworkSettings()), MixingSettings(entropy_steps=1000, pull=2, average_span=0.1)
     mixing, biases = Mixing(actor), []
     for step, bias in ((50_000, 1), (10_000, 5), (3000, 9)):
         actor.continuous.mean.bias.data.fill_(bias)
