@@ -45,7 +45,7 @@ TASKS = {
     "entities": Task("entities", 0.9, 100, 100_000, 16, is_held_out=True),
     "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
     "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
-    "duel": Task("duel", 0.9, 100, 200_000, 16, is_held_out=True),
+    "duel": Task("duel", 0.9, 100, 200_000, 16),
     "lunar_lander": gym("LunarLander-v3", 200, 200_000, is_held_out=True),
     "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
 }
