@@ -12,6 +12,10 @@ from drillyard.trainers.ppo import PPO as PPOOptimizer
 from tests.run.workers.runs import OFF_POLICY, PPO, SMALL, Gauge, run
 
 THREE = {"ray": {"workers": 3}}
+RECURRENT = PPO | {
+    "hyperparameters": PPO["hyperparameters"] | {"learning_rate": 0.003},  # At 0.01 so small an LSTM may collapse.
+    "network_settings": {"memory": {"sequence_length": 8, "memory_size": 16}},
+}
 
 
 @pytest.fixture
@@ -27,7 +31,7 @@ def absorbed(monkeypatch):
     ("scene", "behavior", "steps"),
     [
         ("match", PPO, 20000),
-        ("remember", PPO | {"network_settings": {"memory": {"sequence_length": 8, "memory_size": 16}}}, 16000),
+        ("remember", RECURRENT, 16000),
         ("sacrifice", PPO | {"trainer_type": "poca"}, 16000),
         ("match", SMALL | {"trainer_type": "sac", "hyperparameters": OFF_POLICY | {"init_entcoef": 0.01}}, 10000),
         ("crowd", SMALL | {"trainer_type": "dqn", "hyperparameters": OFF_POLICY | {"exploration_end": 0}}, 6000),
