@@ -45,9 +45,24 @@ def test_every_kind_of_algorithm_learns_from_workers(tmp_path, hosts, scene, beh
 
 @pytest.mark.parametrize("max_lag", [0, 1, 3])
 def test_lag_is_bounded_and_logged_however_slow_one_worker_is(tmp_path, hosts, absorbed, max_lag):
-    hosts.before_call = lambda number, host: time.sleep(0.4 * (number == 0))
+    def wait_until(is_due):
+        deadline = time.monotonic() + 3
+        while not is_due() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def dawdle(number, _):
+        """By counts, since a busy machine does less in the same time. The others wait for the slow one to join."""
+        calls[number] += 1
+        awaited = len(updates) + max_lag
+        if number:
+            wait_until(lambda: calls[0] > 2 or calls[number] <= 2)
+        elif calls[0] > 2:
+            wait_until(lambda: len(updates) >= awaited)
+            time.sleep(0.3)
+
+    calls = [0, 0, 0]
+    (chunks, updates), hosts.before_call = absorbed, dawdle
     _, logged = run(tmp_path, "builtin:balance", PPO | {"max_steps": 8000}, {"ray": {"workers": 3, "max_lag": max_lag}})
-    chunks, updates = absorbed
     lags = [done - chunk.columns["version"][chunk.transitions].min() for chunk, done in chunks]
     assert max(lags) == max(logged["Policy/Lag"]) == max_lag
     rollouts = np.diff([0, *np.cumsum([len(chunk.transitions) for chunk, _ in chunks])[np.array(updates) - 1]])
