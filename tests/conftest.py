@@ -51,11 +51,13 @@ def real_files():
 
 
 def _is_free(port):
-    with socket.socket() as trial:
-        try:
-            trial.bind(("127.0.0.1", port))
-        except OSError:
-            return False
+    """On every address, and also of an earlier test's closed connections, which linger for a minute."""
+    for family in [socket.AF_INET, socket.AF_INET6][: 1 + socket.has_dualstack_ipv6()]:
+        with socket.socket(family) as trial:
+            try:
+                trial.bind(("", port))
+            except OSError:
+                return False
     return True
 
 
