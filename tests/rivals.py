@@ -15,10 +15,14 @@ EQUILIBRIUM = np.array([0.25, 0.5, 0.25])
 
 
 class Throws(Scene):
-    """The last of `rounds` throws is paid. With `rival`, the second team is a behavior of that name."""
+    """The last of `rounds` throws is paid. With `rival`, the second team is a behavior of that name.
 
-    def __init__(self, seed, pairs=16, rounds=1, rival="Throws", is_shared=False):
+    With `is_grouped` each team is one group, whose members end at different times.
+    """
+
+    def __init__(self, seed, pairs=16, rounds=1, rival="Throws", is_shared=False, is_grouped=False):
         super().__init__(seed)
+        self.is_grouped = is_grouped
         self.teams, self.rounds, self.is_shared = (Team("Throws", 0), Team(rival, 1)), rounds, is_shared
         self.specs = {team.behavior: SPEC for team in self.teams}
         self.ages, self.resets, self.thrown = np.arange(pairs) % rounds, 0, []
@@ -40,7 +44,10 @@ class Throws(Scene):
     def rows(self, team, chosen, rewards, ending):
         agents = np.flatnonzero(chosen) + team.number * len(chosen)
         seen = 1 + self.ages[chosen, None].astype(np.float32)
-        return Steps(agents, [seen], rewards[chosen].astype(np.float32), np.full(len(agents), ending, np.int8))
+        steps = Steps(agents, [seen], rewards[chosen].astype(np.float32), np.full(len(agents), ending, np.int8))
+        if self.is_grouped:
+            steps.groups, steps.group_rewards = np.full(len(agents), 1 + team.number), 0 * steps.rewards
+        return steps
 
 
 def serve(monkeypatch, **options):

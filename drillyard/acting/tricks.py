@@ -1,7 +1,7 @@
-"""The cheap tricks that a player tries first on a bot: hold one action, or go back and forth between two."""
+"""The cheap tricks that a player tries first on a bot: hold one action, alternate two, or hold one after another."""
 
 from collections.abc import Sequence
-from itertools import combinations, islice, product
+from itertools import combinations, cycle, islice, permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from drillyard.acting.policy import Backend
 from drillyard.experience.chunk import Columns
 from drillyard.specs import ActionSpec, BehaviorSpec
 
-_MOST_HELD, _MOST_REPEATS = 27, 10
+_MOST_HELD, _MOST_REPEATS, _MOST_OPENINGS = 27, 10, 20
+_OPENING_LENGTHS = (1, 2, 3, 5, 8, 13)  # Decisions. Episodes take them in turn, since games differ in pace.
 _CERTAIN = 1e4  # A logit. Where its choice is masked, the others are equally likely.
 
 
@@ -40,15 +41,37 @@ class Trick(Backend):
         self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
     ) -> Columns:
         assert memory is not None
-        turns = memory[:, 0].astype(np.int64) % len(self._logits)
-        outputs = {"continuous": self._continuous[turns], "logits": self._logits[turns], "memory_after": memory + 1}
+        turns, memory = self._advance(memory[:, 0].astype(np.int64))
+        after = memory[:, None].astype(np.float32)
+        outputs = {"continuous": self._continuous[turns], "logits": self._logits[turns], "memory_after": after}
         return {name: values for name, values in outputs.items() if values.shape[1]}
+
+    def _advance(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which move each agent makes, and its next memory."""
+        return memory % len(self._logits), memory + 1
+
+
+class Opening(Trick):
+    """Makes its first move for a while, and then holds the second. Its memory counts down to 1."""
+
+    def __init__(self, spec: BehaviorSpec, moves: Sequence[Move]) -> None:
+        super().__init__(spec, moves)
+        self.name = f"open with {moves[0]}, then hold {moves[1]}"
+        self._lengths = cycle(_OPENING_LENGTHS)
+
+    def _advance(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        left = np.array([count - 1 if count else next(self._lengths) for count in memory], np.int64)
+        return (left == 0).astype(np.int64), np.maximum(left, 1)
 
 
 def tricks_for(spec: BehaviorSpec) -> list[Trick]:
     moves = _moves(spec.actions)
     pairs = list(combinations(moves, 2))
     return [Trick(spec, each) for each in [*([move] for move in moves), *_spread(pairs, _MOST_REPEATS)]]
+
+
+def openings_for(spec: BehaviorSpec) -> list[Trick]:
+    return [Opening(spec, pair) for pair in _spread(list(permutations(_moves(spec.actions), 2)), _MOST_OPENINGS)]
 
 
 def _moves(actions: ActionSpec) -> list[Move]:

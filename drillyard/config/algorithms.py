@@ -15,6 +15,7 @@ Schedule = Literal["linear", "constant"]
 PolicyKind = Literal["clipped", "squashed", "greedy"]
 
 AUTO = "auto"  # Stands for a row that is chosen when the behavior first reports. See auto.py.
+_STEPS_PER_BUFFER = 32
 
 
 class Hyperparameters(Settings):
@@ -31,7 +32,7 @@ class MixingSettings(Settings):
     entropy: Float = setting(0.2, "A further entropy bonus for choices, as the mean over the action's parts.", ge=0)
     entropy_steps: Int = setting(100000, "That bonus is divided by the root of 1 + step / this.", gt=0)
     pull: Float = setting(1.0, "Weight of the KL divergence from the policy's own moving average.", ge=0)
-    average_span: Float = setting(0.2, "The share of the run so far that the average looks back over.", gt=0, le=1)
+    average_span: Float = setting(0.08, "The share of the run that the average, which is the model, spans.", gt=0, le=1)
 
 
 class OnPolicyHyperparameters(Hyperparameters):
@@ -42,6 +43,9 @@ class OnPolicyHyperparameters(Hyperparameters):
     target_kl: Float | None = setting(None, "End an update early once the policy has moved well beyond this.", gt=0)
     max_buffer_size: Int | None = setting(
         None, "Lets the buffer double, up to this size, as the run gets longer. Batches grow by the root.", gt=0
+    )
+    steps_per_buffer: Int = setting(
+        _STEPS_PER_BUFFER, "A growing buffer doubles once the run is this many times as long as its new size.", gt=0
     )
     final_lambd: Float | None = setting(
         None, "What `lambd` moves to as the buffer grows to `max_buffer_size`.", ge=0, le=1
@@ -76,6 +80,8 @@ class OnPolicyHyperparameters(Hyperparameters):
             raise ValueError("an adaptive learning rate needs target_kl to aim at. 0.02 is usual")
         if self.final_lambd is not None and self.max_buffer_size is None:
             raise ValueError("final_lambd is reached as the buffer grows, so it needs max_buffer_size")
+        if self.steps_per_buffer != _STEPS_PER_BUFFER and self.max_buffer_size is None:
+            raise ValueError("steps_per_buffer says how fast the buffer grows, so it needs max_buffer_size")
 
 
 class PPOHyperparameters(OnPolicyHyperparameters):

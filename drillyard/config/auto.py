@@ -42,6 +42,8 @@ class Situation:
     games: int = 1  # That step side by side, each in a process of its own.
     needs_on_policy: bool = False  # It has workers, or starts from a policy of PPO's or POCA's.
     has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
+    has_rare_results: bool = False  # Its games against rivals are long, and hardly any step of them pays.
+    members_leave: bool = False  # Before their group's end. Only POCA credits them with what it earns later.
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSet
         is_plain
         and list(written.reward_signals) == ["extrinsic"]
         and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
-        and not (situation.has_groups or _plays_itself(situation, written) or situation.needs_on_policy)
+        and (situation.has_rare_results if _plays_itself(situation, written) else not situation.has_groups)
+        and not (situation.members_leave or situation.needs_on_policy)
         and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
         and all(sensor.is_vector for sensor in spec.observations)
     )
@@ -125,8 +128,7 @@ def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSet
 
 def _replay(spec: BehaviorSpec, situation: Situation, written: NetworkSettings) -> Choices:
     """A small SAC, with as many updates as fit into the time of the game's steps."""
-    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
-    width = 128 if inputs <= 256 and spec.actions.continuous_size <= 8 else 256
+    width = _replay_width(spec)
     network = (
         written if "hidden_units" in written.model_fields_set else written.model_copy(update={"hidden_units": width})
     )
@@ -151,6 +153,11 @@ def _replay(spec: BehaviorSpec, situation: Situation, written: NetworkSettings) 
         "network_settings": {"hidden_units": width, "activation": "relu"},
         "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
     }
+
+
+def _replay_width(spec: BehaviorSpec) -> int:
+    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
+    return 128 if inputs <= 512 and spec.actions.continuous_size <= 8 else 256
 
 
 def _sized_for(spec: BehaviorSpec, network: NetworkSettings, games: int) -> Choices:
@@ -196,13 +203,17 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
     kinds = dict.fromkeys(("both_sides", "whole_run", "prioritized", "tricks"), True)
     counts = {"save_steps": 10_000, "team_change": 2000, "swap_steps": 400, "window": 16}
     choices = choices | {"self_play": kinds | counts | {"play_against_latest_model_ratio": 0.8}}
-    if choices["trainer_type"] == "sac":
-        return choices
+    if choices["trainer_type"] == "sac":  # Stored games are against outdated opponents, so each is replayed less.
+        fewer = 2 * choices["hyperparameters"]["steps_per_update"]
+        return merge(choices, {"hyperparameters": {"n_steps": 5, "steps_per_update": fewer}})
+    if all(sensor.is_vector for sensor in spec.observations):  # It keeps its network if it goes over to replay.
+        choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})
     if spec.actions.continuous_size:  # A Gaussian narrows only by many steps at a high rate.
         return merge(choices, {"hyperparameters": {"mixing": {}}})
     # The chances of a mixed strategy must be exact, and a rate that aimed at a KL would keep them noisy.
     rate = {"learning_rate": 1e-3, "learning_rate_schedule": "linear", "target_kl": None}
-    own = rate | {"mixing": {}, "num_epoch": 4, "epsilon": 0.2, "final_lambd": None}
+    # The pull averages the noise of small rollouts, and many of them settle sooner than a few large ones.
+    own = rate | {"mixing": {}, "steps_per_buffer": 128, "num_epoch": 4, "epsilon": 0.2, "final_lambd": None}
     return merge(choices, {"hyperparameters": own, "network_settings": {"activation": "relu"}})
 
 
@@ -281,6 +292,8 @@ def _fitted_rollout(choices: Choices, written: Choices) -> Choices:
         chosen["batch_size"] = max(min(chosen["batch_size"], limit // 4), 1)
     if "lambd" in own or not own.get("max_buffer_size", chosen["max_buffer_size"]):
         chosen["final_lambd"] = None
+    if not own.get("max_buffer_size", chosen["max_buffer_size"]):
+        chosen.pop("steps_per_buffer", None)
     if "target_kl" in own and own["target_kl"] is None and chosen["learning_rate_schedule"] == "adaptive":
         chosen["learning_rate_schedule"] = "linear"
     network = inherit(choices, written)["network_settings"]  # A memory may come from the run that this starts from.

@@ -9,7 +9,7 @@ from drillyard.metrics.score_tracker import Gain, ScoreTracker
 from drillyard.metrics.scores import CLEAR, LIKELY
 
 # Since the start, the resume or the lesson. A policy can rest on a poor score for a long time before it moves on.
-FEWEST_STEPS_TO_STOP = {"replay": 250_000, "on-policy": 750_000, "mixing": 3_000_000}
+FEWEST_STEPS_TO_STOP = {"replay": 250_000, "on-policy": 750_000, "rivals": 3_000_000}
 STEPS_TO_TELL, _EPISODES_TO_TELL = 5000, 60  # That it has not learned.
 _MANY_EPISODES = 500  # A gain that is then no more than likely is most often chance.
 _SUCCEEDING, _RARELY = 0.9, 0.1
@@ -58,8 +58,8 @@ def verdict_of(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
 
 
 def steps_before_a_stop(settings: BehaviorSettings) -> int:
-    if getattr(settings.hyperparameters, "mixing", None):  # It goes on closing gaps that no snapshot of its own finds.
-        return FEWEST_STEPS_TO_STOP["mixing"]
+    if settings.self_play and settings.self_play.tricks:  # It goes on closing gaps that no snapshot of its own finds.
+        return FEWEST_STEPS_TO_STOP["rivals"]
     return FEWEST_STEPS_TO_STOP["replay" if settings.replay else "on-policy"]
 
 

@@ -14,14 +14,14 @@ from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Seat
 from drillyard.acting.policy import Backend, Policy
 from drillyard.acting.teams import Lineup
-from drillyard.acting.tricks import tricks_for
+from drillyard.acting.tricks import openings_for, tricks_for
 from drillyard.checkpoints.migrations import digest
 from drillyard.config.behavior import SelfPlaySettings
 
 log = logging.getLogger(__name__)
 
 _PRIOR_GAMES, _LEAST_WEIGHT = 4, 0.005
-_LEAST_START_WEIGHT = 0.4  # The untrained snapshot shows whether anything has been learned.
+_START_WEIGHT = 0.4  # More for the first snapshot, which shows whether anything has been learned.
 _LEAST_MODELS_WEIGHT = 0.25  # The user has asked for these, so they are met also once they are beaten.
 _WANTED_MARGIN, _TELLING_LENGTH = 0.25, 16
 _FORGETTING = 3  # A game counts for (its step / the present step) to this power.
@@ -45,8 +45,7 @@ class Player:
     @property
     def priority(self) -> float:
         """The chance that it still wins. To learn from beaten opponents would pull the policy away from sound play."""
-        least = _LEAST_START_WEIGHT if self.step == 0 else _LEAST_WEIGHT
-        return least + math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2
+        return _LEAST_WEIGHT + math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2
 
 
 def update_elo(learner: Player, opponent: Player, result: float) -> None:
@@ -62,7 +61,8 @@ class OpponentPool:
         self._actor = deepcopy(learning.backend.actor).cpu()
         self.learner = Player("", settings.initial_elo)
         self.snapshots: list[Player] = []
-        tricks = tricks_for(learning.backend.spec) if settings.tricks else []
+        spec = learning.backend.spec
+        tricks = tricks_for(spec) + openings_for(spec) if settings.tricks else []
         self._tricks = [Player(trick.name, settings.initial_elo, backend=trick) for trick in tricks]
         self._models = [Player(name, settings.initial_elo, backend=backend) for name, backend in models.items()]
         self._steps_since_snapshot = self._steps_since_draw = 0
@@ -100,8 +100,9 @@ class OpponentPool:
             each.games, each.lead = kept * each.games, kept * each.lead
         kinds = [kind for kind in (self.snapshots, self._tricks, self._models) if kind]
         least = [_LEAST_MODELS_WEIGHT * (kind is self._models) for kind in kinds]
-        kind = kinds[self._pick([max(low, *(e.priority for e in own)) for low, own in zip(least, kinds, strict=True)])]
-        player = kind[self._pick([each.priority for each in kind])]
+        priorities = [[e.priority + _START_WEIGHT * (e is self.snapshots[0]) for e in kind] for kind in kinds]
+        chosen = self._pick([max(low, *own) for low, own in zip(least, priorities, strict=True)])
+        player = kinds[chosen][self._pick(priorities[chosen])]
         if player.backend is None:
             player.backend = ActorBackend(deepcopy(self._actor))
             player.backend.set_weights(player.weights or {})

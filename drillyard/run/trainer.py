@@ -221,7 +221,7 @@ class Trainer:
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
             "random": [json.dumps(rng.bit_generator.state) for rng in (self.policy.rng, self.optimizer.setup.rng)],
         }
-        tensors = dict(self.optimizer.state_dict())
+        tensors = {**self.optimizer.state_dict(), **self.optimizer.model().state_dict(prefix="actor.")}
         return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state)
 
     def continue_from(self, checkpoint: Checkpoint) -> None:

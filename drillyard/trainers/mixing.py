@@ -2,10 +2,11 @@
 
 It is magnetic mirror descent (Sokota et al. 2023, arXiv:2206.05825), with a moving average of the policy's own weights
 as the magnet. The pull damps the circling and does not move the point that it circles around. The entropy bonus does
-move that point, so it fades.
+move that point, so it fades. The average lies nearer to that point than the policy does, so it is the run's model.
 """
 
 import math
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -18,11 +19,11 @@ from drillyard.trainers import losses
 
 
 class Mixing(nn.Module):
-    average: Tensor  # All of the actor's weights, end to end. Zeros until the first update.
+    average: Tensor  # The actor's weights, end to end. Zeros until the first update. Checkpoints hold it as `actor`.
 
     def __init__(self, actor: Actor) -> None:
         super().__init__()
-        self.register_buffer("average", torch.zeros(sum(map(torch.numel, actor.parameters()))))
+        self.register_buffer("average", torch.zeros(sum(map(torch.numel, actor.parameters()))), persistent=False)
 
     @torch.no_grad()
     def advance(self, actor: Actor, settings: MixingSettings, step: int, new_steps: int) -> dict[str, float]:
@@ -36,6 +37,13 @@ class Mixing(nn.Module):
         own = dict(actor.named_parameters())
         parts = self.average.split(list(map(torch.numel, own.values())))
         return {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}
+
+    def averaged(self, actor: Actor) -> Actor:
+        """A copy with the average as its weights."""
+        copy = deepcopy(actor)
+        if self.average.any():
+            copy.load_state_dict(actor.state_dict() | self.weights(actor))
+        return copy
 
     def loss(self, distribution: ActionDistribution, log_probs: Tensor, tensors: Tensors) -> tuple[Tensor, Tensor]:
         """pull x KL(policy, average) - beta x the choices' entropy, and that KL. `log_probs` is [batch, parts].

@@ -16,6 +16,7 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors, block_size, observation_columns
 from drillyard.experience.chunk import RECORDED, Chunk, Columns, cut_sequences, keys, row_bytes
 from drillyard.experience.table import Table
+from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
@@ -25,14 +26,13 @@ from drillyard.trainers.returns import explained_variance, lambda_returns, stand
 
 FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 _KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
-_RUN_PER_BUFFER = 32
 _DELAY_SHARE = 0.01  # Of the steps so far.
 _LARGEST_IMPORTANCE = 2
 
 
 def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
     """Early on each rollout shows something new. Later the gains are small, and only larger samples can find them."""
-    most = min(step // _RUN_PER_BUFFER, own.max_buffer_size or 0) // own.buffer_size
+    most = min(step // own.steps_per_buffer, own.max_buffer_size or 0) // own.buffer_size
     return 1 << max(most.bit_length() - 1, 0)
 
 
@@ -123,6 +123,9 @@ class OnPolicyOptimizer(Optimizer):
             self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
             self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
         return returns
+
+    def model(self) -> Actor:
+        return self.mixing.averaged(self.actor) if self.mixing else self.actor
 
     def steps_until_update(self) -> int:
         return self.most_steps_ahead() - self._collected
@@ -246,7 +249,7 @@ class OnPolicyOptimizer(Optimizer):
         own = self.hyperparameters
         if own.final_lambd is None:
             return own.lambd
-        full_at = _RUN_PER_BUFFER * (own.max_buffer_size or 0)
+        full_at = own.steps_per_buffer * (own.max_buffer_size or 0)
         if (most := _growth_at(full_at, own)) > 1:
             share = math.log(self._growth) / math.log(most)
         else:  # The buffer is at its largest from the start.

@@ -132,6 +132,10 @@ class Optimizer(nn.Module, ABC):
         adam = Adam(trained, self.hyperparameters.max_grad_norm)
         return adam, GradientStep(loss, adam, mode)
 
+    def model(self) -> Actor:
+        """The actor that is saved and exported."""
+        return self.actor
+
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""
         return Exploration(leftover_share=0.5)

@@ -6,7 +6,7 @@ import pytest
 from drillyard.acting.collector import Seat
 from drillyard.acting.policy import Policy
 from drillyard.acting.teams import BehaviorCollectors, Lineup
-from drillyard.acting.tricks import Move, Trick, tricks_for
+from drillyard.acting.tricks import Move, Opening, Trick, tricks_for
 from drillyard.specs import TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps, Team
 
 SPEC = BehaviorSpec((ObservationSpec("", (1,)),), ActionSpec(0, (4,)))
@@ -79,3 +79,13 @@ def test_tricks_cover_a_small_space_and_sample_a_large_one(actions, held, last):
     names = [trick.name for trick in tricks_for(BehaviorSpec(SPEC.observations, actions))]
     assert len(set(names)) == held + 10
     assert names[held - 1] == last
+
+
+def test_an_opening_lasts_longer_in_each_episode_and_is_followed_by_a_hold():
+    opening = Opening(BehaviorSpec(SPEC.observations, ActionSpec(0, (3,))), [Move((), (2,)), Move((), (1,))])
+    memory, choices = np.zeros((4, 1), np.float32), []
+    for _ in range(7):
+        outputs = opening.run([], None, memory, None)
+        memory = outputs["memory_after"]
+        choices.append(outputs["logits"].argmax(1))
+    assert np.transpose(choices).tolist() == [[2] * length + [1] * (7 - length) for length in (1, 2, 3, 5)]

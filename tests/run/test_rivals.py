@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import pytest
+import torch
 
 import drillyard
 from drillyard.cli import main
@@ -13,8 +14,10 @@ from drillyard.evaluation.levels import _check_order
 from drillyard.evaluation.policies import eval_policy_of
 from drillyard.evaluation.scoring import Evaluator
 from drillyard.metrics.score_tracker import ScoreTracker
+from drillyard.metrics.verdicts import steps_before_a_stop
 from drillyard.report.page import write_report
 from drillyard.specs import ActionSpec, BehaviorSpec
+from drillyard.trainers.mixing import Mixing
 from tests.rivals import EQUILIBRIUM, PAYOFFS, SPEC, serve, write_bot
 from tests.run.tiny import saved
 
@@ -119,6 +122,35 @@ def test_mixing_suits_a_game_of_one_decision_and_is_said_to_need_sampling(tmp_pa
     result = train(tmp_path, 3000)
     assert saved(result.run_folder, "Throws").settings.hyperparameters.mixing.entropy_steps == 4000
     assert "Deterministic Inference would undo that" in caplog.text
+
+
+def test_the_average_is_the_model_that_is_saved_and_exported(tmp_path, monkeypatch):
+    serve(monkeypatch)
+    seen, advance = [], Mixing.advance
+
+    def spy(mixing, actor, *arguments):
+        weights = advance(mixing, actor, *arguments)
+        seen.append((mixing.weights(actor)["discrete.logits.bias"].clone(), actor.discrete.logits.bias))
+        return weights
+
+    monkeypatch.setattr(Mixing, "advance", spy)
+    result = train(tmp_path, 3000, {"hyperparameters": {"mixing": {"average_span": 1}}})
+    (average, latest), actor = seen[-1], saved(result.run_folder, "Throws").build_actor()
+    assert actor.discrete.logits.bias.equal(average)
+    assert not average.allclose(latest, atol=1e-3)
+    chances = actor([torch.ones(1, 1)])[0].discrete.log_probs.exp().detach().ravel()
+    np.testing.assert_allclose(drillyard.load_policy(result.models["Throws"]).probabilities([1]), chances, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("game", "trainer_type"),
+    [({"rounds": 120}, "sac"), ({"rounds": 90}, "ppo"), ({"rounds": 120, "is_grouped": True}, "poca")],
+)
+def test_rare_results_are_replayed_unless_members_leave_early(tmp_path, monkeypatch, game, trainer_type):
+    serve(monkeypatch, pairs=2, **game)
+    settings = saved(train(tmp_path, 1000).run_folder, "Throws").settings
+    assert (settings.trainer_type, settings.self_play.both_sides) == (trainer_type, True)
+    assert steps_before_a_stop(settings) == 3_000_000
 
 
 def test_a_game_counts_by_its_stake(tmp_path, monkeypatch):

@@ -20,12 +20,13 @@ from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import GameChanged, Hook, Saved
 from drillyard.run.start.run_folder import save_chosen_settings
 from drillyard.run.trainer import Trainer
-from drillyard.specs import TERMINATED, TRUNCATED
+from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
 from drillyard.trainers.memory_probe import MemoryProbe
 
 log = logging.getLogger(__name__)
 
 _FIRST_BONUS_STEP, _BONUS_LEVELS, _RARE_ENOUGH = 1000, 3, 0.85
+_LONG_GAME, _LAST_STEP_TO_CHANGE = 100, 20_000  # Later, new critics would spoil what the actor has learned.
 FIRST_PROBE_STEP = 16_000
 _PROBE_GROWTH = 1.5
 _BONUS_LINES = "reward_signals: {extrinsic: {}, rnd: {strength: 0.01}}"
@@ -43,6 +44,7 @@ class _Observer:
         self.has_terminated = saved.get("has_terminated", False)
         self.probe_at = saved.get("probe_at", max(FIRST_PROBE_STEP + trainer.step, int(_PROBE_GROWTH * trainer.step)))
         self.has_groups, self.time_limit = trainer.evidence.situation.has_groups, trainer.evidence.time_limit
+        self.members_leave = trainer.evidence.situation.members_leave
         self.refused: set[str] = set()  # The changes that this run cannot take up.
         network, written = trainer.settings.network_settings, trainer.evidence.written.get("network_settings", {})
         is_settled = network.memory or network.traces or {"memory", "traces"} & written.keys()
@@ -53,6 +55,8 @@ class _Observer:
             return
         lengths, endings = chunk.columns["step"][rows] + 1, chunk.columns["ending"][rows]
         self.has_groups |= bool(chunk.columns["group"].any())
+        if self.has_groups and not self.members_leave and endings.any():
+            self.members_leave = _outlives_a_member(chunk)
         self.has_terminated |= bool((endings == TERMINATED).any())
         self.time_limit = max(self.time_limit, int(lengths[endings == TRUNCATED].max(initial=0)))
         self.rarity.observe(chunk, self.costs)
@@ -63,6 +67,16 @@ class _Observer:
     def state_dict(self) -> dict[str, Any]:
         counts = {key: getattr(self, key) for key in ("steps", "has_terminated", "probe_at")}
         return counts | {"rarity": asdict(self.rarity), "costs": self.costs.state_dict()}
+
+
+def _outlives_a_member(chunk: Chunk) -> bool:
+    """Whether a group has a member that plays on after a decision which was the last of another."""
+    columns, rows = chunk.columns, chunk.transitions[chunk.columns["group"][chunk.transitions] != 0]
+    last, others = (
+        set(zip(columns["group"][own].tolist(), columns["time"][own].tolist(), strict=True))
+        for own in (rows[columns["ending"][rows] != GOES_ON], rows[columns["ending"][rows] == GOES_ON])
+    )
+    return not last.isdisjoint(others)
 
 
 class Revisions(Hook):
@@ -107,6 +121,7 @@ class Revisions(Hook):
             if not trainer.is_done:
                 self._follow_teams(trainer, observer)
                 self._follow_episodes(trainer, observer)
+                self._follow_results(trainer, observer)
                 self._follow_rewards(trainer, observer)
                 self._probe_memory(trainer, observer)
 
@@ -144,6 +159,19 @@ class Revisions(Hook):
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
             reason = "every step is rewarded and no episode ends early"
             self._revise(trainer, reason, "n_steps 1", "hyperparameters: {n_steps: 1}", is_dense=True)
+
+    def _follow_results(self, trainer: Trainer, observer: _Observer) -> None:
+        """Against rivals. A rare result is wasted on one update, so it is replayed, at the price of less mixed play."""
+        assert trainer.evidence is not None
+        if not trainer.settings.self_play or (before := trainer.evidence.situation).members_leave:
+            return
+        is_rare = observer.rarity.longest_episode > _LONG_GAME and observer.rarity.share > 0
+        if observer.members_leave:
+            now = replace(before, members_leave=True)
+            self._revise(trainer, "members leave their groups early", "POCA", "trainer_type: poca", situation=now)
+        elif is_rare and not before.has_rare_results and trainer.step < _LAST_STEP_TO_CHANGE:
+            now = replace(before, has_rare_results=True)
+            self._revise(trainer, "its games are long and seldom pay", "SAC", "trainer_type: sac", situation=now)
 
     def _follow_rewards(self, trainer: Trainer, observer: _Observer) -> None:
         """The bonus starts at its top level, and steps down as rewards come. An opponent brings novelty enough."""

@@ -103,7 +103,7 @@ class Saving(Hook):
         store, name = self.context.store, trainer.name
         if is_kept:
             self._intervals[name].last = trainer.step
-        model = build_model(trainer.optimizer.actor, name, trainer.runtime).SerializeToString()
+        model = build_model(trainer.optimizer.model(), name, trainer.runtime).SerializeToString()
         write_atomically(numbered := store.numbered_path(name, trainer.step, ".onnx"), model)
         log.info(f"Exported {numbered}")
         if store.manifest.delivered(name) == BEST:

@@ -172,6 +172,7 @@ class TrainerBuilder:
             games=max(self._source.game_processes, 1),
             needs_on_policy=self._source.overlaps or bool(plan and not plan.checkpoint.settings.replay),
             has_planned_lessons=teams[0].team.behavior in self._context.settings.planned_behaviors,
+            has_rare_results=bool(plan and plan.checkpoint.settings.replay and plan.checkpoint.settings.self_play),
         )
         first = choices_for(teams[0].spec, situation, written)
         if plan:  # It keeps the network of the run that it starts from.
