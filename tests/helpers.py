@@ -51,7 +51,13 @@ def make_collector(optimizer, stream=0):
 
 def batch_at(optimizer, starts):
     """What an off-policy optimizer makes of these rows of its buffer."""
-    return optimizer.batcher.batch(Draw(optimizer.replay.table.columns, np.array(starts), np.array(starts)))
+    (batch,) = optimizer.batcher.batches([Draw(optimizer.replay.table.columns, np.array(starts), np.array(starts))])
+    return batch
+
+
+def update_once(optimizer, rate):
+    (drawn,) = optimizer._batches(1, 0)
+    optimizer._update(*drawn, rate)
 
 
 def steps_of(*rows):

@@ -31,6 +31,8 @@ class Replay:
     Past an episode's first step, a start also needs a transition after its `burn_in` ones, or it would teach nothing.
     """
 
+    can_draw_ahead = True  # Its draws share their columns, and none depends on what was learned from the one before.
+
     def __init__(self, layout: Layout, capacity: int, stride: int, rng: np.random.Generator, burn_in: int = 0) -> None:
         self.table = Table(layout, capacity)
         self.stride = stride
@@ -103,6 +105,8 @@ class Replay:
 
 class PrioritizedReplay(Replay):
     """Draws in proportion to error ** alpha (Schaul et al. 2015, arXiv:1511.05952). New rows rank with the highest."""
+
+    can_draw_ahead = False
 
     def __init__(
         self,

@@ -197,6 +197,8 @@ class GoalSources:
 class Hindsight(Replay):
     """Wraps another replay, whose draws it relabels."""
 
+    can_draw_ahead = False
+
     def __init__(self, replay: Replay, goals: Goals, span: int, setup: Setup) -> None:
         """`span` is how many records a sample reads from its start on."""
         self.table = replay.table

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from drillyard.config.algorithms import OffPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, Layout, keys, row_bytes
-from drillyard.experience.replay import build_replay
+from drillyard.experience.replay import Draw, build_replay
 from drillyard.experience.table import UnusableTableError, save_table
 from drillyard.networks.layers import Memory
 from drillyard.optim import kernels
@@ -130,8 +130,8 @@ class OffPolicyOptimizer(Optimizer):
         updates, signal_updates = self.schedule.take()
         if self._warm_up_updates and updates:
             self._warm_up_critics(rate, share_done)
-        for _ in range(updates):
-            self._update(rate, share_done)
+        for draw, batch in self._batches(updates, share_done):
+            self._update(draw, batch, rate)
             self.bc_update(step)
         for _ in range(signal_updates if self.signals.can_learn else 0):
             rows = self.replay.draw_transitions(self.hyperparameters.batch_size)
@@ -140,12 +140,17 @@ class OffPolicyOptimizer(Optimizer):
         self.setup.report("Policy/Learning Rate", [rate])
         self.report_logged()
 
-    def _update(self, rate: float, share_done: float) -> None:
+    def _batches(self, count: int, share_done: float) -> Iterator[tuple[Draw, ReplayBatch]]:
+        """None while nothing can be drawn."""
+        size = _BURST_UPDATES if self.replay.can_draw_ahead else 1
+        for done in range(0, count, size):
+            drawn = (self.replay.draw(self._starts_per_batch, share_done) for _ in range(min(size, count - done)))
+            if draws := [draw for draw in drawn if draw]:
+                yield from zip(draws, self.batcher.batches(draws), strict=True)
+
+    def _update(self, draw: Draw, batch: ReplayBatch, rate: float) -> None:
         """One gradient step, and a move of the targets if that is due."""
         self.stop_if_cancelled()
-        if (draw := self.replay.draw(self._starts_per_batch, share_done)) is None:
-            return
-        batch = self.batcher.batch(draw)
         tensors = self.tensors(batch)
         logged = self.gradient_step(tensors, rate)
         errors = logged.pop("errors", None)
@@ -279,12 +284,12 @@ class OffPolicyOptimizer(Optimizer):
         )
         weights = [parameter.data for parameter in self.actor.parameters()]
         held = [each.clone() for each in weights]
-        while self._warm_up_updates:
-            self._update(rate, share_done)
+        for draw, batch in self._batches(self._warm_up_updates, share_done):
+            self._update(draw, batch, rate)
             kernels.copy_all(weights, held)
             self._warm_up_updates -= 1
-            if self._warm_up_updates % 100 == 0 and (draw := self.replay.draw(4 * self._starts_per_batch, 1.0)):
-                self.fit_to_actor(self.batcher.batch(draw))
+            if self._warm_up_updates % 100 == 0 and (larger := self.replay.draw(4 * self._starts_per_batch, 1.0)):
+                self.fit_to_actor(*self.batcher.batches([larger]))
 
     @torch.no_grad()
     def _move_targets(self, tau: float) -> None:

@@ -1,5 +1,6 @@
 """Turns rows drawn from a replay buffer into what an off-policy loss reads."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,28 +48,33 @@ class ReplayBatcher:
         """The most records of an episode that are read from one start on."""
         return self.burn_in + (self.sequence_length or 1) + self.n_steps
 
-    def batch(self, draw: Draw) -> ReplayBatch:
-        columns = draw.columns
-        starts = draw.starts
-        links = draw.columns["next"]
+    def batches(self, draws: Sequence[Draw]) -> Iterator[ReplayBatch]:
+        """For draws of one size from the same columns. Their returns are found at once, for little more than one's."""
+        columns, starts = draws[0].columns, np.concatenate([draw.starts for draw in draws])
+        if self.sequence_length is not None:
+            chains = follow(columns["next"], starts, self.burn_in + self.sequence_length + 1)
+            starts = np.where(chains[:, 1:] >= 0, chains[:, :-1], -1)
+        found = [starts, *self._returns(Batch(columns, starts, self.device))]
+        for index, draw in enumerate(draws):
+            yield self._batch(draw, *(each.reshape(len(draws), -1, *each.shape[1:])[index] for each in found))
+
+    def _batch(self, draw: Draw, learned: np.ndarray, *found: np.ndarray) -> ReplayBatch:
+        """`learned` has the rows to learn from, as `Batch` takes them, and `found` is what `_returns` gave for them."""
+        (columns, starts, *_), (rows, lengths, returns, reach) = draw, found
+        now, links = Batch(columns, learned, self.device), columns["next"]
         if self.sequence_length is None:
-            now = Batch(columns, starts, self.device)
-            rows, lengths, returns, reach = self._returns(now)
             later = links[rows[np.arange(len(starts)), lengths - 1]]
             passed, arrays = np.where(rows >= 0, rows, starts[:, None])[:, 1:], {}
         else:
-            length = self.burn_in + self.sequence_length
+            length = learned.shape[1]
             later = follow(links, starts, length + self.n_steps)
-            is_transition = later[:, 1 : length + 1] >= 0
-            now = Batch(columns, np.where(is_transition, later[:, :length], -1), self.device)
-            rows, lengths, returns, reach = self._returns(now)
             positions = (np.arange(len(starts))[:, None] * later.shape[1] + np.arange(length)).ravel()
             passed = positions[:, None] + np.arange(1, self.n_steps)
             # At an episode's start the stored state is exact, so nothing needs warming up. Sequences start at multiples
             # of their length, so each step is still learned from in exactly one of them.
             is_warm = (np.arange(length) >= self.burn_in) | (columns["step"][starts] == 0)[:, None]
             arrays = {
-                "weights": (is_transition & is_warm).ravel().astype(np.float32),
+                "weights": ((learned >= 0) & is_warm).ravel().astype(np.float32),
                 "bootstraps": positions + lengths,
             }
         arrays |= {"returns": returns, "discounts": reach[:, -1]}

@@ -12,7 +12,7 @@ from drillyard.demos.demo_sources import write_dataset
 from drillyard.experience.replay import Draw
 from drillyard.specs import TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps
 from drillyard.trainers.hindsight import Goals
-from tests.helpers import make_collector, make_optimizer
+from tests.helpers import make_collector, make_optimizer, update_once
 
 SPEC = BehaviorSpec(
     (ObservationSpec("achieved_goal", (1,)), ObservationSpec("desired_goal", (1,))), ActionSpec(0, (2,))
@@ -46,7 +46,8 @@ def one_episode(optimizer, path, goal, ending=TRUNCATED):
 def sample(optimizer, starts, step=0):
     starts, replay = np.array(starts), optimizer.replay._own.replay
     with mock.patch.object(replay, "draw", return_value=Draw(replay.table.columns, starts, starts)):
-        return optimizer.batcher.batch(optimizer.replay.draw(len(starts), step / optimizer.setup.settings.max_steps))
+        draw = optimizer.replay.draw(len(starts), step / optimizer.setup.settings.max_steps)
+        return next(optimizer.batcher.batches([draw]))
 
 
 def goals_of(drawn):
@@ -197,7 +198,7 @@ def test_demonstrations_fill_their_share_of_each_batch_with_their_own_mode(tmp_p
         optimizer.gradient_step,
         lambda tensors, rate: seen.append(tensors) or step(tensors, rate),
     )
-    optimizer._update(0.0, 0)
+    update_once(optimizer, 0.0)
     is_shown, goals = seen[0]["obs_0"][:, 0] >= 100, seen[0]["obs_1"][:, 0]
     assert (len(goals), is_shown.sum()) == (40, 10)
     assert (goals[is_shown] == 500).all()

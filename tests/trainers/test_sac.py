@@ -9,7 +9,7 @@ from drillyard.experience.chunk import row_bytes
 from drillyard.networks.distributions import SquashedGaussian
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec
 from drillyard.trainers import losses
-from tests.helpers import feed, make_collector, make_optimizer, play
+from tests.helpers import feed, make_collector, make_optimizer, play, update_once
 
 LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -34,7 +34,7 @@ def worked_example(monkeypatch, actions, q_values, target_q_values, ending=TRUNC
     chunk.columns.get("discrete", np.zeros(1))[:] = 0
     sac.add(chunk)
     sac._starts_per_batch = 1
-    sac._update(1e-3, 0)
+    update_once(sac, 1e-3)
     sac.report_logged()
     return sac, [sac.reported[f"Losses/{name} Loss"][0] for name in ("Q1", "Q2", "Policy")]
 
@@ -102,7 +102,7 @@ def test_two_branches_settle_at_their_own_coefficients_and_entropies():
     chunk.columns["reward"] = (chunk.columns["discrete"] == 0).mean(1, np.float32)
     sac.add(chunk)
     for step in range(600):
-        sac._update(sac.learning_rate(step), 0)
+        update_once(sac, sac.learning_rate(step))
         sac.report_logged()
     entropies, coefficients = (
         [sac.reported[f"Policy/Branch {b} Entropy{kind}"][-1] for b in (0, 1)] for kind in ("", " Coeff")
@@ -165,7 +165,7 @@ def test_a_policy_that_is_sure_of_the_wrong_choice_recovers():
     sac = bandit(init_entcoef=0.01)
     sac.actor.discrete.logits.bias.data[0] = 60
     for _ in range(200):
-        sac._update(0.03, 0)
+        update_once(sac, 0.03)
     assert sac.actor.forward([torch.ones(1, 1)])[0].discrete.log_probs.exp()[0, 0, 1] > 0.8
 
 
@@ -173,5 +173,5 @@ def test_a_policy_that_is_sure_of_the_wrong_choice_recovers():
 def test_a_coefficient_stops_at_max_entcoef(most, is_held):
     sac = bandit(init_entcoef=0.01, max_entcoef=most)
     for _ in range(200):
-        sac._update(0.03, 0)
+        update_once(sac, 0.03)
     assert (sac.log_coefficients.exp().item() == pytest.approx(0.02)) == is_held
