@@ -45,6 +45,9 @@ class GrpcioServer:
         self._server.add_insecure_port(f"{address}:{port}")
         self._server.start()
 
+    def poll(self, seconds: float) -> bool:
+        return False
+
     def ask_to_quit(self) -> None:
         self._is_quitting = True
         self._latest.answer(CLOSE_REPLY)

@@ -62,6 +62,10 @@ class EnvAdapter(ABC):
     def set_parameters(self, parameters: Parameters) -> None:
         """They go out with the next answer, and to every later start."""
 
+    def poll(self, seconds: float) -> bool:
+        """A chance to wait for its news in the pool's thread, and post them from there. Says whether it has waited."""
+        return False
+
     def check(self) -> None:
         """Raises EnvLostError or EnvQuitError if no step will come."""
 

@@ -195,6 +195,8 @@ class EnvPool:
 
     def _read_inbox(self, block: bool) -> bool:
         """Reads all that has been posted, and says whether there was anything."""
+        if block and len(self._adapters) == 1 and self._inbox.empty():
+            block = not self._adapters[0].poll(_POLL_SECONDS)
         try:
             self._read(*self._inbox.get(block, _POLL_SECONDS))
         except Empty:

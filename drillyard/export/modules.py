@@ -17,7 +17,8 @@ from drillyard.networks.body import Sensors
 from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.encoders import Encoder, Residual
 from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
-from drillyard.networks.layers import MLP, HyperLayer, Memory
+from drillyard.networks.layers import MLP, HyperLayer
+from drillyard.networks.memory import Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
 from drillyard.specs import ObservationSpec, Runtime
 from drillyard.system.onnx_graph import FLOAT, INT64

@@ -9,7 +9,8 @@ from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.attention import ENTITY_WIDTH, EntityEncoder
 from drillyard.networks.encoders import build_encoders
-from drillyard.networks.layers import MLP, HyperLayer, Memory
+from drillyard.networks.layers import MLP, HyperLayer
+from drillyard.networks.memory import Memory
 from drillyard.specs import ObservationSpec
 
 

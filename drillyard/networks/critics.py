@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.body import Sensors
-from drillyard.networks.layers import ACTIVATIONS, MLP, Memory, linear, standardize
+from drillyard.networks.layers import ACTIVATIONS, MLP, linear, standardize
+from drillyard.networks.memory import Memory
 from drillyard.specs import BehaviorSpec
 
 TWINS = 2

@@ -10,7 +10,8 @@ from drillyard.config.network import NetworkSettings
 from drillyard.networks.attention import HEADS, SelfAttention, embedding
 from drillyard.networks.body import Sensors
 from drillyard.networks.heads import ValueHeads, encode_actions
-from drillyard.networks.layers import MLP, Memory
+from drillyard.networks.layers import MLP
+from drillyard.networks.memory import Memory
 from drillyard.specs import BehaviorSpec
 
 

@@ -20,7 +20,7 @@ from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, Layout, keys, row_bytes
 from drillyard.experience.replay import Draw, build_replay
 from drillyard.experience.table import UnusableTableError, save_table
-from drillyard.networks.layers import Memory
+from drillyard.networks.memory import Memory
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.goal_choice import goal_chooser_for

@@ -28,6 +28,7 @@ FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 _KL_SLACK, _RATE_STEP, _RATE_FACTORS = 1.5, 1.25, (0.02, 2.0)
 _DELAY_SHARE = 0.01  # Of the steps so far.
 _LARGEST_IMPORTANCE = 2
+_SHORTEST_TRIMMED = 8
 
 
 def _growth_at(step: int, own: OnPolicyHyperparameters) -> int:
@@ -264,7 +265,7 @@ class OnPolicyOptimizer(Optimizer):
         size = self._units_per_batch(units)
         order = self.shuffled(units if units.ndim == 1 else units[:, 0])
         for start in range(0, len(units) - size + 1, size):
-            yield Batch(rollout, units[order[start : start + size]], self.setup.device)
+            yield Batch(rollout, _trimmed(units[order[start : start + size]]), self.setup.device)
 
     def _step_on(self, batch: Batch, rate: float, schedules: dict[str, Tensor]) -> Tensor:
         """One gradient step. Returns the log-ratios that it started from."""
@@ -278,6 +279,14 @@ class OnPolicyOptimizer(Optimizer):
         tensors = self.tensors(batch)
         tensors.update(schedules if batch.weights is None else schedules | {"weights": batch.weights})
         return tensors
+
+
+def _trimmed(units: np.ndarray) -> np.ndarray:
+    """Without padding that all sequences have. Their length is only halved, since each one needs a recording."""
+    length = units.shape[-1]
+    while units.ndim == 2 and length >= 2 * _SHORTEST_TRIMMED and (units[:, length // 2] < 0).all():
+        length //= 2
+    return units[..., :length]
 
 
 def _real(values: Tensor, batch: Batch) -> Tensor:

@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from drillyard.experience.batch import Batch, in_blocks
-from drillyard.experience.chunk import Chunk, Columns, accumulate, observation_column, reverse
+from drillyard.experience.chunk import Chunk, Columns, accumulate, follow, observation_column, reverse
 from drillyard.networks.actor import Actor
 from drillyard.networks.critics import TwinCritic
-from drillyard.networks.layers import Memory
+from drillyard.networks.memory import Memory
+
+_STEPS_AT_ONCE, _ROWS_AT_ONCE = 16, 4096
 
 
 def lambda_returns(
@@ -67,10 +69,12 @@ def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.
     rows = np.flatnonzero(reverse(links) < 0)
     state = torch.from_numpy(states[rows]).to(inputs.device)
     while len(rows):
-        outputs[rows], state = memory(inputs[rows], state)
-        goes_on = links[rows] >= 0
-        rows, state = links[rows[goes_on]], state[goes_on]
-        states[rows] = state.numpy(force=True)
+        chains = follow(links, rows, min(_STEPS_AT_ONCE, max(_ROWS_AT_ONCE // len(rows), 1)) + 1)
+        now, later = chains[:, :-1], chains[:, 1:]
+        after = memory.states_along(inputs[now], state)  # Past a chain's end it reads any row, and is not used.
+        outputs[now[now >= 0]] = after[now >= 0][:, : memory.output_size]
+        states[later[later >= 0]] = after[later >= 0].numpy(force=True)
+        rows, state = later[later[:, -1] >= 0, -1], after[later[:, -1] >= 0, -1]
     return outputs
 
 

@@ -64,6 +64,9 @@ class Connection(EnvAdapter):
         except (MalformedError, DecodeError) as error:
             raise RunError(f"Cannot read a message from {self.name}: {error}.") from error
 
+    def poll(self, seconds: float) -> bool:
+        return self._server is not None and self._server.poll(seconds)
+
     def send(self, actions: Mapping[Team, Actions]) -> None:
         self._answer(encoding.STEP, [self._encoders[team].encode(rows) for team, rows in actions.items()])
 

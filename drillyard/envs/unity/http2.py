@@ -4,6 +4,7 @@ grpcio's server passes each call through three threads, which all wait for the i
 library spends longer on headers than the policy does on acting. Here a call wakes one thread, and a reply is one write.
 """
 
+import selectors
 import socket
 import struct
 import threading
@@ -27,6 +28,8 @@ _USUAL_FRAME, _LARGEST_FRAME = 2**14, 2**24 - 1
 _FRAME_HEAD = struct.Struct(">IBI")  # Length << 8 | kind, flags, stream.
 _MESSAGE_HEAD = struct.Struct(">?I")  # gRPC's: whether it is compressed, and its length.
 _SETTING = struct.Struct(">HI")
+_LIMITS = _SETTING.pack(INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(MAX_FRAME_SIZE, _LARGEST_FRAME)
+_READ_BYTES = 2**16
 
 
 def _literal(headers: dict[str, str]) -> bytes:
@@ -47,10 +50,18 @@ class ProtocolError(Exception):
 
 
 class GrpcChannel:
-    """One client's connection. One thread reads its `calls`, and any may `reply`."""
+    """One client's connection. One thread at a time may `receive`, and any may `reply`."""
 
     def __init__(self, connection: socket.socket, path: str, may_be_player: Callable[["GrpcChannel"], bool]) -> None:
+        self.reading = threading.Lock()
+        self.is_open = True
         self._socket = connection
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(connection, selectors.EVENT_READ)
+        self._incoming = bytearray()  # What has arrived of the next frame.
+        self._has_preface = False
+        self._first_headers: bytes | None = b""  # Only these are decoded, since a player never calls another method.
+        self._unacknowledged = 0  # Bytes of data.
         self._path = path.encode()
         self._may_be_player = may_be_player
         self._lock = threading.RLock()  # Guards the windows, and keeps writes whole.
@@ -60,20 +71,33 @@ class GrpcChannel:
         self._credits: dict[int, int] = {}  # By open stream: its window less `_first_window`.
         self._requests: dict[int, bytearray] = {}  # By stream, while they arrive.
 
-    def calls(self) -> Iterator[tuple[int, bytes]]:
-        """Each one's stream and request, until the client leaves or there is a ProtocolError."""
+    def has_data(self, seconds: float) -> bool:
+        """Waits that long for `receive` to have something to read."""
+        return bool(self._selector.select(seconds))
+
+    def receive(self) -> Iterator[tuple[int, bytes]]:
+        """Reads once, and gives the stream and request of each call that is now whole. Hold `reading` for it."""
+        data, incoming = self._socket.recv(_READ_BYTES), self._incoming
+        if not data:
+            if incoming and self._has_preface:
+                raise ProtocolError("it left in the middle of a frame")
+            self.is_open = False
+        incoming += data
+        if not self._has_preface:
+            self._read_preface()
         try:
-            with self._socket.makefile("rb", 2**16) as incoming:
-                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if not PREFACE.startswith(start := incoming.read(len(PREFACE))):
-                    raise ProtocolError(f"it began with {start!r}, which is not HTTP/2")
-                yield from self._serve(incoming.read)
+            while self._has_preface and len(incoming) >= _FRAME_HEAD.size:
+                size_and_kind, flags, stream = _FRAME_HEAD.unpack_from(incoming)
+                size, kind = divmod(size_and_kind, 256)
+                self._check_size(kind, size)
+                if len(incoming) < (end := _FRAME_HEAD.size + size):
+                    break
+                payload = bytes(memoryview(incoming)[_FRAME_HEAD.size : end])
+                del incoming[:end]
+                if (request := self._read_frame(kind, flags, stream, payload)) is not None:
+                    yield stream, request
         except (IndexError, struct.error, hpack.HPACKError) as error:
             raise ProtocolError(f"it sent a malformed frame ({error!r:.200})") from error
-        finally:
-            with self._lock:
-                self._credits.clear()
-                self._changed.notify_all()
 
     def reply(self, stream: int, message: bytes) -> None:
         """It never blocks: a reply that may have to wait for the client gets a thread of its own."""
@@ -84,45 +108,61 @@ class GrpcChannel:
             else:
                 threading.Thread(target=self._write_reply, args=(stream, body), daemon=True).start()
 
+    def set_timeout(self, seconds: float | None) -> None:
+        self._socket.settimeout(seconds)
+
     def ping(self) -> None:
         """A peer that vanished without closing its connection is found out only by a write."""
         with suppress(OSError):
             self._write(frame(PING, 0, 0, bytes(8)))
 
     def close(self) -> None:
+        """From any thread. The next `receive` finds that the client has left."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _serve(self, read: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
-        limits = _SETTING.pack(INITIAL_WINDOW_SIZE, _LARGEST_WINDOW) + _SETTING.pack(MAX_FRAME_SIZE, _LARGEST_FRAME)
-        self._write(frame(SETTINGS, 0, 0, limits) + _window_update(_LARGEST_WINDOW - _FIRST_WINDOW))
-        first_headers: bytes | None = b""  # Only these are decoded, since a player never calls another method.
-        received = 0
-        while head := read(_FRAME_HEAD.size):
-            size_and_kind, flags, stream = _FRAME_HEAD.unpack(head)
-            size, kind = divmod(size_and_kind, 256)
-            self._check_size(kind, size)
-            if len(payload := read(size)) < size:
-                raise ProtocolError("it left in the middle of a frame")
-            if kind in (DATA, HEADERS) and flags & PADDED:
-                payload = payload[1 : size - payload[0]]
-            if kind == DATA:
-                self._add_data(stream, payload)
-                if (received := received + size) > _LARGEST_FRAME:
-                    self._write(_window_update(received))
-                    received = 0
-                if flags & END_STREAM and first_headers is None:
-                    yield stream, _message_in(self._requests.pop(stream))
-            elif kind in (HEADERS, CONTINUATION):
-                self._open(stream)
-                if first_headers is not None:
-                    first_headers += payload[5:] if flags & PRIORITY else payload
-                    self._check_size(HEADERS, len(first_headers))
-                    if flags & END_HEADERS:
-                        self._check_path(first_headers)
-                        first_headers = None
-            else:
-                self._control(kind, flags, stream, payload)
+    def release(self) -> None:
+        """After the last `receive`."""
+        self.close()
+        with self.reading, self._lock:
+            self._credits.clear()
+            self._changed.notify_all()
+            self._selector.close()
+            self._socket.close()
+
+    def _read_preface(self) -> None:
+        if not PREFACE.startswith(start := bytes(self._incoming[: len(PREFACE)])):
+            raise ProtocolError(f"it began with {start!r}, which is not HTTP/2")
+        if start == PREFACE:
+            del self._incoming[: len(PREFACE)]
+            self._has_preface = True
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._write(frame(SETTINGS, 0, 0, _LIMITS) + _window_update(_LARGEST_WINDOW - _FIRST_WINDOW))
+
+    def _read_frame(self, kind: int, flags: int, stream: int, payload: bytes) -> bytes | None:
+        """The request that it completes, if any."""
+        size = len(payload)
+        if kind in (DATA, HEADERS) and flags & PADDED:
+            payload = payload[1 : size - payload[0]]
+        if kind == DATA:
+            self._add_data(stream, payload)
+            self._unacknowledged += size
+            if self._unacknowledged > _LARGEST_FRAME:
+                self._write(_window_update(self._unacknowledged))
+                self._unacknowledged = 0
+            if flags & END_STREAM and self._first_headers is None:
+                return _message_in(self._requests.pop(stream))
+        elif kind in (HEADERS, CONTINUATION):
+            self._open(stream)
+            if self._first_headers is not None:
+                self._first_headers += payload[5:] if flags & PRIORITY else payload
+                self._check_size(HEADERS, len(self._first_headers))
+                if flags & END_HEADERS:
+                    self._check_path(self._first_headers)
+                    self._first_headers = None
+        else:
+            self._control(kind, flags, stream, payload)
+        return None
 
     def _check_size(self, kind: int, size: int) -> None:
         """Of a frame before it is read. Data counts with all that waits for the rest of its message."""

@@ -24,6 +24,7 @@ EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
 MOST_CONNECTIONS = 16
 MOST_SILENT_SECONDS = 10  # Before a handshake, which Unity sends as soon as it has connected.
 RECONNECT_SECONDS = 1  # gRPC may replace its connection between two calls.
+_TAKEOVER_SECONDS = 0.02  # After the last `poll`, the player's own thread reads again.
 _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
@@ -62,6 +63,7 @@ class Server:
         self._left_at: float | None = None  # When the connection of that call closed.
         self._changed = threading.Condition()
         self._is_quitting = False
+        self._polled_until = 0.0
         self._listeners = _listen(address, port)
         self._stop_signal, self._stop_sender = socket.socketpair()
         self._acceptor = threading.Thread(target=self._accept, name=self._name, daemon=True)
@@ -72,6 +74,26 @@ class Server:
         """Whether its connection has closed, and no other has taken its place. A paused player keeps its own open."""
         left_at = self._left_at
         return left_at is not None and time.monotonic() - left_at > RECONNECT_SECONDS
+
+    def poll(self, seconds: float) -> bool:
+        """Waits for the player's next call by reading in this thread, which spares waking another one for each step.
+
+        False if it could not, and so has not waited. The call is posted either way.
+        """
+        last, deadline = self._latest, time.monotonic() + seconds
+        if last is None or last.is_open or not (channel := last.channel).is_open:
+            return False
+        self._polled_until = deadline
+        if not channel.reading.acquire(blocking=False):  # Its thread hands over once it has read something.
+            return False
+        try:
+            while self._latest is last and channel.is_open and (left := deadline - time.monotonic()) > 0:
+                if channel.has_data(left):
+                    self._receive(channel)
+        finally:
+            self._polled_until = time.monotonic() + _TAKEOVER_SECONDS
+            channel.reading.release()
+        return True
 
     def hang_up(self) -> None:
         """Makes room for another player."""
@@ -105,9 +127,9 @@ class Server:
                         self._start_reader(listener.accept()[0])
 
     def _start_reader(self, connection: socket.socket) -> None:
-        connection.settimeout(MOST_SILENT_SECONDS)
         channel = GrpcChannel(connection, EXCHANGE, self._may_be_player)
-        reader = threading.Thread(target=self._read, args=(connection, channel), name=self._name, daemon=True)
+        channel.set_timeout(MOST_SILENT_SECONDS)
+        reader = threading.Thread(target=self._read, args=(channel,), name=self._name, daemon=True)
         with self._changed:
             if len(self._readers) >= MOST_CONNECTIONS:  # The oldest goes, or idle clients could lock a player out.
                 oldest = next(each for each in self._readers if not self._is_player(each))
@@ -117,31 +139,44 @@ class Server:
             self._readers[channel] = reader
         reader.start()
 
-    def _read(self, connection: socket.socket, channel: GrpcChannel) -> None:
+    def _read(self, channel: GrpcChannel) -> None:
         try:
-            for stream, request in channel.calls():
+            while channel.is_open:
+                if self._is_player(channel) and time.monotonic() < self._polled_until:
+                    time.sleep(_TAKEOVER_SECONDS)
+                else:
+                    with channel.reading:
+                        self._receive(channel)
+        finally:
+            channel.is_open = False
+            channel.release()
+            with self._changed:
+                self._readers.pop(channel, None)
+                if self._is_player(channel):
+                    self._left_at = time.monotonic()
+                self._changed.notify_all()
+
+    def _receive(self, channel: GrpcChannel) -> None:
+        try:
+            for stream, request in channel.receive() if channel.is_open else ():
                 with self._changed:
                     if not self._is_player(channel):
                         self._admit(request)
-                        connection.settimeout(None)
+                        channel.set_timeout(None)
                     self._latest = call = Call(request, channel, stream)
                     self._left_at = None
                     if self._is_quitting:
                         call.answer(CLOSE_REPLY)
                     else:
                         self._post(call)
+            return
         except ProtocolError as error:
             self._report(str(error))
         except TimeoutError:
             self._report(f"it made no handshake, and was silent for {MOST_SILENT_SECONDS} s")
         except OSError as error:  # No fault of the protocol: a program that ends may reset its connection.
             log.debug(f"A connection to port {self._port} broke: {error}")
-        finally:
-            with self._changed, connection:
-                self._readers.pop(channel, None)
-                if self._is_player(channel):
-                    self._left_at = time.monotonic()
-                self._changed.notify_all()
+        channel.is_open = False
 
     def _admit(self, request: bytes) -> None:
         """Raises ProtocolError, unless a connection with this first call is to be the player's."""

@@ -2,8 +2,10 @@
 
 import socket
 import struct
+import threading
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import grpc
 import hpack
@@ -20,11 +22,16 @@ HELLO = UnityMessage(unity_output={"rl_initialization_output": {"communication_v
 
 
 @pytest.fixture
-def calls(free_port):
-    queue = SimpleQueue()
-    server = Server("localhost", free_port, queue.put)
-    yield queue
+def served(free_port):
+    queue, threads = SimpleQueue(), []
+    server = Server("localhost", free_port, lambda call: (threads.append(threading.current_thread()), queue.put(call)))
+    yield SimpleNamespace(server=server, calls=queue, threads=threads)
     server.stop()
+
+
+@pytest.fixture
+def calls(served):
+    return served.calls
 
 
 @pytest.fixture
@@ -95,6 +102,28 @@ def test_messages_of_any_size_arrive_whole_in_both_directions(channel, calls):
         assert received.request == request
         received.answer(request[::-1])
         assert future.result() == request[::-1]
+
+
+def test_a_caller_that_polls_reads_the_calls_itself_and_the_server_takes_over_when_it_stops(
+    served, client, any_greeting, monkeypatch
+):
+    server, calls = served.server, served.calls
+    monkeypatch.setattr("drillyard.envs.unity.server._TAKEOVER_SECONDS", 1)
+    client.sendall(PREFACE + call(1, b"first"))
+    for stream in range(3, 13, 2):
+        calls.get(timeout=20).answer(b"")
+        message = call(stream, b"next")
+        for piece in (message[:-2], message[-2:]):  # Half a call must not hold the caller.
+            assert calls.empty()
+            client.sendall(piece)
+            server.poll(0.05)
+    assert served.threads[0] is not threading.current_thread() is served.threads[-1]
+    assert not server.poll(20)  # Its call is unanswered, so no other will come.
+    frames_until_pong(client)
+    calls.get().answer(b"")
+    client.close()
+    while not server.has_lost_player:
+        server.poll(0.05)
 
 
 def test_padded_and_continued_frames_are_read_in_any_pieces(client, calls, any_greeting):
