@@ -15,14 +15,15 @@ EQUILIBRIUM = np.array([0.25, 0.5, 0.25])
 
 
 class Throws(Scene):
-    """The last of `rounds` throws is paid. With `rival`, the second team is a behavior of that name.
+    """The last of `rounds` throws is paid. From `paid_from` on, the first team also wins 1 at each.
 
+    With `rival`, the second team is a behavior of that name.
     With `is_grouped` each team is one group, whose members end at different times.
     """
 
-    def __init__(self, seed, pairs=16, rounds=1, rival="Throws", is_shared=False, is_grouped=False):
+    def __init__(self, seed, pairs=16, rounds=1, rival="Throws", is_shared=False, is_grouped=False, paid_from=None):
         super().__init__(seed)
-        self.is_grouped = is_grouped
+        self.is_grouped, self.paid_from = is_grouped, paid_from or rounds
         self.teams, self.rounds, self.is_shared = (Team("Throws", 0), Team(rival, 1)), rounds, is_shared
         self.specs = {team.behavior: SPEC for team in self.teams}
         self.ages, self.resets, self.thrown = np.arange(pairs) % rounds, 0, []
@@ -38,7 +39,8 @@ class Throws(Scene):
             self.rows(team, self.ages == 0, paid if self.is_shared or not team.number else -paid, TERMINATED)
             for team in self.teams
         ]
-        going = [self.rows(team, self.ages >= 0, 0 * paid, GOES_ON) for team in self.teams]
+        paid = self.ages >= self.paid_from
+        going = [self.rows(team, self.ages >= 0, paid * (1 - 2 * team.number), GOES_ON) for team in self.teams]
         return {team: Steps.join(parts) for team, *parts in zip(self.teams, ends, going, strict=True)}
 
     def rows(self, team, chosen, rewards, ending):

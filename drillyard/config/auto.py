@@ -21,7 +21,7 @@ _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
-_MIXING_LENGTH = 32
+_PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
 TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 # Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
 # project. These are counts and not times, so that a seed repeats.
@@ -42,8 +42,7 @@ class Situation:
     games: int = 1  # That step side by side, each in a process of its own.
     needs_on_policy: bool = False  # It has workers, or starts from a policy of PPO's or POCA's.
     has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
-    has_rare_results: bool = False  # Its games against rivals are long, and hardly any step of them pays.
-    members_leave: bool = False  # Before their group's end. Only POCA credits them with what it earns later.
+    replays_rivals: bool = False  # Its episodes are long and seldom pay, so against rivals too it learns by replay.
 
 
 @dataclass(frozen=True)
@@ -112,15 +111,18 @@ def _plays_itself(situation: Situation, written: BehaviorSettings) -> bool:
 
 
 def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
-    if written.replay:
-        return True
+    if written.replay or _plays_itself(situation, written):
+        return bool(written.replay or situation.replays_rivals)
+    return not situation.has_groups and can_replay(spec, situation, written)
+
+
+def can_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
     is_plain = not (written.network_settings.memory or written.behavioral_cloning or written.shared_body)
     return (
         is_plain
         and list(written.reward_signals) == ["extrinsic"]
         and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
-        and (situation.has_rare_results if _plays_itself(situation, written) else not situation.has_groups)
-        and not (situation.members_leave or situation.needs_on_policy)
+        and not situation.needs_on_policy
         and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
         and all(sensor.is_vector for sensor in spec.observations)
     )
@@ -219,9 +221,9 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
 
 def mixing_for(longest_episode: int) -> Choices:
     """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
-    length = 1 << (longest_episode - 1).bit_length() if longest_episode else _MIXING_LENGTH
-    share = min(_MIXING_LENGTH / length, 1)
-    return {"entropy": 0.2 * share, "pull": share, "entropy_steps": min(4000 * length**2, 100_000)}
+    length = 1 << (longest_episode - 1).bit_length() if longest_episode else _ENTROPY_LENGTH
+    entropy, pull = 0.2 * min(_ENTROPY_LENGTH / length, 1), min(_PULL_LENGTH / length, 1)
+    return {"entropy": entropy, "pull": pull, "entropy_steps": min(4000 * length**2, 100_000)}
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:

@@ -105,7 +105,10 @@ class Ratings:
         rated = rated[np.maximum(bands + (1 - is_own) * rivals_behind, 0) >= since]
         is_own, sides, (games, leads, steps, met) = rated[:, :1], rated[:, 1].astype(int), rated[:, 4:].T
         learner, opponent = _features(steps / games), _features(met / games)
-        rows = np.hstack([learner - is_own * opponent, (is_own - 1) * opponent, np.eye(_SIDES)[sides]])
+        advantages, seen = np.eye(_SIDES)[sides], np.eye(_SIDES)[np.unique(sides[is_own[:, 0] > 0])]
+        if len(seen) > 1:  # Against itself, what one side gains the other loses. That shows where even play lies.
+            advantages -= is_own * seen.mean(0)
+        rows = np.hstack([learner - is_own * opponent, (is_own - 1) * opponent, advantages])
         used, size = np.flatnonzero(rows.any(0)), len(_KNOTS) - 1
         inverse = np.eye(rows.shape[1]) / _PRIOR_PRECISION
         precision = rows[:, used].T * games @ rows[:, used] + _PRIOR_PRECISION * np.eye(len(used))

@@ -91,7 +91,7 @@ def _without_gain(scores: ScoreTracker, lesson: LessonStage) -> Verdict:
     if lesson.has_threshold or (lesson.is_later and (scores.earlier or scores.has_won_before)):
         return Verdict("stuck", f"Stuck in this lesson: {figures}.")
     gain, error = curve.compare(latest, start, measure)
-    noise = f", which chance explains (± {errors * error:.2g})" if gain > 0 else ""
+    noise = f", which chance explains (± {float(f'{errors * error:.2g}'):g})" if gain > 0 else ""
     return Verdict("not_learning", f"No better than at the start: {figures}{noise}.")
 
 

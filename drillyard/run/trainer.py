@@ -25,6 +25,7 @@ from drillyard.errors import InputError, RunError
 from drillyard.experience.chunk import Chunk
 from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.metrics.statistics import Statistics
+from drillyard.networks.actor import Actor
 from drillyard.optim.adam import Adam
 from drillyard.run.hardware import Learner, device_for, threads_for_update
 from drillyard.run.source import Demand, NewTeam
@@ -190,8 +191,15 @@ class Trainer:
             self.policy.backend.copy_from(self.optimizer.actor)
         else:
             self.policy.backend.refresh()
+        self._model_weights = self.optimizer.model_weights()
         if self.learns:
             self.policy.exploration = self.optimizer.exploration(self.update_step)
+
+    def copy_model(self) -> tuple[Actor, BehaviorSettings]:
+        """As of the update that it acts with, which earns the scores. The optimizer may be one ahead."""
+        actor = copy.deepcopy(self.policy.backend.actor)
+        actor.load_state_dict(actor.state_dict() | self._model_weights)
+        return actor, self.settings
 
     def add_team(self, event: NewTeam) -> None:
         if not event.spec.fits(self.spec):
@@ -221,7 +229,7 @@ class Trainer:
             # As text, because the states are 128-bit numbers, which a weights-only load refuses.
             "random": [json.dumps(rng.bit_generator.state) for rng in (self.policy.rng, self.optimizer.setup.rng)],
         }
-        tensors = {**self.optimizer.state_dict(), **self.optimizer.model().state_dict(prefix="actor.")}
+        tensors = self.optimizer.saved_tensors()
         return Checkpoint(self.name, self.spec, self.settings, self.runtime, self.step, tensors, state)
 
     def continue_from(self, checkpoint: Checkpoint) -> None:

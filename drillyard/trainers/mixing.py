@@ -6,7 +6,6 @@ move that point, so it fades. The average lies nearer to that point than the pol
 """
 
 import math
-from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -15,35 +14,38 @@ from drillyard.config.algorithms import MixingSettings
 from drillyard.experience.batch import Tensors
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import ActionDistribution
+from drillyard.optim import kernels
 from drillyard.trainers import losses
 
 
 class Mixing(nn.Module):
-    average: Tensor  # The actor's weights, end to end. Zeros until the first update. Checkpoints hold it as `actor`.
+    """Its vectors hold an actor's weights, end to end. A checkpoint has the average as its actor, and `latest` too."""
+
+    average: Tensor
+    latest: Tensor  # Zeros, except between loading a checkpoint and `start`.
 
     def __init__(self, actor: Actor) -> None:
         super().__init__()
-        self.register_buffer("average", torch.zeros(sum(map(torch.numel, actor.parameters()))), persistent=False)
+        size = sum(map(torch.numel, actor.parameters()))
+        self.register_buffer("average", torch.zeros(size), persistent=False)
+        self.register_buffer("latest", torch.zeros(size))
 
     @torch.no_grad()
-    def advance(self, actor: Actor, settings: MixingSettings, step: int, new_steps: int) -> dict[str, float]:
-        """Before an update. Moves the average, and gives the weights that `loss` reads."""
-        rate = min(new_steps / (settings.average_span * max(step, 1)), 1) if self.average.any() else 1
-        self.average.lerp_(nn.utils.parameters_to_vector(actor.parameters()), rate)
-        return {"pull": settings.pull, "mixing_beta": settings.entropy / math.sqrt(1 + step / settings.entropy_steps)}
+    def start(self, actor: Actor) -> None:
+        """Takes the actor's weights as the average, and gives it any that a checkpoint had as the latest."""
+        self.average.copy_(nn.utils.parameters_to_vector(actor.parameters()))
+        if self.latest.any():
+            kernels.copy_all(list(actor.parameters()), list(_by_name(self.latest, actor).values()))
+            self.latest.zero_()
+
+    @torch.no_grad()
+    def advance(self, actor: Actor, share: float) -> None:
+        """After an update whose steps are this share of those that the average spans."""
+        self.average.lerp_(nn.utils.parameters_to_vector(actor.parameters()), min(share, 1))
 
     def weights(self, actor: Actor) -> dict[str, Tensor]:
-        """The average, by the names of the actor's parameters."""
-        own = dict(actor.named_parameters())
-        parts = self.average.split(list(map(torch.numel, own.values())))
-        return {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}
-
-    def averaged(self, actor: Actor) -> Actor:
-        """A copy with the average as its weights."""
-        copy = deepcopy(actor)
-        if self.average.any():
-            copy.load_state_dict(actor.state_dict() | self.weights(actor))
-        return copy
+        """A copy of the average, by the names of the actor's parameters. Empty before `start`."""
+        return _by_name(self.average.clone(), actor) if self.average.any() else {}
 
     def loss(self, distribution: ActionDistribution, log_probs: Tensor, tensors: Tensors) -> tuple[Tensor, Tensor]:
         """pull x KL(policy, average) - beta x the choices' entropy, and that KL. `log_probs` is [batch, parts].
@@ -58,3 +60,14 @@ class Mixing(nn.Module):
             entropy = losses.mean(distribution.discrete.entropy().sum(1), weights) / log_probs.shape[1]
             loss = loss - tensors["mixing_beta"] * entropy
         return loss, divergence
+
+
+def loss_weights(settings: MixingSettings, step: int) -> dict[str, float]:
+    """Those that `Mixing.loss` reads."""
+    return {"pull": settings.pull, "mixing_beta": settings.entropy / math.sqrt(1 + step / settings.entropy_steps)}
+
+
+def _by_name(vector: Tensor, actor: Actor) -> dict[str, Tensor]:
+    own = dict(actor.named_parameters())
+    parts = vector.split(list(map(torch.numel, own.values())))
+    return {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
+from torch.nn.utils import parameters_to_vector
 
 from drillyard.config.algorithms import OnPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors, block_size, observation_columns
 from drillyard.experience.chunk import RECORDED, Chunk, Columns, cut_sequences, keys, row_bytes
 from drillyard.experience.table import Table
-from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers import losses
-from drillyard.trainers.mixing import Mixing
+from drillyard.trainers.mixing import Mixing, loss_weights
 from drillyard.trainers.optimizer import Logged, Optimizer, Setup
 from drillyard.trainers.returns import explained_variance, lambda_returns, standardized
 
@@ -125,8 +125,14 @@ class OnPolicyOptimizer(Optimizer):
             self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
         return returns
 
-    def model(self) -> Actor:
-        return self.mixing.averaged(self.actor) if self.mixing else self.actor
+    def model_weights(self) -> dict[str, Tensor]:
+        return self.mixing.weights(self.actor) if self.mixing else {}
+
+    def saved_tensors(self) -> dict[str, Tensor]:
+        if not (averaged := self.model_weights()):
+            return super().saved_tensors()
+        latest = {"mixing.latest": parameters_to_vector(self.actor.parameters()).detach()}
+        return super().saved_tensors() | latest | {f"actor.{name}": each for name, each in averaged.items()}
 
     def steps_until_update(self) -> int:
         return self.most_steps_ahead() - self._collected
@@ -143,9 +149,11 @@ class OnPolicyOptimizer(Optimizer):
 
     def resume_experience(self, folder: Path | None, step: int) -> None:
         self._growth = _growth_at(step, self.hyperparameters)
+        if self.mixing:
+            self.mixing.start(self.actor)
 
     def inherit_experience(self, earlier: Optimizer, step: int) -> None:
-        self._growth = _growth_at(step, self.hyperparameters)
+        self.resume_experience(None, step)
 
     def add(self, chunk: Chunk) -> None:
         self.signals.score(chunk, self.setup.device, self.setup.report)
@@ -178,7 +186,9 @@ class OnPolicyOptimizer(Optimizer):
         self._correct_for_lag(rollout, units)
         values = {"bounds": [1 - epsilon, 1 + epsilon], "beta": beta}
         if self.mixing and own.mixing:
-            values |= self.mixing.advance(self.actor, own.mixing, step, len(transitions))
+            values |= loss_weights(own.mixing, step)
+            if not self.mixing.average.any():  # Only by now does a new run's actor have its starting weights.
+                self.mixing.start(self.actor)
             rollout["average_log_probs"] = np.zeros_like(rollout["log_probs"])
             for rows, log_probs in self._log_probs(rollout, units, self.mixing.weights(self.actor)):
                 rollout["average_log_probs"][rows] = log_probs
@@ -204,6 +214,8 @@ class OnPolicyOptimizer(Optimizer):
             self._adapt_rate(kl / own.target_kl, epochs)
         self.setup.report("Policy/Approx KL", [kl])
         self.bc_update(step)
+        if self.mixing and own.mixing:
+            self.mixing.advance(self.actor, len(transitions) / (own.mixing.average_span * max(step, 1)))
         for tag, value in (("Policy/Learning Rate", rate), ("Policy/Epsilon", epsilon), ("Policy/Beta", beta)):
             self.setup.report(tag, [value])
         self.report_logged()

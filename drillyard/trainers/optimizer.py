@@ -132,9 +132,13 @@ class Optimizer(nn.Module, ABC):
         adam = Adam(trained, self.hyperparameters.max_grad_norm)
         return adam, GradientStep(loss, adam, mode)
 
-    def model(self) -> Actor:
-        """The actor that is saved and exported."""
-        return self.actor
+    def model_weights(self) -> dict[str, Tensor]:
+        """Those that the model has in place of the actor's own, by name."""
+        return {}
+
+    def saved_tensors(self) -> dict[str, Tensor]:
+        """A checkpoint's. Its actor is the model."""
+        return dict(self.state_dict())
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import drillyard
+from drillyard.acting.game_results import Rivalry
+from drillyard.checkpoints.store import open_checkpoint
 from drillyard.cli import main
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.levels import _check_order
@@ -18,6 +20,7 @@ from drillyard.metrics.verdicts import steps_before_a_stop
 from drillyard.report.page import write_report
 from drillyard.specs import ActionSpec, BehaviorSpec
 from drillyard.trainers.mixing import Mixing
+from drillyard.trainers.ppo import PPO
 from tests.rivals import EQUILIBRIUM, PAYOFFS, SPEC, serve, write_bot
 from tests.run.tiny import saved
 
@@ -124,33 +127,58 @@ def test_mixing_suits_a_game_of_one_decision_and_is_said_to_need_sampling(tmp_pa
     assert "Deterministic Inference would undo that" in caplog.text
 
 
-def test_the_average_is_the_model_that_is_saved_and_exported(tmp_path, monkeypatch):
+def test_every_model_is_the_average_and_a_resume_goes_on_from_the_latest_weights(tmp_path, monkeypatch):
     serve(monkeypatch)
-    seen, advance = [], Mixing.advance
+    biases, advance, learn = [], Mixing.advance, PPO.learn
 
-    def spy(mixing, actor, *arguments):
-        weights = advance(mixing, actor, *arguments)
-        seen.append((mixing.weights(actor)["discrete.logits.bias"].clone(), actor.discrete.logits.bias))
-        return weights
+    def note(mixing, actor):
+        biases.append([mixing.weights(actor).get("discrete.logits.bias"), actor.discrete.logits.bias.detach().clone()])
 
-    monkeypatch.setattr(Mixing, "advance", spy)
-    result = train(tmp_path, 3000, {"hyperparameters": {"mixing": {"average_span": 1}}})
-    (average, latest), actor = seen[-1], saved(result.run_folder, "Throws").build_actor()
-    assert actor.discrete.logits.bias.equal(average)
+    monkeypatch.setattr(Mixing, "advance", lambda own, actor, share: (advance(own, actor, share), note(own, actor)))
+    own = {"hyperparameters": {"mixing": {"average_span": 1}}, "evaluation": {"interval": 10**6, "episodes": 2}}
+    result = train(tmp_path, 3000, own)
+    average, latest = before = biases.pop()
     assert not average.allclose(latest, atol=1e-3)
+    for name in ("checkpoint.pt", "best.pt"):
+        actor = open_checkpoint(result.run_folder / "Throws" / name).build_actor()
+        assert actor.discrete.logits.bias.equal(average)
     chances = actor([torch.ones(1, 1)])[0].discrete.log_probs.exp().detach().ravel()
     np.testing.assert_allclose(drillyard.load_policy(result.models["Throws"]).probabilities([1]), chances, atol=1e-5)
+
+    biases.clear()
+    monkeypatch.setattr(PPO, "learn", lambda ppo, step: (note(ppo.mixing, ppo.actor), learn(ppo, step)))
+    train(tmp_path, 3600, own, resume=True)
+    torch.testing.assert_close(biases[0], before, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
     ("game", "trainer_type"),
-    [({"rounds": 120}, "sac"), ({"rounds": 90}, "ppo"), ({"rounds": 120, "is_grouped": True}, "poca")],
+    [
+        ({}, "sac"),
+        ({"rounds": 90}, "ppo"),
+        ({"is_grouped": True}, "poca"),
+        ({"rounds": 160, "paid_from": 110}, "ppo"),
+    ],
 )
-def test_rare_results_are_replayed_unless_members_leave_early(tmp_path, monkeypatch, game, trainer_type):
-    serve(monkeypatch, pairs=2, **game)
-    settings = saved(train(tmp_path, 1000).run_folder, "Throws").settings
+def test_only_rare_results_are_replayed_unless_members_leave_early(tmp_path, monkeypatch, game, trainer_type):
+    serve(monkeypatch, **{"pairs": 2, "rounds": 120} | game)
+    train(tmp_path, 900)
+    resumed = train(tmp_path, 950, {"hyperparameters": {"batch_size": 32}}, resume=True)
+    settings = saved(resumed.run_folder, "Throws").settings
     assert (settings.trainer_type, settings.self_play.both_sides) == (trainer_type, True)
     assert steps_before_a_stop(settings) == 3_000_000
+
+
+def test_two_behaviors_keep_replaying_once_they_are_seen_to_be_rivals(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    serve(monkeypatch, pairs=2, rounds=120, rival="Rival")
+    monkeypatch.setattr(Rivalry, "add", lambda own, team, ended: vars(own).update(is_shown=ended[0].ended > 400))
+    result = train(tmp_path, 1000)
+    assert "PPO" not in caplog.text
+    for name in ("Throws", "Rival"):
+        settings = saved(result.run_folder, name).settings
+        assert settings.replay
+        assert settings.self_play
 
 
 def test_a_game_counts_by_its_stake(tmp_path, monkeypatch):

@@ -16,7 +16,6 @@ from drillyard.export.model import build_model
 from drillyard.metrics.score_tracker import ScoreTracker
 from drillyard.run import hooks
 from drillyard.run.hardware import Learner
-from drillyard.run.hooks import copy_model, judging
 from drillyard.run.hooks.diagnostics import Diagnostics
 from drillyard.run.trainer import Trainer
 from drillyard.trainers.on_policy import OnPolicyOptimizer
@@ -113,7 +112,7 @@ def test_an_error_in_the_learner_fails_the_run(tmp_path, monkeypatch, max_steps)
 
 @pytest.mark.parametrize("is_ever_idle", [True, False])
 def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypatch, is_ever_idle):
-    consider, acted = ScoreTracker._consider, {}
+    consider, copy_model, acted = ScoreTracker._consider, Trainer.copy_model, {}
 
     def watched(trainer):
         acted[trainer.step] = copy.deepcopy(trainer.policy.backend.actor)
@@ -123,7 +122,7 @@ def test_the_best_model_has_the_weights_that_earned_its_score(tmp_path, monkeypa
         scores.best = None if candidate.step <= 3008 else scores.best
         scores.best or consider(scores, candidate, *around)
 
-    monkeypatch.setattr(judging, "copy_model", watched)
+    monkeypatch.setattr(Trainer, "copy_model", watched)
     monkeypatch.setattr(ScoreTracker, "_consider", with_a_peak)
     if not is_ever_idle:
         monkeypatch.setattr(Learner, "is_idle", False)

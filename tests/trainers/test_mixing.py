@@ -6,7 +6,7 @@ from drillyard.config.algorithms import MixingSettings
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import ActionDistribution, Categorical
-from drillyard.trainers.mixing import Mixing
+from drillyard.trainers.mixing import Mixing, loss_weights
 from tests.helpers import ONE_NUMBER
 
 
@@ -23,12 +23,15 @@ def test_the_loss_has_the_gradient_of_the_exact_divergence_and_entropy():
     torch.testing.assert_close(*(torch.autograd.grad(each, logits, retain_graph=True) for each in (loss, exact)))
 
 
-def test_the_average_starts_at_the_weights_and_then_spans_a_share_of_the_run():
-    actor, settings = Actor(ONE_NUMBER, NetworkSettings()), MixingSettings(entropy_steps=1000, pull=2, average_span=0.1)
+def test_the_average_starts_at_the_weights_and_then_moves_by_each_updates_share():
+    actor = Actor(ONE_NUMBER, NetworkSettings())
     mixing, biases = Mixing(actor), []
-    for step, bias in ((50_000, 1), (10_000, 5), (3000, 9)):
+    actor.continuous.mean.bias.data.fill_(1)
+    mixing.start(actor)
+    for share, bias in ((0.25, 5), (0.5, 8), (3, 9)):
         actor.continuous.mean.bias.data.fill_(bias)
-        weights = mixing.advance(actor, settings, step, 250)
+        mixing.advance(actor, share)
         biases.append(mixing.weights(actor)["continuous.mean.bias"].item())
-    np.testing.assert_allclose(biases, [1, 2, 2 + 7 * 250 / 300], rtol=1e-6)
+    np.testing.assert_allclose(biases, [2, 5, 9], rtol=1e-6)
+    weights = loss_weights(MixingSettings(entropy_steps=1000, pull=2), 3000)
     assert weights == pytest.approx({"pull": 2, "mixing_beta": 0.1})

@@ -3,15 +3,12 @@
 No hook knows another. They read the session and its trainers, and tell each other things by events.
 """
 
-from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from drillyard.acting.collector import Progress
 from drillyard.acting.episodes import Episode
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.chunk import Chunk
-from drillyard.networks.actor import Actor
 from drillyard.run.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -58,11 +55,6 @@ class GameChanged(NamedTuple):
     """An event: the resumed policy no longer scores what it did."""
 
     trainer: Trainer
-
-
-def copy_model(trainer: Trainer) -> tuple[Actor, BehaviorSettings]:
-    """Of the acting weights, which earn the scores. The optimizer's may be an update ahead."""
-    return deepcopy(trainer.policy.backend.actor), trainer.settings
 
 
 class Hook:

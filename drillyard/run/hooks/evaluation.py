@@ -7,7 +7,7 @@ from drillyard.envs.sources import OneObject
 from drillyard.errors import InputError
 from drillyard.metrics.score_curve import Period
 from drillyard.metrics.scores import Scores
-from drillyard.run.hooks import Hook, copy_model
+from drillyard.run.hooks import Hook
 from drillyard.run.trainer import Interval, Trainer
 from drillyard.specs import Team
 from drillyard.system.seeds import child_seed
@@ -34,7 +34,7 @@ class PeriodicEvaluation(Hook):
         for trainer, interval in self._intervals.items():
             if interval.is_due(trainer.step) or (trainer.is_done and trainer.step > interval.last):
                 interval.last, period = trainer.step, self._evaluate(trainer)
-                trainer.scores.add_evaluation(trainer.step, period, copy_model(trainer))
+                trainer.scores.add_evaluation(trainer.step, period, trainer.copy_model())
 
     def _evaluate(self, trainer: Trainer) -> Period:
         """In self-play the other teams act at random, since a policy always draws with itself."""
@@ -47,7 +47,7 @@ class PeriodicEvaluation(Hook):
         assert own is not None
         for each in self.trainers.values():  # So that the weights stand still, and are those that a best model saves.
             each.join()
-        current = {name: ActorBackend(each.optimizer.actor, name) for name, each in self.trainers.items()}
+        current = {name: ActorBackend(each.copy_model()[0], name) for name, each in self.trainers.items()}
         side = min(trainer.teams) if trainer.settings.self_play else None
 
         def assign(team: Team) -> EvalPolicy:

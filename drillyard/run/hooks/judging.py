@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from drillyard.acting.play import GameStoppedError
@@ -11,7 +10,7 @@ from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.errors import suggest
 from drillyard.metrics.score_curve import Period
 from drillyard.metrics.verdicts import is_on_plateau, steps_before_a_stop
-from drillyard.run.hooks import Hook, SummaryDue, copy_model
+from drillyard.run.hooks import Hook, SummaryDue
 from drillyard.run.trainer import Interval, Trainer
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ class Judging(Hook):
         self._looks[trainer], self._first_steps[trainer] = Interval(LOOK_STEPS, trainer.step), trainer.step
         is_loaded = trainer.scores.earlier or not trainer.scores.knows_start
         if is_loaded and not trainer.step:  # Training may only spoil the weights that it was given.
-            trainer.scores.look(0, partial(copy_model, trainer))
+            trainer.scores.look(0, trainer.copy_model)
 
     def on_event(self, event: Any) -> None:
         if isinstance(event, SummaryDue) and event.trainer.step:
@@ -42,7 +41,7 @@ class Judging(Hook):
         training = [trainer for trainer in self.trainers.values() if not trainer.is_done]
         for trainer in training:
             if trainer.scores.is_due(trainer.step):
-                trainer.scores.look(trainer.step, partial(copy_model, trainer))
+                trainer.scores.look(trainer.step, trainer.copy_model)
             # A good score in an early lesson is not the goal.
             if (reason := trainer.scores.stop_reason) and self.session.lessons.stage.is_last:
                 self._stop(trainer, reason)
@@ -64,7 +63,7 @@ class Judging(Hook):
     def on_end(self) -> None:
         for trainer, first_step in self._first_steps.items():
             if trainer.step > first_step and not self.session.has_failed:
-                trainer.scores.finish(trainer.step, partial(copy_model, trainer))
+                trainer.scores.finish(trainer.step, trainer.copy_model)
 
     def _stop(self, trainer: Trainer, reason: str) -> None:
         trainer.wants_stop = True

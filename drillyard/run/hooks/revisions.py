@@ -12,7 +12,7 @@ from drillyard.acting.collector import Progress
 from drillyard.acting.game_results import Rivalry
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
-from drillyard.config.auto import choose, discount_for, mixing_for
+from drillyard.config.auto import can_replay, choose, discount_for, mixing_for
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.table import UnusableTableError, load_table, save_table
 from drillyard.networks.actor import traced_size
@@ -26,7 +26,7 @@ from drillyard.trainers.memory_probe import MemoryProbe
 log = logging.getLogger(__name__)
 
 _FIRST_BONUS_STEP, _BONUS_LEVELS, _RARE_ENOUGH = 1000, 3, 0.85
-_LONG_GAME, _LAST_STEP_TO_CHANGE = 100, 20_000  # Later, new critics would spoil what the actor has learned.
+_LONG_EPISODE, _FIRST_EPISODES, _MOST_RARE_GAINS = 100, 3, 2  # Decisions, for each agent, and in an episode.
 FIRST_PROBE_STEP = 16_000
 _PROBE_GROWTH = 1.5
 _BONUS_LINES = "reward_signals: {extrinsic: {}, rnd: {strength: 0.01}}"
@@ -44,7 +44,8 @@ class _Observer:
         self.has_terminated = saved.get("has_terminated", False)
         self.probe_at = saved.get("probe_at", max(FIRST_PROBE_STEP + trainer.step, int(_PROBE_GROWTH * trainer.step)))
         self.has_groups, self.time_limit = trainer.evidence.situation.has_groups, trainer.evidence.time_limit
-        self.members_leave = trainer.evidence.situation.members_leave
+        self.longest_ended = 0
+        self.members_leave = False  # Before their group's end. Only POCA credits them with what it earns later.
         self.refused: set[str] = set()  # The changes that this run cannot take up.
         network, written = trainer.settings.network_settings, trainer.evidence.written.get("network_settings", {})
         is_settled = network.memory or network.traces or {"memory", "traces"} & written.keys()
@@ -57,6 +58,7 @@ class _Observer:
         self.has_groups |= bool(chunk.columns["group"].any())
         if self.has_groups and not self.members_leave and endings.any():
             self.members_leave = _outlives_a_member(chunk)
+        self.longest_ended = max(self.longest_ended, int(lengths[endings != GOES_ON].max(initial=0)))
         self.has_terminated |= bool((endings == TERMINATED).any())
         self.time_limit = max(self.time_limit, int(lengths[endings == TRUNCATED].max(initial=0)))
         self.rarity.observe(chunk, self.costs)
@@ -161,16 +163,18 @@ class Revisions(Hook):
             self._revise(trainer, reason, "n_steps 1", "hyperparameters: {n_steps: 1}", is_dense=True)
 
     def _follow_results(self, trainer: Trainer, observer: _Observer) -> None:
-        """Against rivals. A rare result is wasted on one update, so it is replayed, at the price of less mixed play."""
+        """Against rivals a rare result is replayed, at the price of less mixed play. They may be noticed only later.
+
+        The first episodes decide, since later on new critics would spoil what the actor has learned.
+        """
         assert trainer.evidence is not None
-        if not trainer.settings.self_play or (before := trainer.evidence.situation).members_leave:
+        before, length, rarity = trainer.evidence.situation, observer.longest_ended, observer.rarity
+        is_early = length > _LONG_EPISODE and trainer.step < _FIRST_EPISODES * before.agents * length
+        if before.replays_rivals or not is_early or observer.members_leave:
             return
-        is_rare = observer.rarity.longest_episode > _LONG_GAME and observer.rarity.share > 0
-        if observer.members_leave:
-            now = replace(before, members_leave=True)
-            self._revise(trainer, "members leave their groups early", "POCA", "trainer_type: poca", situation=now)
-        elif is_rare and not before.has_rare_results and trainer.step < _LAST_STEP_TO_CHANGE:
-            now = replace(before, has_rare_results=True)
+        is_rare = rarity.gains * length <= _MOST_RARE_GAINS * rarity.steps
+        if is_rare and can_replay(trainer.spec, before, trainer.evidence.written_settings):
+            now = replace(before, replays_rivals=True)
             self._revise(trainer, "its games are long and seldom pay", "SAC", "trainer_type: sac", situation=now)
 
     def _follow_rewards(self, trainer: Trainer, observer: _Observer) -> None:
@@ -218,6 +222,8 @@ class Revisions(Hook):
             return
         trainer.evidence = evidence
         if settings != trainer.settings:  # Or else a written key has won.
+            kind = settings.trainer_type.upper()
+            change += "" if settings.trainer_type == trainer.settings.trainer_type or change == kind else f" and {kind}"
             log.info(f"{trainer.name}: {reason}, so from step {trainer.step:,} it learns with {change}.")
             self.session.revise(trainer, settings)
             save_chosen_settings(self.context.store, trainer)

@@ -15,6 +15,7 @@ from drillyard.checkpoints.manifest import BEST, BEST_MODEL, LATEST
 from drillyard.checkpoints.store import TIMERS, open_checkpoint
 from drillyard.errors import RunError
 from drillyard.export.model import build_model
+from drillyard.networks.actor import Actor
 from drillyard.run.hooks import GameChanged, Hook, Saved
 from drillyard.run.trainer import Interval, Trainer, needs_new_networks
 from drillyard.system.files import file_name, tidying, user_path, write_atomically
@@ -86,8 +87,9 @@ class Saving(Hook):
                 store.manifest.set_delivered(name, BEST if has_fallen else LATEST)
             rewards = {name: trainer.scores.mean_reward for name, trainer in trainers.items()}
             store.commit(checkpoints, kept, rewards, self.session.lessons.numbers)
-            for trainer in trainers.values():  # After the commit, so that a failed export never costs the checkpoint.
-                self._export(trainer, is_kept=trainer.name in kept)
+            # After the commit, so that a failed export never costs the checkpoint.
+            for trainer, checkpoint in zip(trainers.values(), checkpoints, strict=True):
+                self._export(trainer, checkpoint.build_actor(), is_kept=trainer.name in kept)
         except OSError as error:
             raise RunError(
                 f"Cannot save in {store.folder}: {error.strerror}. The last whole checkpoint stands. "
@@ -99,11 +101,11 @@ class Saving(Hook):
         elif store.has_replaced_models:
             log.warning(f"This save is not trained yet. The replaced run is still in {store.replaced_folder}.")
 
-    def _export(self, trainer: Trainer, is_kept: bool) -> None:
+    def _export(self, trainer: Trainer, actor: Actor, is_kept: bool) -> None:
         store, name = self.context.store, trainer.name
         if is_kept:
             self._intervals[name].last = trainer.step
-        model = build_model(trainer.optimizer.model(), name, trainer.runtime).SerializeToString()
+        model = build_model(actor, name, trainer.runtime).SerializeToString()
         write_atomically(numbered := store.numbered_path(name, trainer.step, ".onnx"), model)
         log.info(f"Exported {numbered}")
         if store.manifest.delivered(name) == BEST:
@@ -141,6 +143,7 @@ class Saving(Hook):
         store, name, (actor, settings) = self.context.store, trainer.name, best.model
         checkpoint = self.session.checkpoint(trainer)
         others = {} if needs_new_networks(settings, trainer.settings) else checkpoint.tensors
+        others.pop("mixing.latest", None)
         checkpoint.step, checkpoint.settings = best.step, settings
         checkpoint.tensors = others | actor.state_dict(prefix="actor.")
         checkpoint.state["origin"] = origin = {

@@ -12,7 +12,16 @@ from pydantic import ValidationError
 
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
-from drillyard.config.auto import NOT_CARRIED_OVER, Evidence, Situation, choices_for, choose, describe, resolve
+from drillyard.config.auto import (
+    NOT_CARRIED_OVER,
+    Evidence,
+    Situation,
+    can_replay,
+    choices_for,
+    choose,
+    describe,
+    resolve,
+)
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import advise_sizes, explain
 from drillyard.envs.sources import open_goal_reward
@@ -172,8 +181,9 @@ class TrainerBuilder:
             games=max(self._source.game_processes, 1),
             needs_on_policy=self._source.overlaps or bool(plan and not plan.checkpoint.settings.replay),
             has_planned_lessons=teams[0].team.behavior in self._context.settings.planned_behaviors,
-            has_rare_results=bool(plan and plan.checkpoint.settings.replay and plan.checkpoint.settings.self_play),
         )
+        if plan and plan.checkpoint.settings.self_play and can_replay(teams[0].spec, situation, written):
+            situation = replace(situation, replays_rivals=True)  # As the run did that it starts from.
         first = choices_for(teams[0].spec, situation, written)
         if plan:  # It keeps the network of the run that it starts from.
             network = plan.checkpoint.settings.network_settings.model_dump(mode="json", exclude={"deterministic"})
