@@ -1,7 +1,7 @@
 """The cheap tricks that a player tries first on a bot: hold one action, alternate two, or hold one after another."""
 
 from collections.abc import Sequence
-from itertools import combinations, cycle, islice, permutations, product
+from itertools import combinations, islice, permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from drillyard.experience.chunk import Columns
 from drillyard.specs import ActionSpec, BehaviorSpec
 
 _MOST_HELD, _MOST_REPEATS, _MOST_OPENINGS = 27, 10, 20
-_OPENING_LENGTHS = (1, 2, 3, 5, 8, 13)  # Decisions. Episodes take them in turn, since games differ in pace.
+_OPENING_LENGTHS = (2, 8)  # Decisions. Games differ in pace.
 _CERTAIN = 1e4  # A logit. Where its choice is masked, the others are equally likely.
 
 
@@ -25,13 +25,18 @@ class Move(NamedTuple):
 
 
 class Trick(Backend):
-    """Makes its moves in turn, whatever it observes. Its memory counts its decisions."""
+    """Makes its moves in turn, whatever it observes. Its memory counts its decisions.
+
+    With an `opening`, it makes the first for so many decisions and then holds the second.
+    """
 
     memory_size = 1
 
-    def __init__(self, spec: BehaviorSpec, moves: Sequence[Move]) -> None:
-        self.spec = spec
+    def __init__(self, spec: BehaviorSpec, moves: Sequence[Move], opening: int = 0) -> None:
+        self.spec, self._opening = spec, opening
         self.name = f"alternate {moves[0]} and {moves[1]}" if moves[1:] else f"hold {moves[0]}"
+        if opening:
+            self.name = f"{moves[0]} for {opening} decisions, then hold {moves[1]}"
         self._continuous = np.array([move.continuous for move in moves], np.float32)
         self._logits = np.zeros((len(moves), sum(spec.actions.branches)), np.float32)
         for branch, logits in enumerate(spec.actions.by_branch(self._logits)):
@@ -41,27 +46,10 @@ class Trick(Backend):
         self, observations: Sequence[np.ndarray], masks: np.ndarray | None, memory: np.ndarray | None, noise: Any
     ) -> Columns:
         assert memory is not None
-        turns, memory = self._advance(memory[:, 0].astype(np.int64))
-        after = memory[:, None].astype(np.float32)
-        outputs = {"continuous": self._continuous[turns], "logits": self._logits[turns], "memory_after": after}
+        count = memory[:, 0].astype(np.int64)
+        turns = (count >= self._opening).astype(np.int64) if self._opening else count % len(self._logits)
+        outputs = {"continuous": self._continuous[turns], "logits": self._logits[turns], "memory_after": memory + 1}
         return {name: values for name, values in outputs.items() if values.shape[1]}
-
-    def _advance(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which move each agent makes, and its next memory."""
-        return memory % len(self._logits), memory + 1
-
-
-class Opening(Trick):
-    """Makes its first move for a while, and then holds the second. Its memory counts down to 1."""
-
-    def __init__(self, spec: BehaviorSpec, moves: Sequence[Move]) -> None:
-        super().__init__(spec, moves)
-        self.name = f"open with {moves[0]}, then hold {moves[1]}"
-        self._lengths = cycle(_OPENING_LENGTHS)
-
-    def _advance(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        left = np.array([count - 1 if count else next(self._lengths) for count in memory], np.int64)
-        return (left == 0).astype(np.int64), np.maximum(left, 1)
 
 
 def tricks_for(spec: BehaviorSpec) -> list[Trick]:
@@ -71,7 +59,8 @@ def tricks_for(spec: BehaviorSpec) -> list[Trick]:
 
 
 def openings_for(spec: BehaviorSpec) -> list[Trick]:
-    return [Opening(spec, pair) for pair in _spread(list(permutations(_moves(spec.actions), 2)), _MOST_OPENINGS)]
+    pairs = _spread(list(permutations(_moves(spec.actions), 2)), _MOST_OPENINGS)
+    return [Trick(spec, pair, length) for pair in pairs for length in _OPENING_LENGTHS]
 
 
 def _moves(actions: ActionSpec) -> list[Move]:

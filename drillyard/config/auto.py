@@ -220,10 +220,14 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
 
 
 def mixing_for(longest_episode: int) -> Choices:
-    """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
+    """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less.
+
+    Its circles are slower too, so the average spans more.
+    """
     length = 1 << (longest_episode - 1).bit_length() if longest_episode else _ENTROPY_LENGTH
     entropy, pull = 0.2 * min(_ENTROPY_LENGTH / length, 1), min(_PULL_LENGTH / length, 1)
-    return {"entropy": entropy, "pull": pull, "entropy_steps": min(4000 * length**2, 100_000)}
+    span = min(max(length / 160, 0.08), 0.2)
+    return {"entropy": entropy, "pull": pull, "average_span": span, "entropy_steps": min(4000 * length**2, 100_000)}
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:

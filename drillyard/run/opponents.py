@@ -21,7 +21,7 @@ from drillyard.config.behavior import SelfPlaySettings
 log = logging.getLogger(__name__)
 
 _PRIOR_GAMES, _LEAST_WEIGHT = 4, 0.005
-_START_WEIGHT = 0.4  # More for the first snapshot, which shows whether anything has been learned.
+_START_WEIGHT = 0.25  # More for the first snapshot, which shows whether anything has been learned.
 _LEAST_MODELS_WEIGHT = 0.25  # The user has asked for these, so they are met also once they are beaten.
 _WANTED_MARGIN, _TELLING_LENGTH = 0.25, 16
 _FORGETTING = 3  # A game counts for (its step / the present step) to this power.
@@ -44,8 +44,8 @@ class Player:
 
     @property
     def priority(self) -> float:
-        """The chance that it still wins. To learn from beaten opponents would pull the policy away from sound play."""
-        return _LEAST_WEIGHT + math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2
+        """The square of the chance that it still wins. Beaten opponents are many, and would pull it from sound play."""
+        return _LEAST_WEIGHT + (math.erfc(-self.lead / math.sqrt(2 * (self.games + _PRIOR_GAMES))) / 2) ** 2
 
 
 def update_elo(learner: Player, opponent: Player, result: float) -> None:

@@ -6,7 +6,7 @@ import pytest
 from drillyard.acting.collector import Seat
 from drillyard.acting.policy import Policy
 from drillyard.acting.teams import BehaviorCollectors, Lineup
-from drillyard.acting.tricks import Move, Opening, Trick, tricks_for
+from drillyard.acting.tricks import Move, Trick, tricks_for
 from drillyard.specs import TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec, Steps, Team
 
 SPEC = BehaviorSpec((ObservationSpec("", (1,)),), ActionSpec(0, (4,)))
@@ -81,11 +81,8 @@ def test_tricks_cover_a_small_space_and_sample_a_large_one(actions, held, last):
     assert names[held - 1] == last
 
 
-def test_an_opening_lasts_longer_in_each_episode_and_is_followed_by_a_hold():
-    opening = Opening(BehaviorSpec(SPEC.observations, ActionSpec(0, (3,))), [Move((), (2,)), Move((), (1,))])
-    memory, choices = np.zeros((4, 1), np.float32), []
-    for _ in range(7):
-        outputs = opening.run([], None, memory, None)
-        memory = outputs["memory_after"]
-        choices.append(outputs["logits"].argmax(1))
-    assert np.transpose(choices).tolist() == [[2] * length + [1] * (7 - length) for length in (1, 2, 3, 5)]
+def test_an_opening_is_followed_by_a_hold():
+    trick = Trick(BehaviorSpec(SPEC.observations, ActionSpec(0, (3,))), [Move((), (2,)), Move((), (1,))], opening=2)
+    logits = trick.run([], None, np.arange(5, dtype=np.float32)[:, None], None)["logits"]
+    assert logits.argmax(1).tolist() == [2, 2, 1, 1, 1]
+    assert trick.name == "choice 2 for 2 decisions, then hold choice 1"

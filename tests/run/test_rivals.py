@@ -172,8 +172,8 @@ def test_only_rare_results_are_replayed_unless_members_leave_early(tmp_path, mon
 def test_two_behaviors_keep_replaying_once_they_are_seen_to_be_rivals(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     serve(monkeypatch, pairs=2, rounds=120, rival="Rival")
-    monkeypatch.setattr(Rivalry, "add", lambda own, team, ended: vars(own).update(is_shown=ended[0].ended > 400))
-    result = train(tmp_path, 1000)
+    monkeypatch.setattr(Rivalry, "add", lambda own, team, ended: vars(own).update(is_shown=ended[0].ended > 550))
+    result = train(tmp_path, 1300)
     assert "PPO" not in caplog.text
     for name in ("Throws", "Rival"):
         settings = saved(result.run_folder, name).settings

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_BONUS_STEP, _BONUS_LEVELS, _RARE_ENOUGH = 1000, 3, 0.85
 _LONG_EPISODE, _FIRST_EPISODES, _MOST_RARE_GAINS = 100, 3, 2  # Decisions, for each agent, and in an episode.
+_FIRST_STEPS = 5000  # With few agents, their first episodes are over before a chunk has come.
 FIRST_PROBE_STEP = 16_000
 _PROBE_GROWTH = 1.5
 _BONUS_LINES = "reward_signals: {extrinsic: {}, rnd: {strength: 0.01}}"
@@ -169,8 +170,8 @@ class Revisions(Hook):
         """
         assert trainer.evidence is not None
         before, length, rarity = trainer.evidence.situation, observer.longest_ended, observer.rarity
-        is_early = length > _LONG_EPISODE and trainer.step < _FIRST_EPISODES * before.agents * length
-        if before.replays_rivals or not is_early or observer.members_leave:
+        is_late = trainer.step > max(_FIRST_EPISODES * before.agents * length, _FIRST_STEPS)
+        if before.replays_rivals or is_late or length <= _LONG_EPISODE or observer.members_leave:
             return
         is_rare = rarity.gains * length <= _MOST_RARE_GAINS * rarity.steps
         if is_rare and can_replay(trainer.spec, before, trainer.evidence.written_settings):
