@@ -52,6 +52,7 @@ def trial(game: Game, options: argparse.Namespace, seed: int, folder: Path) -> F
         subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True)
         (model,) = folder.glob("results/*/*.onnx")
         scores += measure(game, model, options.player)
+        print(f"{game.scene}, seed {seed}: {scores} after {mark:,} steps", flush=True)
     return {"Steps": list(marks), "Score": scores, "Each seed's last": f"{scores[len(marks) - 1]:.3f} ({seed})"}
 
 
