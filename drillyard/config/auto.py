@@ -22,6 +22,7 @@ _BETA = 0.003
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 _PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
+TELLING_LENGTH = 16  # In a game of more decisions a trick gives itself away, and it pays to meet more of them.
 TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 # Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
 # project. These are counts and not times, so that a seed repeats.
@@ -82,6 +83,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma}}})
     if choices["hyperparameters"].get("mixing") is not None:
         choices = merge(choices, {"hyperparameters": {"mixing": mixing_for(evidence.longest_episode)}})
+        if evidence.longest_episode > TELLING_LENGTH and choices.get("self_play"):
+            choices = merge(choices, {"self_play": {"play_against_latest_model_ratio": 0.6}})
     # n-step returns spread sparse rewards faster. With dense rewards they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
@@ -220,14 +223,10 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
 
 
 def mixing_for(longest_episode: int) -> Choices:
-    """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less.
-
-    Its circles are slower too, so the average spans more.
-    """
+    """A game of few decisions has few situations to explore. In one of many, each decides less, and is held less."""
     length = 1 << (longest_episode - 1).bit_length() if longest_episode else _ENTROPY_LENGTH
     entropy, pull = 0.2 * min(_ENTROPY_LENGTH / length, 1), min(_PULL_LENGTH / length, 1)
-    span = min(max(length / 160, 0.08), 0.2)
-    return {"entropy": entropy, "pull": pull, "average_span": span, "entropy_steps": min(4000 * length**2, 100_000)}
+    return {"entropy": entropy, "pull": pull, "entropy_steps": min(4000 * length**2, 100_000)}
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:

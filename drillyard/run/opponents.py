@@ -16,6 +16,7 @@ from drillyard.acting.policy import Backend, Policy
 from drillyard.acting.teams import Lineup
 from drillyard.acting.tricks import openings_for, tricks_for
 from drillyard.checkpoints.migrations import digest
+from drillyard.config.auto import TELLING_LENGTH
 from drillyard.config.behavior import SelfPlaySettings
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 _PRIOR_GAMES, _LEAST_WEIGHT = 4, 0.005
 _START_WEIGHT = 0.25  # More for the first snapshot, which shows whether anything has been learned.
 _LEAST_MODELS_WEIGHT = 0.25  # The user has asked for these, so they are met also once they are beaten.
-_WANTED_MARGIN, _TELLING_LENGTH = 0.25, 16
+_WANTED_MARGIN = 0.25
 _FORGETTING = 3  # A game counts for (its step / the present step) to this power.
 
 
@@ -39,7 +40,7 @@ class Player:
 
     def count(self, lead: float, length: int) -> None:
         """In a long game a trick gives itself away, and can be punished at no cost. A tie is then too little."""
-        margin = _WANTED_MARGIN * min(length / _TELLING_LENGTH, 1) if self.step is None else 0
+        margin = _WANTED_MARGIN * min(length / TELLING_LENGTH, 1) if self.step is None else 0
         self.games, self.lead = self.games + 1, self.lead + lead + margin
 
     @property

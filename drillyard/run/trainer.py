@@ -329,4 +329,5 @@ def needs_new_networks(before: BehaviorSettings, after: BehaviorSettings) -> boo
 
 
 def changes_acting(before: BehaviorSettings, after: BehaviorSettings) -> bool:
-    return any(getattr(before, key) != getattr(after, key) for key in ("trainer_type", "network_settings", "self_play"))
+    before_acts, after_acts = ((e.trainer_type, e.network_settings, bool(e.self_play)) for e in (before, after))
+    return before_acts != after_acts

@@ -118,6 +118,14 @@ def test_an_opponent_brings_self_play_at_once_and_is_missed_on_a_resume(tmp_path
     assert caplog.text.count("It no longer meets") == 1
 
 
+@pytest.mark.parametrize(("rounds", "learned_share"), [(16, 0.9), (17, 0.8)])
+def test_a_long_game_is_played_against_other_opponents_twice_as_often(tmp_path, monkeypatch, rounds, learned_share):
+    games = serve(monkeypatch, rounds=rounds)
+    train(tmp_path, 12_000, {"hyperparameters": {"num_epoch": 1}})
+    assert games[0].resets == 1
+    assert 12_000 / np.size(games[0].thrown) == pytest.approx(learned_share, abs=0.04)
+
+
 def test_mixing_suits_a_game_of_one_decision_and_is_said_to_need_sampling(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     serve(monkeypatch)

@@ -58,7 +58,10 @@ class League(Hook):
 
     def on_revised(self, trainer: Trainer) -> None:
         earlier = self.pools.get(trainer.name)
-        if not trainer.settings.self_play or (earlier and earlier.fits(trainer.policy)):
+        if not trainer.settings.self_play:
+            return
+        if earlier and earlier.fits(trainer.policy):
+            earlier.settings = trainer.settings.self_play
             return
         pool = self._new_pool(trainer)
         if earlier:

@@ -156,7 +156,7 @@ class Revisions(Hook):
         if gamma != discount_for(evidence.longest_episode, evidence.time_limit):
             self._revise(trainer, reason, f"gamma {gamma}", lines, longest_episode=longest, time_limit=limit)
         elif trainer.settings.self_play and mixing_for(longest) != mixing_for(evidence.longest_episode):
-            self._revise(trainer, reason, "mixing to suit that", "", longest_episode=longest, time_limit=limit)
+            self._revise(trainer, reason, "self-play to suit that", "", longest_episode=longest, time_limit=limit)
         else:
             trainer.evidence = replace(evidence, longest_episode=longest, time_limit=limit)
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
