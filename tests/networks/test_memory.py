@@ -6,7 +6,9 @@ import torch
 
 from drillyard.config.network import MemorySettings
 from drillyard.networks.memory import Memory
+from drillyard.trainers import on_policy
 from drillyard.trainers.returns import replay_memory
+from tests.run.tiny import saved, settings, train
 
 
 def memory_of(kind):
@@ -46,3 +48,19 @@ def test_replaying_interleaved_chains_gives_each_rows_output_and_the_state_befor
             np.testing.assert_allclose(states[row], state[0], atol=1e-12)
             output, state = memory(inputs[row, None], state)
             torch.testing.assert_close(outputs[row], output[0])
+
+
+@pytest.mark.parametrize("trainer_type", ["ppo", "poca"])
+def test_leaving_out_the_padding_that_sequences_share_changes_no_weight(tmp_path, monkeypatch, trainer_type):
+    trim, lengths = on_policy._trimmed, set()
+    network = {"memory": {"sequence_length": 32, "memory_size": 8}}
+    behavior = settings(network, {"batch_size": 64, "buffer_size": 256}, trainer_type=trainer_type, max_steps=600)
+    for name, trimmed in {
+        "trimmed": lambda units: lengths.add(trim(units).shape[1]) or trim(units),
+        "whole": np.asarray,
+    }.items():
+        monkeypatch.setattr(on_policy, "_trimmed", trimmed)
+        train(tmp_path / name, "builtin:remember", behavior)
+    assert min(lengths) < 32
+    tensors = [saved(tmp_path / name, "Remember").build_actor().state_dict() for name in ("trimmed", "whole")]
+    torch.testing.assert_close(*tensors, atol=1e-4, rtol=0)

@@ -26,6 +26,7 @@ HOOKS = (
     "saving:Saving",
     "judging:Judging",
     "diagnostics:Diagnostics",
+    "waiting:Waiting",
     "reporting:LiveView",
 )
 
