@@ -67,14 +67,14 @@ def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.
     """
     outputs = inputs.new_empty(len(links), memory.output_size)
     rows = np.flatnonzero(reverse(links) < 0)
-    state = torch.from_numpy(states[rows]).to(inputs.device)
     while len(rows):
+        state = torch.from_numpy(states[rows]).to(inputs.device)
         chains = follow(links, rows, min(_STEPS_AT_ONCE, max(_ROWS_AT_ONCE // len(rows), 1)) + 1)
         now, later = chains[:, :-1], chains[:, 1:]
         after = memory.states_along(inputs[now], state)  # Past a chain's end it reads any row, and is not used.
-        outputs[now[now >= 0]] = after[now >= 0][:, : memory.output_size]
-        states[later[later >= 0]] = after[later >= 0].numpy(force=True)
-        rows, state = later[later[:, -1] >= 0, -1], after[later[:, -1] >= 0, -1]
+        outputs[now[now >= 0]] = after[torch.from_numpy(now >= 0)][:, : memory.output_size]
+        states[later[later >= 0]] = after.numpy(force=True)[later >= 0]
+        rows = later[later[:, -1] >= 0, -1]
     return outputs
 
 
