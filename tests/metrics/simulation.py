@@ -227,7 +227,6 @@ FAMILIES = {
 
 class _Trainer:
     name, evidence, wants_stop, step = "Simulated", None, False, 0
-    policy = SimpleNamespace(backend=SimpleNamespace(actor="weights"))
 
     def __init__(self, settings):
         self.settings, self.scores = settings, ScoreTracker(settings)
@@ -235,6 +234,9 @@ class _Trainer:
     @property
     def is_done(self):
         return self.wants_stop
+
+    def copy_model(self):
+        return "weights", self.settings
 
 
 def _play_opponent(truth, rng, ratings, step):

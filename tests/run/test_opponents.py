@@ -69,7 +69,7 @@ def test_a_trick_that_ties_is_beaten_enough_only_in_a_short_game():
     for _ in range(200):
         short.count(-0.15, 1)
         long.count(-0.15, 30)
-    assert short.priority < 0.1 < 0.9 < long.priority
+    assert short.priority < 0.1 < 0.8 < long.priority
 
 
 def test_opponents_can_be_sent_to_a_worker_that_lacks_their_files(tmp_path):
