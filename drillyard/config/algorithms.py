@@ -143,6 +143,7 @@ class SACHyperparameters(TwinCriticHyperparameters):
         "all", "The actions whose entropy bonus also counts in the critics' targets. A choice's pays for lingering."
     )
     twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
+    policy_delay: Int = setting(1, "Steps of the critics for each step of the actor and the coefficients.", gt=0)
     max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)
     init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
     continuous_target_entropy_scale: Float = setting(

@@ -32,10 +32,10 @@ class NetworkSettings(Settings):
         128, "The width of every hidden layer, or a list with one width per layer."
     )
     num_layers: Int = setting(2, "Hidden layers; 0 builds one. A list of widths sets it.", ge=0)
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = setting(
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "grid", "match3", "fully_connected"] = setting(
         "simple",
         "The encoder for cameras and grids. `simple` is `match3` for one with a side under 20, and `fully_connected` "
-        "under 5.",
+        "under 5. `grid` is one small convolution, at a twentieth of `match3`'s cost.",
     )
     memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
     traces: list[Annotated[Float, Field(gt=0, lt=1)]] = setting(

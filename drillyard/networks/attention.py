@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ def embedding(inputs: int, width: int) -> nn.Linear:
 def _mix(query: Tensor, key: Tensor, value: Tensor, present: Tensor) -> Tensor:
     """softmax(query key^T) value. All but `present` are [batch, members, heads, features], as is the result."""
     scores = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
-    attention = scores.masked_fill(~present[:, None, None, :], ABSENT_SCORE).softmax(3)
+    attention = (scores + (~present * ABSENT_SCORE)[:, None, None, :]).softmax(3)
     return (attention @ value.transpose(1, 2)).transpose(1, 2)
 
 
@@ -39,17 +40,18 @@ class SelfAttention(nn.Module):
         """From [batch, members, width] and bool [batch, members] to [batch, width]."""
         return self.attend(self.project(members), present)
 
-    def project(self, members: Tensor) -> Tensor:
-        """[..., 4 x width]: each member normalized, and its query, key and value. It treats each on its own."""
-        members = standardize(members)
-        return torch.cat([members, self.query(members), self.key(members), self.value(members)], -1)
+    def project(self, members: Tensor) -> list[Tensor]:
+        """Each member normalized, and its scaled query, key and value. It treats each member on its own."""
+        members, scale = standardize(members), self.width**-0.5
+        query = functional.linear(members, self.query.weight * scale, self.query.bias * scale)
+        return [members, query, self.key(members), self.value(members)]
 
-    def attend(self, projected: Tensor, present: Tensor) -> Tensor:
-        members, *parts = projected.chunk(4, 2)
+    def attend(self, projected: Sequence[Tensor], present: Tensor) -> Tensor:
+        members, *parts = projected
         query, key, value = (part.unflatten(2, (HEADS, -1)) for part in parts)
-        attended = standardize(self.out(_mix(query / math.sqrt(self.width), key, value, present).flatten(2)) + members)
+        attended = standardize(self.out(_mix(query, key, value, present).flatten(2)) + members)
         weights = present.to(members.dtype)
-        return (attended * weights.unsqueeze(2)).sum(1) / (weights.sum(1, keepdim=True) + EMPTY_SET_GUARD)
+        return (attended * (weights / (weights.sum(1, keepdim=True) + EMPTY_SET_GUARD)).unsqueeze(2)).sum(1)
 
 
 class EntityEncoder(nn.Module):
@@ -67,8 +69,14 @@ class EntityEncoder(nn.Module):
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
         """From [batch, entities, features] for each sensor, and [batch, own_size], to [batch, ENTITY_WIDTH]."""
         present = torch.cat([rows.square().sum(2) >= PADDING_ENERGY for rows in entities], 1)
-        if self.own is not None:
-            own = functional.silu(self.own(own)).unsqueeze(1)
-            entities = [torch.cat([own.expand(-1, rows.shape[1], -1), rows], 2) for rows in entities]
-        members = [layer(rows) for layer, rows in zip(self.embeddings.values(), entities, strict=True)]
+        own = None if self.own is None else functional.silu(self.own(own))
+        members = [_embed(layer, own, rows) for layer, rows in zip(self.embeddings.values(), entities, strict=True)]
         return self.attention(functional.silu(torch.cat(members, 1)), present)
+
+
+def _embed(layer: Any, own: Tensor | None, rows: Tensor) -> Tensor:
+    """layer([own, row]) for each row. The part of `own` is the same in all of them, and is computed once."""
+    if own is None:
+        return layer(rows)
+    of_own, of_rows = layer.weight[:, :ENTITY_WIDTH], layer.weight[:, ENTITY_WIDTH:]
+    return functional.linear(rows, of_rows) + functional.linear(own, of_own, layer.bias).unsqueeze(1)

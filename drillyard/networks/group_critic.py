@@ -49,7 +49,8 @@ class GroupCritic(nn.Module):
         actions = encode_actions(continuous, discrete, self._branches)
         tokens = torch.cat([self.observed(features), self.acted(torch.cat([features, actions], 1))])
         projected = self.attention.project(functional.silu(tokens))
-        by_set = projected.index_select(0, sets.clamp(min=0).flatten()).unflatten(0, sets.shape)
+        members = sets.clamp(min=0).flatten()
+        by_set = [part.index_select(0, members).unflatten(0, sets.shape) for part in projected]
         return self.pooled.forward(self.attention.attend(by_set, sets >= 0))
 
     def estimate(self, features: Tensor, agent_counts: Tensor) -> Tensor:

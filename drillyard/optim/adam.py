@@ -1,8 +1,8 @@
 """Adam for many small steps."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,11 @@ from drillyard.optim import kernels
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 # A race can leave a gradient in the mean and lose it from the square. This bounds the step that follows.
 _RACING_EPSILON = 1e-5
+
+
+class Gradients(NamedTuple):
+    positions: list[int]  # Of the parameters that the loss depends on.
+    tensors: list[Tensor]  # Their gradients, then what clipping divides them by, then 1 if any is not finite, else 0.
 
 
 class Adam(nn.Module):
@@ -46,28 +51,29 @@ class Adam(nn.Module):
         self.skipped.zero_()
         return count
 
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        """One for each parameter, then what clipping divides them by, then 1 if any is not finite and else 0."""
-        gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+    def gradients(self, loss: Tensor) -> Gradients:
+        found = torch.autograd.grad(loss, self.trained, allow_unused=True)
+        positions = [position for position, each in enumerate(found) if each is not None]
+        gradients = [found[position].contiguous() for position in positions]
         norm = torch.linalg.vector_norm(torch.stack(kernels.norm_of_each(gradients)))
         scale = (norm / (self._max_grad_norm or math.inf)).clamp(min=1)
-        return [*gradients, scale, (~(norm < math.inf)).float()]
+        return Gradients(positions, [*gradients, scale, (~(norm < math.inf)).float()])
 
     def step(self, loss: Tensor, learning_rate: float) -> None:
-        self.apply_gradients([each.contiguous() for each in self.gradients(loss)], learning_rate)
+        self.apply_gradients(self.gradients(loss), learning_rate)
 
     @torch.no_grad()
-    def apply_gradients(self, computed: Sequence[Tensor], learning_rate: float) -> None:
-        """Takes what `gradients` gave, contiguous. A bad step changes nothing, and is counted in `skipped`."""
-        *gradients, scale, is_bad = computed
+    def apply_gradients(self, computed: Gradients, learning_rate: float) -> None:
+        """A parameter without a gradient stays as it is. A bad step changes nothing, and is counted in `skipped`."""
+        positions, (*gradients, scale, is_bad) = computed
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
         moments: list[Any] = list(self._buffers.values())[2:]
         kernels.fused_adam(
-            self._stepped,
+            [self._stepped[position] for position in positions],
             gradients,
-            moments[::2],
-            moments[1::2],
+            [moments[2 * position] for position in positions],
+            [moments[2 * position + 1] for position in positions],
             [],
             [self.steps] * len(gradients),
             lr=learning_rate,

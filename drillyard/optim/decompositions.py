@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _NO_REDUCTION, _MEAN = 0, 1
+_NORM_EPSILON = 1e-5  # Torch's default, which every layer of Drillyard keeps.
 
 
 def addcmul(base: Tensor, first: Tensor, second: Tensor, value: float = 1) -> Tensor:
@@ -33,7 +34,7 @@ def silu(x: Tensor) -> Tensor:
 
 
 def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    gate = x.sigmoid()  # ONNX Runtime reuses the forward pass's, and the product too.
+    gate = x.sigmoid()  # The graph reuses the forward pass's, and the product too.
     y = x * gate
     return gradient * (gate + y - y * gate)
 
@@ -98,7 +99,9 @@ def native_layer_norm_backward(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
     assert len(shape) == 1
-    z, rows = (x - mean) * inverse_std, list(range(x.dim() - 1))
+    # Without a learned scale, this repeats the forward pass, whose result the graph then reuses.
+    z = torch.native_layer_norm(x, shape, None, None, _NORM_EPSILON)[0] if weight is None else (x - mean) * inverse_std
+    rows = list(range(x.dim() - 1))
     of_z = gradient if weight is None else gradient * weight
     of_x = (of_z - of_z.mean(-1, True) - z * (of_z * z).mean(-1, True)) * inverse_std
     gradients = of_x, (gradient * z).sum(rows), gradient.sum(rows)

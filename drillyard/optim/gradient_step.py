@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from drillyard.experience.batch import Tensors
 from drillyard.optim import kernels
-from drillyard.optim.adam import Adam
+from drillyard.optim.adam import Adam, Gradients
 from drillyard.optim.program import Program
 
 log = logging.getLogger(__name__)
@@ -76,21 +76,21 @@ class _Recording:
 
         def differentiate() -> list[Tensor]:
             loss, outputs = module.forward(inputs)
-            self._names = list(outputs)
-            return [*outputs.values(), *adam.gradients(loss)]
+            self._names, self._gradients = list(outputs), adam.gradients(loss)
+            return [*outputs.values(), *self._gradients.tensors]
 
         self._state = [*module.parameters(), *module.buffers()]
         self._made_for = self._circumstances()
         device = self._inputs[0].device
         self._replay = CudaGraph(differentiate, device) if device.type == "cuda" else Program(differentiate)
         self._outputs = self._replay.outputs[: len(self._names)]
-        self._gradients = self._replay.outputs[len(self._names) :]
+        self._gradients = self._gradients._replace(tensors=self._replay.outputs[len(self._names) :])
 
     @property
     def is_stale(self) -> bool:
         return self._circumstances() != self._made_for
 
-    def run(self, tensors: Tensors) -> tuple[list[Tensor], dict[str, Tensor]]:
+    def run(self, tensors: Tensors) -> tuple[Gradients, dict[str, Tensor]]:
         """The gradients, which the next run overwrites, and the module's outputs."""
         kernels.copy_all(self._inputs, list(tensors.values()))
         self._replay.run()

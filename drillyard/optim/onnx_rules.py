@@ -16,6 +16,7 @@ from drillyard.optim.recording import Operation, Origin, Value
 from drillyard.system.onnx_graph import GraphBuilder
 
 _OPSET = 18
+_STEEP = 1e30
 _LEAST_FOR_A_PRODUCT = 1000  # Entries. Below that, the two Reshapes cost more than the sum.
 
 
@@ -36,6 +37,19 @@ class StepGraph(GraphBuilder):
         self.inputs: dict[str, Value] = {}
         self._names: dict[Value, str] = {}
         self._makers: dict[Value, Operation] = {}
+        self._known: dict[Any, Any] = {}
+
+    def op_with_outputs(self, operator: str, count: int, *operands: Any, **attributes: Any) -> list[str]:
+        """What has been computed before is not computed again, so a decomposition may repeat the forward pass."""
+        key = operator, (names := tuple(map(self._named, operands))), repr(attributes)
+        if key not in self._known:
+            self._known[key] = super().op_with_outputs(operator, count, *names, **attributes)
+        return self._known[key]
+
+    def constant(self, values: np.ndarray) -> str:
+        if (key := (values.dtype, values.shape, values.tobytes())) not in self._known:
+            self._known[key] = super().constant(values)
+        return self._known[key]
 
     def add(self, call: Operation) -> None:
         assert call.results[0] is not None
@@ -48,7 +62,7 @@ class StepGraph(GraphBuilder):
     def expose(self, value: Value) -> str:
         """Makes it an output, and returns that one's name."""
         name, tensor = self._names[value], value.tensor
-        if name in self.inputs or any(output.name == name for output in self._outputs):
+        while name in self.inputs or any(output.name == name for output in self._outputs):
             name = self.op("Identity", name)
         self._outputs.append(helper.make_tensor_value_info(name, onnx_type(tensor.dtype), tensor.shape))
         return name
@@ -145,9 +159,10 @@ def _where(graph: StepGraph, mask: Value, first: Value, second: Value) -> str:
 
 
 def _rectifier_backward(graph: StepGraph, gradient: Value, x: Value, threshold: float = 0, slope: float = 0) -> str:
-    """By a product, since ONNX Runtime's Where takes several times as long."""
-    gate = graph.op("Cast", _compare("Greater", graph, x, threshold), to=onnx_type(x.tensor.dtype))
-    return graph.op("Mul", gradient, graph.op("Max", gate, graph.typed(slope)) if slope else gate)
+    """By a product with a step from 0 to 1, since ONNX Runtime's Where takes several times as long."""
+    assert threshold == 0
+    gate = graph.op("HardSigmoid", x, alpha=_STEEP, beta=0.0)
+    return graph.op("Mul", gradient, graph.op("Clip", gate, graph.typed(slope)) if slope else gate)
 
 
 def _reduce(operator: str, graph: StepGraph, x: Value, dims: Sequence[int] | None = None, keep: bool = False) -> str:
@@ -169,7 +184,7 @@ def _sum(is_mean: bool, graph: StepGraph, x: Value, dims: Sequence[int] | None =
 
 
 def _reshape(graph: StepGraph, x: Value, *_: Any) -> str:
-    return graph.reshaped(x, graph.result.shape)
+    return graph.typed(x) if x.tensor.shape == graph.result.shape else graph.reshaped(x, graph.result.shape)
 
 
 def _permute(graph: StepGraph, x: Value, order: Sequence[int]) -> str:
@@ -209,7 +224,8 @@ def _index_add(graph: StepGraph, x: Value, dim: int, index: Value, rows: Value) 
 
 
 def _concatenate(graph: StepGraph, parts: Sequence[Value], dim: int = 0) -> str:
-    return graph.op("Concat", *(graph.typed(part) for part in parts if part.tensor.numel()), axis=dim)
+    names = [graph.typed(part) for part in parts if part.tensor.numel()]
+    return names[0] if len(names) == 1 else graph.op("Concat", *names, axis=dim)
 
 
 def _vector_product(graph: StepGraph, first: Value, second: Value) -> str:

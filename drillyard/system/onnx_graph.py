@@ -83,7 +83,8 @@ def open_session(
         options.add_session_config_entry("session.disable_prepacking", "1")
         for name, values in weights.items():
             options.add_initializer(name, values)
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # Its operator takes six times as long as the two that it replaces.
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 def shared_value(values: np.ndarray) -> onnxruntime.OrtValue:

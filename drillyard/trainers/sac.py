@@ -62,6 +62,8 @@ class SAC(OffPolicyOptimizer):
     def tensors(self, batch: ReplayBatch) -> Tensors:
         """With n steps, also the states that each return passes through, for their entropy."""
         tensors = super().tensors(batch)
+        if (delay := self.hyperparameters.policy_delay) > 1 and int(self.updates) % delay:
+            tensors["critics_only"] = self.updates  # A recording goes by the names of its tensors.
         if batch.passed.size and self._has_soft_targets:
             tensors["passed_discounts"] = batch.now.tensor(batch.passed_discounts)
             if "bootstraps" in tensors:
@@ -78,6 +80,8 @@ class SAC(OffPolicyOptimizer):
         state = self.critic.state(inputs, tensors.get("critic_memory"))
         targets = self._targets(tensors, entropy_weights)
         q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
+        if "critics_only" in tensors:
+            return q_losses.sum(), {losses.TWIN_TAGS: q_losses, "errors": errors}
 
         action, discrete, entropies = self._act(inputs, tensors)
         q = self._q(self.critic, state.detach(), action)
@@ -192,7 +196,7 @@ class SAC(OffPolicyOptimizer):
 
     def derived_statistics(self, means: dict[str, float]) -> dict[str, float]:
         if self._entropy_tags[0] not in means:
-            return {}
+            return losses.twin_statistics(means, self.value_tags)
         size = self.setup.spec.actions.continuous_size
         entropies = [means[tag] for tag in self._entropy_tags]
         coefficients = self.log_coefficients.detach().exp().tolist()
