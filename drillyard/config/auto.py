@@ -19,14 +19,17 @@ _MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps fast
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
+_GRID_SIDES = set(range(3, 20))  # Too small for the strides of the default encoder.
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 _PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
 TELLING_LENGTH = 16  # In a game of more decisions a trick gives itself away, and it pays to meet more of them.
 TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
-# Agent steps per update = (50,000 + weights) / 32,000. Updates then take about as long as the steps of a usual Unity
-# project. These are counts and not times, so that a seed repeats.
+# At the usual speed, agent steps per update = (50,000 + weights) / 32,000, which a slow laptop keeps up with.
 _UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
+USUAL_STEP_MS = 1.7  # For each agent's step, in the median Unity project.
+_STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a measured time is rounded to, so that a seed nearly always repeats.
+_MOST_THINNING, _FEWEST_STEPS_PER_UPDATE = 3, 0.5
 # A resume keeps all other settings. Taking one of these out of the config switches it off.
 NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
@@ -59,6 +62,7 @@ class Evidence:
     bonus: int = 0  # The level of exploring that the rarity of rewards calls for.
     had_bonus: bool = False
     needs_memory: bool = False
+    step_ms: float = 0.0  # For each agent's step, in all games together. 0 until it is known.
 
     @property
     def written_settings(self) -> BehaviorSettings:
@@ -93,6 +97,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = _with_bonus(choices, 0 if is_unwanted else evidence.bonus, spec)
     if evidence.needs_memory:
         choices = _with_traces(choices, spec, evidence)
+    if evidence.step_ms and choices["trainer_type"] == "sac":
+        choices = merge(choices, {"hyperparameters": _at_speed(choices, evidence)})
     return resolve(written, choices)
 
 
@@ -175,10 +181,29 @@ def _sized_for(spec: BehaviorSpec, network: NetworkSettings, games: int) -> Choi
     }
 
 
+def rounded_step_ms(measured: float) -> float:
+    return min(_STEP_MS, key=lambda each: abs(math.log(each / measured)))
+
+
+def _at_speed(choices: Choices, evidence: Evidence) -> Choices:
+    """A slow game gets more updates, and then larger ones. A fast one gets fewer, which train the actor less often."""
+    own, thinning = choices["hyperparameters"], USUAL_STEP_MS / evidence.step_ms
+    steps = own["steps_per_update"] / evidence.situation.games * min(thinning, _MOST_THINNING)
+    if steps < _FEWEST_STEPS_PER_UPDATE:
+        return {"steps_per_update": max(round(2 * steps, 2), _FEWEST_STEPS_PER_UPDATE), "batch_size": 256}
+    if thinning <= 1:
+        return {"steps_per_update": round(steps, 2)}
+    # A limit makes steps scarce, and not time. Against rivals updates are already few.
+    if evidence.written.get("max_steps", "auto") != "auto" or choices.get("self_play"):
+        return {}
+    return {"steps_per_update": round(steps, 2), "policy_delay": 2}
+
+
 def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
     """Small, frequent updates at first, held in check by KL. They grow larger and gentler as the run goes on."""
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
-    has_images = any(sensor.is_image for sensor in spec.observations)
+    sides = [side for sensor in spec.observations if sensor.is_image for side in sensor.shape[1:]]
+    encoder = {"vis_encode_type": "grid"} if sides and _GRID_SIDES.issuperset(sides) else {}
     buffer_size = max(256, 1 << (situation.agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
     return {
         "trainer_type": "poca" if situation.has_groups else "ppo",
@@ -187,7 +212,7 @@ def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
             "max_buffer_size": max(buffer_size, 8192),
             "batch_size": min(buffer_size // 4, 1024),
             "num_epoch": 8,
-            "learning_rate": 1e-3 if has_images else 3e-3,
+            "learning_rate": 1e-3 if sides else 3e-3,
             "learning_rate_schedule": "adaptive",
             "target_kl": 0.03,
             "epsilon": 0.3,
@@ -197,7 +222,7 @@ def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
             "final_lambd": 0.98,
             "max_grad_norm": 1.0,
         },
-        "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256},
+        "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256} | encoder,
         "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
         "time_horizon": 1000,
     }

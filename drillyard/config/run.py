@@ -82,6 +82,9 @@ class EnvSettings(Settings):
     num_areas: Int = setting(1, "Training areas in each build that has a TrainingAreaReplicator.", gt=0)
     subprocesses: bool = added_setting(False, "Run each copy of a Python environment in a process of its own.")
     seed: Int = setting(-1, "Seeds the trainer and the environments. -1 draws one.", ge=-1, lt=2**31)
+    step_ms: Float | None = added_setting(
+        None, "Milliseconds for each agent's step, by which `auto` spends on SAC's updates. Null: measured.", gt=0
+    )
     base_port: Int = setting(5005, "The first player's port. Unless it is set, busy ports are skipped.", gt=0, lt=65536)
     editor_port: Int = added_setting(5004, "The port in the Editor's ML-Agents project settings.", gt=0, lt=65536)
     attach: bool = added_setting(

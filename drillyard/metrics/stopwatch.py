@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from statistics import median
 from typing import Any
 
 GAME, ACTING, LEARNING, OTHER = "game", "acting", "learning", "other"
@@ -38,3 +39,24 @@ class Stopwatch:
         rest = total - sum(self.seconds.values())
         metadata = {"timer_format_version": "0.1.0"}
         return {"name": "root", "metadata": metadata, "total": total, "count": 1, "self": rest, "children": children}
+
+
+class StepTimer:
+    """The time that the game and acting take for each agent's step. It is a median, since the first steps are slow."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.steps = 0
+        self._stopwatch = stopwatch
+        self._seconds = 0.0
+        self._samples: list[float] = []
+
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * median(self._samples)
+
+    def add(self, steps: int) -> None:
+        """Those that have been made since the last call."""
+        if steps:
+            seconds = self._stopwatch.seconds[GAME] + self._stopwatch.seconds[ACTING]
+            self._samples += [(seconds - self._seconds) / steps] * steps
+            self.steps, self._seconds = self.steps + steps, seconds

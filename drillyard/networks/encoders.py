@@ -63,7 +63,7 @@ class Residual(nn.Module):
 
 class Convolution(nn.Conv2d):
     def forward(self, images: Tensor) -> Tensor:
-        """A kernel that covers the image is a dense layer, which takes a seventh of the time. `simple` ends so at 20."""
+        """A kernel that covers the image is a dense layer, which is seven times as fast."""
         if images.shape[2:] != self.kernel_size:
             return super().forward(images)
         return functional.linear(images.flatten(1), self.weight.flatten(1), self.bias)[..., None, None]

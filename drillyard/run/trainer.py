@@ -248,7 +248,9 @@ class Trainer:
         """Goes on under other settings, with all the weights and experience that fit them."""
         self.join()
         self._hand_over_chunks()
-        if keeps_experience and not needs_new_networks(self.settings, settings):
+        # The device and the threads are chosen by the size of a batch.
+        keeps_batch = settings.hyperparameters.batch_size == self.settings.hyperparameters.batch_size
+        if keeps_experience and keeps_batch and not needs_new_networks(self.settings, settings):
             self.settings = settings
             self.optimizer.retune(settings)
         else:

@@ -44,13 +44,16 @@ class UpdateSchedule:
     """Each new step adds a fraction of an update. Past steps add none, so a resume neither stalls nor catches up."""
 
     def __init__(self, settings: OffPolicyHyperparameters) -> None:
+        self.retune(settings)
+        self.steps_to_fill = max(settings.buffer_init_steps, min(settings.batch_size, settings.buffer_size))
+        self._updates_owed = self._signal_updates_owed = 0.0
+
+    def retune(self, settings: OffPolicyHyperparameters) -> None:
         self._settings = settings
         self._largest_chunk = max(settings.buffer_size // 4, 1)  # It must fit in the ring.
         self.most_steps_ahead = min(_BURST_STEPS, self._largest_chunk)
         self._burst = max(min(_BURST_UPDATES, self.most_steps_ahead // settings.steps_per_update), 1)
         self.steps_per_burst = min(math.ceil(self._burst * settings.steps_per_update), self.most_steps_ahead)
-        self.steps_to_fill = max(settings.buffer_init_steps, min(settings.batch_size, settings.buffer_size))
-        self._updates_owed = self._signal_updates_owed = 0.0
 
     def refill(self, steps: int) -> None:
         """At least the next `steps` only fill the buffer."""
@@ -234,6 +237,7 @@ class OffPolicyOptimizer(Optimizer):
     def retune(self, settings: BehaviorSettings) -> None:
         super().retune(settings)
         self.batcher = replace(self.batcher, n_steps=self.hyperparameters.n_steps)
+        self.schedule.retune(self.hyperparameters)
 
     def reset_targets(self) -> None:
         self._move_targets(1.0)

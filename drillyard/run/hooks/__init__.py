@@ -20,13 +20,14 @@ HOOKS = (
     "curriculum:Curriculum",
     "league:League",
     "evaluation:PeriodicEvaluation",
+    "speed:Timing",
     "revisions:Revisions",
     "reporting:Summaries",
     "datasets:Datasets",
     "saving:Saving",
     "judging:Judging",
     "diagnostics:Diagnostics",
-    "waiting:Waiting",
+    "speed:Waiting",
     "reporting:LiveView",
 )
 
@@ -50,6 +51,12 @@ class Saved(NamedTuple):
     """An event: the checkpoint is on disk, so what is too large for it may be written beside it."""
 
     trainer: Trainer
+
+
+class GameTimed(NamedTuple):
+    """An event: the game's speed is known, before a replay learner's first update."""
+
+    step_ms: float
 
 
 class GameChanged(NamedTuple):

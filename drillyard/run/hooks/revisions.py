@@ -17,7 +17,7 @@ from drillyard.experience.chunk import Chunk
 from drillyard.experience.table import UnusableTableError, load_table, save_table
 from drillyard.networks.actor import traced_size
 from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
-from drillyard.run.hooks import GameChanged, Hook, Saved
+from drillyard.run.hooks import GameChanged, GameTimed, Hook, Saved
 from drillyard.run.start.run_folder import save_chosen_settings
 from drillyard.run.trainer import Trainer
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
@@ -106,6 +106,8 @@ class Revisions(Hook):
     def on_event(self, event: Any) -> None:
         if isinstance(event, Progress) and event.ended and self._observers:
             self._rivalry.add(event.team, event.ended)
+        for trainer in self._observers if isinstance(event, GameTimed) else ():
+            self._follow_speed(trainer, event.step_ms)
         if not (isinstance(event, Saved | GameChanged) and (observer := self._observers.get(event.trainer))):
             return
         store, trainer = self.context.store, event.trainer
@@ -145,6 +147,10 @@ class Revisions(Hook):
         elif self._rivalry.is_shown and not before.has_opponents:
             now = replace(before, has_opponents=True)
             self._revise(trainer, "it wins what another team loses", "self-play", "self_play: {}", situation=now)
+
+    def _follow_speed(self, trainer: Trainer, step_ms: float) -> None:
+        reason = f"each agent's step takes about {step_ms:g} ms (--step-ms)"
+        self._revise(trainer, reason, "as many updates as suit that", "", step_ms=step_ms)
 
     def _follow_episodes(self, trainer: Trainer, observer: _Observer) -> None:
         assert trainer.evidence is not None

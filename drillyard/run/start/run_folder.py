@@ -31,17 +31,22 @@ _RECORDED_PACKAGES = ("torch", "numpy", "onnx", "gymnasium", "protobuf", "mlagen
 
 def open_run_folder(context: RunContext) -> None:
     """Called once a behavior is ready to train, so that a run that cannot start has cost nothing."""
-    store, saved = context.store, context.settings.model_copy(deep=True)
-    saved.env_settings.seed = context.seed
-    saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
-    saved.checkpoint_settings.note = None  # It is of this run alone.
-    config = saved.to_yaml()
+    store, config = context.store, saved_config(context, context.settings.env_settings.step_ms)
     if context.start.replaces_earlier_run:
         store.set_aside()
     if store.has_replaced_models:
         log.info(f"The replaced run is kept in {store.replaced_folder} until this one saves a trained model.")
     _add_to_record(store.folder / RECORD, context)  # First, since it marks the config as a run's.
     write_atomically(store.folder / CONFIG, config)
+
+
+def saved_config(context: RunContext, step_ms: float | None) -> str:
+    """With what was drawn or measured, so that it repeats the run."""
+    saved = context.settings.model_copy(deep=True)
+    saved.env_settings.seed, saved.env_settings.step_ms = context.seed, step_ms
+    saved.checkpoint_settings.force = False  # Running the saved config must not erase this run.
+    saved.checkpoint_settings.note = None  # It is of this run alone.
+    return saved.to_yaml()
 
 
 def make_behavior_folder(store: Store, behavior: str) -> None:
