@@ -14,7 +14,7 @@ BALL = Scene("balance --until 45 --window 12", "ball --until 90 --window 12")
 SLOW_BALL = Scene("balance --step-ms 20", "")
 # By table and case: the config, its max_steps and the scene.
 TABLES = {
-    "slow_game": {"sac_ball": ("ball_sac", 12_000, SLOW_BALL)},
+    "slow_game": {"sac_ball": ("ball_sac", 12_000, SLOW_BALL), "auto_ball": ("auto", 12_000, SLOW_BALL)},
     "steps_to_score": {
         "ppo_ball": ("ball_ppo", 500_000, BALL),
         "sac_ball": ("ball_sac", 500_000, BALL),

@@ -1,20 +1,23 @@
 """Times Drillyard against another trainer, with default flags. Needs an idle machine."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from common import HERE, Figures, add_arguments, record
+from suite import GAME_MS
 from timing import (
     DRILLYARD,
     NULL_SERVER,
     Run,
     Scene,
-    seconds_to_first_action,
     train_on_gymnasium,
     train_on_player,
+    train_until_it_quits,
     write_config,
 )
 
@@ -26,6 +29,7 @@ class Case:
     config: str
     steps: int
     scene: Scene | None = None  # None where the config names a Gymnasium environment.
+    agents: int = 0
 
 
 UNITY = {
@@ -35,6 +39,14 @@ UNITY = {
     "poca_squad": Case("sacrifice_poca", 30_000, Scene("sacrifice", "squad")),
     "ppo_lstm": Case("hallway_ppo", 60_000, Scene("remember --options 'longest: 60'", "hallway")),
     "ppo_camera": Case("camera_ppo", 10_000, Scene("spot --options 'height: 40'", "camera")),
+    "ppo_grid": Case("forage_ppo", 42_000, Scene("spot --options 'height: 20'", "forage:grid")),
+    "ppo_entities": Case("forage_ppo", 22_000, Scene("crowd", "forage:entities")),
+}
+# These need the stand-in that has the peer's tuned configs beside it. `steps` is where a seed has failed.
+TO_A_SCORE = {
+    "ball": Case("ball_ppo", 500_000, Scene("", "ball --until 90 --window 12"), agents=12),
+    "push": Case("push_ppo", 500_000, Scene("", "push --until 4.8"), agents=16),
+    "forage": Case("forage_ppo", 1_000_000, Scene("", "forage --until 10 --window 20"), agents=16),
 }
 GYMNASIUM = {
     "ppo_cartpole": Case("cartpole_zoo", 100_000),
@@ -62,6 +74,7 @@ def against_mlagents(case: Case, options: argparse.Namespace, seed: int, folder:
     runs = in_turn({name: partial(train_on_player, each, game()) for name, each in commands.items()}, seed, folder)
     ours, theirs = runs.values()
     limit = train_on_player([*NULL_SERVER, int(LIMIT_SHARE * steps)], game(), folder / "limit")
+    first = train_until_it_quits(commands["Drillyard"], [*game(), "--stop-after", 1], folder / "first")
     return {
         "Times as fast": speedup(ours, theirs),
         "Limit": (limit.steps / limit.playing_seconds) / (theirs.steps / theirs.seconds),
@@ -70,8 +83,32 @@ def against_mlagents(case: Case, options: argparse.Namespace, seed: int, folder:
         "MB": [ours.megabytes, theirs.megabytes],
         "First score": [ours.first_score, theirs.first_score],
         "Last score": [ours.score, theirs.score],
-        "Seconds to the first action": seconds_to_first_action(commands["Drillyard"], game(), folder / "first"),
+        "Seconds to the first action": first.seconds,
     }
+
+
+def to_a_score(game_ms: float, case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+    """With no config, against the peer's tuned one. The player idles `game_ms` for each agent's step."""
+    if not options.player:
+        sys.exit("This table needs --player.")
+    config = options.player.absolute().parent / "configs" / f"{case.config}.yaml"
+    commands = {"auto": DRILLYARD, "mlagents-learn": [options.other.absolute(), config, "--max-lifetime-restarts", 0]}
+    if not game_ms:
+        commands |= {"usual": [*DRILLYARD, "--step-ms", GAME_MS], "ppo": [*DRILLYARD, config]}
+
+    def train(command: list[Any], own: Path) -> Run:
+        ends = ["--stop-after", options.steps or case.steps, "--step-ms", game_ms * case.agents]
+        run = train_until_it_quits([*command, "--seed", seed], [*case.scene.command(options.player, own), *ends], own)
+        return run if run.has_reached else sys.exit(f"Seed {seed} of {own.name} did not reach the score.")
+
+    ours, theirs, *others = in_turn({name: partial(train, c) for name, c in commands.items()}, seed, folder).values()
+    figures: Figures = {
+        "Times as soon": theirs.seconds / ours.seconds,
+        "Seconds": [ours.seconds, theirs.seconds],
+        "Steps": [ours.steps, theirs.steps],
+        "MB": [ours.megabytes, theirs.megabytes],
+    }
+    return figures | ({"Seconds of the alternatives": [each.seconds for each in others]} if others else {})
 
 
 def against_sb3(case: Case, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
@@ -111,6 +148,8 @@ def against_checkout(case: Case, options: argparse.Namespace, seed: int, folder:
 # By table: its cases, its trial, and the executable that --other names.
 TABLES = {
     "mlagents": (UNITY, against_mlagents, "mlagents-learn, in an environment of its own"),
+    "score": (TO_A_SCORE, partial(to_a_score, 0), "mlagents-learn, for the seconds to a score"),
+    "score_paced": (TO_A_SCORE, partial(to_a_score, GAME_MS), f"mlagents-learn, with {GAME_MS} ms of game a step"),
     "sb3": (GYMNASIUM, against_sb3, "a Python that has stable-baselines3 and sbx-rl"),
     "checkout": (UNITY | GYMNASIUM, against_checkout, "the Python of another checkout of Drillyard"),
 }

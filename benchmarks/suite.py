@@ -54,6 +54,7 @@ TASKS = {
 def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
     limit = options.steps or task.limit
     command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1]
+    command += [] if options.paced else ["--step-ms", options.step_ms]
     settings = {"max_steps": task.max_steps} if task.max_steps else {}
     if options.player:
         idle = task.agents * GAME_MS * options.paced
@@ -82,6 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--player", type=Path, help="the stand-in for Unity. Without it, only Gymnasium's tasks run")
     parser.add_argument("--paced", action="store_true", help=f"time it, with the player idling {GAME_MS} ms an agent")
+    parser.add_argument("--step-ms", type=float, default=GAME_MS, help="the speed that auto takes the game to have")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time. Above 1 the seconds say little")
     add_arguments(parser, TASKS, seeds=5)
     options = parser.parse_args()
@@ -94,6 +96,7 @@ def main() -> None:
             print(f"{name}: left out, since it needs --player")
             continue
         flags = {"scene": task.scene, "score": task.score, "window": task.window, "held_out": task.is_held_out}
+        flags |= {} if options.paced else {"step_ms": options.step_ms}
         record(table, name, flags, partial(trial, task, options), options, options.jobs)
 
 

@@ -49,6 +49,7 @@ class Run:
     first_score: float = 0.0
     score: float = 0.0
     playing_seconds: float = 0.0  # From the player's first step to its last.
+    has_reached: bool = False  # The score that the player was to quit at.
 
 
 def write_config(name: str, steps: int, folder: Path, **more: Any) -> Path:
@@ -91,7 +92,8 @@ def train_on_player(trainer: Sequence[Any], game: Sequence[Any], folder: Path) -
         shares = ((step / played["steps"] - start, value) for step, _, value in episodes)
         return fmean([value for share, value in shares if 0 <= share <= SCORED_SHARE] or [float("nan")])
 
-    return Run(run.seconds, run.megabytes, played["steps"], score(0), score(1 - SCORED_SHARE), played["seconds"])
+    scores = score(0), score(1 - SCORED_SHARE)
+    return Run(run.seconds, run.megabytes, played["steps"], *scores, played["seconds"], played.get("reached", False))
 
 
 def train_on_gymnasium(trainer: Sequence[Any], folder: Path) -> Run:
@@ -103,11 +105,11 @@ def train_on_gymnasium(trainer: Sequence[Any], folder: Path) -> Run:
     return replace(run, steps=steps, score=score)
 
 
-def seconds_to_first_action(trainer: Sequence[Any], game: Sequence[Any], folder: Path) -> float:
-    """The player writes its report as soon as it has that action."""
+def train_until_it_quits(trainer: Sequence[Any], game: Sequence[Any], folder: Path) -> Run:
+    """Timed until the player quits and writes its report, since trainers take their time to notice that."""
     started = time.time()
-    time_process([*trainer, *game, "--stop-after", 1, "--report", folder / "report.json"], folder)
-    return (folder / "report.json").stat().st_mtime - started
+    run = train_on_player(trainer, game, folder)
+    return replace(run, seconds=(folder / "report.json").stat().st_mtime - started)
 
 
 def _largest_size(pid: int) -> int:

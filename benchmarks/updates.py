@@ -15,7 +15,7 @@ from common import Figures, add_arguments, behaviors, load_config, record
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
 from drillyard.acting.policy import Policy
-from drillyard.config.auto import Situation, choices_for, resolve
+from drillyard.config.auto import Evidence, Situation, choices_for, choose
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Tensors
 from drillyard.optim import recording
@@ -40,11 +40,13 @@ PRODUCTS = (
 class Case:
     shapes: list[tuple[int, ...]]
     actions: ActionSpec
-    config: str | None = None  # None for `auto`.
+    config: str = "auto"
+    step_ms: float = 0.0  # The speed that `auto` takes the game to have.
 
 
 CASES = {
     "auto_ball": Case([(8,)], ActionSpec(2, ())),
+    "auto_ball_fast": Case([(8,)], ActionSpec(2, ()), step_ms=0.2),
     "auto_push": Case([(210,)], ActionSpec(0, (7,))),
     "auto_humanoid": Case([(348,)], ActionSpec(17, ())),
     "sac_ball": Case([(8,)], ActionSpec(2, ()), "ball_sac"),
@@ -60,13 +62,22 @@ CASES = {
 }
 
 
+class NotingStep(GradientStep):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.taken: list[Tensors] = []
+
+    def __call__(self, tensors: Tensors, rate: float) -> dict[str, torch.Tensor]:
+        self.taken.append(tensors)
+        return super().__call__(tensors, rate)
+
+
 def optimizer_for(case: Case, seed: int) -> Optimizer:
     spec = BehaviorSpec(tuple(ObservationSpec(str(shape), shape) for shape in case.shapes), case.actions)
-    settings = BehaviorSettings.model_validate(
-        behaviors(load_config(case.config))[0] if case.config else {"trainer_type": "auto"}
-    )
+    settings = BehaviorSettings.model_validate(behaviors(load_config(case.config))[0])
     if settings.is_auto:
-        settings = resolve(settings, choices_for(spec, Situation(AGENTS), settings))
+        first = choices_for(spec, Situation(AGENTS), settings)
+        settings = choose(spec, Evidence(settings.as_written(), first, Situation(AGENTS), step_ms=case.step_ms))
     torch.manual_seed(seed)
     return build_optimizer(
         Setup(spec, settings, torch.device("cpu"), np.random.default_rng(seed), lambda *_: None, "always")
@@ -90,7 +101,7 @@ def collect(optimizer: Optimizer, collector: Collector, rng: np.random.Generator
 
 def products_of(step: GradientStep, tensors: Tensors) -> Callable[[], None]:
     """The same products on operands of noise, by the same libraries."""
-    calls, _, _ = recording.record(lambda: step._adam.gradients(step._module.forward(tensors)[0]).tensors)
+    calls, _, _ = recording.record(lambda: step.adam.gradients(step.module.forward(tensors)[0]).tensors)
 
     def noise(value: recording.Value) -> torch.Tensor:
         return torch.rand(value.tensor.shape).to(value.tensor.dtype)
@@ -113,24 +124,15 @@ def trial(case: Case, seed: int, _: Path) -> Figures:
     """Updates and products take turns, so that both meet the machine in the same state."""
     optimizer, rng = optimizer_for(case, seed), np.random.default_rng(seed)
     collector = Collector(Policy(ActorBackend(optimizer.actor), rng), 0)
-    taken: list[tuple[GradientStep, Tensors]] = []
     products: dict[Any, Callable[[], None]] = {}
-
-    def note_and_take(step: GradientStep, tensors: Tensors, rate: float) -> dict[str, torch.Tensor]:
-        taken.append((step, tensors))
-        return step(tensors, rate)
-
-    for name, step in vars(optimizer).items():
-        if isinstance(step, GradientStep):
-            setattr(optimizer, name, partial(note_and_take, step))
-            getattr(optimizer, name).is_compiled = True
+    optimizer.gradient_step = step = NotingStep(optimizer, optimizer.adam, "always")
     rounds: list[tuple[float, float]] = []
     started = time.perf_counter()
     while len(rounds) < 3 or time.perf_counter() - started < 2:
         collect(optimizer, collector, rng)
         whole, alone = seconds_of(partial(optimizer.learn, 1)), 0.0
-        for step, tensors in taken:
-            if (key := (step, *(each.shape for each in tensors.values()))) not in products:
+        for tensors in (taken := step.taken):
+            if (key := tuple(each.shape for each in tensors.values())) not in products:
                 products[key] = products_of(step, tensors)
             alone += seconds_of(products[key])
         if taken:
@@ -146,7 +148,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     for name in options.cases:
-        record("updates", name, {"config": CASES[name].config or "auto"}, partial(trial, CASES[name]), options)
+        record("updates", name, {"config": CASES[name].config}, partial(trial, CASES[name]), options)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = _with_bonus(choices, 0 if is_unwanted else evidence.bonus, spec)
     if evidence.needs_memory:
         choices = _with_traces(choices, spec, evidence)
-    if evidence.step_ms and choices["trainer_type"] == "sac":
+    is_paced = "steps_per_update" in evidence.written.get("hyperparameters", {})
+    if evidence.step_ms and choices["trainer_type"] == "sac" and not is_paced:
         choices = merge(choices, {"hyperparameters": _at_speed(choices, evidence)})
     return resolve(written, choices)
 

@@ -29,8 +29,8 @@ class GradientStep:
 
     def __init__(self, module: nn.Module, adam: Adam, mode: str) -> None:
         """`mode` is "auto", "always" or "never"."""
-        self._module = module
-        self._adam = adam
+        self.module = module
+        self.adam = adam
         self.is_compiled = mode != "never"
         self._eager_steps = _STEPS_TO_REPAY if mode == "auto" else 0
         self._recordings: dict[Hashable, _Recording] = {}  # The one that was used last is last.
@@ -39,10 +39,10 @@ class GradientStep:
     def __call__(self, tensors: Tensors, rate: float) -> dict[str, Tensor]:
         if recording := self._recording_for(tensors) if self.is_compiled else None:
             gradients, outputs = recording.run(tensors)
-            self._adam.apply_gradients(gradients, rate)
+            self.adam.apply_gradients(gradients, rate)
             return outputs
-        loss, outputs = self._module.forward(tensors)
-        self._adam.step(loss, rate)
+        loss, outputs = self.module.forward(tensors)
+        self.adam.step(loss, rate)
         return {name: value.detach() for name, value in outputs.items()}
 
     def _recording_for(self, tensors: Tensors) -> "_Recording | None":
@@ -54,7 +54,7 @@ class GradientStep:
                 return None
             del self._sightings[shapes], recording  # Frees a stale one's memory first.
             try:
-                recording = _Recording(self._module, self._adam, tensors)
+                recording = _Recording(self.module, self.adam, tensors)
             except Exception as error:  # Runtimes and drivers fail in countless ways, and none should end a run.
                 log.warning(f"Updates run eagerly, because they could not be made faster: {str(error).strip()[:200]}")
                 self.is_compiled = False

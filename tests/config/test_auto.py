@@ -51,6 +51,14 @@ def test_the_rollout_grows_with_the_agents_and_updates_thin_out_with_the_games()
     assert resolved(network_settings={"hidden_units": 512}).hyperparameters.steps_per_update > 3 * one
 
 
+@pytest.mark.parametrize(
+    ("sides", "encoder"), [([10], "grid"), ([10, 84], "simple"), ([20], "simple"), ([2], "simple")]
+)
+def test_small_grids_get_the_small_encoder(sides, encoder):
+    spec = BehaviorSpec(tuple(ObservationSpec(str(side), (4, side, side)) for side in sides), ActionSpec(1))
+    assert resolved(spec).network_settings.vis_encode_type == encoder
+
+
 def test_opponents_bring_self_play_unless_it_is_written_off():
     assert resolved(situation={"has_opponents": True}).self_play
     assert not resolved(situation={"has_opponents": True}, self_play=None).self_play

@@ -24,6 +24,7 @@ NETWORKS = {
     "simple": ([sensor(3, 20, 28), VECTOR], {}),
     "nature_cnn": ([sensor(1, 44, 36)], {"vis_encode_type": "nature_cnn"}),
     "resnet": ([VECTOR, sensor(3, 16, 23)], {"vis_encode_type": "resnet"}),
+    "grid": ([sensor(4, 10, 10), sensor(2, 3, 3)], {"vis_encode_type": "grid"}),
     "match3": ([sensor(4, 5, 7), sensor(1, 6, 5)], {"vis_encode_type": "match3"}),
     "fully_connected": ([sensor(2, 3, 4)], {"vis_encode_type": "fully_connected"}),
     "entities alone": ([sensor(4, 3)], {}),

@@ -5,6 +5,7 @@ import torch
 from drillyard import InputError
 from drillyard.config.network import NetworkSettings
 from drillyard.networks.body import Body
+from drillyard.networks.encoders import Convolution
 from tests.networks.actors import decide, make_actor, observe, sensor
 
 
@@ -24,7 +25,8 @@ def test_whole_sequences_give_what_single_steps_give(cell):
 
 
 @pytest.mark.parametrize(
-    ("kind", "side"), [("simple", 20), ("nature_cnn", 36), ("resnet", 15), ("match3", 5), ("fully_connected", 2)]
+    ("kind", "side"),
+    [("simple", 20), ("nature_cnn", 36), ("resnet", 15), ("grid", 3), ("match3", 5), ("fully_connected", 2)],
 )
 def test_an_image_encoder_takes_its_smallest_image_and_advises_on_a_smaller_one(kind, side):
     body = make_actor([sensor(2, side, side + 3)], vis_encode_type=kind).body
@@ -64,3 +66,8 @@ def test_weights_start_as_their_scheme_says():
 def test_a_behavior_without_observations_is_refused():
     with pytest.raises(InputError, match="no observations"):
         make_actor([sensor(0)])
+
+
+def test_a_kernel_that_covers_the_image_gives_what_a_convolution_does():
+    layer, images = Convolution(3, 5, 4, 2), torch.randn(6, 3, 4, 4)
+    torch.testing.assert_close(layer(images), torch.conv2d(images, layer.weight, layer.bias, 2))

@@ -33,6 +33,7 @@ CASES = {
     "poca": ("sacrifice", ON_POLICY, {}),
     "poca lstm": ("sacrifice", ON_POLICY, LSTM),
     "sac hybrid masked": ("match", PRIORITIES, {}),
+    "sac delayed": ("balance", OFF_POLICY | {"steps_per_update": 10, "policy_delay": 2, "critic_layer_norm": True}, {}),
     "sac camera": ("spot", OFF_POLICY, {}),
     "sac lstm": ("remember", PRIORITIES | {"burn_in": 1}, LSTM),
     "dqn": ("bits", PRIORITIES, {"activation": "relu"}),

@@ -138,7 +138,7 @@ def sac_divergence(weights, qs, policy, record, branches):
     return average(c * kl_divergence(Categorical(logits=q / c), Categorical(own)) for (_, q), own, c in parts)
 
 
-def sac_costs(weights, sequence, actions, own):
+def sac_costs(weights, sequence, actions, own, critics_only=False):
     frozen, branches = {name: tensor.detach() for name, tensor in weights.items()}, actions[1]
     features = sequence.outputs(body, weights, "actor.body", "actor.body")
     states, target_states = (sequence.outputs(critic_state, weights, name, "critic") for name in ("critic", "target"))
@@ -164,7 +164,7 @@ def sac_costs(weights, sequence, actions, own):
         if branches:
             sampled = twins(frozen, "critic", states[record], policies[record].action, own)
             cost = cost + sac_divergence(weights, sampled, policies[record], record, branches)
-        yield cost
+        yield critic_cost if critics_only else cost
 
 
 @pytest.mark.parametrize(
@@ -195,6 +195,19 @@ def test_sac(actions, own):
         assert taken.loss == pytest.approx(loss.item(), rel=1e-4)
         assert_descends(taken, loss, weights, RATE)
         assert_targets_follow(taken, {"target": "critic"}, TAU)
+
+
+def test_sac_with_a_policy_delay_leaves_the_actor_and_its_moments_alone_between_turns():
+    scales = {"continuous_target_entropy_scale": 0.7, "discrete_target_entropy_scale": 0.4}
+    actions, own = (2, (3, 2)), AS_AUTO | scales | {"init_entcoef": 0.5, "policy_delay": 3}
+    for number, (taken, sequences) in enumerate(updates("sac", actions, own)):
+        weights, waits = differentiable(taken.before), number % 3 > 0
+        loss = average(cost for each in sequences for cost in sac_costs(weights, each, actions, own, waits))
+        assert taken.loss == pytest.approx(loss.item(), rel=1e-4)
+        assert_descends(taken, loss, weights, RATE, "critic." if waits else "")
+        assert_targets_follow(taken, {"target": "critic"}, TAU)
+        of_policy = [name for name in taken.before if "actor" in name or "log_coefficients" in name]
+        assert all(taken.after[name].equal(taken.before[name]) for name in of_policy) == waits
 
 
 def td3_critic_costs(weights, sequence, own):

@@ -1,0 +1,3 @@
+# What runs when there is no config.
+default_settings:
+  trainer_type: auto
