@@ -31,6 +31,7 @@ from drillyard.trainers.cloning import Cloning
 log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
+_MANY_UPDATES = 1000
 
 Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a tag for each entry.
 
@@ -120,15 +121,19 @@ class Optimizer(nn.Module, ABC):
 
     def make_gradient_step(self, loss: nn.Module, trained: Iterable[tuple[str, Tensor]]) -> tuple[Adam, GradientStep]:
         """The caller keeps the Adam as an attribute whose name ends in `adam`, so that it is saved."""
-        mode = self.setup.compile
+        mode, settings = self.setup.compile, self.setup.settings
         # Users' code may do what a recording does not show, such as count its calls.
-        has_own_code = self.setup.settings.network_settings.encoders or not type(self).__module__.startswith(
-            "drillyard."
-        )
+        has_own_code = settings.network_settings.encoders or not type(self).__module__.startswith("drillyard.")
         if has_own_code or self.setup.device.type not in ("cpu", "cuda"):
             if mode == "always":
                 log.warning("A network with your own code, or on this device, is never compiled.")
             mode = "never"
+        if (
+            mode == "auto"
+            and settings.replay
+            and settings.step_limit > _MANY_UPDATES * settings.replay.steps_per_update
+        ):
+            mode = "always"  # Its batches all have one shape, so a recording is sure to repay.
         adam = Adam(trained, self.hyperparameters.max_grad_norm)
         return adam, GradientStep(loss, adam, mode)
 
