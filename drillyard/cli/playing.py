@@ -11,6 +11,7 @@ POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
 _LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
 _SUCCESS_HELP = "The game's statistic that says whether an episode succeeded. Default: one named Success."
 ENV_FLAGS = [name for name, (block, _) in FLAGS.items() if block in ("env_settings", "engine_settings")]
+ENV_FLAGS.remove("step_ms")  # Only `train` goes by it.
 PLAYING_FLAGS = [name for name in ENV_FLAGS if name not in ("seed", "runtime")]
 
 

@@ -28,8 +28,8 @@ TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 # At the usual speed, agent steps per update = (50,000 + weights) / 32,000, which a slow laptop keeps up with.
 _UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
 USUAL_STEP_MS = 1.7  # For each agent's step, in the median Unity project.
-_STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a measured time is rounded to, so that a seed nearly always repeats.
-_MOST_THINNING, _FEWEST_STEPS_PER_UPDATE = 3, 0.5
+_STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a time is rounded to, so that a seed nearly always repeats.
+_THINNING, _FEWEST_STEPS_PER_UPDATE = 3, 0.5
 # A resume keeps all other settings. Taking one of these out of the config switches it off.
 NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
@@ -97,8 +97,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = _with_bonus(choices, 0 if is_unwanted else evidence.bonus, spec)
     if evidence.needs_memory:
         choices = _with_traces(choices, spec, evidence)
-    is_paced = "steps_per_update" in evidence.written.get("hyperparameters", {})
-    if evidence.step_ms and choices["trainer_type"] == "sac" and not is_paced:
+    if evidence.step_ms and choices["trainer_type"] == "sac":
         choices = merge(choices, {"hyperparameters": _at_speed(choices, evidence)})
     return resolve(written, choices)
 
@@ -188,16 +187,18 @@ def rounded_step_ms(measured: float) -> float:
 
 def _at_speed(choices: Choices, evidence: Evidence) -> Choices:
     """A slow game gets more updates, and then larger ones. A fast one gets fewer, which train the actor less often."""
-    own, thinning = choices["hyperparameters"], USUAL_STEP_MS / evidence.step_ms
-    steps = own["steps_per_update"] / evidence.situation.games * min(thinning, _MOST_THINNING)
-    if steps < _FEWEST_STEPS_PER_UPDATE:
-        return {"steps_per_update": max(round(2 * steps, 2), _FEWEST_STEPS_PER_UPDATE), "batch_size": 256}
-    if thinning <= 1:
-        return {"steps_per_update": round(steps, 2)}
-    # A limit makes steps scarce, and not time. Against rivals updates are already few.
-    if evidence.written.get("max_steps", "auto") != "auto" or choices.get("self_play"):
+    written, own = evidence.written_settings, evidence.written.get("hyperparameters", {})
+    if "steps_per_update" in own:
         return {}
-    return {"steps_per_update": round(steps, 2), "policy_delay": 2}
+    usual = choices["hyperparameters"]["steps_per_update"] / evidence.situation.games
+    # A limit makes steps scarce, and not time. Against rivals updates are already few.
+    is_steps_limited = evidence.written.get("max_steps", "auto") != "auto"
+    if evidence.step_ms < USUAL_STEP_MS and not (is_steps_limited or choices.get("self_play")):
+        return {"steps_per_update": _THINNING * usual, "policy_delay": 2}
+    # Another size of batch builds new networks, which would no longer share their body.
+    growth = 2 if evidence.step_ms == _STEP_MS[-1] and not (written.shared_body or "batch_size" in own) else 1
+    steps = max(round(growth * usual * min(USUAL_STEP_MS / evidence.step_ms, 1), 2), _FEWEST_STEPS_PER_UPDATE)
+    return {"steps_per_update": steps, "batch_size": growth * choices["hyperparameters"]["batch_size"]}
 
 
 def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:

@@ -26,7 +26,15 @@ _PATH_LINE = re.compile(r"^( *)(demo_path|init_path):.*(?:\n\1 +\S.*)*", re.MULT
 _SHARED_BLOCKS = {"config_version", "default_settings", "behaviors", "environment_parameters", "env_settings", "envs"}
 _SHARED_BLOCKS |= {"pettingzoo_settings", "engine_settings"}
 _SHARED_ENV_KEYS = {"env_path", "env_kwargs", "wrappers", "ignored_observations", "observation_layouts", "num_envs"}
-_SHARED_ENV_KEYS |= {"num_areas", "seed", "runtime", "float_image_order", "float_images_as_bytes", "behavior"}
+_SHARED_ENV_KEYS |= {
+    "num_areas",
+    "seed",
+    "runtime",
+    "float_image_order",
+    "float_images_as_bytes",
+    "behavior",
+    "step_ms",
+}
 
 
 def without_paths(value: Any, dropped: Collection[str] = ("init_path",), key: Any = None) -> Any:

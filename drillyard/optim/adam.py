@@ -64,7 +64,10 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def apply_gradients(self, computed: Gradients, learning_rate: float) -> None:
-        """A parameter without a gradient stays as it is. A bad step changes nothing, and is counted in `skipped`."""
+        """A parameter without a gradient stays as it is. A bad step changes nothing, and is counted in `skipped`.
+
+        All share one count of steps, so one that is stepped less often has somewhat larger steps at first.
+        """
         positions, (*gradients, scale, is_bad) = computed
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue, ValidationError, field_validator, model_validator
 
+from drillyard.config.auto import USUAL_STEP_MS
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import explain, load_settings, read_config
@@ -234,6 +235,7 @@ class SweepPlan:
         for path, each in (blocks | {"default_settings": resolved.default_settings}).items():
             if each and each.is_auto:  # Trials are compared at equal steps, so none may stop on its own.
                 own[f"{path}.max_steps"] = each.max_steps
+                own["env_settings.step_ms"] = resolved.env_settings.step_ms or USUAL_STEP_MS  # And at equal updates.
         if evaluation := self.added_evaluation(resolved):
             block = f"behaviors.{name}" if name in resolved.behaviors else "default_settings"
             own[f"{block}.evaluation"] = evaluation

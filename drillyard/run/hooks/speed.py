@@ -9,6 +9,7 @@ from drillyard.config.auto import rounded_step_ms
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING, StepTimer
 from drillyard.run.hooks import GameTimed, Hook
 from drillyard.run.start.run_folder import saved_config
+from drillyard.run.trainer import Trainer
 from drillyard.system.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -23,29 +24,42 @@ class Timing(Hook):
 
     def __init__(self, session: Any) -> None:
         super().__init__(session)
-        self._timer: StepTimer | None = StepTimer(session.stopwatch)
-        self._steps = 0
+        self._timer, self._steps = StepTimer(session.stopwatch), 0
+        self._step_ms = self.context.settings.env_settings.step_ms
+        self._is_due = False
+        self._may_measure = True
+
+    def on_trainer(self, trainer: Trainer) -> None:
+        """A resumed run keeps the speed that it had, or goes on without one."""
+        self._is_due = True
+        self._may_measure &= trainer.step < TIMED_STEPS
+        self._step_ms = self._step_ms or (trainer.evidence.step_ms if trainer.evidence else None)
+        self.on_revised(trainer)
+
+    def on_revised(self, trainer: Trainer) -> None:
+        """Only a speed that matters is saved, since runs are grouped by their configs."""
+        if self._step_ms and trainer.evidence and trainer.settings.replay:
+            write_atomically(self.context.store.folder / CONFIG, saved_config(self.context, self._step_ms))
 
     def on_event(self, event: Any) -> None:
         self._steps += event.transitions if isinstance(event, Progress) else 0
 
     def after_send(self) -> None:
-        if self._timer:
+        if self._timer.steps < TIMED_STEPS:
             self._timer.add(self._steps - self._timer.steps)
-            if self._steps >= TIMED_STEPS:
-                self._announce(rounded_step_ms(self._timer.milliseconds))
-                self._timer = None
+        if self._is_due and self._steps >= TIMED_STEPS:
+            self._is_due = False
+            self._announce()
 
-    def _announce(self, measured: float) -> None:
-        """A resumed run keeps the speed that it had."""
-        written, trainers = self.context.settings.env_settings.step_ms, self.trainers.values()
-        known = [each.evidence.step_ms for each in trainers if each.evidence and each.learns]
-        is_new = all(each.step <= self._steps for each in trainers)
-        if known and (step_ms := written or max(known) or measured * is_new):
-            self.session.emit(GameTimed(step_ms))
-            write_atomically(self.context.store.folder / CONFIG, saved_config(self.context, step_ms))
-        elif written:
-            log.warning("step_ms has no effect, since no behavior's settings are chosen by trainer_type: auto.")
+    def _announce(self) -> None:
+        if not any(trainer.evidence for trainer in self.trainers.values()):
+            if self._step_ms:
+                log.warning("step_ms has no effect, since no behavior's settings are chosen by trainer_type: auto.")
+        elif self._step_ms or self._may_measure:
+            self._step_ms = self._step_ms or rounded_step_ms(self._timer.milliseconds)
+            self.session.emit(GameTimed(rounded_step_ms(self._step_ms)))
+            for trainer in self.trainers.values():
+                self.on_revised(trainer)
 
 
 class Waiting(Hook):

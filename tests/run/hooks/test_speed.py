@@ -6,8 +6,11 @@ import torch
 import yaml
 
 import drillyard
+from drillyard.config.auto import Evidence, Situation, choices_for, choose
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING, StepTimer, Stopwatch
-from tests.run.tiny import Probe, saved, settings, stop_at, train
+from tests.helpers import ONE_NUMBER
+from tests.run.tiny import Pair, Probe, saved, settings, stop_at, train
 
 AUTO = {"trainer_type": "auto", "network_settings": {"hidden_units": 8}}
 
@@ -19,6 +22,10 @@ def pretend_steps_take(monkeypatch, milliseconds):
         stopwatch.seconds[activity] += milliseconds / 1000 if activity == GAME else 0
 
     monkeypatch.setattr(Stopwatch, "lap", lap)
+
+
+def recorded_speed(folder):
+    return yaml.safe_load((folder / "configuration.yaml").read_bytes())["env_settings"]["step_ms"]
 
 
 def train_briefly(folder, steps=1040, behavior=AUTO, **flags):
@@ -33,7 +40,9 @@ def train_briefly(folder, steps=1040, behavior=AUTO, **flags):
         (0.01, {"max_steps": 10_000}, 0.2, (2, 1, 128)),
         (0.01, {"hyperparameters": {"steps_per_update": 4}}, 0.2, (4, 1, 128)),
         (1.1, {}, 1.7, (2, 1, 128)),
+        (9, {}, 7, (0.5, 1, 128)),
         (40, {}, 28, (0.5, 1, 256)),
+        (40, {"shared_body": "all", "hyperparameters": {"tau": 0.01}}, 28, (0.5, 1, 128)),
     ],
 )
 def test_updates_follow_the_games_speed(tmp_path, monkeypatch, milliseconds, written, recorded, chosen):
@@ -42,7 +51,7 @@ def test_updates_follow_the_games_speed(tmp_path, monkeypatch, milliseconds, wri
     own = checkpoint.settings.hyperparameters
     assert (own.steps_per_update, own.policy_delay, own.batch_size) == chosen
     assert checkpoint.tensors["updates"] == pytest.approx(100 / chosen[0], abs=9)
-    assert yaml.safe_load((tmp_path / "run/configuration.yaml").read_bytes())["env_settings"]["step_ms"] == recorded
+    assert recorded_speed(tmp_path / "run") == recorded
 
 
 def test_the_recorded_speed_repeats_a_run_exactly_on_a_slower_machine(tmp_path, monkeypatch):
@@ -58,8 +67,32 @@ def test_a_resume_keeps_its_speed_unless_another_is_written(tmp_path, monkeypatc
     pretend_steps_take(monkeypatch, 0.1)
     train_briefly(tmp_path / "run", 810)
     pretend_steps_take(monkeypatch, 40)
+    train_briefly(tmp_path / "run", 10, resume=True)
+    assert recorded_speed(tmp_path / "run") == 0.2
     assert train_briefly(tmp_path / "run", 810, resume=True).settings.hyperparameters.steps_per_update == 6
-    assert train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.7).settings.hyperparameters.policy_delay == 1
+    assert train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.5).settings.hyperparameters.policy_delay == 1
+
+
+def test_ppo_saves_no_speed_that_would_set_its_runs_apart(tmp_path):
+    train_briefly(tmp_path / "run", 810, AUTO | {"hyperparameters": {"beta": 0.01}})
+    assert recorded_speed(tmp_path / "run") is None
+
+
+def test_a_behavior_that_appears_late_gets_the_speed_too(tmp_path):
+    train(tmp_path / "run", Pair(arrival=55), AUTO | {"max_steps": 960}, step_ms=7)
+    assert {saved(tmp_path / "run", name).settings.hyperparameters.steps_per_update for name in ("Match", "Obey")} == {
+        0.5
+    }
+
+
+@pytest.mark.parametrize("written", [{}, {"max_steps": 10_000}])
+def test_the_updates_at_a_speed_do_not_depend_on_the_number_of_games(written):
+    behavior = BehaviorSettings.model_validate(AUTO | written)
+    evidence = [
+        Evidence(behavior.as_written(), choices_for(ONE_NUMBER, each, behavior), each, step_ms=0.2)
+        for each in (Situation(8), Situation(8, games=8))
+    ]
+    assert choose(ONE_NUMBER, evidence[0]) == choose(ONE_NUMBER, evidence[1])
 
 
 def test_a_speed_that_nothing_goes_by_is_named(tmp_path, caplog):
