@@ -21,7 +21,7 @@ from drillyard.trainers.optimizer import multiplications
 log = logging.getLogger(__name__)
 
 # n threads need n^2 times this many multiplications in a minibatch, or waking them costs more than it saves.
-_WORK_UNIT = 4_000_000
+_WORK_UNIT = 8_000_000
 _LEAST_WORK_FOR_A_GPU = 5_000_000  # The actor's share of a batch.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
 _users_threads = ContextVar("users_threads", default=0)  # Torch's count before `torch_threads` first changed it.
