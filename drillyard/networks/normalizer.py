@@ -94,6 +94,7 @@ class _Window:
     before: Moments
     planned: int  # The rows to collect before deciding.
     values: np.ndarray
+    counted: int = 0  # The rows that it had when it was last counted afresh.
 
 
 class RunningMoments(nn.Module):
@@ -155,11 +156,18 @@ class Normalizer(RunningMoments):
             self.moments.update(self.moments.winsorized(block))
 
     def _revise(self, window: _Window, block: np.ndarray) -> None:
-        """Counts the whole window afresh, which takes back a glitch, or gives a new range its full weight."""
+        """Counts the whole window afresh, which takes back a glitch, or gives a new range its full weight.
+
+        It waits until the window has grown by a quarter, or small blocks after a large one would each cost as much.
+        """
         window.values = np.concatenate([window.values, block])
+        self._window = window if len(window.values) < min(window.planned, self._block_rows) else None
+        if self._window and 4 * len(window.values) < 5 * window.counted:
+            self.moments.update(self.moments.winsorized(block))
+            return
+        window.counted = len(window.values)
         self.moments.restore(window.before)
         self.moments.update(window.before.winsorized(window.values, window.planned))
-        self._window = window if len(window.values) < min(window.planned, self._block_rows) else None
 
     def _set_buffers(self) -> None:
         self.shift.copy_(torch.as_tensor(self.moments.mean, dtype=torch.float32))

@@ -1,6 +1,7 @@
 """Finds out whether a behavior would gain from a memory: by whether one predicts its rewards better."""
 
 import math
+from itertools import count
 
 import numpy as np
 import torch
@@ -69,25 +70,33 @@ class MemoryProbe:
             return 0.0, math.inf
         is_held = torch.from_numpy((rng.permutation(spans.max() + 1) % _FOLDS == 0)[spans])
         targets = _standardized(returns[rows, None], clip=math.inf)
-        plain, traces = self._inputs(columns, rows)
+        inputs, plain = self._inputs(columns, rows)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            without, with_traces = (_errors(x, targets, is_held) for x in (plain, torch.cat([plain, traces], 1)))
+            without, with_traces = (_errors(x, targets, is_held) for x in (inputs[:, :plain], inputs))
         if without.mean() < _LEAST_UNEXPLAINED:
             return 0.0, 0.0
         held = np.unique(spans[is_held.numpy()], return_inverse=True)[1]
         gains = np.bincount(held, without - with_traces)
         return float(gains.sum() / without.sum()), float(gains.std() * math.sqrt(len(gains)) / without.sum())
 
-    def _inputs(self, columns: Columns, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Observations with actions, and traces as networks/actor.py has them."""
-        seen = _standardized(np.concatenate([columns[name] for name in self._vectors], 1)).numpy()
-        previous = reverse(columns["next"])
-        before = np.where(previous[:, None] >= 0, seen[previous], 0)
-        traces = [accumulate(each, np.array(decay), previous)[rows] for decay in TRACE_DECAYS for each in before.T]
+    def _inputs(self, columns: Columns, rows: np.ndarray) -> tuple[Tensor, int]:
+        """Observations, actions, and traces as networks/actor.py has them. Then how many come before the traces.
+
+        They are filled in entry by entry, since copies of the whole would double the run's peak memory.
+        """
         batch = Batch(columns, rows, torch.device("cpu"))
         actions = encode_actions(batch.get("continuous"), batch.get("discrete"), self._spec.actions.branches)
-        return torch.cat([torch.from_numpy(seen[rows]), actions], 1), _standardized(np.stack(traces, 1))
+        entries = [entry for name in self._vectors for entry in columns[name].T]
+        previous, size, plain = reverse(columns["next"]), len(entries), len(entries) + actions.shape[1]
+        inputs = torch.empty(len(rows), plain + size * len(TRACE_DECAYS))
+        inputs[:, size:plain] = actions
+        for index, seen in enumerate(map(_standardized, entries)):
+            inputs[:, index] = seen[rows]
+            before = np.where(previous >= 0, seen.numpy()[previous], 0)
+            for column, decay in zip(count(plain + index, size), TRACE_DECAYS, strict=False):
+                inputs[:, column] = _standardized(accumulate(before, np.array(decay), previous)[rows])
+        return inputs, plain
 
 
 def _standardized(values: np.ndarray, clip: float = 5) -> Tensor:

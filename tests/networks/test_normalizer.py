@@ -163,3 +163,15 @@ def test_seeding_leaves_a_normalizer_with_history_alone():
     before = preprocessor.state_dict()
     preprocessor.set_provisional([np.full((4, 3), 1000, np.float32)])
     torch.testing.assert_close(preprocessor.state_dict(), before, rtol=0, atol=0)
+
+
+def test_small_batches_after_a_large_one_are_recounted_only_a_few_times(monkeypatch):
+    normalizer, rng, counted = Normalizer((3,), 5), np.random.default_rng(0), []
+    batches = [rng.normal(2, 3, (rows, 3)).astype(np.float32) for rows in (1000, *[20] * 250)]
+    update = Moments.update
+    monkeypatch.setattr(Moments, "update", lambda self, values: (counted.append(len(values)), update(self, values)))
+    for batch in batches:
+        normalizer.update(batch)
+    assert sum(counted) < 5 * 6000
+    assert normalizer.moments.count.tolist() == [6000] * 3
+    np.testing.assert_allclose(normalizer.moments.std, np.concatenate(batches).std(0), rtol=1e-4)
