@@ -15,7 +15,7 @@ from common import Figures, add_arguments, behaviors, load_config, record
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
 from drillyard.acting.policy import Policy
-from drillyard.config.auto import Evidence, Situation, choices_for, choose
+from drillyard.config.auto import Situation, choices_for, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Tensors
 from drillyard.optim import recording
@@ -41,12 +41,10 @@ class Case:
     shapes: list[tuple[int, ...]]
     actions: ActionSpec
     config: str = "auto"
-    step_ms: float = 0.0  # The speed that `auto` takes the game to have.
 
 
 CASES = {
     "auto_ball": Case([(8,)], ActionSpec(2, ())),
-    "auto_ball_fast": Case([(8,)], ActionSpec(2, ()), step_ms=0.2),
     "auto_push": Case([(210,)], ActionSpec(0, (7,))),
     "auto_humanoid": Case([(348,)], ActionSpec(17, ())),
     "sac_ball": Case([(8,)], ActionSpec(2, ()), "ball_sac"),
@@ -76,8 +74,7 @@ def optimizer_for(case: Case, seed: int) -> Optimizer:
     spec = BehaviorSpec(tuple(ObservationSpec(str(shape), shape) for shape in case.shapes), case.actions)
     settings = BehaviorSettings.model_validate(behaviors(load_config(case.config))[0])
     if settings.is_auto:
-        first = choices_for(spec, Situation(AGENTS), settings)
-        settings = choose(spec, Evidence(settings.as_written(), first, Situation(AGENTS), step_ms=case.step_ms))
+        settings = resolve(settings, choices_for(spec, Situation(AGENTS), settings))
     torch.manual_seed(seed)
     return build_optimizer(
         Setup(spec, settings, torch.device("cpu"), np.random.default_rng(seed), lambda *_: None, "always")

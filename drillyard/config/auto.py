@@ -29,7 +29,7 @@ TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
 _UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
 USUAL_STEP_MS = 1.7  # For each agent's step, in the median Unity project.
 _STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a time is rounded to, so that a seed nearly always repeats.
-_THINNING, _FEWEST_STEPS_PER_UPDATE = 3, 0.5
+_THINNING, _FEWEST_STEPS_PER_UPDATE = 2, 0.5
 # A resume keeps all other settings. Taking one of these out of the config switches it off.
 NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
@@ -186,7 +186,7 @@ def rounded_step_ms(measured: float) -> float:
 
 
 def _at_speed(choices: Choices, evidence: Evidence) -> Choices:
-    """A slow game gets more updates, and then larger ones. A fast one gets fewer, which train the actor less often."""
+    """A slow game gets more updates, and then larger ones. A fast one gets fewer, and so takes more steps."""
     written, own = evidence.written_settings, evidence.written.get("hyperparameters", {})
     if "steps_per_update" in own:
         return {}
@@ -194,7 +194,7 @@ def _at_speed(choices: Choices, evidence: Evidence) -> Choices:
     # A limit makes steps scarce, and not time. Against rivals updates are already few.
     is_steps_limited = evidence.written.get("max_steps", "auto") != "auto"
     if evidence.step_ms < USUAL_STEP_MS and not (is_steps_limited or choices.get("self_play")):
-        return {"steps_per_update": _THINNING * usual, "policy_delay": 2}
+        return {"steps_per_update": _THINNING * usual}
     # Another size of batch builds new networks, which would no longer share their body.
     growth = 2 if evidence.step_ms == _STEP_MS[-1] and not (written.shared_body or "batch_size" in own) else 1
     steps = max(round(growth * usual * min(USUAL_STEP_MS / evidence.step_ms, 1), 2), _FEWEST_STEPS_PER_UPDATE)

@@ -36,20 +36,20 @@ def train_briefly(folder, steps=1040, behavior=AUTO, **flags):
 @pytest.mark.parametrize(
     ("milliseconds", "written", "recorded", "chosen"),
     [
-        (0.01, {}, 0.2, (6, 2, 128)),
-        (0.01, {"max_steps": 10_000}, 0.2, (2, 1, 128)),
-        (0.01, {"hyperparameters": {"steps_per_update": 4}}, 0.2, (4, 1, 128)),
-        (1.1, {}, 1.7, (2, 1, 128)),
-        (9, {}, 7, (0.5, 1, 128)),
-        (40, {}, 28, (0.5, 1, 256)),
-        (40, {"shared_body": "all", "hyperparameters": {"tau": 0.01}}, 28, (0.5, 1, 128)),
+        (0.01, {}, 0.2, (4, 128)),
+        (0.01, {"max_steps": 10_000}, 0.2, (2, 128)),
+        (0.01, {"hyperparameters": {"steps_per_update": 5}}, 0.2, (5, 128)),
+        (1.1, {}, 1.7, (2, 128)),
+        (9, {}, 7, (0.5, 128)),
+        (40, {}, 28, (0.5, 256)),
+        (40, {"shared_body": "all", "hyperparameters": {"tau": 0.01}}, 28, (0.5, 128)),
     ],
 )
 def test_updates_follow_the_games_speed(tmp_path, monkeypatch, milliseconds, written, recorded, chosen):
     pretend_steps_take(monkeypatch, milliseconds)
     checkpoint = train_briefly(tmp_path / "run", 1100, AUTO | written)
     own = checkpoint.settings.hyperparameters
-    assert (own.steps_per_update, own.policy_delay, own.batch_size) == chosen
+    assert (own.steps_per_update, own.batch_size) == chosen
     assert checkpoint.tensors["updates"] == pytest.approx(100 / chosen[0], abs=9)
     assert recorded_speed(tmp_path / "run") == recorded
 
@@ -69,8 +69,8 @@ def test_a_resume_keeps_its_speed_unless_another_is_written(tmp_path, monkeypatc
     pretend_steps_take(monkeypatch, 40)
     train_briefly(tmp_path / "run", 10, resume=True)
     assert recorded_speed(tmp_path / "run") == 0.2
-    assert train_briefly(tmp_path / "run", 810, resume=True).settings.hyperparameters.steps_per_update == 6
-    assert train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.5).settings.hyperparameters.policy_delay == 1
+    assert train_briefly(tmp_path / "run", 810, resume=True).settings.hyperparameters.steps_per_update == 4
+    assert train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.5).settings.hyperparameters.steps_per_update == 2
 
 
 def test_ppo_saves_no_speed_that_would_set_its_runs_apart(tmp_path):
