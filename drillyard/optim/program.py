@@ -89,7 +89,10 @@ def _stages(calls: list[Operation]) -> list[list[Operation]]:
 
 
 def _check(expected: Sequence[Tensor], computed: Sequence[Tensor]) -> None:
-    """Finds a wrong graph before it changes any weight. Rounding differences are far smaller."""
+    """Finds a wrong graph before it changes any weight.
+
+    It goes by norms, since rounding can switch one ReLU in one row, which moves a few entries by some percent.
+    """
     for first, second in zip(expected, computed, strict=True):
-        if first.numel() and (first - second).abs().max() > 1e-2 * first.abs().max() + 1e-5:
+        if (first - second).float().norm() > 2e-2 * first.float().norm() + 1e-5 * first.numel() ** 0.5:
             raise ValueError("its results differ from those of the eager step")

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from drillyard.experience.batch import Batch, DeviceCopy, Tensors
-from drillyard.optim import gradient_step, onnx_rules
+from drillyard.optim import gradient_step, onnx_rules, program
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
 from drillyard.optim.program import Program
@@ -104,6 +104,15 @@ def test_a_bad_graph_is_never_learned_from(rule, monkeypatch, caplog):
     states = [trained("ppo hybrid masked", mode).state_dict() for mode in ("always", "never")]
     torch.testing.assert_close(*states, atol=0, rtol=0)
     assert [record.levelname for record in caplog.records if record.levelno > logging.INFO] == ["WARNING"]
+
+
+def test_the_check_passes_one_switched_unit_and_not_a_wrong_scale():
+    gradient = torch.ones(256, 64)
+    switched = gradient.clone()
+    switched[3] *= 1.04
+    program._check([gradient], [switched])
+    with pytest.raises(ValueError, match="differ"):
+        program._check([gradient], [1.03 * gradient])
 
 
 class Line(nn.Module):
