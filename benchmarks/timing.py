@@ -1,5 +1,6 @@
 """Times a trainer as a user would start it: a whole process, in an empty folder, with no compiler to be found."""
 
+import compileall
 import json
 import os
 import random
@@ -18,7 +19,7 @@ from typing import Any
 
 import psutil
 import yaml
-from common import HERE, behaviors, load_config, write_player
+from common import HERE, PACKAGE, behaviors, load_config, write_player
 
 DRILLYARD = [sys.executable, "-m", "drillyard", "train"]
 NULL_SERVER = [sys.executable, HERE / "null_server.py"]
@@ -64,6 +65,7 @@ def write_config(name: str, steps: int, folder: Path, **more: Any) -> Path:
 
 def time_process(command: Sequence[Any], folder: Path) -> Run:
     """From start to exit. Memory is the peak of the trainer's largest process, as a sum counts shared pages twice."""
+    compileall.compile_dir(PACKAGE, quiet=1)  # As pip does for an installed package, and so for the other trainers.
     (programs := folder / "bin").mkdir(parents=True)
     if dirname := shutil.which("dirname"):  # For a player's launcher.
         shutil.copy(dirname, programs)

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import chardet
 import yaml
 
 from drillyard.errors import InputError
@@ -71,6 +70,8 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def read_yaml(path: Path) -> Any:
+    import chardet  # Only now, so that a run without a config starts sooner.
+
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)

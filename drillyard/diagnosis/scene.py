@@ -261,9 +261,9 @@ def check_areas(record: SceneRecord) -> Iterator[Finding]:
 
 
 def _means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    order, counts = np.argsort(groups, kind="stable"), np.bincount(groups)
-    means: np.ndarray = np.add.reduceat(values[order], counts.cumsum() - counts, 0, np.float64) / counts[:, None]
-    return means
+    """Entry by entry, since copies of the whole would raise the run's peak memory."""
+    counts = np.bincount(groups)
+    return np.stack([np.bincount(groups, entry) / counts for entry in values.T], 1, dtype=np.float32)
 
 
 def check_sensors(record: SceneRecord, settings: BehaviorSettings) -> Iterator[Finding]:
