@@ -23,6 +23,7 @@ class Task:
     needs_player: bool = True
     is_held_out: bool = False  # No choice of `auto` was tried on it before it was measured.
     max_steps: int | None = None
+    game_ms: float = GAME_MS
 
 
 def gym(name: str, score: float, limit: int, is_held_out: bool = False) -> Task:
@@ -42,11 +43,22 @@ TASKS = {
     "mountain_car": gym("MountainCar-v0", -120, 150_000),
     "hopper": gym("Hopper-v5", 2000, 200_000),
     "half_cheetah": gym("HalfCheetah-v5", 4000, 150_000),
+    "forage_grid": Task("forage:grid", 10, 20, 100_000, 16),
+    "forage_entities": Task("forage:entities", 10, 20, 100_000, 16),
+    "breakout": Task("minatar:breakout", 9, 100, 200_000, 8),
+    "push_128": Task("push:128", 4.8, 100, 100_000, 128),
+    "dungeon": Task("dungeon", 0.9, 100, 150_000, 24),
+    "humanoid": gym("Humanoid-v5", 4000, 150_000),
+    "duel": Task("duel", 0.9, 100, 200_000, 16),
+    "lunar_lander": gym("LunarLander-v3", 200, 200_000),
+    "forage_camera": Task("forage:camera", 10, 20, 100_000, 16, is_held_out=True, game_ms=5),
+    "space_invaders": Task("minatar:space_invaders", 33, 100, 200_000, 8, is_held_out=True),
+    "ant": gym("Ant-v5", 3500, 150_000, is_held_out=True),
+    "cart_pole": gym("CartPole-v1", 475, 100_000, is_held_out=True),
+    "double_pendulum": gym("InvertedDoublePendulum-v5", 9000, 100_000, is_held_out=True),
     "entities": Task("entities", 0.9, 100, 100_000, 16, is_held_out=True),
     "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
     "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
-    "duel": Task("duel", 0.9, 100, 200_000, 16),
-    "lunar_lander": gym("LunarLander-v3", 200, 200_000, is_held_out=True),
     "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
 }
 
@@ -54,10 +66,10 @@ TASKS = {
 def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
     limit = options.steps or task.limit
     command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1]
-    command += [] if options.paced else ["--step-ms", options.step_ms]
+    command += [] if options.paced else ["--step-ms", options.step_ms or task.game_ms]
     settings = {"max_steps": task.max_steps} if task.max_steps else {}
     if options.player:
-        idle = task.agents * GAME_MS * options.paced
+        idle = task.agents * task.game_ms * options.paced
         scene = f"{task.scene} --until {task.score} --window {task.window} --stop-after {limit} --step-ms {idle}"
         game = [*Scene("", scene).command(options.player, folder), "--report", folder / "report.json"]
     else:  # These keys only end the run. It looks at the score every 500 steps.
@@ -75,7 +87,7 @@ def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path) -> F
         has_reached = steps < limit
     figures: Figures = {"Steps": steps, "Seconds": round(seconds, 1)}
     if options.paced:
-        return figures | {"Times the game's time": round(seconds / (steps * GAME_MS / 1000), 2)}
+        return figures | {"Times the game's time": round(seconds / (steps * task.game_ms / 1000), 2)}
     return figures | {"Failed seeds": "" if has_reached else str(seed)}
 
 
@@ -83,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--player", type=Path, help="the stand-in for Unity. Without it, only Gymnasium's tasks run")
     parser.add_argument("--paced", action="store_true", help=f"time it, with the player idling {GAME_MS} ms an agent")
-    parser.add_argument("--step-ms", type=float, default=GAME_MS, help="the speed that auto takes the game to have")
+    parser.add_argument("--step-ms", type=float, help="the speed that auto takes the game to have; by default its own")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time. Above 1 the seconds say little")
     add_arguments(parser, TASKS, seeds=5)
     options = parser.parse_args()
@@ -96,7 +108,7 @@ def main() -> None:
             print(f"{name}: left out, since it needs --player")
             continue
         flags = {"scene": task.scene, "score": task.score, "window": task.window, "held_out": task.is_held_out}
-        flags |= {} if options.paced else {"step_ms": options.step_ms}
+        flags |= {} if options.paced else {"step_ms": options.step_ms or task.game_ms}
         record(table, name, flags, partial(trial, task, options), options, options.jobs)
 
 

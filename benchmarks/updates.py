@@ -15,7 +15,8 @@ from common import Figures, add_arguments, behaviors, load_config, record
 from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Collector
 from drillyard.acting.policy import Policy
-from drillyard.config.auto import Situation, choices_for, resolve
+from drillyard.auto.evidence import Situation
+from drillyard.auto.rules import choices_for, resolve
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Tensors
 from drillyard.optim import recording
@@ -47,6 +48,10 @@ CASES = {
     "auto_ball": Case([(8,)], ActionSpec(2, ())),
     "auto_push": Case([(210,)], ActionSpec(0, (7,))),
     "auto_humanoid": Case([(348,)], ActionSpec(17, ())),
+    "auto_board": Case([(4, 10, 10)], ActionSpec(0, (3,))),
+    "auto_grid": Case([(3, 20, 20), (2,)], ActionSpec(3, (2,))),
+    "auto_camera": Case([(3, 84, 84), (2,)], ActionSpec(3, (2,))),
+    "auto_entities": Case([(12, 4), (2,)], ActionSpec(3, (2,))),
     "sac_ball": Case([(8,)], ActionSpec(2, ()), "ball_sac"),
     "sac_pendulum": Case([(3,)], ActionSpec(1, ()), "pendulum_zoo"),
     "dqn_acrobot": Case([(6,)], ActionSpec(0, (3,)), "acrobot_zoo"),

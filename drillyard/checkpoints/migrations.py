@@ -8,7 +8,7 @@ from copy import deepcopy
 from statistics import variance
 from typing import TYPE_CHECKING, Any
 
-from drillyard.config.auto import NOT_CARRIED_OVER, discount_for
+from drillyard.auto.evidence import NOT_CARRIED_OVER, discount_for
 from drillyard.config.migrations import migrate_behavior
 
 if TYPE_CHECKING:
@@ -93,6 +93,7 @@ def _auto_from_2(saved: Content, settings: Content) -> Content:
             "agents": 1,
             "has_groups": first["trainer_type"] == "poca",
             "has_opponents": bool(first["self_play"]),
+            "needs_on_policy": first["trainer_type"] != "sac",  # Or today's rules would change its algorithm.
         },
         "longest_episode": longest,
         "time_limit": limit,

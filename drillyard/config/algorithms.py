@@ -111,6 +111,9 @@ class OffPolicyHyperparameters(Hyperparameters):
     n_steps: Int = setting(1, "Real rewards in each target before it is bootstrapped.", gt=0, le=1000)
     noise_hold: Int = setting(1, "In training, the most steps for which an agent keeps the noise in its actions.", gt=0)
     burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
+    team_returns: bool = setting(
+        False, "A group's members share all rewards, and one that leaves is paid what the others earn afterwards."
+    )
     prioritized_replay: PrioritizedReplaySettings | None = setting(
         None, "Draw the transitions with large errors more often. `true` takes the defaults."
     )
@@ -139,9 +142,13 @@ class TwinCriticHyperparameters(OffPolicyHyperparameters):
 
 
 class SACHyperparameters(TwinCriticHyperparameters):
-    soft_targets: Literal["all", "continuous"] = setting(
+    soft_targets: Literal["all", "continuous", "none"] = setting(
         "all", "The actions whose entropy bonus also counts in the critics' targets. A choice's pays for lingering."
     )
+    shared_encoders: bool = setting(
+        False, "The critics train the encoders of images and entities, and the actor reads their features."
+    )
+    critic_units: Int | None = setting(None, "The width of the critics' hidden layers. Null: as the actor's.", gt=0)
     twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
     policy_delay: Int = setting(1, "Steps of the critics for each step of the actor and the coefficients.", gt=0)
     max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)

@@ -200,6 +200,10 @@ class BehaviorSettings(Settings):
         return self.hyperparameters if isinstance(self.hyperparameters, OffPolicyHyperparameters) else None
 
     @property
+    def trains_teams(self) -> bool:
+        return self.algorithm.uses_groups or bool(self.replay and self.replay.team_returns)
+
+    @property
     def hindsight(self) -> HindsightSettings | None:
         return self.replay.hindsight if self.replay else None
 
@@ -220,6 +224,10 @@ class BehaviorSettings(Settings):
             self.behavioral_cloning or self.hindsight or (self.replay and self.replay.dataset_interval)
         ):
             raise ValueError("demonstrations, relabelled goals and data sets have no traces. Use `memory` instead")
+        if self.network_settings.image_side and (self.hindsight or (self.replay and self.replay.dataset_interval)):
+            raise ValueError("relabelled goals and data sets need whole images. Remove image_side")
+        if self.replay and self.replay.team_returns and (memory or self.hindsight or self.replay.dataset_interval):
+            raise ValueError("team_returns joins episodes, which memory, hindsight and data sets need apart. Use poca")
         if self.max_steps == "auto":
             if self.planned_by:
                 raise ValueError(f"{self.planned_by} is a share of max_steps, which is auto. Give that a number")

@@ -32,10 +32,17 @@ class NetworkSettings(Settings):
         128, "The width of every hidden layer, or a list with one width per layer."
     )
     num_layers: Int = setting(2, "Hidden layers; 0 builds one. A list of widths sets it.", ge=0)
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "grid", "match3", "fully_connected"] = setting(
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "small", "match3", "fully_connected"] = setting(
         "simple",
         "The encoder for cameras and grids. `simple` is `match3` for one with a side under 20, and `fully_connected` "
-        "under 5. `grid` is one small convolution, at a twentieth of `match3`'s cost.",
+        "under 5. `small` is sized for a CPU, and for images of up to 24 a side.",
+    )
+    image_side: Int | None = setting(
+        None, "A larger image is shrunk inside the model, to each cell's mean and contrast, and is stored so.", gt=0
+    )
+    entity_encoder: Literal["attention", "pooled"] = setting(
+        "attention",
+        "For buffer sensors. `pooled` is the mean and maximum of a small network, and far cheaper.",
     )
     memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
     traces: list[Annotated[Float, Field(gt=0, lt=1)]] = setting(
@@ -43,6 +50,7 @@ class NetworkSettings(Settings):
         "A memory that needs no training: for each of these decays, the networks also see a running mean of the "
         "vector observations.",
     )
+    trace_images: bool = setting(False, "The traces also follow each image, as its means over 4 by 4 cells.")
     goal_conditioning_type: Literal["hyper", "none"] = setting(
         "hyper", "With `hyper`, goal signals also generate the weights of the last hidden layer."
     )
@@ -66,6 +74,8 @@ class NetworkSettings(Settings):
                     "Remove num_layers"
                 )
             self.num_layers = len(self.hidden_units)
+        if self.trace_images and not self.traces:
+            raise ValueError("trace_images adds to the traces, and there are none. Set traces too, or remove it")
         if self.memory and self.traces:
             raise ValueError("a model has one memory. Keep `memory` or `traces`")
 

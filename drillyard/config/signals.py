@@ -22,10 +22,11 @@ class SignalSettings(Settings):
     gamma: Float = setting(0.99, "The discount of this signal's rewards.", ge=0, le=1)
     strength: Float = setting(1.0, "Multiplies this signal's rewards.")
     network_settings: NetworkSettings = setting(NetworkSettings, "The signal's own network, where it has one.")
-    reward_normalization: Literal["none", "standard", "return", "bounded", "recent"] = setting(
+    reward_normalization: Literal["none", "standard", "return", "bounded", "joint", "recent"] = setting(
         "none",
         "`standard`: by their mean and deviation. `return`: divide by the deviation of their discounted sums. "
-        "`bounded`: or by a fifth of the largest sum, if that is more. `recent`: so that the latest would sum to 1.",
+        "`bounded`: or by a fifth of the largest sum, if that is more. `joint`: `bounded`, of the sum of all signals "
+        "that say so, which keeps their proportions. `recent`: so that the latest would sum to 1.",
     )
     reward_clip: Float = setting(10.0, "Normalized rewards are clipped to plus or minus this, before `strength`.", gt=0)
 

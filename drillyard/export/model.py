@@ -110,7 +110,7 @@ def try_export(actor: Actor, behavior: str, runtime: Runtime) -> None:
     """Run before training, to fail early. Users write both forms of an encoder, so the two are compared."""
     rng = np.random.default_rng(0)
     for index, encoder in actor.body.sensors.encoders.items():
-        sensor = actor.spec.observations[int(index)]
+        sensor = actor.sensors[int(index)]
         sample = rng.random((3, *sensor.shape), np.float32)
         with torch.no_grad():
             expected = encoder(torch.from_numpy(sample).to(next(actor.parameters()).device)).cpu().numpy()

@@ -12,14 +12,16 @@ from torch import nn
 
 from drillyard.export.graph import ACTIVATIONS, Graph, linear_on_sets, standardize, write
 from drillyard.networks import attention
-from drillyard.networks.actor import Actor, Traces
+from drillyard.networks.actor import Actor
 from drillyard.networks.body import Sensors
 from drillyard.networks.distributions import CLIPPED_RANGE, LOG_STD_RANGE
 from drillyard.networks.encoders import Encoder, Residual
 from drillyard.networks.heads import FORBIDDEN_LOGIT, CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
+from drillyard.networks.inputs import Shrinking, Traces
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
 from drillyard.networks.normalizer import Normalizer, ObservationMask
+from drillyard.networks.pooling import ROW_WIDTH, PooledEntityEncoder
 from drillyard.specs import ObservationSpec, Runtime
 from drillyard.system.onnx_graph import FLOAT, INT64
 
@@ -36,6 +38,8 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
     state = graph.batch_input("recurrent_in", [1, actor.memory_size]) if actor.memory_size else None
     if state and actor.traces is not None:
         inputs.append(state := graph.reshape(state, -1, actor.memory_size))
+    for key, shrinking in actor.preprocessor.shrinking.items():
+        inputs[int(key)] = graph.module(shrinking, inputs[int(key)])
     for index, stage in actor.preprocessor.stages:
         inputs[index] = graph.module(stage, inputs[index])
     inputs = [in_declared_order(graph, value, spec, runtime) for value, spec in zip(inputs, specs, strict=True)]
@@ -65,9 +69,15 @@ def _sensors(
     features = list(parts.values())
     if sensors.entities is not None:
         entities = [(inputs[index], specs[index].shape[0]) for index in sensors.entity_sensors]
-        features.append(_entities(graph, sensors.entities, entities, graph.concatenate(features) if features else None))
+        features.append(graph.module(sensors.entities, entities, graph.concatenate(features) if features else None))
     goals = [parts[index] for index in sensors.goal_sensors]
     return graph.concatenate(features), graph.concatenate(goals) if goals else None
+
+
+@write.register
+def _shrinking(shrinking: Shrinking, graph: Graph, value: str) -> str:
+    extremes = (graph.module(shrinking.largest, each) for each in (value, graph.op("Neg", value)))
+    return graph.concatenate([graph.module(shrinking.mean, value), graph.op("Add", *extremes)])
 
 
 @write.register
@@ -110,7 +120,22 @@ def _hyper_layer(layer: HyperLayer, graph: Graph, value: str, goal: str) -> str:
     return graph.module(ACTIVATIONS[layer.activation], graph.op("Add", graph.reshape(product, -1, outputs), layer.bias))
 
 
-def _entities(graph: Graph, encoder: attention.EntityEncoder, entities: list[tuple[str, int]], own: str | None) -> str:
+@write.register
+def _pooled(encoder: PooledEntityEncoder, graph: Graph, entities: list[tuple[str, int]], own: str | None) -> str:
+    sizes = [graph.op("ReduceSum", graph.op("Abs", rows), axes=[2], keepdims=1) for rows, _ in entities]
+    present = graph.op("Cast", graph.op("Less", graph.op("Neg", graph.concatenate(sizes)), 0.0), to=FLOAT)
+    layers = zip(encoder.embeddings.values(), entities, strict=True)
+    hidden = graph.concatenate([linear_on_sets(graph, layer, rows) for layer, (rows, _) in layers])
+    if encoder.own is not None:
+        hidden = graph.op("Add", hidden, graph.reshape(graph.module(encoder.own, own), -1, 1, ROW_WIDTH))
+    hidden = graph.op("Mul", graph.op("Relu", linear_on_sets(graph, encoder.second, graph.op("Relu", hidden))), present)
+    total, count = (graph.op("ReduceSum", each, axes=[1], keepdims=0) for each in (hidden, present))
+    mean = graph.op("Div", total, graph.op("Max", count, 1.0))
+    return graph.concatenate([mean, graph.op("ReduceMax", hidden, axes=[1], keepdims=0)])
+
+
+@write.register
+def _entities(encoder: attention.EntityEncoder, graph: Graph, entities: list[tuple[str, int]], own: str | None) -> str:
     if encoder.own is not None:
         own = graph.reshape(graph.module(nn.SiLU(), graph.module(encoder.own, own)), -1, 1, attention.ENTITY_WIDTH)
     members, absent = [], []
@@ -153,7 +178,8 @@ def _memory(memory: Memory, graph: Graph, value: str, state: str) -> tuple[str, 
 
 @write.register
 def _traces(traces: Traces, graph: Graph, inputs: list[str], state: str) -> str:
-    seen = graph.concatenate([inputs[index] for index in traces.sensors])
+    parts = [graph.module(part, inputs[int(index)]) for index, part in traces.traced.parts.items()]
+    seen = graph.concatenate(parts * traces.count)
     after = graph.op("Add", seen, graph.op("Mul", graph.op("Sub", state, seen), traces.decays))
     return graph.reshape(after, -1, 1, traces.size)
 

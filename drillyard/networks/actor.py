@@ -1,9 +1,7 @@
-"""The network that acts and is exported, and the traces that may serve as its memory."""
+"""The network that acts and is exported."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 
 from drillyard.config.algorithms import PolicyKind
@@ -12,11 +10,11 @@ from drillyard.errors import InputError
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
+from drillyard.networks.inputs import Traces, as_learned, as_sent
 from drillyard.networks.normalizer import Preprocessor
-from drillyard.specs import BehaviorSpec, ObservationSpec
+from drillyard.specs import BehaviorSpec
 
 _CONTINUOUS_HEADS = {"clipped": GaussianHead, "squashed": SquashedGaussianHead, "greedy": TanhHead}
-_SENSOR = "<traces>"
 
 
 class Actor(nn.Module):
@@ -30,11 +28,11 @@ class Actor(nn.Module):
                 f"A behavior has {spec}, so there is nothing to choose. "
                 "Give it continuous actions, or discrete branches of size 1 or more."
             )
-        self.spec, self.kind = without_traces(spec), kind
-        self.sensors = with_traces(spec, settings).observations
+        self.spec, self.kind = as_sent(spec), kind
+        self.sensors = as_learned(spec, settings).observations
         self.preprocessor = Preprocessor(self.sensors, settings)
         self.body = Body(self.sensors, settings)
-        self.traces = Traces(self.spec.observations, settings.traces) if settings.traces else None
+        self.traces = Traces(self.sensors[:-1], settings) if settings.traces else None
         self.memory_size = self.traces.size if self.traces else self.body.memory_size  # What the game carries.
         width, init = self.body.output_size, settings.weight_init
         self.continuous = _CONTINUOUS_HEADS[kind](width, size, init) if size else None
@@ -68,42 +66,3 @@ class Actor(nn.Module):
         continuous = None if self.continuous is None else self.continuous.forward(features)
         discrete = None if self.discrete is None else self.discrete.forward(features, allowed)
         return ActionDistribution(continuous, discrete)
-
-
-def without_traces(spec: BehaviorSpec) -> BehaviorSpec:
-    """As the game knows the behavior."""
-    return replace(spec, observations=tuple(sensor for sensor in spec.observations if sensor.name != _SENSOR))
-
-
-def with_traces(spec: BehaviorSpec, settings: NetworkSettings) -> BehaviorSpec:
-    """As its networks and its experience know it."""
-    sensors = without_traces(spec).observations
-    if settings.traces:
-        if not (size := traced_size(sensors)):
-            raise InputError(f"traces follow vector observations, and this behavior has {spec}. Use `memory` instead.")
-        sensors += (ObservationSpec(_SENSOR, (size * len(settings.traces),), normalized=True),)
-    return replace(spec, observations=sensors)
-
-
-def traced_size(sensors: Sequence[ObservationSpec]) -> int:
-    return sum(sensor.shape[0] for sensor in sensors if sensor.is_vector)
-
-
-class Traces(nn.Module):
-    """Memory traces (Eberhard et al. 2025, arXiv:2503.15200): running means of what an agent has observed.
-
-    trace = decay x trace + (1 - decay) x input, from 0, for each decay and each entry of the vector sensors. No
-    gradient flows through time, so training treats them as one more sensor, the last. The game keeps them as memory.
-    """
-
-    decays: Tensor
-
-    def __init__(self, sensors: Sequence[ObservationSpec], decays: Sequence[float]) -> None:
-        super().__init__()
-        self.sensors = [index for index, sensor in enumerate(sensors) if sensor.is_vector] * len(decays)
-        self.register_buffer("decays", torch.tensor(decays).repeat_interleave(traced_size(sensors)), persistent=False)
-        self.size = len(self.decays)
-
-    def forward(self, inputs: Sequence[Tensor], traces: Tensor) -> Tensor:
-        """From preprocessed observations and the traces before them, [batch, size], to those after."""
-        return torch.lerp(torch.cat([inputs[index] for index in self.sensors], 1), traces, self.decays)

@@ -1,5 +1,6 @@
 """From preprocessed observations to features. Actors, critics and reward signals each have one."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,10 +9,21 @@ from torch import Tensor, nn
 from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.attention import ENTITY_WIDTH, EntityEncoder
-from drillyard.networks.encoders import build_encoders
+from drillyard.networks.encoders import build_encoders, reuses
 from drillyard.networks.layers import MLP, HyperLayer
 from drillyard.networks.memory import Memory
+from drillyard.networks.pooling import PooledEntityEncoder
 from drillyard.specs import ObservationSpec
+
+_USUAL_ENTITIES = 16  # The most that a list is taken to hold, where its padding is dropped.
+
+Sensed = tuple[Tensor, Tensor | None]  # All sensors' features, and the goal signals' alone, for the hypernetwork.
+
+
+def multiplications(networks: nn.Module) -> int:
+    """For one row through each of their layers. It is the one measure of cost, for updates, threads and devices."""
+    reused = sum(module.reuses for module in networks.modules() if isinstance(module, Sensors))
+    return sum(map(torch.numel, networks.parameters())) + reused
 
 
 def concatenate(parts: Sequence[Tensor]) -> Tensor:
@@ -33,9 +45,16 @@ class Sensors(nn.Module):
             if index not in self.entity_sensors and sensor.shape[0]
         }
         self.output_size = sum(self.sizes.values())
-        self.entities: EntityEncoder | None = None
+        self.reuses = sum(reuses(encoder, sensors[index].shape) for index, (encoder, _) in built.items())
+        self.entities: EntityEncoder | PooledEntityEncoder | None = None
         if self.entity_sensors:
-            self.entities = EntityEncoder({i: sensors[i].shape[1] for i in self.entity_sensors}, self.output_size)
+            kind = PooledEntityEncoder if settings.entity_encoder == "pooled" else EntityEncoder
+            self.entities = kind({i: sensors[i].shape[1] for i in self.entity_sensors}, self.output_size)
+            most = _USUAL_ENTITIES if kind is PooledEntityEncoder else math.inf
+            slots = int(sum(min(sensors[index].shape[0], most) for index in self.entity_sensors))
+            self.reuses += (slots - 1) * sum(
+                weights.numel() for name, weights in self.entities.named_parameters() if not name.startswith("own.")
+            )
             self.output_size += ENTITY_WIDTH
         if not self.output_size:
             raise InputError("A behavior has no observations to learn from. Give its agents a sensor.")
@@ -47,8 +66,7 @@ class Sensors(nn.Module):
                 "Set goal_conditioning_type to none."
             )
 
-    def forward(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        """[batch, output_size], and the goal signals' features alone, for the hypernetwork."""
+    def forward(self, observations: Sequence[Tensor]) -> Sensed:
         parts = {index: observations[index] for index in self.sizes}
         for index, encoder in self.encoders.items():
             parts[int(index)] = encoder(parts[int(index)])
@@ -76,11 +94,17 @@ class Body(nn.Module):
 
     def encode(self, observations: Sequence[Tensor], extra: Tensor | None = None) -> Tensor:
         """[rows, last width]: the layers before the memory, which treat each row on its own."""
-        features, goal = self.sensors.forward(observations)
-        features = self.trunk.forward(features if extra is None else torch.cat([features, extra], 1))
-        return features if self.hyper is None else self.hyper(features, goal)
+        return self._hidden(self.sensors.forward(observations), extra)
 
     def forward(self, observations: Sequence[Tensor], memory: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """[rows, output_size] and the memory afterwards. With more rows than memories, the rows are sequences."""
-        features = self.encode(observations)
+        return self.after_sensors(self.sensors.forward(observations), memory)
+
+    def after_sensors(self, sensed: Sensed, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        features = self._hidden(sensed)
         return (features, None) if memory is None or self.memory is None else self.memory(features, memory)
+
+    def _hidden(self, sensed: Sensed, extra: Tensor | None = None) -> Tensor:
+        features, goal = sensed
+        features = self.trunk.forward(features if extra is None else torch.cat([features, extra], 1))
+        return features if self.hyper is None else self.hyper(features, goal)

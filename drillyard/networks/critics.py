@@ -65,11 +65,20 @@ class TwinCritic(nn.Module):
     The twins share the encoders of images and entities, and the memory. On vectors they share nothing.
     """
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: Iterable[str], layer_norm: bool) -> None:
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        signals: Iterable[str],
+        layer_norm: bool,
+        shared: Sensors | None = None,
+    ) -> None:
+        """With the actor's `shared` sensors it has none of its own, and is given their features."""
         super().__init__()
-        self.sensors = Sensors(spec.observations, settings)
-        self.recall = CriticRNN(self.sensors.output_size, settings) if settings.memory else None
-        state_size = self.sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
+        sensors = shared or Sensors(spec.observations, settings)
+        self.sensors = None if shared else sensors
+        self.recall = CriticRNN(sensors.output_size, settings) if settings.memory else None
+        state_size = sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
         self.trunk = TwinMLP(state_size + spec.actions.continuous_size, settings, layer_norm)
         outputs = sum(spec.actions.branches) or 1
         self.heads = nn.ModuleDict({name: TwinLinear(settings.widths[-1], outputs, "xavier") for name in signals})
@@ -79,7 +88,10 @@ class TwinCritic(nn.Module):
 
     def step(self, observations: Sequence[Tensor], memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The state, and the memory afterwards."""
-        features, _ = self.sensors.forward(observations)
+        assert self.sensors is not None
+        return self.after_sensors(self.sensors.forward(observations)[0], memory)
+
+    def after_sensors(self, features: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if self.recall is None:
             return features, None
         recalled, memory = self.recall.memory(self.recall.trunk.forward(features), memory)

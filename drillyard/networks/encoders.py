@@ -1,4 +1,4 @@
-"""Encoders for single sensors: ML-Agents' five for images, one for small grids, and the base class of users' own."""
+"""Encoders for single sensors: ML-Agents' five for images, a small one, and the base class of users' own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,11 +19,11 @@ _CONVOLUTIONS = {
     "simple": [(16, 8, 4), (32, 4, 2)],
     "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "resnet": [(16, 3, 1), (32, 3, 1), (32, 3, 1)],
-    "grid": [(16, 3, 1)],
     "match3": [(35, 3, 1), (144, 3, 1)],
     "fully_connected": [],
 }
-_SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "grid": 3, "match3": 5, "fully_connected": 1}
+_SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "small": 1, "match3": 5, "fully_connected": 1}
+_LONGEST_UNSTRIDED_SIDE = 12
 
 
 class Encoder(nn.Module):
@@ -91,6 +91,38 @@ class ImageEncoder(Encoder):
         self.layers = nn.Sequential(*convolutions, dense, nn.ReLU() if kind == "resnet" else nn.LeakyReLU())
 
 
+class SmallImageEncoder(Encoder):
+    """One convolution for a board, and two with strides for anything larger. Its features are standardized."""
+
+    def __init__(self, shape: tuple[int, ...], width: int) -> None:
+        super().__init__(shape, width)
+        layers: list[nn.Module] = []
+        for outputs, kernel, stride in (
+            [(16, 3, 1)] if max(shape[1:]) <= _LONGEST_UNSTRIDED_SIDE else [(16, 4, 2), (32, 3, 2)]
+        ):
+            channels, *sides = _try_out(nn.Sequential(*layers), shape).shape[1:]
+            # Kernels are widened where a stride would leave out the last row or column.
+            height, breadth = (side if side <= kernel else kernel + (side - kernel) % stride for side in sides)
+            layers += [Convolution(channels, outputs, (height, breadth), stride), nn.LeakyReLU()]
+        inputs, features = _try_out(nn.Sequential(*layers), shape)[0].numel(), max(width // 2, 2)
+        norm = nn.LayerNorm(features, elementwise_affine=False)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), linear(inputs, features), norm)
+
+
+def reuses(encoder: nn.Module, shape: tuple[int, ...]) -> int:
+    """Its multiplications for one row beyond one for each weight, since a kernel is used at every position."""
+    counts: list[int] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, _, out: counts.append(layer.weight.numel() * (out[0, 0].numel() - 1)))
+        for layer in encoder.modules()
+        if isinstance(layer, nn.Conv2d)
+    ]
+    _try_out(encoder, shape)
+    for hook in hooks:
+        hook.remove()
+    return sum(counts)
+
+
 def build_encoders(sensors: Sequence[ObservationSpec], settings: NetworkSettings) -> dict[int, tuple[Encoder, int]]:
     """By sensor position, each encoder and the size of its output. Vectors and entities need none."""
     own = {index: choice for choice in settings.encoders for index in _chosen_sensors(choice, sensors)}
@@ -100,7 +132,9 @@ def build_encoders(sensors: Sequence[ObservationSpec], settings: NetworkSettings
         if index in own:
             encoders[index] = _build_own(own[index], sensor, width)
         elif sensor.is_image:
-            encoders[index] = ImageEncoder(sensor.shape, width, _fitting_kind(sensor, kind)), width
+            shape, fitting = sensor.shape, _fitting_kind(sensor, kind)
+            encoder = SmallImageEncoder(shape, width) if kind == "small" else ImageEncoder(shape, width, fitting)
+            encoders[index] = encoder, _try_out(encoder, shape).shape[1]
     return encoders
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
+from drillyard.networks.inputs import Shrinking, ShrunkImage
 from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
@@ -195,11 +196,13 @@ class ObservationMask(nn.Module):
 
 
 class Preprocessor(nn.Module):
-    """Scales bytes to 0..1, normalizes vectors and hides entries. An actor and its critics share one."""
+    """Shrinks images, scales bytes to 0..1, normalizes vectors and hides entries, for an actor and its critics."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings, always: bool = False) -> None:
         """With `always` it normalizes whatever the settings say, and images too. Entities need their zero padding."""
         super().__init__()
+        shrunk = {str(index): Shrinking(each) for index, each in enumerate(sensors) if isinstance(each, ShrunkImage)}
+        self.shrinking = nn.ModuleDict(shrunk)
         self._by_sensor = {
             index: Normalizer(sensor.shape, settings.normalize_clip)
             for index, sensor in enumerate(sensors)
@@ -214,13 +217,22 @@ class Preprocessor(nn.Module):
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         inputs = [values / 255 if values.dtype == torch.uint8 else values for values in observations]
+        for key, shrinking in self.shrinking.items():
+            inputs[int(key)] = shrinking.forward(inputs[int(key)])
         for index, stage in self.stages:
             inputs[index] = stage.forward(inputs[index])
         return inputs
 
     def update(self, observations: Sequence[np.ndarray], rows: np.ndarray | slice = slice(None)) -> None:
-        for index, normalizer in self._by_sensor.items():
-            normalizer.update(observations[index][rows])
+        for index in self._by_sensor:
+            self.update_sensor(index, observations[index][rows])
+
+    def as_stored(self, index: int, values: np.ndarray) -> np.ndarray:
+        """A sensor's values as experience keeps them."""
+        if str(index) not in self.shrinking:
+            return values
+        stored: np.ndarray = self.shrinking[str(index)](torch.from_numpy(values)).numpy()
+        return stored
 
     def continue_from(self, earlier: "Preprocessor") -> None:
         """Takes over what a checkpoint does not hold: which moments are provisional."""
@@ -232,13 +244,13 @@ class Preprocessor(nn.Module):
 
     def update_sensor(self, index: int, values: np.ndarray) -> None:
         if index in self._by_sensor:
-            self._by_sensor[index].update(values)
+            self._by_sensor[index].update(self.as_stored(index, values))
 
     def set_provisional(self, observations: Sequence[np.ndarray]) -> None:
         """Gives each normalizer that has seen nothing provisional moments, which its first `update` replaces."""
         for index, normalizer in self._by_sensor.items():
             if index < len(observations) and not normalizer.moments.count.any():  # The game sends no traces.
-                normalizer.update(observations[index])
+                self.update_sensor(index, observations[index])
                 normalizer.moments.squares += 1  # Episodes start alike, so their first steps understate the range.
                 normalizer.moments.is_provisional = True
                 normalizer.refresh()

@@ -10,6 +10,7 @@ from torch.nn import functional
 from drillyard.config.signals import GAILSettings
 from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch
+from drillyard.networks.inputs import as_sent
 from drillyard.networks.layers import linear
 from drillyard.optim.adam import Adam
 from drillyard.reward_signals.signal import LearnedSignal
@@ -49,7 +50,7 @@ class GAIL(LearnedSignal):
 
     def __init__(self, spec: BehaviorSpec, settings: GAILSettings) -> None:
         super().__init__(spec, settings)
-        self._expert = load_demonstrations(settings.demo_path, lossless=True).fitted_to(spec, "the behavior")
+        self._expert = load_demonstrations(settings.demo_path, lossless=True).fitted_to(as_sent(spec), "the behavior")
         self._expert_rows = self._expert.transitions
         super().observe(Batch(self._expert.columns, self._expert_rows, torch.device("cpu")))
         self.body = self.build_body(spec.actions.encoded_size + 1 if settings.use_actions else 0)

@@ -12,7 +12,7 @@ from drillyard.experience.batch import Batch, in_blocks
 from drillyard.experience.chunk import Chunk, Columns, Layout
 from drillyard.reward_signals.gail import GAIL
 from drillyard.reward_signals.novelty import NGU, RND, Curiosity
-from drillyard.reward_signals.scales import SCALES
+from drillyard.reward_signals.scales import SCALES, BoundedScale
 from drillyard.reward_signals.signal import Extrinsic, RewardSignal
 from drillyard.specs import GOES_ON, TERMINATED, BehaviorSpec
 from drillyard.system.plugins import import_subclass, user_errors
@@ -52,8 +52,10 @@ class RewardSignals(nn.Module):
         self._scales = {
             name: SCALES[own.reward_normalization](own)
             for name, own in settings.items()
-            if own.reward_normalization != "none"
+            if own.reward_normalization in SCALES
         }
+        self._joint = [name for name, own in settings.items() if own.reward_normalization == "joint"]
+        self.joint_scale = BoundedScale(settings[self._joint[0]]) if self._joint else None
         self.by_name, self.scales = nn.ModuleDict(self._signals), nn.ModuleDict(self._scales)
         self.can_learn = any(type(signal).update is not RewardSignal.update for signal in self._signals.values())
         self.retune(settings)
@@ -65,6 +67,8 @@ class RewardSignals(nn.Module):
         self._gammas = np.array([settings[name].gamma for name in self.names], np.float32)
         for name, scale in self._scales.items():
             scale.gamma = settings[name].gamma
+        if self.joint_scale:
+            self.joint_scale.gamma = settings[self._joint[0]].gamma
 
     def tags(self, template: str) -> Iterator[str]:
         return (template.format(name.capitalize()) for name in self.names)
@@ -75,7 +79,8 @@ class RewardSignals(nn.Module):
 
     def unit(self, name: str) -> float:
         """What one more of this signal's raw reward comes to, as the critics have learned it."""
-        return self._strengths[name] * (self._scales[name].slope if name in self._scales else 1)
+        scale = self.joint_scale if name in self._joint else self._scales.get(name)
+        return self._strengths[name] * (scale.slope if scale else 1)
 
     @torch.no_grad()
     def rewards(self, batch: Batch) -> Tensor:
@@ -102,9 +107,13 @@ class RewardSignals(nn.Module):
                 )
             if name in self._scales:
                 self._scales[name].update(chunk, raw[:, index])
+        weighted = raw * list(self._strengths.values())
+        if self.joint_scale:
+            self.joint_scale.update(chunk, weighted[:, np.isin(self.names, self._joint)].sum(1))
+        for index, name in enumerate(self.names):
             rewards[:, index] = self._scaled(name, torch.from_numpy(raw[:, index])).numpy()
         chunk.columns["signal_rewards"] = rewards
-        self._close_episodes(chunk, raw * list(self._strengths.values()), report)
+        self._close_episodes(chunk, weighted, report)
 
     @torch.no_grad()
     def novelty(self, columns: Columns, rows: np.ndarray, device: torch.device) -> np.ndarray:
@@ -130,6 +139,8 @@ class RewardSignals(nn.Module):
         return rewards.float()
 
     def _scaled(self, name: str, raw: Tensor) -> Tensor:
+        if self.joint_scale and name in self._joint:
+            return self.joint_scale.forward(raw * self._strengths[name])
         return (self._scales[name].forward(raw) if name in self._scales else raw) * self._strengths[name]
 
     def _close_episodes(self, chunk: Chunk, rewards: np.ndarray, report: Callable[[str, list[float]], None]) -> None:

@@ -14,9 +14,9 @@ import torch
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import InputError, RunError
 from drillyard.networks.actor import Actor
+from drillyard.networks.body import multiplications
 from drillyard.specs import BehaviorSpec
 from drillyard.system.machine import describe_bytes, usable_cores, usable_memory
-from drillyard.trainers.optimizer import multiplications
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +47,16 @@ def device_for(name: str | None, spec: BehaviorSpec, settings: BehaviorSettings)
     if name is None and device.type != "cpu":
         with torch.random.fork_rng(devices=[]):
             actor = Actor(spec, settings.network_settings)
-        if multiplications(actor, spec, settings.hyperparameters.batch_size) < _LEAST_WORK_FOR_A_GPU:
+        if multiplications(actor) * settings.hyperparameters.batch_size < _LEAST_WORK_FOR_A_GPU:
             return torch.device("cpu")
     return device
 
 
-def threads_for_update(networks: torch.nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
+def threads_for_update(networks: torch.nn.Module, batch_size: int) -> int:
     """Never more than the user allows, by a variable or by `torch.set_num_threads`."""
     values = (os.environ.get(name, "").split(",")[0].strip() for name in _THREAD_VARIABLES)  # "4,2" is for nesting.
     limits = [int(value) for value in values if value.isdecimal() and int(value)]
-    useful = math.isqrt(multiplications(networks, spec, batch_size) // _WORK_UNIT)
+    useful = math.isqrt(multiplications(networks) * batch_size // _WORK_UNIT)
     return max(1, min(useful, usable_cores(), _users_threads.get() or torch.get_num_threads(), *limits))
 
 

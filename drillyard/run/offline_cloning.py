@@ -56,9 +56,7 @@ def clone(demo_path: str, settings: RunSettings, schedule: CloningOptions, behav
         torch.manual_seed(seed)
         actor = Actor(demonstrations.spec, own.network_settings, own.hyperparameters.policy_kind).to(device)
         actor.preprocessor.update([columns[key] for key in observation_columns(columns)], training[training >= 0])
-        with torch_threads(
-            settings.torch_settings.threads or threads_for_update(actor, actor.spec, schedule.batch_size)
-        ):
+        with torch_threads(settings.torch_settings.threads or threads_for_update(actor, schedule.batch_size)):
             _fit(actor, columns, training, schedule, rng)
     runtime = "barracuda" if settings.env_settings.runtime == "barracuda" else "sentis"
     tensors = {f"actor.{key}": tensor for key, tensor in actor.state_dict().items()}

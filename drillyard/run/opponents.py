@@ -15,8 +15,8 @@ from drillyard.acting.collector import Seat
 from drillyard.acting.policy import Backend, Policy
 from drillyard.acting.teams import Lineup
 from drillyard.acting.tricks import openings_for, tricks_for
+from drillyard.auto.rules import TELLING_LENGTH
 from drillyard.checkpoints.migrations import digest
-from drillyard.config.auto import TELLING_LENGTH
 from drillyard.config.behavior import SelfPlaySettings
 
 log = logging.getLogger(__name__)

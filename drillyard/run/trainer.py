@@ -17,8 +17,8 @@ from drillyard.acting.actor_backend import ActorBackend
 from drillyard.acting.collector import Progress
 from drillyard.acting.episodes import Episode
 from drillyard.acting.policy import Policy
+from drillyard.auto.evidence import Evidence
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.config.auto import Evidence
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.run import TorchSettings
 from drillyard.errors import InputError, RunError
@@ -268,7 +268,7 @@ class Trainer:
             torch.manual_seed(int(self._rng.integers(2**63)))
             self.optimizer = build_optimizer(setup)
         self._adams = [module for module in self.optimizer.modules() if isinstance(module, Adam)]
-        useful = threads_for_update(self.optimizer, self.spec, settings.hyperparameters.batch_size)
+        useful = threads_for_update(self.optimizer, settings.hyperparameters.batch_size)
         self._threads = hardware.threads or useful
         self._threads_beside_game = hardware.threads or min(useful, self._learner.spare_cores)
         return ActorBackend(copy.deepcopy(self.optimizer.actor) if self._overlaps else self.optimizer.actor, self.name)

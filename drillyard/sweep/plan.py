@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue, ValidationError, field_validator, model_validator
 
-from drillyard.config.auto import USUAL_STEP_MS
+from drillyard.auto.evidence import USUAL_STEP_MS
 from drillyard.config.base import Float, Int, PathText, Settings, setting
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import explain, load_settings, read_config

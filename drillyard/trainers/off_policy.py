@@ -17,10 +17,12 @@ from drillyard.checkpoints.manifest import REPLAY_BUFFER
 from drillyard.config.algorithms import OffPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, Tensors
-from drillyard.experience.chunk import Chunk, Layout, keys, row_bytes
+from drillyard.experience.chunk import Chunk, Layout, keys, observation_column, row_bytes
 from drillyard.experience.replay import Draw, build_replay
 from drillyard.experience.table import UnusableTableError, save_table
+from drillyard.experience.teams import Survivors, TeamRewards
 from drillyard.networks.memory import Memory
+from drillyard.networks.pooling import PooledEntityEncoder, slots_in_use
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
 from drillyard.trainers.goal_choice import goal_chooser_for
@@ -108,6 +110,7 @@ class OffPolicyOptimizer(Optimizer):
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.value_tags = tuple(self.signals.tags("Policy/{} Value"))
         self.is_pretrained = False
+        self._team_rewards, self._survivors = TeamRewards(), Survivors()
         self._starts_per_batch = min(own.batch_size, own.buffer_size) // (length or 1) or 1
         self._unnormalized: list[np.ndarray] = []  # Slots that the normalizers have not seen.
         self._followed: tuple[list[Tensor], list[Tensor]] = [], []
@@ -115,10 +118,15 @@ class OffPolicyOptimizer(Optimizer):
         self._steps_since_target = self._warm_up_updates = 0
 
     def add(self, chunk: Chunk) -> None:
+        chunk = self.as_stored(chunk)
+        if is_team := self.hyperparameters.team_returns:
+            chunk = self._team_rewards.shared(chunk)
         self.signals.score(chunk, self.setup.device, self.setup.report)
         slots = self.replay.add(chunk)
         self.stored(chunk, slots)
         self.replay.refresh(slots)
+        if is_team:
+            self.replay.refresh(self._survivors.link(chunk, slots, self.replay.table.columns))
         self.goal_chooser.observe(chunk)
         self._unnormalized.append(slots[chunk.transitions])
         self.schedule.add(len(self._unnormalized[-1]))
@@ -154,7 +162,7 @@ class OffPolicyOptimizer(Optimizer):
     def _update(self, draw: Draw, batch: ReplayBatch, rate: float) -> None:
         """One gradient step, and a move of the targets if that is due."""
         self.stop_if_cancelled()
-        tensors = self.tensors(batch)
+        tensors = self._without_padding(self.tensors(batch))
         logged = self.gradient_step(tensors, rate)
         errors = logged.pop("errors", None)
         self.log(logged)
@@ -164,6 +172,15 @@ class OffPolicyOptimizer(Optimizer):
             self._move_targets(self.hyperparameters.tau)
         self.replay.set_errors(draw, lambda: batch.largest_errors(errors))
         self.updates.add_(1)
+
+    def _without_padding(self, tensors: Tensors) -> Tensors:
+        """Cuts off the ends of entity lists that hold only padding, throughout the batch."""
+        sensors = self.actor.body.sensors
+        for index in sensors.entity_sensors if isinstance(sensors.entities, PooledEntityEncoder) else ():
+            lists = {name: each for name, each in tensors.items() if name.endswith(observation_column(index))}
+            slots = slots_in_use(list(lists.values()))
+            tensors.update({name: each[:, :slots] for name, each in lists.items()})
+        return tensors
 
     def tensors(self, batch: ReplayBatch) -> Tensors:
         """What `forward` reads."""
@@ -268,7 +285,8 @@ class OffPolicyOptimizer(Optimizer):
         is_moved = earlier.replay.table.capacity != self.replay.table.capacity
         self.replay.inherit(earlier.replay)
         self._unnormalized, self._warm_up_updates = [] if is_moved else earlier._unnormalized, earlier._warm_up_updates
-        self.is_pretrained = earlier.is_pretrained
+        self.is_pretrained, self._team_rewards = earlier.is_pretrained, earlier._team_rewards
+        self._survivors = self._survivors if is_moved else earlier._survivors
         if self.actor.traces and not earlier.actor.traces:
             fill_traces(self.actor, self.replay.table.filled())
 

@@ -156,6 +156,7 @@ class OnPolicyOptimizer(Optimizer):
         self.resume_experience(None, step)
 
     def add(self, chunk: Chunk) -> None:
+        chunk = self.as_stored(chunk)
         self.signals.score(chunk, self.setup.device, self.setup.report)
         self.table.make_room(len(chunk))
         self.table.add(chunk)

@@ -1,7 +1,6 @@
 """What a trainer asks of every algorithm. on_policy.py and off_policy.py are the two kinds."""
 
 import logging
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -19,8 +18,9 @@ from drillyard.config.algorithms import ALGORITHMS
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.errors import InputError, either
 from drillyard.experience.batch import Tensors
-from drillyard.experience.chunk import Chunk, Key, Layout, layout_of
-from drillyard.networks.actor import Actor, with_traces
+from drillyard.experience.chunk import Chunk, Key, Layout, layout_of, observation_column
+from drillyard.networks.actor import Actor
+from drillyard.networks.inputs import as_learned
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
 from drillyard.reward_signals.signals import RewardSignals, notes_layout
@@ -36,15 +36,9 @@ _MANY_UPDATES = 1000
 Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a tag for each entry.
 
 
-def multiplications(networks: nn.Module, spec: BehaviorSpec, batch_size: int) -> int:
-    """Roughly, for a batch: one for each weight, and a few hundred for each pixel that a convolution passes over."""
-    pixels = sum(math.prod(sensor.shape) for sensor in spec.observations if sensor.is_image)
-    return batch_size * (sum(map(torch.numel, networks.parameters())) + 200 * pixels)
-
-
 @dataclass(frozen=True)
 class Setup:
-    spec: BehaviorSpec  # With `traces`, an optimizer finds them as its last sensor.
+    spec: BehaviorSpec  # An optimizer finds its images shrunk by `image_side`, and any `traces` as its last sensor.
     settings: BehaviorSettings
     device: torch.device
     rng: np.random.Generator
@@ -70,7 +64,8 @@ class Optimizer(nn.Module, ABC):
         self.setup = setup
         self.hyperparameters: Any = setup.settings.hyperparameters
         self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
-        self.signals = RewardSignals(self.actor.spec, setup.settings.reward_signals, setup.generator)
+        stored = replace(self.actor.spec, observations=self.actor.sensors[: len(self.actor.spec.observations)])
+        self.signals = RewardSignals(stored, setup.settings.reward_signals, setup.generator)
         self.cloning = None
         if setup.settings.behavioral_cloning:
             self.cloning = Cloning(self.actor, setup.settings, setup.rng, setup.generator)
@@ -108,8 +103,15 @@ class Optimizer(nn.Module, ABC):
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
         memory, signals = settings.network_settings.memory, settings.reward_signals
-        spec = with_traces(spec, settings.network_settings)
+        spec = as_learned(spec, settings.network_settings)
         return layout_of(spec, memory.memory_size if memory else 0, cls.stores, len(signals)) | notes_layout(signals)
+
+    def as_stored(self, chunk: Chunk) -> Chunk:
+        """With its images shrunk, where the actor shrinks them."""
+        preprocessor = self.actor.preprocessor
+        names = {index: observation_column(index) for index in map(int, preprocessor.shrinking)}
+        shrunk = {name: preprocessor.as_stored(index, chunk.columns[name]) for index, name in names.items()}
+        return replace(chunk, columns=chunk.columns | shrunk) if shrunk else chunk
 
     def prepare(self) -> None:
         """Called after `__init__`, once all networks exist."""
@@ -232,7 +234,7 @@ def build_optimizer(setup: Setup) -> Optimizer:
         raise InputError(f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {either(able)}.")
     with user_errors(f"the trainer '{name}'"):
         optimizer = optimizer_class(setup.settings)(
-            replace(setup, spec=with_traces(setup.spec, setup.settings.network_settings))
+            replace(setup, spec=as_learned(setup.spec, setup.settings.network_settings))
         )
         optimizer.prepare()
     return optimizer.to(setup.device)

@@ -1,14 +1,13 @@
 """MA-POCA: PPO's actor, with a critic that sees the group and a baseline that leaves out only the agent's action."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from drillyard.experience.batch import Batch, Tensors, block_size
 from drillyard.experience.chunk import Chunk, Columns, keys
-from drillyard.experience.group_index import GroupIndex, team_rewards
+from drillyard.experience.group_index import GroupIndex
+from drillyard.experience.teams import TeamRewards
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.group_critic import GroupCritic
 from drillyard.trainers import losses
@@ -29,16 +28,10 @@ class POCA(OnPolicyOptimizer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.critic = GroupCritic(setup.spec, setup.settings.network_settings, self.signals.names)
-        self._open_rewards: dict[int, np.ndarray] = {}  # By stream: what the groups of its held rows have earned.
+        self._team_rewards = TeamRewards()
 
     def add(self, chunk: Chunk) -> None:
-        """A group shares one objective, so each member is paid its groupmates' own rewards too."""
-        if len(chunk):
-            rewards = team_rewards(chunk)
-            rewards[: chunk.carried] += self._open_rewards.get(chunk.stream, 0) if chunk.carried else 0
-            self._open_rewards[chunk.stream] = rewards[chunk.held]
-            chunk = replace(chunk, columns=chunk.columns | {"reward": rewards.astype(np.float32)})
-        super().add(chunk)
+        super().add(self._team_rewards.shared(chunk))
 
     def estimate(self, rollout: Columns) -> Columns:
         self._index = index = GroupIndex(rollout, self.table.held_slots)

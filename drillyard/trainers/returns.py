@@ -82,7 +82,10 @@ def replay_memory(memory: Memory, inputs: Tensor, links: np.ndarray, states: np.
 def fill_traces(actor: Actor, columns: Columns) -> None:
     """Gives rows that were played without traces those that they would have had, and their normalizer its moments."""
     assert actor.traces is not None
-    sensor, links, device = len(actor.sensors) - 1, columns["next"], actor.traces.decays.device
+    sensor, device = len(actor.sensors) - 1, actor.traces.decays.device
+    links = np.where(
+        columns["episode"][columns["next"]] == columns["episode"], columns["next"], -1
+    )  # Not a survivor's.
     column = columns[observation_column(sensor)]
     rows = np.flatnonzero((reverse(links) < 0) & (links >= 0))
     while len(rows):
@@ -98,7 +101,8 @@ def store_memory(critic: TwinCritic, actor: Actor, chunk: Chunk, column: np.ndar
     """Fills in a table's `critic_memory` column, if it has one, at the slots of a new chunk."""
     if critic.recall is not None and column is not None and len(chunk):
         blocks = in_blocks(chunk.columns, np.arange(len(chunk)), next(critic.parameters()).device)
-        features = torch.cat([critic.sensors(actor.preprocessor(block.observations))[0] for block in blocks])
+        sensors = critic.sensors or actor.body.sensors
+        features = torch.cat([sensors(actor.preprocessor(block.observations))[0] for block in blocks])
         states = column[slots]
         replay_memory(critic.recall.memory, critic.recall.trunk(features), chunk.columns["next"], states)
         column[slots] = states

@@ -11,7 +11,7 @@ from drillyard.acting.policy import Exploration
 from drillyard.config.algorithms import SACHyperparameters
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, keys
-from drillyard.networks.body import concatenate
+from drillyard.networks.body import Sensed, concatenate
 from drillyard.networks.critics import TwinCritic
 from drillyard.networks.distributions import Categorical
 from drillyard.trainers import losses
@@ -37,13 +37,18 @@ class SAC(OffPolicyOptimizer):
         own = self.hyperparameters
         network = setup.settings.network_settings
         actions = setup.spec.actions
-        self.critic = TwinCritic(setup.spec, network, self.signals.names, own.critic_layer_norm or network.layer_norm)
+        if own.critic_units:
+            network = network.model_copy(update={"hidden_units": [own.critic_units] * len(network.widths)})
+        layer_norm, shared = own.critic_layer_norm or network.layer_norm, own.shared_encoders
+        self.critic = TwinCritic(
+            setup.spec, network, self.signals.names, layer_norm, self.actor.body.sensors if shared else None
+        )
         self.target = self.target_of(self.critic)
         parts = ["Continuous"] * bool(actions.continuous_size) + [f"Branch {b}" for b in range(len(actions.branches))]
         self._entropy_tags = tuple(f"Policy/{part} Entropy" for part in parts)
         shares = losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
         self.register_buffer("shares", shares, persistent=False)
-        is_soft = [part == "Continuous" or own.soft_targets == "all" for part in parts]
+        is_soft = [own.soft_targets in ("all", part.lower()) for part in parts]
         self.register_buffer("is_soft", torch.tensor(is_soft, dtype=torch.float32), persistent=False)
         self._has_soft_targets = any(is_soft)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
@@ -73,17 +78,16 @@ class SAC(OffPolicyOptimizer):
         return tensors
 
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
-        """The three losses touch separate weights, so one backward pass and one Adam serve them all."""
+        """The three losses train separate weights, so one backward pass and one Adam serve them all."""
         weights = tensors.get("weights")
         entropy_weights = self.log_coefficients.detach().exp() * self.shares
-        inputs = self.actor.preprocessor.forward(tensors.observations)
-        state = self.critic.state(inputs, tensors.get("critic_memory"))
+        sensed, state, _ = self._sense(self.critic, tensors)
         targets = self._targets(tensors, entropy_weights)
         q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
         if "critics_only" in tensors:
             return q_losses.sum(), {losses.TWIN_TAGS: q_losses, "errors": errors}
 
-        action, discrete, entropies = self._act(inputs, tensors)
+        action, discrete, entropies = self._act(sensed, tensors)
         q = self._q(self.critic, state.detach(), action)
         soft_values = losses.soft_values(self._policy_values(q, discrete), entropies, entropy_weights)
         values = losses.row_mean(soft_values, weights)
@@ -106,10 +110,9 @@ class SAC(OffPolicyOptimizer):
         That is where the actor would have come to rest. A larger one would turn a trained policy back into noise.
         """
         tensors = self.states(batch.now)
-        inputs = self.actor.preprocessor(tensors.observations)
-        action, discrete, entropies = self._act(inputs, tensors)
-        state = self.critic.state(inputs, tensors.get("critic_memory")).detach()
-        values = self._policy_values(self._q(self.critic, state, action), discrete).amin(0)
+        sensed, state, _ = self._sense(self.critic, tensors)
+        action, discrete, entropies = self._act(sensed, tensors)
+        values = self._policy_values(self._q(self.critic, state.detach(), action), discrete).amin(0)
         heads = [layer.weight for layer in self.actor.output_layers.values()]
 
         def gradient(rows: Tensor) -> Tensor:
@@ -126,8 +129,7 @@ class SAC(OffPolicyOptimizer):
 
     def state_values(self, tensors: Tensors) -> tuple[Tensor, Tensor | None]:
         """The twins' mean, at the likeliest continuous action and over all choices."""
-        inputs = self.actor.preprocessor.forward(tensors.observations)
-        state, after = self.critic.step(inputs, tensors.get("critic_memory"))
+        _, state, after = self._sense(self.critic, tensors)
         continuous, discrete = self.actor.forward(tensors.observations, tensors.get("masks"), tensors.get("memory"))[0]
         q = self.critic.forward(state, None if continuous is None else continuous.mean.tanh())
         return self._policy_values(q, discrete).mean(0), after
@@ -151,23 +153,34 @@ class SAC(OffPolicyOptimizer):
         There is no value network: the target critics are asked about the actor's next action.
         """
         later = tensors.part("later")
-        inputs = self.actor.preprocessor.forward(later.observations)
-        state = self.target.state(inputs, later.get("critic_memory"))
-        action, discrete, entropies = self._act(inputs, later)
+        sensed, state, _ = self._sense(self.target, later)
+        action, discrete, entropies = self._act(sensed, later)
         twin_values = self._policy_values(self._q(self.target, state, action), discrete)
         entropy_weights = entropy_weights * self.is_soft
         targets = self.targets(tensors, losses.soft_values(twin_values, entropies, entropy_weights))
         if (discounts := tensors.get("passed_discounts")) is None:
             return targets
         if passed := tensors.part("passed"):
-            entropies = self._act(self.actor.preprocessor.forward(passed.observations), passed)[2]
+            sensed = self.actor.body.sensors.forward(self.actor.preprocessor.forward(passed.observations))
+            entropies = self._act(sensed, passed)[2]
         else:  # A sequence's are among its later states.
             entropies = entropies[tensors["passed_rows"]]
         return targets + ((entropies @ entropy_weights).view(len(targets), -1, 1) * discounts).sum(1)
 
-    def _act(self, inputs: list[Tensor], tensors: Tensors) -> tuple[Tensor | None, Categorical | None, Tensor]:
+    def _sense(self, critic: TwinCritic, tensors: Tensors) -> tuple[Sensed, Tensor, Tensor | None]:
+        """What the actor's sensors give, the critic's state, and its memory afterwards.
+
+        Shared encoders learn from the critics' loss alone, and have no target (Yarats et al. 2021, arXiv:2107.09645).
+        """
+        inputs, memory = self.actor.preprocessor.forward(tensors.observations), tensors.get("critic_memory")
+        features, goal = sensed = self.actor.body.sensors.forward(inputs)
+        if critic.sensors is not None:
+            return sensed, *critic.step(inputs, memory)
+        return (features.detach(), None if goal is None else goal.detach()), *critic.after_sensors(features, memory)
+
+    def _act(self, sensed: Sensed, tensors: Tensors) -> tuple[Tensor | None, Categorical | None, Tensor]:
         """One sample of the continuous actions, the distribution of the discrete ones, and entropies [batch, parts]."""
-        features, _ = self.actor.body.forward(inputs, tensors.get("memory"))
+        features, _ = self.actor.body.after_sensors(sensed, tensors.get("memory"))
         continuous, discrete = self.actor.distribution(features, tensors.get("masks"))
         action, entropies = None, []
         if continuous is not None:

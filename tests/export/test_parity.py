@@ -24,7 +24,10 @@ NETWORKS = {
     "simple": ([sensor(3, 20, 28), VECTOR], {}),
     "nature_cnn": ([sensor(1, 44, 36)], {"vis_encode_type": "nature_cnn"}),
     "resnet": ([VECTOR, sensor(3, 16, 23)], {"vis_encode_type": "resnet"}),
-    "grid": ([sensor(4, 10, 10), sensor(2, 3, 3)], {"vis_encode_type": "grid"}),
+    "small": ([sensor(4, 10, 10), sensor(2, 1, 3), sensor(3, 20, 15)], {"vis_encode_type": "small"}),
+    "shrunk": ([sensor(3, 31, 50), VECTOR, sensor(1, 6, 6)], {"vis_encode_type": "small", "image_side": 12}),
+    "pooled entities alone": ([sensor(4, 3)], {"entity_encoder": "pooled"}),
+    "pooled sets": ([sensor(4, 3), VECTOR, sensor(2, 6)], {"entity_encoder": "pooled", "normalize": True}),
     "match3": ([sensor(4, 5, 7), sensor(1, 6, 5)], {"vis_encode_type": "match3"}),
     "fully_connected": ([sensor(2, 3, 4)], {"vis_encode_type": "fully_connected"}),
     "entities alone": ([sensor(4, 3)], {}),
@@ -36,6 +39,7 @@ NETWORKS = {
     "goal without hyper": ([VECTOR, GOAL], {"goal_conditioning_type": "none"}),
     "lstm": ([VECTOR], {"memory": LSTM}),
     "traces": ([VECTOR, sensor(1, 20, 20), GOAL], {"traces": [0.5, 0.9], "normalize": True, "entries": {"5": [1, 2]}}),
+    "traced image": ([sensor(1, 30, 27)], {"traces": [0.5], "trace_images": True, "image_side": 10}),
     "gru": ([VECTOR], {"memory": GRU}),
     **{name: ([VECTOR, GOAL], {"activation": name}) for name in ("relu", "leaky_relu", "elu", "tanh")},
     "layer norm": ([VECTOR, GOAL], {"layer_norm": True}),
@@ -60,9 +64,8 @@ def test_the_model_meets_unitys_contract_and_equals_the_network(name, runtime):
     sensors, network = NETWORKS[name]
     actor = make_actor(sensors, **network)
     model = build_model(actor, "Agent", runtime)
-    assert_unity_loads(
-        model, actor.spec, 14 if "traces" in network else network.get("memory", {}).get("memory_size", 0)
-    )
+    traced = {"traces": 2 * 7, "traced image": 2 * 4 * 4}
+    assert_unity_loads(model, actor.spec, traced.get(name, network.get("memory", {}).get("memory_size", 0)))
     for batch in (1, 2, 13):
         assert_equals_actor(Model(model), actor, batch, runtime)
 

@@ -26,7 +26,7 @@ def test_whole_sequences_give_what_single_steps_give(cell):
 
 @pytest.mark.parametrize(
     ("kind", "side"),
-    [("simple", 20), ("nature_cnn", 36), ("resnet", 15), ("grid", 3), ("match3", 5), ("fully_connected", 2)],
+    [("simple", 20), ("nature_cnn", 36), ("resnet", 15), ("match3", 5), ("fully_connected", 2)],
 )
 def test_an_image_encoder_takes_its_smallest_image_and_advises_on_a_smaller_one(kind, side):
     body = make_actor([sensor(2, side, side + 3)], vis_encode_type=kind).body

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import drillyard
+from drillyard.auto.memory_probe import MemoryProbe
 from drillyard.checkpoints.store import open_checkpoint
 from drillyard.experience.batch import Tensors
 from drillyard.optim.adam import Adam
@@ -16,7 +17,6 @@ from drillyard.optim.gradient_step import CudaGraph, GradientStep
 from drillyard.run import hardware
 from drillyard.run.hooks import revisions
 from drillyard.run.trainer import Trainer
-from drillyard.trainers.memory_probe import MemoryProbe
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from tests.optim.simulated_gpu import GPU, simulated_gpu
 
@@ -91,7 +91,7 @@ def test_auto_adds_a_memory_and_its_buffer_follows_the_networks(assert_as_on_a_c
     """With no device named, the networks' size decides, and a memory changes it."""
     monkeypatch.setattr(revisions, "FIRST_PROBE_STEP", 300)
     monkeypatch.setattr(MemoryProbe, "memory_helps", lambda *_: True)
-    monkeypatch.setattr("drillyard.config.auto._MOST_REPLAY_BYTES", 200_000)  # So that traces shrink the buffer.
+    monkeypatch.setattr("drillyard.auto.budget._MOST_REPLAY_BYTES", 200_000)  # So that traces shrink the buffer.
     work = [hardware._LEAST_WORK_FOR_A_GPU * (device == "cuda") for device in devices]
     monkeypatch.setattr(hardware, "multiplications", lambda actor, *_: work[bool(getattr(actor, "traces", None))])
     revise, revised = Trainer.revise, []

@@ -7,8 +7,8 @@ import pytest
 import torch
 import yaml
 
+from drillyard.auto import rules
 from drillyard.checkpoints.checkpoint import Checkpoint
-from drillyard.config import auto as rules
 from drillyard.config.behavior import BehaviorSettings, inherit
 from drillyard.run.hooks import revisions
 from drillyard.run.loop import Session

@@ -14,7 +14,7 @@ def threads(monkeypatch):
 
     def choose():
         with hardware.torch_threads(1):
-            return hardware.threads_for_update(None, None, 1)
+            return hardware.threads_for_update(None, 1)
 
     before = torch.get_num_threads()
     torch.set_num_threads(16)

@@ -164,11 +164,11 @@ def test_every_model_is_the_average_and_a_resume_goes_on_from_the_latest_weights
     [
         ({}, "sac"),
         ({"rounds": 90}, "ppo"),
-        ({"is_grouped": True}, "poca"),
+        ({"is_grouped": True}, "sac"),
         ({"rounds": 160, "paid_from": 110}, "ppo"),
     ],
 )
-def test_only_rare_results_are_replayed_unless_members_leave_early(tmp_path, monkeypatch, game, trainer_type):
+def test_only_rare_results_are_replayed(tmp_path, monkeypatch, game, trainer_type):
     serve(monkeypatch, **{"pairs": 2, "rounds": 120} | game)
     train(tmp_path, 900)
     resumed = train(tmp_path, 950, {"hyperparameters": {"batch_size": 32}}, resume=True)

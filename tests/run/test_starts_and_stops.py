@@ -7,7 +7,8 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.config.auto import Situation, choices_for, resolve
+from drillyard.auto.evidence import Situation
+from drillyard.auto.rules import choices_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.evaluation.scoring import Evaluator
 from drillyard.run.opponents import OpponentPool

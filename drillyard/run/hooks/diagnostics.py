@@ -112,12 +112,12 @@ class Diagnostics(Hook):
                 log.log(logging.WARNING if finding.severity == "fault" else logging.INFO, f"{trainer.name}: {message}")
 
     def _check_groups(self, trainer: Trainer, diagnosis: _Diagnosis, chunk: Chunk) -> None:
-        if not trainer.settings.algorithm.uses_groups:
+        if not trainer.settings.trains_teams:
             is_paid = chunk.columns["group_reward"][chunk.transitions].any()
-            # `auto` takes up POCA by itself, unless a key of SAC's has been written.
-            if is_paid and (not trainer.evidence or trainer.evidence.written_settings.replay):
+            # `auto` takes up team returns by itself, once it has seen a group.
+            if is_paid and (not trainer.evidence or trainer.evidence.situation.has_groups):
                 evidence = f"Its agents get group rewards, which {trainer.settings.trainer_type} adds to their own."
-                fix = "To train them as a team, use trainer_type: poca."
+                fix = "To train them as a team, use trainer_type: poca, or auto."
                 self._say(trainer, [Finding("unshared_group_reward", "fault", evidence, "settings", fix)])
         elif diagnosis.record.steps < FEWEST_STEPS and len(chunk):
             is_paid = (chunk.columns["reward"] != 0) & (chunk.columns["next"] >= 0)
@@ -126,7 +126,7 @@ class Diagnostics(Hook):
             if is_due and not diagnosis.cancelled[0] and diagnosis.cancelled[1] >= _FEWEST_REWARDS:
                 raise InputError(
                     f"The rewards within each group of '{trainer.name}' cancel out, so its members are rivals, and "
-                    "poca would pay them nothing. Give each side a team of its own: under pettingzoo_settings.roles, "
+                    "as a team they earn nothing. Give each side a team of its own: under pettingzoo_settings.roles, "
                     "or in Unity with a Team Id and a group."
                 )
 

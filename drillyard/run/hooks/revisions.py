@@ -10,18 +10,18 @@ from pydantic import ValidationError
 
 from drillyard.acting.collector import Progress
 from drillyard.acting.game_results import Rivalry
+from drillyard.auto.evidence import discount_for
+from drillyard.auto.memory_probe import MemoryProbe
+from drillyard.auto.rules import can_replay, choose, mixing_for
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
-from drillyard.config.auto import can_replay, choose, discount_for, mixing_for
 from drillyard.experience.chunk import Chunk
 from drillyard.experience.table import UnusableTableError, load_table, save_table
-from drillyard.networks.actor import traced_size
 from drillyard.reward_signals.rarity import RewardRarity, RunningCosts
 from drillyard.run.hooks import GameChanged, GameTimed, Hook, Saved
 from drillyard.run.start.run_folder import save_chosen_settings
 from drillyard.run.trainer import Trainer
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
-from drillyard.trainers.memory_probe import MemoryProbe
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +46,19 @@ class _Observer:
         self.probe_at = saved.get("probe_at", max(FIRST_PROBE_STEP + trainer.step, int(_PROBE_GROWTH * trainer.step)))
         self.has_groups, self.time_limit = trainer.evidence.situation.has_groups, trainer.evidence.time_limit
         self.longest_ended = 0
-        self.members_leave = False  # Before their group's end. Only POCA credits them with what it earns later.
         self.refused: set[str] = set()  # The changes that this run cannot take up.
         network, written = trainer.settings.network_settings, trainer.evidence.written.get("network_settings", {})
         is_settled = network.memory or network.traces or {"memory", "traces"} & written.keys()
-        self.probe = None if is_settled or not traced_size(trainer.spec.observations) else MemoryProbe(trainer.spec)
+        is_settled = is_settled or all(
+            sensor.is_entities or not sensor.shape[0] for sensor in trainer.spec.observations
+        )
+        self.probe = None if is_settled else MemoryProbe(trainer.spec, network.image_side)
 
     def observe(self, chunk: Chunk) -> None:
         if not len(rows := chunk.transitions):
             return
         lengths, endings = chunk.columns["step"][rows] + 1, chunk.columns["ending"][rows]
         self.has_groups |= bool(chunk.columns["group"].any())
-        if self.has_groups and not self.members_leave and endings.any():
-            self.members_leave = _outlives_a_member(chunk)
         self.longest_ended = max(self.longest_ended, int(lengths[endings != GOES_ON].max(initial=0)))
         self.has_terminated |= bool((endings == TERMINATED).any())
         self.time_limit = max(self.time_limit, int(lengths[endings == TRUNCATED].max(initial=0)))
@@ -70,16 +70,6 @@ class _Observer:
     def state_dict(self) -> dict[str, Any]:
         counts = {key: getattr(self, key) for key in ("steps", "has_terminated", "probe_at")}
         return counts | {"rarity": asdict(self.rarity), "costs": self.costs.state_dict()}
-
-
-def _outlives_a_member(chunk: Chunk) -> bool:
-    """Whether a group has a member that plays on after a decision which was the last of another."""
-    columns, rows = chunk.columns, chunk.transitions[chunk.columns["group"][chunk.transitions] != 0]
-    last, others = (
-        set(zip(columns["group"][own].tolist(), columns["time"][own].tolist(), strict=True))
-        for own in (rows[columns["ending"][rows] != GOES_ON], rows[columns["ending"][rows] == GOES_ON])
-    )
-    return not last.isdisjoint(others)
 
 
 class Revisions(Hook):
@@ -140,7 +130,7 @@ class Revisions(Hook):
         before, agents = trainer.evidence.situation, sum(trainer.teams.values())
         if observer.has_groups and not before.has_groups:
             now = replace(before, agents=agents, has_groups=True)
-            self._revise(trainer, "its agents have formed groups", "POCA", "trainer_type: poca", situation=now)
+            self._revise(trainer, "its agents have formed groups", "team returns", "trainer_type: poca", situation=now)
         elif len(trainer.teams) > 1 and not before.has_opponents:
             now = replace(before, agents=agents, has_opponents=True)
             self._revise(trainer, "it plays on several teams", "self-play", "self_play: {}", situation=now)
@@ -177,10 +167,10 @@ class Revisions(Hook):
         assert trainer.evidence is not None
         before, length, rarity = trainer.evidence.situation, observer.longest_ended, observer.rarity
         is_late = trainer.step > max(_FIRST_EPISODES * before.agents * length, _FIRST_STEPS)
-        if before.replays_rivals or is_late or length <= _LONG_EPISODE or observer.members_leave:
+        if before.replays_rivals or is_late or length <= _LONG_EPISODE:
             return
         is_rare = rarity.gains * length <= _MOST_RARE_GAINS * rarity.steps
-        if is_rare and can_replay(trainer.spec, before, trainer.evidence.written_settings):
+        if is_rare and can_replay(before, trainer.evidence.written_settings):
             now = replace(before, replays_rivals=True)
             self._revise(trainer, "its games are long and seldom pay", "SAC", "trainer_type: sac", situation=now)
 

@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 from drillyard.acting.collector import Progress
+from drillyard.auto.budget import rounded_step_ms
 from drillyard.checkpoints.store import CONFIG
-from drillyard.config.auto import rounded_step_ms
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING, StepTimer
 from drillyard.run.hooks import GameTimed, Hook
 from drillyard.run.start.run_folder import saved_config

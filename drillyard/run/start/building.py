@@ -10,18 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from drillyard.auto.evidence import NOT_CARRIED_OVER, Evidence, Situation
+from drillyard.auto.rules import can_replay, choices_for, choose, describe, resolve
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
-from drillyard.config.auto import (
-    NOT_CARRIED_OVER,
-    Evidence,
-    Situation,
-    can_replay,
-    choices_for,
-    choose,
-    describe,
-    resolve,
-)
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import advise_sizes, explain
 from drillyard.envs.sources import open_goal_reward
@@ -178,16 +170,16 @@ class TrainerBuilder:
             has_groups=any(team.steps.groups is not None for team in teams),
             has_opponents=len({team.team.number for team in teams}) > 1
             or bool(self._context.settings.checkpoint_settings.opponent),
-            games=max(self._source.game_processes, 1),
-            needs_on_policy=self._source.overlaps or bool(plan and not plan.checkpoint.settings.replay),
+            needs_on_policy=bool(plan and not plan.checkpoint.settings.replay),
             has_planned_lessons=teams[0].team.behavior in self._context.settings.planned_behaviors,
         )
-        if plan and plan.checkpoint.settings.self_play and can_replay(teams[0].spec, situation, written):
+        if plan and plan.checkpoint.settings.self_play and can_replay(situation, written):
             situation = replace(situation, replays_rivals=True)  # As the run did that it starts from.
         first = choices_for(teams[0].spec, situation, written)
         if plan:  # It keeps the network of the run that it starts from.
             network = plan.checkpoint.settings.network_settings.model_dump(mode="json", exclude={"deterministic"})
-            first["network_settings"] = network | ({"traces": []} if written.network_settings.memory else {})
+            no_traces = {"traces": [], "trace_images": False}
+            first["network_settings"] = network | (no_traces if written.network_settings.memory else {})
         return Evidence(
             written.as_written(), first, situation, needs_memory=bool(first["network_settings"].get("traces"))
         )
@@ -278,7 +270,7 @@ def _network_changes(trainer: Trainer, checkpoint: Checkpoint) -> Iterator[str]:
     if not any(sensor.is_vector for sensor in trainer.spec.observations):
         unrecorded["normalize"] = True
     if not any(sensor.is_image for sensor in trainer.spec.observations):
-        unrecorded["vis_encode_type"] = True
+        unrecorded["vis_encode_type"] = unrecorded["image_side"] = True
     return _changes(described(checkpoint.settings), described(trainer.settings))
 
 

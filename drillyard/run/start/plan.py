@@ -70,7 +70,7 @@ def fitted_actor(checkpoint: Checkpoint, spec: BehaviorSpec, alignment: Alignmen
 
 def is_of_the_task(name: str) -> bool:
     """Adam's moments, weights beside the model's, an adapted rate and the scale of rewards are of one task."""
-    return bool(re.search(r"adam\.|^mixing\.|^rate_factor$|^signals\.scales\.", name))
+    return bool(re.search(r"adam\.|^mixing\.|^rate_factor$|^signals\.(scales|joint_scale)\.", name))
 
 
 def _replayed(experience: Optimizer | Path | None, _: Actor) -> list[Columns]:

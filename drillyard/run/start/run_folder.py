@@ -12,9 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from drillyard import __version__
+from drillyard.auto.rules import choose
 from drillyard.checkpoints.manifest import STATISTICS
 from drillyard.checkpoints.store import CONFIG, RECORD, Store
-from drillyard.config.auto import choose
 from drillyard.config.run import RunSettings
 from drillyard.config.yaml_file import dump_yaml
 from drillyard.envs.unity.builds import find_executable

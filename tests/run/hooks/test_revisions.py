@@ -48,7 +48,7 @@ def test_adding_the_memory_keeps_the_policy_the_values_and_the_experience(tmp_pa
     def outputs(optimizer):
         columns = optimizer.replay.table.filled()
         inputs = [torch.tensor(columns[name]) for name in ("obs_0", "obs_1") if name in columns]
-        state = optimizer.target.state(optimizer.actor.preprocessor(inputs), None)
+        state = torch.cat(optimizer.actor.preprocessor(inputs), 1)
         return optimizer.actor(inputs)[0].discrete.log_probs[:2000], optimizer.target(state, None)[:, :2000]
 
     def watched(session, trainer, settings):
@@ -162,13 +162,13 @@ class LateGroups(Match):
         return report
 
 
-def test_groups_that_form_late_bring_poca_and_a_resume_keeps_it(tmp_path):
+def test_groups_that_form_late_bring_team_returns_and_a_resume_keeps_them(tmp_path):
     train(tmp_path / "a", lambda: LateGroups(0), auto(1200))
-    assert saved(tmp_path / "a", "LateGroups").settings.trainer_type == "sac"
+    assert not saved(tmp_path / "a", "LateGroups").settings.trains_teams
     result = train(tmp_path / "b", lambda: LateGroups(0), auto(7000))
     assert result.mean_rewards["LateGroups"] > 0.8
     train(tmp_path / "b", lambda: LateGroups(0), auto(7100), resume=True)
-    assert saved(tmp_path / "b", "LateGroups").settings.trainer_type == "poca"
+    assert saved(tmp_path / "b", "LateGroups").settings.trains_teams
 
 
 class SecondPlayer(Contest):

@@ -6,10 +6,7 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.config.auto import Evidence, Situation, choices_for, choose
-from drillyard.config.behavior import BehaviorSettings
 from drillyard.metrics.stopwatch import ACTING, GAME, LEARNING, StepTimer, Stopwatch
-from tests.helpers import ONE_NUMBER
 from tests.run.tiny import Pair, Probe, saved, settings, stop_at, train
 
 AUTO = {"trainer_type": "auto", "network_settings": {"hidden_units": 8}}
@@ -83,16 +80,6 @@ def test_a_behavior_that_appears_late_gets_the_speed_too(tmp_path):
     assert {saved(tmp_path / "run", name).settings.hyperparameters.steps_per_update for name in ("Match", "Obey")} == {
         0.5
     }
-
-
-@pytest.mark.parametrize("written", [{}, {"max_steps": 10_000}])
-def test_the_updates_at_a_speed_do_not_depend_on_the_number_of_games(written):
-    behavior = BehaviorSettings.model_validate(AUTO | written)
-    evidence = [
-        Evidence(behavior.as_written(), choices_for(ONE_NUMBER, each, behavior), each, step_ms=0.2)
-        for each in (Situation(8), Situation(8, games=8))
-    ]
-    assert choose(ONE_NUMBER, evidence[0]) == choose(ONE_NUMBER, evidence[1])
 
 
 def test_a_speed_that_nothing_goes_by_is_named(tmp_path, caplog):

@@ -5,10 +5,12 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.config.auto import Situation, choices_for, discount_for, resolve
+from drillyard.auto.evidence import Situation, discount_for
+from drillyard.auto.rules import choices_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
 from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
+from drillyard.trainers.optimizer import optimizer_class
 from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, play, record_gradient_steps
 
 
@@ -19,6 +21,7 @@ def resolved(spec=ONE_NUMBER, agents=8, situation=None, **written):
 
 
 CAMERA = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))
+ON_POLICY = {"needs_on_policy": True}
 
 
 @pytest.mark.parametrize(
@@ -26,37 +29,51 @@ CAMERA = BehaviorSpec((ObservationSpec("camera", (3, 20, 20)),), ActionSpec(1))
     [
         ({}, "sac"),
         ({"hyperparameters": {"learning_rate": 0.1}}, "sac"),
-        ({"agents": 500, "situation": {"games": 10}}, "sac"),
         ({"spec": CAMERA, "hyperparameters": {"steps_per_update": 9}}, "sac"),
-        ({"situation": {"has_groups": True}}, "poca"),
+        ({"situation": {"has_groups": True}}, "sac"),
+        ({"situation": {"has_groups": True}, "hyperparameters": {"beta": 0.1}}, "poca"),
         ({"situation": {"has_opponents": True}}, "ppo"),
         ({"situation": {"needs_on_policy": True}}, "ppo"),
-        ({"agents": 500}, "ppo"),
-        ({"spec": CAMERA}, "ppo"),
+        ({"agents": 500}, "sac"),
+        ({"spec": CAMERA}, "sac"),
         ({"hyperparameters": {"beta": 0.1}}, "ppo"),
         ({"hyperparameters": {"buffer_size": 512}}, "ppo"),
         ({"network_settings": {"memory": {}}}, "ppo"),
-        ({"reward_signals": {"extrinsic": {}, "curiosity": {}}}, "ppo"),
+        ({"reward_signals": {"extrinsic": {}, "curiosity": {}}}, "sac"),
     ],
 )
 def test_the_algorithm_follows_the_game_and_the_written_keys(given, algorithm):
     assert resolved(**given).trainer_type == algorithm
 
 
-def test_the_rollout_grows_with_the_agents_and_updates_thin_out_with_the_games():
-    sizes = [resolved(CAMERA, count).hyperparameters.buffer_size for count in (1, 500)]
+def test_the_rollout_grows_with_the_agents():
+    sizes = [resolved(agents=count, situation=ON_POLICY).hyperparameters.buffer_size for count in (1, 500)]
     assert sizes == [256, 8192]
-    one, four = (resolved(situation={"games": count}).hyperparameters.steps_per_update for count in (1, 4))
-    assert four == 4 * one
-    assert resolved(network_settings={"hidden_units": 512}).hyperparameters.steps_per_update > 3 * one
 
 
-@pytest.mark.parametrize(
-    ("sides", "encoder"), [([10], "grid"), ([10, 84], "simple"), ([20], "simple"), ([2], "simple")]
-)
-def test_small_grids_get_the_small_encoder(sides, encoder):
-    spec = BehaviorSpec(tuple(ObservationSpec(str(side), (4, side, side)) for side in sides), ActionSpec(1))
-    assert resolved(spec).network_settings.vis_encode_type == encoder
+def test_updates_thin_out_with_the_networks_cost_and_with_nothing_else():
+    usual = resolved().hyperparameters.steps_per_update
+    assert resolved(network_settings={"hidden_units": 512}).hyperparameters.steps_per_update >= 3 * usual
+    for given in (
+        {"agents": 1000},
+        {"situation": {"has_groups": True}},
+        {"reward_signals": {"extrinsic": {}, "rnd": {}}},
+        {"spec": BehaviorSpec(ONE_NUMBER.observations, ActionSpec(0, (3,) * 20))},
+    ):
+        assert resolved(**given).hyperparameters.steps_per_update == usual
+
+
+@pytest.mark.parametrize("shape", [(4, 10, 10), (6, 20, 20), (3, 84, 84), (3, 240, 320), (20, 23), (500, 8)])
+def test_no_sensor_costs_many_updates_or_unbounded_bytes(shape):
+    spec = BehaviorSpec((ObservationSpec("sensor", shape),), ActionSpec(1))
+    chosen = resolved(spec)
+    assert chosen.hyperparameters.steps_per_update <= 4 * resolved().hyperparameters.steps_per_update
+    assert optimizer_class(chosen).buffer_bytes(spec, chosen) < 300e6
+
+
+def test_an_encoder_that_the_user_names_gets_the_whole_image():
+    assert resolved(CAMERA).network_settings.image_side
+    assert not resolved(CAMERA, network_settings={"vis_encode_type": "simple"}).network_settings.image_side
 
 
 def test_opponents_bring_self_play_unless_it_is_written_off():
@@ -80,7 +97,7 @@ def test_max_steps_is_left_open_unless_something_needs_it(given, max_steps):
 
 
 def test_without_max_steps_no_schedule_moves():
-    ppo = make_optimizer(CAMERA, **resolved(CAMERA).model_dump())
+    ppo = make_optimizer(ONE_NUMBER, **resolved(situation=ON_POLICY).model_dump())
     assert ppo.learning_rate(10**9) == ppo.hyperparameters.learning_rate
     assert ppo.scheduled(0.3, "linear", 0.1, 10**9) == 0.3
 
@@ -125,9 +142,9 @@ def test_with_no_config_it_trains_a_team_prints_and_saves_its_choices_and_resume
         overrides = {"default_settings.trainer_type": "auto", "default_settings.max_steps": steps}
         result = drillyard.train(env="builtin:sacrifice", overrides=overrides, **where)
     assert load_settings(None).default_settings.trainer_type == "auto"
-    assert "auto chose POCA" in caplog.text
+    assert "auto chose SAC" in caplog.text
     saved = yaml.safe_load((tmp_path / "ppo/Sacrifice/chosen_settings.yaml").read_bytes())
-    assert load_settings(saved).behaviors["Sacrifice"].trainer_type == "poca"
+    assert load_settings(saved).behaviors["Sacrifice"].hyperparameters.team_returns
     assert drillyard.evaluate(result.run_folder, deterministic=True).mean > 0.95
 
 

@@ -1,13 +1,14 @@
 """Finds out whether a behavior would gain from a memory: by whether one predicts its rewards better."""
 
 import math
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drillyard.config.auto import TRACE_DECAYS
+from drillyard.auto.rules import TRACE_DECAYS
 from drillyard.config.network import NetworkSettings
 from drillyard.experience.batch import Batch
 from drillyard.experience.chunk import (
@@ -22,9 +23,11 @@ from drillyard.experience.chunk import (
 )
 from drillyard.experience.table import Table
 from drillyard.networks.heads import encode_actions
+from drillyard.networks.inputs import Traced, as_learned
 from drillyard.networks.layers import MLP, linear
+from drillyard.networks.normalizer import Preprocessor
 from drillyard.optim.adam import Adam
-from drillyard.specs import TERMINATED, BehaviorSpec
+from drillyard.specs import TERMINATED, BehaviorSpec, ObservationSpec
 
 _MOST_ROWS, _MOST_BYTES = 30_000, 20_000_000
 _GAMMA = 0.8  # Short, or the returns would be mostly luck that nothing predicts.
@@ -40,14 +43,24 @@ class MemoryProbe:
     One of them also sees traces. If the observation tells all that matters, those can only distract it.
     """
 
-    def __init__(self, spec: BehaviorSpec) -> None:
-        self._spec = spec
-        self._vectors = [observation_column(i) for i, sensor in enumerate(spec.observations) if sensor.is_vector]
+    def __init__(self, spec: BehaviorSpec, image_side: int | None = None) -> None:
+        """Of an image it keeps what traces would follow."""
+        self._spec, settings = spec, NetworkSettings(image_side=image_side)
+        sensors = as_learned(spec, settings).observations
+        self._preprocessor, self._traced = Preprocessor(sensors, settings), Traced(sensors, with_images=True).parts
+        self._vectors = [observation_column(int(index)) for index in self._traced]
+        vectors = (ObservationSpec(each.name, (Traced([each], with_images=True).size,)) for each in sensors)
         stored = keys("continuous", "discrete", "next", "reward", "group_reward", "ending", "episode", "step")
-        layout = {name: each for name, each in layout_of(spec, 0, stored).items() if name in (*stored, *self._vectors)}
+        layout = layout_of(replace(spec, observations=tuple(vectors)), 0, stored)
+        layout = {name: each for name, each in layout.items() if name in (*stored, *self._vectors)}
         self.table = Table(layout, max(min(_MOST_ROWS, _MOST_BYTES // row_bytes(layout)), 1))
 
     def add(self, chunk: Chunk) -> None:
+        if any(sensor.is_image for sensor in self._spec.observations):
+            names = map(observation_column, range(len(self._spec.observations)))
+            inputs = self._preprocessor.forward([torch.from_numpy(chunk.columns[name]) for name in names])
+            seen = {observation_column(int(i)): part(inputs[int(i)]).numpy() for i, part in self._traced.items()}
+            chunk = replace(chunk, columns=chunk.columns | seen)
         if len(chunk) <= self.table.capacity:
             self.table.add(chunk)
 
@@ -81,7 +94,7 @@ class MemoryProbe:
         return float(gains.sum() / without.sum()), float(gains.std() * math.sqrt(len(gains)) / without.sum())
 
     def _inputs(self, columns: Columns, rows: np.ndarray) -> tuple[Tensor, int]:
-        """Observations, actions, and traces as networks/actor.py has them. Then how many come before the traces.
+        """Observations, actions, and traces as networks/inputs.py has them. Then how many come before the traces.
 
         They are filled in entry by entry, since copies of the whole would double the run's peak memory.
         """

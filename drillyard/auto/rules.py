@@ -1,77 +1,23 @@
-"""`trainer_type: auto`: settings chosen from what a behavior senses and does, under any that the user wrote.
+"""`auto`'s settings, chosen from what a behavior senses and does, under any that the user wrote.
 
-`choose` is a pure function of the `Evidence`, which run/hooks/revisions.py adds to and each checkpoint keeps.
+`choose` is a pure function of the `Evidence`.
 """
 
-import math
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
-
+from drillyard.auto import budget
+from drillyard.auto.evidence import Choices, Evidence, Situation, discount_for
 from drillyard.config.behavior import BehaviorSettings, inherit, merge
 from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
 
-Choices = dict[str, Any]
-
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
-_MOST_AGENTS_FOR_REPLAY = 64  # In one game. A scene with more brings steps faster than a replay learner can use them.
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
-_GRID_SIDES = set(range(3, 20))  # Too small for the strides of the default encoder.
+_IMAGE_SIDE = 24
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
-_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES = 500_000, 250_000_000
 _PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
 TELLING_LENGTH = 16  # In a game of more decisions a trick gives itself away, and it pays to meet more of them.
 TRACE_DECAYS = [0.8, 0.98]  # Of about the last 5 steps, and the last 50.
-# At the usual speed, agent steps per update = (50,000 + weights) / 32,000, which a slow laptop keeps up with.
-_UPDATE_OVERHEAD_WEIGHTS, _WEIGHTS_PER_STEP = 50_000, 32_000
-USUAL_STEP_MS = 1.7  # For each agent's step, in the median Unity project.
-_STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a time is rounded to, so that a seed nearly always repeats.
-_THINNING, _FEWEST_STEPS_PER_UPDATE = 2, 0.5
-# A resume keeps all other settings. Taking one of these out of the config switches it off.
-NOT_CARRIED_OVER: dict[str, Any] = {
-    **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
-    **dict.fromkeys(("success_statistic", "score_by"), True),
-    "network_settings": {"deterministic"},
-}
-
-
-@dataclass(frozen=True)
-class Situation:
-    agents: int  # In all games together.
-    has_groups: bool = False
-    has_opponents: bool = False  # The behavior plays on several teams, or against another.
-    games: int = 1  # That step side by side, each in a process of its own.
-    needs_on_policy: bool = False  # It has workers, or starts from a policy of PPO's or POCA's.
-    has_planned_lessons: bool = False  # A curriculum goes by its share of max_steps.
-    replays_rivals: bool = False  # Its episodes are long and seldom pay, so against rivals too it learns by replay.
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """All that `auto` goes by."""
-
-    written: Choices  # The user's keys, also those of earlier starts of the run.
-    first: Choices  # What was chosen when the run began. They are kept, so that an upgrade changes no run under way.
-    situation: Situation
-    longest_episode: int = 0
-    time_limit: int = 0  # The longest episode that one has cut off.
-    is_dense: bool = False  # By the first time limit most steps' rewards differed, and no episode had ended early.
-    bonus: int = 0  # The level of exploring that the rarity of rewards calls for.
-    had_bonus: bool = False
-    needs_memory: bool = False
-    step_ms: float = 0.0  # For each agent's step, in all games together. 0 until it is known.
-
-    @property
-    def written_settings(self) -> BehaviorSettings:
-        return BehaviorSettings.model_validate(self.written)
-
-    def under(self, written: Choices) -> "Evidence":
-        """With the keys of a new start over the earlier ones."""
-        signals = {key: written[key] for key in written.keys() & {"reward_signals"}}  # One that is left out has gone.
-        return replace(self, written=merge(self.written, written) | signals)
 
 
 def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
@@ -98,14 +44,19 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     if evidence.needs_memory:
         choices = _with_traces(choices, spec, evidence)
     if evidence.step_ms and choices["trainer_type"] == "sac":
-        choices = merge(choices, {"hyperparameters": _at_speed(choices, evidence)})
+        choices = merge(choices, {"hyperparameters": budget.at_speed(choices, evidence)})
+    if situation.has_groups and choices["trainer_type"] == "sac":
+        is_possible = not (written.network_settings.memory or _keeps_episodes(written))
+        choices = merge(choices, {"hyperparameters": {"team_returns": is_possible}})
     return resolve(written, choices)
 
 
 def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> Choices:
-    uses_replay = _suits_replay(spec, situation, written)
-    choices = _replay(spec, situation, written.network_settings) if uses_replay else _on_policy(spec, situation)
-    choices["network_settings"]["normalize"] = True
+    uses_replay = _suits_replay(situation, written)
+    choices = _replay(spec) if uses_replay else _on_policy(spec, situation)
+    choices["network_settings"] |= _sensing(spec, written)
+    if uses_replay:
+        choices = _sized(choices, spec, written)
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
     own = written.hyperparameters.model_dump(exclude_unset=True)
@@ -119,37 +70,31 @@ def _plays_itself(situation: Situation, written: BehaviorSettings) -> bool:
     return bool(written.self_play) if "self_play" in written.model_fields_set else situation.has_opponents
 
 
-def _suits_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
+def _suits_replay(situation: Situation, written: BehaviorSettings) -> bool:
     if written.replay or _plays_itself(situation, written):
         return bool(written.replay or situation.replays_rivals)
-    return not situation.has_groups and can_replay(spec, situation, written)
+    return can_replay(situation, written)
 
 
-def can_replay(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> bool:
+def can_replay(situation: Situation, written: BehaviorSettings) -> bool:
     is_plain = not (written.network_settings.memory or written.behavioral_cloning or written.shared_body)
     return (
         is_plain
-        and list(written.reward_signals) == ["extrinsic"]
+        and "gail" not in written.reward_signals
         and written.hyperparameters.model_fields_set <= _KEYS_OF_ANY_ALGORITHM
         and not situation.needs_on_policy
-        and situation.agents <= _MOST_AGENTS_FOR_REPLAY * situation.games
-        and all(sensor.is_vector for sensor in spec.observations)
     )
 
 
-def _replay(spec: BehaviorSpec, situation: Situation, written: NetworkSettings) -> Choices:
-    """A small SAC, with as many updates as fit into the time of the game's steps."""
-    width = _replay_width(spec)
-    network = (
-        written if "hidden_units" in written.model_fields_set else written.model_copy(update={"hidden_units": width})
-    )
+def _replay(spec: BehaviorSpec) -> Choices:
+    """A small SAC."""
     return {
         "trainer_type": "sac",
         "hyperparameters": {
-            **_sized_for(spec, network, situation.games),
             "save_replay_buffer": True,
             "buffer_init_steps": 1000,
-            "batch_size": 128,
+            "batch_size": budget.BATCH_SIZE,
+            "shared_encoders": True,
             "reward_signal_steps_per_update": 16,
             "learning_rate": 1e-3,
             "tau": 0.01,
@@ -161,51 +106,40 @@ def _replay(spec: BehaviorSpec, situation: Situation, written: NetworkSettings) 
             "max_entcoef": 0.1,
             "continuous_target_entropy_scale": 0.5,
         },
-        "network_settings": {"hidden_units": width, "activation": "relu"},
+        "network_settings": {"hidden_units": _replay_width(spec), "activation": "relu"},
         "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
     }
 
 
 def _replay_width(spec: BehaviorSpec) -> int:
-    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
+    inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
     return 128 if inputs <= 512 and spec.actions.continuous_size <= 8 else 256
 
 
-def _sized_for(spec: BehaviorSpec, network: NetworkSettings, games: int) -> Choices:
-    """SAC's settings that follow from the number of inputs, traces included."""
-    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations) * (1 + len(network.traces))
-    weights = sum(before * after for before, after in pairwise([inputs, *network.widths]))
-    return {
-        "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // (4 * max(inputs, 1))), 10_000),
-        "steps_per_update": games * math.ceil((_UPDATE_OVERHEAD_WEIGHTS + weights) / _WEIGHTS_PER_STEP),
-    }
+def _sensing(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
+    """Encoders that a CPU can afford. One that the user has named gets the whole image that it was made for."""
+    network: Choices = {"normalize": True}
+    if any(sensor.is_entities for sensor in spec.observations):
+        network["entity_encoder"] = "pooled"
+    has_own = written.network_settings.encoders or "vis_encode_type" in written.network_settings.model_fields_set
+    if any(sensor.is_image for sensor in spec.observations) and not (has_own or _keeps_episodes(written)):
+        network |= {"vis_encode_type": "small", "image_side": _IMAGE_SIDE}
+    return network
 
 
-def rounded_step_ms(measured: float) -> float:
-    return min(_STEP_MS, key=lambda each: abs(math.log(each / measured)))
+def _keeps_episodes(written: BehaviorSettings) -> bool:
+    """Whether its buffer must hold episodes just as they were played."""
+    return bool(written.replay and (written.replay.hindsight or written.replay.dataset_interval))
 
 
-def _at_speed(choices: Choices, evidence: Evidence) -> Choices:
-    """A slow game gets more updates, and then larger ones. A fast one gets fewer, and so takes more steps."""
-    written, own = evidence.written_settings, evidence.written.get("hyperparameters", {})
-    if "steps_per_update" in own:
-        return {}
-    usual = choices["hyperparameters"]["steps_per_update"] / evidence.situation.games
-    # A limit makes steps scarce, and not time. Against rivals updates are already few.
-    is_steps_limited = evidence.written.get("max_steps", "auto") != "auto"
-    if evidence.step_ms < USUAL_STEP_MS and not (is_steps_limited or choices.get("self_play")):
-        return {"steps_per_update": _THINNING * usual}
-    # Another size of batch builds new networks, which would no longer share their body.
-    growth = 2 if evidence.step_ms == _STEP_MS[-1] and not (written.shared_body or "batch_size" in own) else 1
-    steps = max(round(growth * usual * min(USUAL_STEP_MS / evidence.step_ms, 1), 2), _FEWEST_STEPS_PER_UPDATE)
-    return {"steps_per_update": steps, "batch_size": growth * choices["hyperparameters"]["batch_size"]}
+def _sized(choices: Choices, spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
+    """With SAC's settings that follow from the size of its networks."""
+    return merge(choices, {"hyperparameters": budget.at_usual_speed(spec, resolve(written, choices))})
 
 
 def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
     """Small, frequent updates at first, held in check by KL. They grow larger and gentler as the run goes on."""
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
-    sides = [side for sensor in spec.observations if sensor.is_image for side in sensor.shape[1:]]
-    encoder = {"vis_encode_type": "grid"} if sides and _GRID_SIDES.issuperset(sides) else {}
     buffer_size = max(256, 1 << (situation.agents * _FEWEST_STEPS_PER_AGENT - 1).bit_length())
     return {
         "trainer_type": "poca" if situation.has_groups else "ppo",
@@ -214,7 +148,7 @@ def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
             "max_buffer_size": max(buffer_size, 8192),
             "batch_size": min(buffer_size // 4, 1024),
             "num_epoch": 8,
-            "learning_rate": 1e-3 if sides else 3e-3,
+            "learning_rate": 1e-3 if any(sensor.is_image for sensor in spec.observations) else 3e-3,
             "learning_rate_schedule": "adaptive",
             "target_kl": 0.03,
             "epsilon": 0.3,
@@ -224,7 +158,7 @@ def _on_policy(spec: BehaviorSpec, situation: Situation) -> Choices:
             "final_lambd": 0.98,
             "max_grad_norm": 1.0,
         },
-        "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256} | encoder,
+        "network_settings": {"hidden_units": 128 if inputs + spec.actions.encoded_size <= 128 else 256},
         "reward_signals": {"extrinsic": {"reward_normalization": "bounded"}},
         "time_horizon": 1000,
     }
@@ -238,8 +172,8 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
     if choices["trainer_type"] == "sac":  # Stored games are against outdated opponents, so each is replayed less.
         fewer = 2 * choices["hyperparameters"]["steps_per_update"]
         return merge(choices, {"hyperparameters": {"n_steps": 5, "steps_per_update": fewer}})
-    if all(sensor.is_vector for sensor in spec.observations):  # It keeps its network if it goes over to replay.
-        choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})
+    # It keeps its network if it goes over to replay.
+    choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})
     if spec.actions.continuous_size:  # A Gaussian narrows only by many steps at a high rate.
         return merge(choices, {"hyperparameters": {"mixing": {}}})
     # The chances of a mixed strategy must be exact, and a rate that aimed at a KL would keep them noisy.
@@ -254,16 +188,6 @@ def mixing_for(longest_episode: int) -> Choices:
     length = 1 << (longest_episode - 1).bit_length() if longest_episode else _ENTROPY_LENGTH
     entropy, pull = 0.2 * min(_ENTROPY_LENGTH / length, 1), min(_PULL_LENGTH / length, 1)
     return {"entropy": entropy, "pull": pull, "entropy_steps": min(4000 * length**2, 100_000)}
-
-
-def discount_for(longest_episode: int, time_limit: int) -> float:
-    """Looks 100 steps ahead, 20 under a short time limit, and 200 once an episode has passed 1,000.
-
-    Short episodes without a limit are no reason to look less far: the agent may be failing early.
-    """
-    if longest_episode > 1000:
-        return 0.995
-    return 0.95 if 0 < time_limit <= 150 and longest_episode <= time_limit + 1 else 0.99
 
 
 def _with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
@@ -290,12 +214,10 @@ def _with_bonus(choices: Choices, level: int, spec: BehaviorSpec) -> Choices:
 
 
 def _with_traces(choices: Choices, spec: BehaviorSpec, evidence: Evidence) -> Choices:
-    decays = choices["network_settings"].get("traces") or TRACE_DECAYS
-    choices = inherit(choices, {"network_settings": {"traces": decays}})
-    if choices["trainer_type"] != "sac":
-        return choices
-    network = NetworkSettings.model_validate(inherit(choices, evidence.written)["network_settings"])
-    return inherit(choices, {"hyperparameters": _sized_for(spec, network, evidence.situation.games)})
+    if not choices["network_settings"].get("traces"):
+        has_images = any(sensor.is_image for sensor in spec.observations)
+        choices = merge(choices, {"network_settings": {"traces": TRACE_DECAYS, "trace_images": has_images}})
+    return _sized(choices, spec, evidence.written_settings) if choices["trainer_type"] == "sac" else choices
 
 
 def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
@@ -310,7 +232,9 @@ def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
         # Other signals' strengths are set against the game's own scale.
         chosen = choices["reward_signals"]
         gammas = {name: {"gamma": own["gamma"]} for name, own in chosen.items() if "gamma" in own}
-        base["reward_signals"] = {name: gammas.get(name, {}) for name in settings.reward_signals}
+        is_joint = choices["trainer_type"] == "sac" and not any("reward_normalization" in s for s in signals.values())
+        scale = {"reward_normalization": "joint"} if is_joint else {}  # SAC's entropy needs values of a known size.
+        base["reward_signals"] = {name: gammas.get(name, {}) | scale for name in settings.reward_signals}
     return BehaviorSettings.model_validate(inherit(base, written))
 
 
