@@ -20,6 +20,7 @@ from drillyard.errors import InputError, either
 from drillyard.experience.batch import Tensors
 from drillyard.experience.chunk import Chunk, Key, Layout, layout_of, observation_column
 from drillyard.networks.actor import Actor
+from drillyard.networks.body import multiplications
 from drillyard.networks.inputs import as_learned
 from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
@@ -31,6 +32,8 @@ from drillyard.trainers.cloning import Cloning
 log = logging.getLogger(__name__)
 
 FINAL_LEARNING_RATE = 1e-10
+# In multiplications. A larger step is nearly all arithmetic, and a recording would only add hundreds of megabytes.
+_MOST_RECORDED_WORK = 300_000_000
 _MANY_UPDATES = 1000
 
 Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a tag for each entry.
@@ -129,6 +132,9 @@ class Optimizer(nn.Module, ABC):
         if has_own_code or self.setup.device.type not in ("cpu", "cuda"):
             if mode == "always":
                 log.warning("A network with your own code, or on this device, is never compiled.")
+            mode = "never"
+        is_large = multiplications(self) * self.hyperparameters.batch_size > _MOST_RECORDED_WORK
+        if mode == "auto" and is_large and self.setup.device.type == "cpu":
             mode = "never"
         if (
             mode == "auto"

@@ -13,7 +13,7 @@ from drillyard.optim.adam import Adam
 from drillyard.optim.gradient_step import GradientStep
 from drillyard.optim.program import Program
 from drillyard.run.hardware import torch_threads
-from tests.helpers import CPU, play
+from tests.helpers import CPU, ONE_NUMBER, make_optimizer, play
 
 ON_POLICY = {"batch_size": 32, "max_grad_norm": 0.1, "num_epoch": 2}
 OFF_POLICY = {"batch_size": 32, "steps_per_update": 20, "buffer_init_steps": 0}
@@ -138,6 +138,12 @@ def test_auto_records_a_shape_once_that_would_have_paid_off(programs, rows, eage
     assert not programs
     step(rows), step(rows), step(5)
     assert [each.runs for each in programs] == [2]
+
+
+@pytest.mark.parametrize(("batch_size", "is_recorded"), [(64, True), (4096, False)])
+def test_auto_does_not_record_a_step_that_is_nearly_all_arithmetic(batch_size, is_recorded):
+    sizes = {"hyperparameters": {"batch_size": batch_size}, "network_settings": {"hidden_units": 256}}
+    assert make_optimizer(ONE_NUMBER, compile="auto", **sizes).gradient_step.is_compiled == is_recorded
 
 
 def test_shapes_that_never_repeat_stop_being_recorded(programs):
