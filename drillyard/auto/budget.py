@@ -11,10 +11,10 @@ from drillyard.networks.actor import Actor
 from drillyard.networks.body import multiplications
 from drillyard.specs import BehaviorSpec
 
-BATCH_SIZE = 128
+BATCH_SIZE = 64
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES, _FEWEST_REPLAY_STEPS = 500_000, 250_000_000, 10_000
 # In the actor's multiplications for one row: what an update costs beside them, and what a usual step pays for.
-_OVERHEAD, _PER_STEP = 50_000, 32_000
+_OVERHEAD, _PER_STEP = 35_000, 70_000
 _STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a time is rounded to, so that a seed nearly always repeats.
 _THINNING, _FEWEST_STEPS_PER_UPDATE = 2, 0.5
 
@@ -27,7 +27,7 @@ def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
     cost = _OVERHEAD + multiplications(actor) * settings.hyperparameters.batch_size / BATCH_SIZE
     return {
         "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // step_bytes), _FEWEST_REPLAY_STEPS),
-        "steps_per_update": math.ceil(cost / _PER_STEP),
+        "steps_per_update": max(round(2 * cost / _PER_STEP) / 2, 1.5),
     }
 
 

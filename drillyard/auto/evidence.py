@@ -1,5 +1,6 @@
 """What `auto` goes by. Each checkpoint keeps it, and run/hooks/revisions.py adds to it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from drillyard.config.behavior import BehaviorSettings, merge
 Choices = dict[str, Any]
 
 USUAL_STEP_MS = 1.7  # For each agent's step, in the median Unity project.
+_DISCOUNTS = (0.95, 0.975, 0.99, 0.995)
 # A resume keeps all other settings. Taking one of these out of the config switches it off.
 NOT_CARRIED_OVER: dict[str, Any] = {
     **dict.fromkeys(("threaded", "evaluation", "early_stopping", "init_path", "changed_entries"), True),
@@ -52,10 +54,10 @@ class Evidence:
 
 
 def discount_for(longest_episode: int, time_limit: int) -> float:
-    """Looks 100 steps ahead, 20 under a short time limit, and 200 once an episode has passed 1,000.
+    """Looks a fifth of an episode ahead, within 20 and 200 steps (Hansen et al. 2023, arXiv:2310.16828).
 
-    Short episodes without a limit are no reason to look less far: the agent may be failing early.
+    Short episodes without a limit are no reason to look less than 100 ahead: the agent may be failing early.
     """
-    if longest_episode > 1000:
-        return 0.995
-    return 0.95 if 0 < time_limit <= 150 and longest_episode <= time_limit + 1 else 0.99
+    is_limited = time_limit > 0 and longest_episode <= time_limit + 1
+    horizon = (time_limit if is_limited else max(longest_episode, 500)) / 5
+    return min(_DISCOUNTS, key=lambda gamma: abs(math.log((1 - gamma) * horizon)))

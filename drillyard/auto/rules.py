@@ -100,7 +100,7 @@ def _replay(spec: BehaviorSpec) -> Choices:
             "tau": 0.01,
             "n_steps": 3,
             "critic_layer_norm": True,
-            "soft_targets": "continuous",
+            "soft_targets": "none",
             "twin_value": "mean",
             "init_entcoef": 0.05,
             "max_entcoef": 0.1,

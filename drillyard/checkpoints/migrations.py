@@ -8,7 +8,7 @@ from copy import deepcopy
 from statistics import variance
 from typing import TYPE_CHECKING, Any
 
-from drillyard.auto.evidence import NOT_CARRIED_OVER, discount_for
+from drillyard.auto.evidence import NOT_CARRIED_OVER
 from drillyard.config.migrations import migrate_behavior
 
 if TYPE_CHECKING:
@@ -84,7 +84,8 @@ def _auto_from_2(saved: Content, settings: Content) -> Content:
         first["hyperparameters"]["save_replay_buffer"] = True
     longest, limit = saved["rarity"]["longest_episode"], saved["time_limit"]
     gamma = first["reward_signals"].get("extrinsic", {}).get("gamma")
-    is_written = gamma is not None and gamma != discount_for(longest, limit)
+    chosen = 0.995 if longest > 1000 else 0.95 if 0 < limit <= 150 and longest <= limit + 1 else 0.99  # Its rule.
+    is_written = gamma is not None and gamma != chosen
     evidence = {
         "written": {"trainer_type": "auto"}
         | ({"reward_signals": {"extrinsic": {"gamma": gamma}}} if is_written else {}),

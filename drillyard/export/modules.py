@@ -38,11 +38,11 @@ def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, s
     state = graph.batch_input("recurrent_in", [1, actor.memory_size]) if actor.memory_size else None
     if state and actor.traces is not None:
         inputs.append(state := graph.reshape(state, -1, actor.memory_size))
+    inputs = [in_declared_order(graph, value, spec, runtime) for value, spec in zip(inputs, specs, strict=True)]
     for key, shrinking in actor.preprocessor.shrinking.items():
         inputs[int(key)] = graph.module(shrinking, inputs[int(key)])
     for index, stage in actor.preprocessor.stages:
         inputs[index] = graph.module(stage, inputs[index])
-    inputs = [in_declared_order(graph, value, spec, runtime) for value, spec in zip(inputs, specs, strict=True)]
     features, goal = graph.module(body.sensors, inputs, specs)
     features = graph.module(body.trunk, features)
     if body.hyper is not None:

@@ -175,6 +175,17 @@ class Normalizer(RunningMoments):
         self.scale.copy_(torch.as_tensor(1 / self.moments.std, dtype=torch.float32))
 
 
+class EntityScale(Normalizer):
+    """Divides each feature by its root mean square over the entities. With no shift, padding stays zero."""
+
+    def update(self, values: np.ndarray) -> None:
+        super().update(values[values.any(2)])
+
+    def _set_buffers(self) -> None:
+        size = np.sqrt(self.moments.mean**2 + self.moments.squares / np.maximum(self.moments.count, 1))
+        self.scale.copy_(torch.as_tensor(1 / np.where(size > 0, size, 1), dtype=torch.float32))
+
+
 class ObservationMask(nn.Module):
     """Zeroes all but the chosen entries of a sensor. A model's inputs keep the sizes that the game sends."""
 
@@ -208,6 +219,9 @@ class Preprocessor(nn.Module):
             for index, sensor in enumerate(sensors)
             if sensor.normalized or (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
         }
+        if settings.normalize and settings.entity_encoder == "pooled":
+            lists = {index: sensor for index, sensor in enumerate(sensors) if sensor.is_entities}
+            self._by_sensor |= {i: EntityScale(each.shape[1:], settings.normalize_clip) for i, each in lists.items()}
         self.normalizers = nn.ModuleDict({str(index): module for index, module in self._by_sensor.items()})
         chosen = {find_sensor(sensors, name, "`entries`"): entries for name, entries in settings.entries.items()}
         masks = {index: ObservationMask(sensors[index], entries) for index, entries in chosen.items()}

@@ -17,9 +17,9 @@ class PooledEntityEncoder(nn.Module):
 
     def __init__(self, feature_counts: Mapping[int, int], own_size: int) -> None:
         super().__init__()
-        self.own = linear(own_size, ROW_WIDTH, gain=0.5) if own_size else None
-        self.embeddings = nn.ModuleDict({str(i): linear(size, ROW_WIDTH, gain=2) for i, size in feature_counts.items()})
-        self.second = linear(ROW_WIDTH, ROW_WIDTH, gain=1.41)
+        self.own = linear(own_size, ROW_WIDTH, gain=0.1) if own_size else None
+        self.embeddings = nn.ModuleDict({str(i): linear(size, ROW_WIDTH, gain=1) for i, size in feature_counts.items()})
+        self.second = linear(ROW_WIDTH, ROW_WIDTH, gain=0.5)
 
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
         """From [batch, entities, features] for each sensor, and [batch, own_size], to [batch, ENTITY_WIDTH]."""

@@ -110,7 +110,7 @@ def test_what_needs_a_number_of_steps_refuses_auto(own):
 
 @pytest.mark.parametrize(
     ("longest", "limit", "gamma"),
-    [(20, 0, 0.99), (20, 20, 0.95), (100, 100, 0.95), (400, 400, 0.99), (90, 20, 0.99), (1001, 0, 0.995)],
+    [(20, 0, 0.99), (20, 20, 0.95), (200, 200, 0.975), (400, 400, 0.99), (90, 20, 0.99), (1000, 0, 0.995)],
 )
 def test_only_a_time_limit_shortens_the_horizon(longest, limit, gamma):
     assert discount_for(longest, limit) == gamma

@@ -8,6 +8,7 @@ import torch
 
 import drillyard
 from drillyard.experience.batch import Batch
+from drillyard.specs import BehaviorSpec, ObservationSpec, Steps
 from tests.demos.recordings import random_demo
 from tests.helpers import CPU, ONE_NUMBER, feed, make_collector, make_optimizer, play
 from tests.reward_signals.building import SMALL, ignore, random_chunks, signals_of
@@ -175,3 +176,24 @@ def test_one_glitch_does_not_set_the_bounded_scale_but_a_prize_that_recurs_does(
         return signals.unit("extrinsic")
 
     assert (worth_of_one(huge_at) == pytest.approx(worth_of_one([]), rel=0.1)) == is_kept
+
+
+def test_joint_signals_keep_their_proportions_and_their_sum_is_bounded_in_any_units():
+    def scored(unit, normalization):
+        own = {"reward_normalization": normalization}
+        drift = own | {"type": "tests.trainers.updates:Drift", "strength": 0.5 * unit}
+        spec = BehaviorSpec((ObservationSpec("x", (2,)),), ONE_NUMBER.actions)
+        signals = {"extrinsic": own | {"strength": 3 * unit}, "drift": drift}
+        optimizer, rng = make_optimizer(spec, trainer_type="sac", reward_signals=signals), np.random.default_rng(0)
+        collector = make_collector(optimizer)
+        for _ in range(50):
+            seen, rewards = rng.random((4, 2), np.float32), rng.random(4, np.float32)
+            collector.observe(Steps(np.arange(4), [seen], rewards, np.zeros(4, np.int8)))
+            collector.act()
+        optimizer.add(chunk := collector.flush())
+        return chunk.columns["signal_rewards"][chunk.transitions]
+
+    raw, joint = scored(1, "none"), scored(1, "joint")
+    np.testing.assert_allclose(joint, raw * joint.sum() / raw.sum(), rtol=1e-4)
+    np.testing.assert_allclose(scored(1000, "joint"), joint, rtol=1e-4)
+    assert 0.01 < joint.sum(1).mean() < 5 / 30

@@ -26,7 +26,7 @@ STEP, BETA = MAX_STEPS // 2, 0.6  # Half of the way from 0.2 to 1.
 PLAIN = {"learning_rate": RATE, "tau": TAU, "batch_size": 12, "buffer_init_steps": 0, "steps_per_update": 5}
 PRIORITIZED = PLAIN | {"n_steps": 3, "prioritized_replay": {"alpha": ALPHA, "beta": 0.2}}
 RECURRENT = PRIORITIZED | {"burn_in": 2, "batch_size": 18, "steps_per_update": 3.5}
-AS_AUTO = PLAIN | {"n_steps": 3, "soft_targets": "continuous", "twin_value": "mean"}
+AS_AUTO = PLAIN | {"n_steps": 3, "soft_targets": "none", "twin_value": "mean", "shared_encoders": True}
 REPLAYS = pytest.mark.parametrize("own", [PLAIN, PRIORITIZED, RECURRENT], ids=["plain", "prioritized", "recurrent"])
 
 
@@ -145,7 +145,8 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
     policies = {record: sac_policy(weights, x, record, *actions) for record, x in features.items()}
 
     def target_bonus(record):
-        return policies[record].continuous_bonus if "soft_targets" in own else policies[record].bonus
+        policy = policies[record]
+        return {"all": policy.bonus, "continuous": policy.continuous_bonus, "none": 0}[own.get("soft_targets", "all")]
 
     def soft_value(record, name="target", states=target_states):
         policy, values = policies[record], []
@@ -176,6 +177,7 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
         ((2, (3, 2)), RECURRENT),
         ((0, (3, 2)), AS_AUTO),
         ((2, (3, 2)), AS_AUTO),
+        ((2, (3, 2)), AS_AUTO | {"soft_targets": "continuous"}),
     ],
     ids=[
         "continuous",
@@ -184,6 +186,7 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
         "hybrid recurrent",
         "discrete auto",
         "hybrid auto",
+        "hybrid with soft continuous targets",
     ],
 )
 def test_sac(actions, own):
