@@ -12,11 +12,12 @@ from drillyard.networks.body import multiplications
 from drillyard.specs import BehaviorSpec
 
 BATCH_SIZE = 64
+THINNING = 3  # Times fewer updates, where steps are cheap or soon outdated.
 _MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES, _FEWEST_REPLAY_STEPS = 500_000, 250_000_000, 10_000
 # In the actor's multiplications for one row: what an update costs beside them, and what a usual step pays for.
 _OVERHEAD, _PER_STEP = 35_000, 70_000
 _STEP_MS = (0.2, USUAL_STEP_MS, 7.0, 28.0)  # What a time is rounded to, so that a seed nearly always repeats.
-_THINNING, _FEWEST_STEPS_PER_UPDATE = 2, 0.5
+_FEWEST_USUAL_STEPS, _FEWEST_STEPS_PER_UPDATE = 1.5, 0.5
 
 
 def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
@@ -27,7 +28,7 @@ def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
     cost = _OVERHEAD + multiplications(actor) * settings.hyperparameters.batch_size / BATCH_SIZE
     return {
         "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // step_bytes), _FEWEST_REPLAY_STEPS),
-        "steps_per_update": max(round(2 * cost / _PER_STEP) / 2, 1.5),
+        "steps_per_update": max(round(2 * cost / _PER_STEP) / 2, _FEWEST_USUAL_STEPS),
     }
 
 
@@ -44,7 +45,7 @@ def at_speed(choices: Choices, evidence: Evidence) -> Choices:
     # A limit makes steps scarce, and not time. Against rivals updates are already few.
     is_steps_limited = evidence.written.get("max_steps", "auto") != "auto"
     if evidence.step_ms < USUAL_STEP_MS and not (is_steps_limited or choices.get("self_play")):
-        return {"steps_per_update": _THINNING * usual}
+        return {"steps_per_update": THINNING * usual}
     # Another size of batch builds new networks, which would no longer share their body.
     growth = 2 if evidence.step_ms == _STEP_MS[-1] and not (written.shared_body or "batch_size" in own) else 1
     steps = max(round(growth * usual * min(USUAL_STEP_MS / evidence.step_ms, 1), 2), _FEWEST_STEPS_PER_UPDATE)

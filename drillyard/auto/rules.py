@@ -170,7 +170,7 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
     counts = {"save_steps": 10_000, "team_change": 2000, "swap_steps": 400, "window": 16}
     choices = choices | {"self_play": kinds | counts | {"play_against_latest_model_ratio": 0.8}}
     if choices["trainer_type"] == "sac":  # Stored games are against outdated opponents, so each is replayed less.
-        fewer = 2 * choices["hyperparameters"]["steps_per_update"]
+        fewer = budget.THINNING * choices["hyperparameters"]["steps_per_update"]
         return merge(choices, {"hyperparameters": {"n_steps": 5, "steps_per_update": fewer}})
     # It keeps its network if it goes over to replay.
     choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})

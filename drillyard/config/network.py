@@ -42,7 +42,8 @@ class NetworkSettings(Settings):
     )
     entity_encoder: Literal["attention", "pooled"] = setting(
         "attention",
-        "For buffer sensors. `pooled` is the mean and maximum of a small network, and far cheaper. `normalize` then scales their features.",
+        "For buffer sensors. `pooled` is the mean and maximum of a small network, and far cheaper. "
+        "`normalize` then scales their features.",
     )
     memory: MemorySettings | None = setting(None, "Makes the network recurrent.")
     traces: list[Annotated[Float, Field(gt=0, lt=1)]] = setting(
