@@ -34,7 +34,7 @@ def test_added_traces_are_normalized_by_all_the_experience_so_far(tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("length", "limit", "gamma"), [(5000, 20, 0.95), (5000, 150, 0.95), (5000, 151, 0.99), (10, 20, 0.99)]
+    ("length", "limit", "gamma"), [(5000, 20, 0.95), (5000, 200, 0.975), (5000, 400, 0.99), (10, 20, 0.99)]
 )
 def test_only_a_short_time_limit_that_cuts_episodes_off_lowers_gamma(tmp_path, length, limit, gamma):
     train(tmp_path / "a", TimeLimit(Probe(length=length), limit), auto(1100))

@@ -33,13 +33,13 @@ def train_briefly(folder, steps=1040, behavior=AUTO, **flags):
 @pytest.mark.parametrize(
     ("milliseconds", "written", "recorded", "chosen"),
     [
-        (0.01, {}, 0.2, (4, 128)),
-        (0.01, {"max_steps": 10_000}, 0.2, (2, 128)),
-        (0.01, {"hyperparameters": {"steps_per_update": 5}}, 0.2, (5, 128)),
-        (1.1, {}, 1.7, (2, 128)),
-        (9, {}, 7, (0.5, 128)),
-        (40, {}, 28, (0.5, 256)),
-        (40, {"shared_body": "all", "hyperparameters": {"tau": 0.01}}, 28, (0.5, 128)),
+        (0.01, {}, 0.2, (4.5, 64)),
+        (0.01, {"max_steps": 10_000}, 0.2, (1.5, 64)),
+        (0.01, {"hyperparameters": {"steps_per_update": 5}}, 0.2, (5, 64)),
+        (1.1, {}, 1.7, (1.5, 64)),
+        (9, {}, 7, (0.5, 64)),
+        (40, {}, 28, (0.5, 128)),
+        (40, {"shared_body": "all", "hyperparameters": {"tau": 0.01}}, 28, (0.5, 64)),
     ],
 )
 def test_updates_follow_the_games_speed(tmp_path, monkeypatch, milliseconds, written, recorded, chosen):
@@ -66,8 +66,10 @@ def test_a_resume_keeps_its_speed_unless_another_is_written(tmp_path, monkeypatc
     pretend_steps_take(monkeypatch, 40)
     train_briefly(tmp_path / "run", 10, resume=True)
     assert recorded_speed(tmp_path / "run") == 0.2
-    assert train_briefly(tmp_path / "run", 810, resume=True).settings.hyperparameters.steps_per_update == 4
-    assert train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.5).settings.hyperparameters.steps_per_update == 2
+    assert train_briefly(tmp_path / "run", 810, resume=True).settings.hyperparameters.steps_per_update == 4.5
+    assert (
+        train_briefly(tmp_path / "run", 810, resume=True, step_ms=1.5).settings.hyperparameters.steps_per_update == 1.5
+    )
 
 
 def test_ppo_saves_no_speed_that_would_set_its_runs_apart(tmp_path):
