@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED
-from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer
+from tests.helpers import ONE_NUMBER, feed, final_score, make_collector, make_optimizer, transitions_in
 
 
 def random_groups(rng, count=40):
@@ -57,6 +57,25 @@ def test_members_share_rewards_and_one_that_leaves_goes_on_as_a_survivor(seed):
         reward, ending, later = expected[seen[row]]
         assert (columns["reward"][row] + columns["group_reward"][row], columns["ending"][row]) == (reward, ending)
         assert seen[columns["next"][row]] in later
+
+
+@pytest.mark.parametrize("flushes", [{3}, {1, 3}, {2, 3}, {0, 1, 2, 3}])
+def test_members_that_leave_between_decisions_get_the_outcome_of_the_one_that_outlasts_them(flushes):
+    sac = make_optimizer(ONE_NUMBER, trainer_type="sac", hyperparameters={"team_returns": True})
+    collector = make_collector(sac)
+    reports = [
+        [(agent, agent, 0, GOES_ON, 1, 0) for agent in range(3)],
+        [(0, 10, 1, TERMINATED, 1, 0)],
+        [(1, 11, 2, TERMINATED, 1, 0)],
+        [(2, 12, 4, GOES_ON, 1, 8)],
+    ]
+    for index, rows in enumerate(reports):
+        feed(collector, rows)
+        if index in flushes:
+            sac.add(collector.flush())
+    columns = sac.replay.table.filled()
+    columns["reward"] = columns["reward"] + columns["group_reward"]
+    assert transitions_in(columns) == [(agent, 15, GOES_ON, 12) for agent in range(3)]
 
 
 def test_a_sacrifice_is_learned_with_team_returns_and_not_without(tmp_path):
