@@ -15,6 +15,7 @@ from drillyard.networks.actor import Actor
 from drillyard.networks.critics import TwinCritic
 
 TWIN_TAGS = ("Losses/Q1 Loss", "Losses/Q2 Loss")
+_LEAST_PULL = 1e-3
 
 
 def mean(values: Tensor, weights: Tensor | None) -> Tensor:
@@ -83,10 +84,11 @@ def divergence_from_best(q: Tensor, log_probs: Tensor, coefficients: Tensor) -> 
     `q` and `log_probs` are [batch, branches, choices], and `q` is far below the rest for a choice that is not allowed.
     The soft value is highest at that same softmax, but its gradient shrinks with a choice's probability. Without this
     term a policy that has once become sure can stay so for good, however large the coefficient grows.
+    Its weight has a floor, since states in which the choice does not matter can drive the coefficient toward 0.
     """
     best = (q / coefficients.unsqueeze(1)).log_softmax(2)
     chances = best.exp()
-    return ((chances * (best.clamp(min=-100) - log_probs)).sum(2) * coefficients).mean(1)
+    return ((chances * (best.clamp(min=-100) - log_probs)).sum(2) * coefficients.clamp(min=_LEAST_PULL)).mean(1)
 
 
 def discrete_target_entropies(allowed: Tensor, sizes: Tensor, scale: float) -> Tensor:

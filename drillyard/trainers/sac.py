@@ -21,6 +21,7 @@ from drillyard.trainers.replay_batch import ReplayBatch
 from drillyard.trainers.returns import store_memory
 
 _LEAST_SHARE = 1e-3  # Of `init_entcoef`. A coefficient grows slowly, so it must not start too low.
+_LEAST_COEFFICIENT = 1e-6  # One whose target is out of reach would fall to 0, and values are divided by it.
 
 
 class SAC(OffPolicyOptimizer):
@@ -58,8 +59,9 @@ class SAC(OffPolicyOptimizer):
         return replace(super().exploration(step), random_share=self.hyperparameters.random_actions)
 
     def before_targets_move(self, tensors: Tensors, rate: float) -> None:
-        if most := self.hyperparameters.max_entcoef:
-            self.log_coefficients.data.clamp_(max=math.log(most))
+        own = self.hyperparameters
+        least = min(_LEAST_COEFFICIENT, own.init_entcoef)
+        self.log_coefficients.data.clamp_(math.log(least), math.log(own.max_entcoef or math.inf))
 
     def stored(self, chunk: Chunk, slots: np.ndarray) -> None:
         store_memory(self.critic, self.actor, chunk, self.replay.table.columns.get("critic_memory"), slots)

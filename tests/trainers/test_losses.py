@@ -30,3 +30,10 @@ def test_approximate_kl_estimates_the_divergence_of_two_gaussians():
     draws = torch.randn(200_000, 2, generator=torch.Generator().manual_seed(0))
     log_ratios = (draws.square() - (draws - 0.3).square()) / 2
     assert math.isclose(losses.approximate_kl(log_ratios), 2 * 0.3**2 / 2, rel_tol=0.02)
+
+
+@pytest.mark.parametrize("coefficient", [1e-4, 1e-14])
+def test_a_sure_and_wrong_policy_is_pulled_back_however_small_its_coefficient(coefficient):
+    logits, q = torch.tensor([[[30.0, -30.0]]], requires_grad=True), torch.tensor([[[0.0, 1.0]]])
+    losses.divergence_from_best(q, logits.log_softmax(2), torch.tensor([coefficient])).backward()
+    assert logits.grad.flatten().tolist() == pytest.approx([1e-3, -1e-3])

@@ -175,3 +175,10 @@ def test_a_coefficient_stops_at_max_entcoef(most, is_held):
     for _ in range(200):
         update_once(sac, 0.03)
     assert (sac.log_coefficients.exp().item() == pytest.approx(0.02)) == is_held
+
+
+def test_a_coefficient_whose_entropy_stays_above_its_target_stops_falling():
+    own = {"batch_size": 8, "discrete_target_entropy_scale": 0.001, "init_entcoef": 1.01e-6, "learning_rate": 0.1}
+    sac = play("remember", 4, trainer_type="sac", hyperparameters=own)
+    update_once(sac, 0.1)
+    assert sac.log_coefficients.exp().item() == pytest.approx(1e-6, rel=1e-3)
