@@ -10,6 +10,7 @@ from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
 
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
+_FIRST_STEPS_PER_AGENT = 30  # Before SAC's first update. Or no episode of a crowd would show how it began.
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
 _BETA = 0.003
@@ -53,7 +54,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
 
 def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> Choices:
     uses_replay = _suits_replay(situation, written)
-    choices = _replay(spec) if uses_replay else _on_policy(spec, situation)
+    choices = _replay(spec, situation) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
         choices = _sized(choices, spec, written)
@@ -86,13 +87,13 @@ def can_replay(situation: Situation, written: BehaviorSettings) -> bool:
     )
 
 
-def _replay(spec: BehaviorSpec) -> Choices:
+def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
     """A small SAC."""
     return {
         "trainer_type": "sac",
         "hyperparameters": {
             "save_replay_buffer": True,
-            "buffer_init_steps": 1000,
+            "buffer_init_steps": max(1000, _FIRST_STEPS_PER_AGENT * situation.agents),
             "batch_size": budget.BATCH_SIZE,
             "shared_encoders": True,
             "reward_signal_steps_per_update": 16,

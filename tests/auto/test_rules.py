@@ -51,6 +51,10 @@ def test_the_rollout_grows_with_the_agents():
     assert sizes == [256, 8192]
 
 
+def test_a_crowd_plays_a_while_before_its_first_update():
+    assert [resolved(agents=count).hyperparameters.buffer_init_steps for count in (16, 1000)] == [1000, 30_000]
+
+
 def test_updates_thin_out_with_the_networks_cost_and_with_nothing_else():
     usual = resolved().hyperparameters.steps_per_update
     assert resolved(network_settings={"hidden_units": 512}).hyperparameters.steps_per_update >= 3 * usual
