@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -63,9 +64,9 @@ TASKS = {
 }
 
 
-def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
+def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path, flags: Sequence[str] = ()) -> Figures:
     limit = options.steps or task.limit
-    command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1]
+    command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1, *flags]
     command += [] if options.paced else ["--step-ms", options.step_ms or task.game_ms]
     settings = {"max_steps": task.max_steps} if task.max_steps else {}
     if options.player:

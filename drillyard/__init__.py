@@ -16,9 +16,10 @@ if TYPE_CHECKING:  # For editors and type checkers, to which `as` marks a name a
     from drillyard.envs.standard.gym import unity_env as unity_env, unity_vector_env as unity_vector_env
     from drillyard.envs.standard.parallel import unity_parallel_env as unity_parallel_env
     from drillyard.errors import DrillyardError as DrillyardError, InputError as InputError, RunError as RunError
+    from drillyard.evaluation.api import evaluate as evaluate
     from drillyard.evaluation.comparison import Comparison as Comparison, compare as compare
     from drillyard.evaluation.policies import load_policy as load_policy
-    from drillyard.evaluation.scoring import Evaluation as Evaluation, evaluate as evaluate
+    from drillyard.evaluation.results import Evaluation as Evaluation
     from drillyard.export.api import export_onnx as export_onnx
     from drillyard.metrics.statistics import StatsWriter as StatsWriter
     from drillyard.networks.encoders import Encoder as Encoder
@@ -34,10 +35,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Imported on first use, so that `drillyard check` starts without torch.
 _HOMES = {
     "Comparison": "evaluation.comparison",
-    "Evaluation": "evaluation.scoring",
+    "Evaluation": "evaluation.results",
     "Policy": "acting.policy",
     "compare": "evaluation.comparison",
-    "evaluate": "evaluation.scoring",
+    "evaluate": "evaluation.api",
     "load_policy": "evaluation.policies",
     "DrillyardError": "errors",
     "Encoder": "networks.encoders",

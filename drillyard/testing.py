@@ -11,9 +11,10 @@ import numpy as np
 
 from drillyard.acting.inputs import read_observation
 from drillyard.acting.policy import Backend, CategoricalSampler
+from drillyard.evaluation.api import evaluate
 from drillyard.evaluation.comparison import Comparison, compare
 from drillyard.evaluation.policies import PolicySource, eval_policy_of
-from drillyard.evaluation.scoring import Evaluation, evaluate
+from drillyard.evaluation.results import Evaluation
 from drillyard.experience.chunk import Columns
 from drillyard.specs import ObservationSpec
 
@@ -47,9 +48,8 @@ def assert_same_policy(
     order = _order(
         [sensor.name for sensor in one.spec.observations], [sensor.name for sensor in other.spec.observations]
     )
-    if (
-        not replace(one.spec, observations=tuple(one.spec.observations[i] for i in order)).fits(other.spec)
-        or one.memory_size != other.memory_size
+    if not replace(one.spec, observations=tuple(one.spec.observations[i] for i in order)).fits(other.spec) or (
+        one.memory_size != other.memory_size and not all(map(_has_limits, networks))
     ):
         described = [f"{each.spec}, memory {each.memory_size}" for each in networks]
         raise AssertionError(f"The policies have different shapes: {described[0]}, against {described[1]}.")
@@ -62,7 +62,8 @@ def assert_same_policy(
     given = [read_observation(observations, n.spec.observations)[0] for n in networks if observations is not None]
     count = len(given[0][0]) if given else _AGENTS
     moments = {order[index]: each for index, each in other.moments().items()} | one.moments()
-    memories = [np.zeros((count, one.memory_size), np.float32) if one.memory_size else None] * 2
+    memories = [np.zeros((count, each.memory_size), np.float32) if each.memory_size else None for each in networks]
+    limits = [np.zeros((count, each.limiter.size if each.limiter else 0), np.float32) for each in networks]
     for step in range(_STEPS):
         if given:
             inputs = given
@@ -75,7 +76,7 @@ def assert_same_policy(
         for branch in actions.by_branch(allowed):
             branch[np.arange(count), rng.integers(branch.shape[1], size=count)] = True
         noise = rng.standard_normal((count, actions.continuous_size), np.float32) * (step > 0)
-        outputs = [networks[i].run(inputs[i], allowed, memories[i], noise) for i in range(2)]
+        outputs = [_run(networks[i], inputs[i], allowed, memories[i], limits[i], noise) for i in range(2)]
         compared = [_compared(each, own, allowed) for each, own in zip(networks, outputs, strict=True)]
         _assert_close(
             compared[0], compared[1], tolerance, f"step {step} {'with' if step else 'without'} masks and noise"
@@ -122,6 +123,25 @@ def _network(policy: PolicySource, behavior: str | None) -> Backend:
     return loaded.only_network(behavior if len(loaded.networks or ()) > 1 else None)
 
 
+def _has_limits(network: Backend) -> bool:
+    """A model and its checkpoint then lay out their memories differently, which show in the later actions."""
+    return bool(network.limiter or network.remembers_actions)
+
+
+def _run(
+    network: Backend, observations: list[np.ndarray], allowed: np.ndarray, memory: Any, limits: np.ndarray, noise: Any
+) -> Columns:
+    """Under limits, the likeliest choices are the ones made."""
+    if not (limiter := network.limiter):
+        return network.run(observations, allowed, memory, noise)
+    seen, masks = limiter.see(observations, allowed, limits)
+    outputs, choices = network.run(seen, masks, memory, noise), np.zeros((len(limits), 0), np.int64)
+    if branches := network.spec.actions.branches:
+        outputs["logits"] = np.where(np.asarray(masks), outputs["logits"], -np.inf)
+        choices = CategoricalSampler(branches).by_branch(outputs["logits"], None).argmax(2)
+    return outputs | {"continuous": limiter.move(outputs.get("continuous", noise), choices, limits)}
+
+
 def _order(names: list[str], others: list[str]) -> list[int]:
     """Where each of `others` is among `names`, if they are the same names. Otherwise sensors match by position."""
     is_named = sorted(names) == sorted(set(others)) and len(names) == len(others)
@@ -142,7 +162,7 @@ def _compared(backend: Backend, outputs: Columns, allowed: np.ndarray) -> Column
     actions, compared = backend.spec.actions, {}
     if actions.continuous_size:
         compared["continuous action"] = actions.to_own_range(outputs["continuous"])
-    if backend.memory_size:
+    if backend.memory_size and not _has_limits(backend):
         compared["memory entry"] = outputs["memory_after"]
     if actions.branches:
         masks = None if backend.applies_masks else allowed  # Masking again would hide a model that fails to.

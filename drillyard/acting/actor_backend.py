@@ -28,7 +28,8 @@ class ActorBackend(Backend):
         self.behavior = behavior
         self.spec = actor.spec
         self.memory_size, self.is_greedy = actor.memory_size, actor.kind == "greedy"
-        self.memory_column = observation_column(len(actor.spec.observations)) if actor.traces else "memory"
+        self.memory_column = observation_column(len(actor.sensors) - 1) if actor.traces else "memory"
+        self.limiter = actor.limiter
         self._device = next(actor.parameters()).device
         self._session: ActorSession | None = None
         self.refresh()

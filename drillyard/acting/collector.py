@@ -1,6 +1,7 @@
 """Acts for a team's agents, and links each decision to the record that tells what came of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from drillyard.experience.chunk import STREAM_SHIFT, Chunk, allocate, layout_of,
 from drillyard.specs import Actions, BehaviorSpec, Steps, Team
 
 _HELD = ("held_noise", "hold_left")
-_PRIVATE = ("memory_after", RESTLESSNESS, *_HELD)
+_PRIVATE = ("memory_after", "limits", RESTLESSNESS, *_HELD)
 
 _CHUNK_STEPS, _CHUNK_BYTES = 1024, 2_000_000
 
@@ -32,7 +33,6 @@ class Collector:
         """`spec` is that of the steps, where their types are not those that the policy was trained with."""
         self._stream = stream
         self._spec = spec or policy.backend.spec
-        self._sensors = [observation_column(index) for index in range(len(self._spec.observations))]
         self._next_episode = stream << STREAM_SHIFT
         self._is_masked = False
         self._tracker = EpisodeTracker()
@@ -43,11 +43,15 @@ class Collector:
     def restart(self, policy: Policy) -> None:
         """With no records, and the columns that this policy needs."""
         self.policy, spec = policy, self._spec
+        if limiter := policy.backend.limiter:
+            spec = replace(spec, observations=(*spec.observations, limiter.sensor))
+        self._sensors = [observation_column(index) for index in range(len(spec.observations))]
         self.transitions = 0  # Finished since the last flush.
         self._layout = layout_of(spec, policy.backend.memory_size)
         self._memory = policy.backend.memory_column if policy.backend.memory_size else None
         if self._memory:
             self._layout[self._memory] = self._layout["memory_after"] = self._layout.pop("memory")
+        self._layout |= {"limits": ((limiter.size,), "float32")} if limiter else {}
         self._layout |= pursuit_layout(spec, policy.exploration.goals)
         self._layout |= {"held_noise": ((spec.actions.encoded_size,), "float32"), "hold_left": ((), "int64")}
         self._columns = allocate(self._layout, 1)
@@ -111,8 +115,7 @@ class Collector:
         for name, values in decided.items():
             columns[name][rows] = values
         columns["version"][rows] = self.policy.version
-        nothing = np.empty((count, 0), np.int64)
-        return Actions(decided.get("continuous", nothing), decided.get("discrete", nothing))
+        return self.policy.actions_of(decided, columns["limits"][rows] if "limits" in columns else None)
 
     def forget(self, generation: int | None = None) -> None:
         """Drops the open decisions of a worker that crashed or was reset, or of all workers. What is finished stays."""
@@ -146,7 +149,7 @@ class Collector:
             ended = steps.ended
         self._make_room(len(steps))
         start, self._size = self._size, self._size + len(steps)
-        self._deciding, self._is_masked = len(steps) - ended, steps.masks is not None
+        self._deciding = len(steps) - ended
         self._latest.update(zip(steps.agents[ended:].tolist(), range(start + ended, self._size), strict=True))
         self._append(steps, previous, slice(start, self._size))
         if self._memory and self.policy.exploration.leftover_share:
@@ -181,10 +184,15 @@ class Collector:
 
     def _append(self, steps: Steps, previous: np.ndarray, rows: slice) -> None:
         columns, continues = self._columns, previous >= 0
-        for name, values in zip(self._sensors, steps.observations, strict=True):
+        observations, masks = steps.observations, steps.masks
+        if limiter := self.policy.backend.limiter:  # Experience has what the policy saw and chose, and not the game.
+            columns["limits"][rows] = columns["limits"][previous]
+            observations, masks = limiter.see(observations, masks, columns["limits"][rows])
+        for name, values in zip(self._sensors, observations, strict=True):
             columns[name][rows] = values
+        self._is_masked = masks is not None
         if "masks" in columns:
-            columns["masks"][rows] = True if steps.masks is None else steps.masks
+            columns["masks"][rows] = True if masks is None else masks
         if self._memory:
             columns[self._memory][rows] = columns["memory_after"][previous]
         for name in _HELD if self.policy.exploration.noise_hold > 1 else ():

@@ -14,7 +14,7 @@ from drillyard.experience.chunk import Columns
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from drillyard.system.onnx_graph import METADATA_KEY, METADATA_VERSION, UNITY_MODEL_VERSION, open_session
 
-_NOISE = "drillyard_noise"
+_NOISE, _CHOICE_NOISE = "drillyard_noise", "drillyard_choice_noise"
 
 
 def onnx_inputs(observations: Sequence[np.ndarray], memory: np.ndarray | None) -> Columns:
@@ -53,6 +53,14 @@ class OnnxBackend(Backend):
             inputs[name] = np.ascontiguousarray(inputs[name].reshape(count, features, most).transpose(0, 2, 1))
         allowed = np.ones((count, sum(actions.branches))) if masks is None else masks
         inputs |= {"action_masks": allowed.astype(np.float32), _NOISE: noise}
+        if self.remembers_actions:  # Without noise for its choices, it remembers the likeliest.
+            whole = np.zeros((count, actions.encoded_size), np.float32)
+            if noise is not None:
+                whole[:, : noise.shape[1]] = noise
+            inputs[_NOISE], *by_branch = np.split(
+                whole, np.cumsum([actions.continuous_size, *actions.branches])[:-1], 1
+            )
+            inputs |= {f"{_CHOICE_NOISE}_{branch}": each for branch, each in enumerate(by_branch)}
         values = self._session.run(self._wanted, {name: inputs[name] for name in self._inputs})
         given, outputs = dict(zip(self._wanted, values, strict=True)), {}
         if actions.continuous_size:
@@ -91,13 +99,19 @@ class OnnxBackend(Backend):
                 "other inputs and outputs. Export it again from its checkpoint, or retrain."
             )
         self.memory_size = int(constants.get("memory_size", [0])[0])
-        self.behavior, self.spec = _describe(model, path, shapes, constants)
+        ours = json.loads({entry.key: entry.value for entry in model.metadata_props}.get(METADATA_KEY, "{}"))
+        self.behavior, self.spec = _describe(ours, path, shapes, constants)
+        self.remembers_actions = bool(self.memory_size) and any(
+            ours.get(key) is not None for key in ("action_limits", "handicap")
+        )
         entities = {f"obs_{index}" for index, sensor in enumerate(self.spec.observations) if sensor.is_entities}
         self._swapped = {
             node.input[0] for node in graph.node if node.op_type == "Transpose" and node.input[0] in entities
         }
         self._moments = _moments(graph, len(self.spec.observations))
         self._logits = _take_out_randomness(graph, self.spec.actions)
+        if self.remembers_actions:
+            _draw_choices_by_noise(graph)
         sampled = {"continuous_actions", "recurrent_out"} | (set() if self._logits else {"discrete_actions"})
         self._wanted = [*sorted(sampled & outputs), *self._logits]
         self._session = open_session(model.SerializeToString())
@@ -113,9 +127,9 @@ def _constants(model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> di
 
 
 def _describe(
-    model: onnx.ModelProto, path: Path, shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]
+    ours: dict[str, Any], path: Path, shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]
 ) -> tuple[str, BehaviorSpec]:
-    if ours := next((json.loads(entry.value) for entry in model.metadata_props if entry.key == METADATA_KEY), None):
+    if ours:
         if ours["version"] > METADATA_VERSION:
             raise InputError(f"A newer Drillyard exported {path}. Upgrade to read it.")
         return ours["behavior"], BehaviorSpec.from_dict(ours["spec"])
@@ -149,6 +163,19 @@ def _take_out_randomness(graph: onnx.GraphProto, actions: ActionSpec) -> list[st
             graph.input.append(
                 onnx.helper.make_tensor_value_info(_NOISE, onnx.TensorProto.FLOAT, [None, actions.continuous_size])
             )
+        elif node.op_type == "RandomUniformLike":  # A level's errors.
+            node.attribute.append(onnx.helper.make_attribute("seed", 0.0))
     logits = [node.input[0] for node in graph.node if node.op_type == "Multinomial"]
     graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in logits)
     return logits
+
+
+def _draw_choices_by_noise(graph: onnx.GraphProto) -> None:
+    """As `Policy` does, and from its Gumbel noise, so that the choice which the model remembers is the one made."""
+    draws = [index for index, node in enumerate(graph.node) if node.op_type == "Multinomial"]
+    for branch, index in reversed(list(enumerate(draws))):
+        node, noise = graph.node[index], f"{_CHOICE_NOISE}_{branch}"
+        noisy = onnx.helper.make_node("Add", [node.input[0], noise], [f"{noise}_added"])
+        node.CopyFrom(onnx.helper.make_node("ArgMax", noisy.output, list(node.output), axis=1, keepdims=1))
+        graph.node.insert(index, noisy)
+        graph.input.append(onnx.helper.make_tensor_value_info(noise, onnx.TensorProto.FLOAT, [None, None]))

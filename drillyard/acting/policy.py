@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike
 
 from drillyard.errors import InputError
 from drillyard.experience.chunk import DESIRED, Columns, Layout, observation_column
-from drillyard.specs import ActionSpec, BehaviorSpec
+from drillyard.networks.limits import Limiter
+from drillyard.specs import Actions, ActionSpec, BehaviorSpec
 
 RESTLESSNESS = "restlessness"
 
@@ -63,6 +64,8 @@ class Backend(ABC):
     memory_column = "memory"  # Where experience keeps that memory.
     is_greedy = False  # It takes no noise, and its logits are values, of which the largest is chosen.
     applies_masks = False  # Masking the logits is its own job, since nothing else does that in a game.
+    limiter: Limiter | None = None  # For its caller to apply. An exported model has its own inside.
+    remembers_actions = False  # Its memory has the action that it drew, so it takes the choices' noise too.
 
     @abstractmethod
     def run(
@@ -122,6 +125,7 @@ class _Question(NamedTuple):
     masks: np.ndarray | None
     memory: np.ndarray | None
     critic_memory: np.ndarray | None
+    limits: np.ndarray | None
     agents: Sequence[Hashable]
     is_batch: bool
 
@@ -157,13 +161,12 @@ class Policy:
         """
         asked = self._read(observation, mask, agents)
         decided, parts = self.decide(asked.observations, asked.masks, asked.memory), []
-        if asked.memory is not None:
-            after = decided["memory_after"]
-            if self.critic and self.critic.memory_size:
-                after = np.hstack([after, self.critic.run(*asked[:4])[1]])
-            self._memories.update(zip(asked.agents, after, strict=True))
+        actions = self.actions_of(decided, asked.limits)
+        of_critic = self.critic.run(*asked[:4])[1] if self.critic and self.critic.memory_size else None
+        if after := [each for each in (decided.get("memory_after"), of_critic, asked.limits) if each is not None]:
+            self._memories.update(zip(asked.agents, np.hstack(after), strict=True))
         if "continuous" in decided:
-            parts.append(self._actions.to_own_range(decided["continuous"]))
+            parts.append(self._actions.to_own_range(actions.continuous))
         if "discrete" in decided:
             choices = decided["discrete"] + np.array(self._actions.starts or 0)
             parts.append(choices[:, 0] if choices.shape[1] == 1 else choices)
@@ -197,7 +200,7 @@ class Policy:
             raise InputError(f"levels must lie between 0 and 1, not {levels!r}.")
         asked = self._read(observation, None, agents)
         # Clipping and squashing keep the order, so a quantile of the noise gives that of the action.
-        found = np.array([self._actions.to_own_range(self._run(asked, ndtri(each))["continuous"]) for each in chances])
+        found = np.array([self._actions.to_own_range(self._continuous(asked, ndtri(each))) for each in chances])
         return found if asked.is_batch else found[:, 0]
 
     def value(self, observation: Any, mask: Any = None, agents: Sequence[Hashable] | None = None) -> Any:
@@ -235,7 +238,8 @@ class Policy:
         elif noise is None:
             noise = draw_noise(self.rng, shape[0], self._actions)
         normal, gumbel = noise[:, : shape[1]], noise[:, shape[1] :]
-        decided: Columns = self.backend.run(observations, masks, memory, normal if shape[1] else None)
+        taken = noise if self.backend.remembers_actions else normal if shape[1] else None
+        decided: Columns = self.backend.run(observations, masks, memory, taken)
         if is_greedy and shape[1]:
             decided["continuous"] = np.minimum(
                 np.maximum(decided["continuous"] + self.exploration.noise * normal, -1), 1
@@ -254,23 +258,39 @@ class Policy:
             self._randomize(decided, np.flatnonzero(self.rng.random(shape[0]) < chances), masks)
         return decided
 
+    def actions_of(self, decided: Columns, limits: np.ndarray | None) -> Actions:
+        """What the game gets of a decision. It advances the limiter's state, if there is one."""
+        nothing = np.empty((len(next(iter(decided.values()))), 0), np.int64)
+        continuous, choices = decided.get("continuous", nothing), decided.get("discrete", nothing)
+        return Actions(
+            continuous if limits is None else self.backend.limiter.move(continuous, choices, limits), choices
+        )
+
     def _read(self, observation: Any, mask: Any, agents: Sequence[Hashable] | None) -> _Question:
         from drillyard.acting.inputs import read_inputs  # It loads Gymnasium, which training in Unity does without.
 
         observations, masks, is_batch = read_inputs(observation, mask, self.backend.spec)
-        count, size = len(observations[0]), self.backend.memory_size
+        count, limiter = len(observations[0]), self.backend.limiter
         agents = range(count) if agents is None else agents
         if len(agents) != count or not count:
             raise InputError(f"The observation has {count} row(s) for {len(agents)} agent(s). Each needs one.")
-        blank = np.zeros(size + (self.critic.memory_size if self.critic else 0), np.float32)
+        ends = np.cumsum([self.backend.memory_size, self.critic.memory_size if self.critic else 0])
+        blank = np.zeros(ends[-1] + (limiter.size if limiter else 0), np.float32)
         kept = np.array([self._memories.get(agent, blank) for agent in agents])
-        own, of_critic = (part.copy() if part.size else None for part in np.split(kept, [size], 1))
-        return _Question(observations, masks, own, of_critic, agents, is_batch)
+        own, of_critic, limits = (part.copy() if part.size else None for part in np.split(kept, ends, 1))
+        if limiter:
+            observations, masks = limiter.see(observations, masks, limits)
+        return _Question(observations, masks, own, of_critic, limits, agents, is_batch)
 
     def _run(self, asked: _Question, noise: float) -> Columns:
         size = self._actions.continuous_size
         normal = np.full((len(asked.agents), size), noise, np.float32) if size else None
         return self.backend.run(asked.observations, asked.masks, asked.memory, normal)
+
+    def _continuous(self, asked: _Question, noise: float) -> np.ndarray:
+        choices = np.zeros((len(asked.agents), len(self._actions.branches)), np.int64)
+        limits = None if asked.limits is None else asked.limits.copy()
+        return self.actions_of(self._run(asked, noise) | {"discrete": choices}, limits).continuous
 
     def _randomize(self, decided: Columns, rows: np.ndarray, masks: np.ndarray | None) -> None:
         if len(rows) and self._actions.continuous_size:

@@ -23,7 +23,7 @@ _FEWEST_USUAL_STEPS, _FEWEST_STEPS_PER_UPDATE = 1.5, 0.5
 def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
     """As many updates as a slow laptop fits into the game's time, and as many steps as fit into the buffer's bytes."""
     with torch.random.fork_rng(devices=[]):
-        actor = Actor(spec, settings.network_settings)
+        actor = Actor.of(spec, settings)
     step_bytes = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in actor.sensors)
     cost = _OVERHEAD + multiplications(actor) * settings.hyperparameters.batch_size / BATCH_SIZE
     return {

@@ -5,6 +5,7 @@
 
 from drillyard.auto import budget
 from drillyard.auto.evidence import Choices, Evidence, Situation, discount_for
+from drillyard.auto.imitation import with_imitation
 from drillyard.config.behavior import BehaviorSettings, inherit, merge
 from drillyard.config.network import NetworkSettings
 from drillyard.specs import BehaviorSpec
@@ -13,6 +14,7 @@ _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost
 _FIRST_STEPS_PER_AGENT = 30  # Before SAC's first update. Or no episode of a crowd would show how it began.
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
 _LONGEST_NOISE_HOLD = 32
+_STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
 _BETA = 0.003
 _IMAGE_SIDE = 24
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
@@ -47,9 +49,9 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     if evidence.step_ms and choices["trainer_type"] == "sac":
         choices = merge(choices, {"hyperparameters": budget.at_speed(choices, evidence)})
     if situation.has_groups and choices["trainer_type"] == "sac":
-        is_possible = not (written.network_settings.memory or _keeps_episodes(written))
+        is_possible = not (written.network_settings.memory or written.keeps_episodes)
         choices = merge(choices, {"hyperparameters": {"team_returns": is_possible}})
-    return resolve(written, choices)
+    return with_imitation(resolve(written, choices))
 
 
 def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> Choices:
@@ -58,6 +60,8 @@ def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSetti
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
         choices = _sized(choices, spec, written)
+    if uses_replay and written.imitate:  # The usual entropy would make it tremble where the person did not.
+        choices = merge(choices, {"hyperparameters": _STEADY})
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
     own = written.hyperparameters.model_dump(exclude_unset=True)
@@ -123,14 +127,9 @@ def _sensing(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
     if any(sensor.is_entities for sensor in spec.observations):
         network["entity_encoder"] = "pooled"
     has_own = written.network_settings.encoders or "vis_encode_type" in written.network_settings.model_fields_set
-    if any(sensor.is_image for sensor in spec.observations) and not (has_own or _keeps_episodes(written)):
+    if any(sensor.is_image for sensor in spec.observations) and not (has_own or written.keeps_episodes):
         network |= {"vis_encode_type": "small", "image_side": _IMAGE_SIDE}
     return network
-
-
-def _keeps_episodes(written: BehaviorSettings) -> bool:
-    """Whether its buffer must hold episodes just as they were played."""
-    return bool(written.replay and (written.replay.hindsight or written.replay.dataset_interval))
 
 
 def _sized(choices: Choices, spec: BehaviorSpec, written: BehaviorSettings) -> Choices:

@@ -54,7 +54,7 @@ class Checkpoint:
         from drillyard.networks.actor import Actor
 
         with torch.random.fork_rng(devices=[]):  # Its starting weights must not use up the caller's random numbers.
-            actor = Actor(self.spec, self.settings.network_settings, self.settings.hyperparameters.policy_kind)
+            actor = Actor.of(self.spec, self.settings)
         own = {name.removeprefix("actor."): value for name, value in self.tensors.items() if name.startswith("actor.")}
         for name, tensor in actor.state_dict().items():
             if name not in own or own[name].shape != tensor.shape:

@@ -176,6 +176,8 @@ class _TensorMatcher:
         self._new = new
         self._alignment = alignment
         self.sensors = alignment.sensors(old.spec.observations, new.spec.observations)
+        if old.limiter and new.limiter:  # Its newest actions come first, so another delay keeps those.
+            self.sensors[len(new.spec.observations)] = len(old.spec.observations)
         if old.traces and new.traces and old.spec.observations == new.spec.observations:
             self.sensors[len(new.sensors) - 1] = len(old.sensors) - 1
 

@@ -12,7 +12,7 @@ from drillyard.system.console import printable
 
 _FIELDS = {flag: BLOCKS[block].model_fields[key] for flag, (block, key) in FLAGS.items()}
 # A prefix that names one flag of mlagents-learn must keep naming it, although we have added flags that share it.
-_ADDED = {"set", *(flag for flag, field in _FIELDS.items() if field.json_schema_extra == ADDED)}
+_ADDED = {"set", "demos", "imitate", *(flag for flag, field in _FIELDS.items() if field.json_schema_extra == ADDED)}
 
 
 class Parser(argparse.ArgumentParser):

@@ -37,9 +37,9 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     clone.add_argument("--config", help="The config that training will use, for its network_settings and trainer_type.")
     clone.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key of the config.")
     clone.add_argument("--behavior", help="The behavior's name. Default: the config's only one, or the recording's.")
-    clone.add_argument("--epochs", type=int, default=30, help="Default: 30.")
+    clone.add_argument("--epochs", type=int, help="Default: until the held-out error stops falling.")
     clone.add_argument("--batch-size", type=int, default=64, help="Default: 64.")
-    clone.add_argument("--learning-rate", type=float, default=2e-3, help="At the start; it falls to 0. Default: 0.002.")
+    clone.add_argument("--learning-rate", type=float, default=2e-3, help="At the start. Default: 0.002.")
     clone.add_argument("--held-out", type=float, default=0.2, help="The share of episodes to measure on. Default: 0.2.")
     add_flags(clone, _CLONE_FLAGS)
     for job in (info, record, clone):

@@ -1,11 +1,18 @@
 """The commands `eval`, `compare` and `exploit`, and the arguments of every command that plays a policy."""
 
 import argparse
+import logging
+import math
 import sys
 from contextlib import redirect_stdout
+from typing import Any
 
 from drillyard.cli.arguments import add_flags, format_table, keywords, shown
+from drillyard.config.loader import parse_override
 from drillyard.config.run import FLAGS
+from drillyard.errors import InputError
+
+log = logging.getLogger(__name__)
 
 POLICY_HELP = "A run folder, a .pt checkpoint, an .onnx model, or `random`."
 _LIMIT_HELP = "Score only the first N decisions of each episode, for an environment that never ends them."
@@ -27,30 +34,49 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", help=POLICY_HELP)
     parser.add_argument("--opponent", metavar="POLICY", help="Plays the other side of a two-team environment.")
     parser.add_argument("--video", nargs="?", const="video.gif", metavar="FILE", help="Record a .gif, .webp or .mp4.")
+    vary_help = "Play over a range of an environment parameter, such as grip=0.6:1.4. Repeat it for a grid."
+    parser.add_argument("--vary", action="append", default=[], metavar="NAME=LOW:HIGH", help=vary_help)
+    parser.add_argument("--explain", action="store_true", help="Say how it fails, and which observations it relies on.")
+    parser.add_argument("--report", metavar="FILE", help="Write all this, with --explain, as one .html page.")
+    fail_help = "Exit with 1 if the mean, or with --vary the weakest setting, is lower."
+    parser.add_argument("--fail-below", type=float, metavar="SCORE", help=fail_help)
+    _add_scoring_arguments(parser)
+
+
+def _add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    set_help = "Set a key of the environment: environment_parameters.grip=0.8."
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=set_help)
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
+    parser.add_argument("--score-by", choices=["reward", "success"], default="reward", help="Default: reward.")
     parser.add_argument("--success-statistic", metavar="NAME", help=_SUCCESS_HELP)
     add_playing_arguments(parser, episodes=100)
 
 
-def run_eval(arguments: argparse.Namespace) -> None:
-    """Score a policy, with error bars. A run's own environment is the default."""
-    from drillyard.evaluation.scoring import evaluate
+def run_eval(arguments: argparse.Namespace) -> int:
+    """Score a policy, with error bars, and say where it is weak. A run's own environment is the default."""
+    from drillyard.evaluation.api import evaluate
+    from drillyard.evaluation.varying import parse_ranges
+    from drillyard.report.evaluation import sections, write_page
+    from drillyard.report.files import page_path
 
-    result = evaluate(**keywords(arguments))
-    rows = {
-        "Episodes": str(result.episodes),
-        "Mean return": f"{result.mean:.3f} (95% interval {_describe_interval(result.interval)})",
-        "Deviation": f"{result.std:.3f}",
-        "Episode length": f"{result.episode_length:.1f}",
-    }
-    if result.group_reward:
-        rows["Group reward"] = f"{result.group_reward:.3f}, which the return includes"
-    if result.success_rate is not None:
-        rows["Success rate"] = f"{result.success_rate:.1%}"
-    rows |= {outcome.capitalize(): f"{share:.1%}" for outcome, share in (result.outcomes or {}).items()}
-    if len(result.teams) > 1:
-        rows |= {team: f"{mean:.3f}" for team, mean in result.teams.items()}
-    print(shown(arguments, result.to_dict(), format_table(list(rows.items()))))
+    least = arguments.fail_below
+    if least is not None and not (least <= 1 if arguments.score_by == "success" else math.isfinite(least)):
+        raise InputError(f"--fail-below takes a return, or with --score-by success a share from 0 to 1, not {least:g}.")
+    page = arguments.report and page_path(arguments.report, "--report")
+    given = keywords(arguments, "set", "report", "fail_below", "explain", "vary")
+    explain, vary = arguments.explain or bool(page), parse_ranges(arguments.vary)
+    result = evaluate(**given, explain=explain, vary=vary, overrides=_overrides(arguments))
+    parts = [[each.title, format_table(each.rows), *each.notes, each.lines] for each in sections(result)]
+    print(shown(arguments, result.to_dict(), "\n\n".join("\n".join(filter(None, part)) for part in parts)))
+    if page:
+        write_page(result, page)
+    if has_failed := least is not None and result.score < least:
+        log.error(f"Its {'weakest ' * bool(result.vary)}score, {result.score:.4g}, is below {least:g}.")
+    return int(has_failed)
+
+
+def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    return dict(map(parse_override, arguments.set))
 
 
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,23 +88,23 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="Whether the policies play against each other. Default: if the rewards show two teams to be rivals.",
     )
-    parser.add_argument("--max-episode-steps", type=int, metavar="N", help=_LIMIT_HELP)
-    parser.add_argument("--score-by", choices=["reward", "success"], default="reward", help="Default: reward.")
-    parser.add_argument("--success-statistic", metavar="NAME", help=_SUCCESS_HELP)
-    add_playing_arguments(parser, episodes=100)
+    _add_scoring_arguments(parser)
 
 
 def run_compare(arguments: argparse.Namespace) -> int:
     """Say which of several policies is better, or that the evidence cannot tell. The first is the baseline."""
     from drillyard.evaluation.comparison import compare
+    from drillyard.evaluation.intervals import describe_interval
 
-    result = compare(*arguments.policies, **keywords(arguments, "policies", "fail_if_worse"))
+    result = compare(
+        *arguments.policies, **keywords(arguments, "policies", "fail_if_worse", "set"), overrides=_overrides(arguments)
+    )
     figures = ["Mean", "95% interval", "Mean of the middle half", "95% interval"]
     rows = [["Policy", result.over.capitalize(), *figures, "Beats baseline"]]
     for each in result.policies:
         chance = "" if each is result.policies[0] else f"{each.probability_of_improvement:.0%}"
-        mean = [f"{each.mean:.3f}", _describe_interval(each.mean_interval)]
-        iqm = [f"{each.iqm:.3f}", _describe_interval(each.iqm_interval)]
+        mean = [f"{each.mean:.3f}", describe_interval(each.mean_interval)]
+        iqm = [f"{each.iqm:.3f}", describe_interval(each.iqm_interval)]
         rows.append([each.name, str(len(each.scores)), *mean, *iqm, chance + " (worse)" * each.is_worse])
     verdict = "They played against each other. " * result.head_to_head + result.verdict
     print(shown(arguments, result.to_dict(), f"{format_table(rows)}\n{verdict}"))
@@ -113,7 +139,3 @@ def run_exploit(arguments: argparse.Namespace) -> None:
         "To train against it, add it to `drillyard train` with --opponent.",
     ]
     print(shown(arguments, result.to_dict(), "\n".join(lines)))
-
-
-def _describe_interval(interval: tuple[float, float] | None) -> str:
-    return "unknown" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"

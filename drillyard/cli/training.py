@@ -12,6 +12,7 @@ from drillyard.cli.arguments import add_flags, format_table, keywords, shown
 from drillyard.cli.playing import ENV_FLAGS
 from drillyard.config.loader import load_settings, missing_files, parse_override
 from drillyard.config.run import FLAGS
+from drillyard.config.signals import DEMO_PATH
 from drillyard.errors import RunError
 from drillyard.system.console import say
 
@@ -26,6 +27,8 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="Set any key: behaviors.Ball.max_steps=1e5."
     )
     parser.add_argument("--deterministic", action="store_true", default=None, help="Always take the likeliest action.")
+    parser.add_argument("--demos", metavar="PATH", help=f"Demonstrations to learn from. {DEMO_PATH.replace('`', '')}")
+    parser.add_argument("--imitate", metavar="SHARE", help="With --demos: from 0, to win, to 1, to play as recorded.")
     add_flags(parser, FLAGS)
     for name in _REMOVED:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)

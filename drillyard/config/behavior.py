@@ -21,7 +21,7 @@ from drillyard.config.algorithms import (
 )
 from drillyard.config.base import Float, Int, PathText, Settings, in_own_case, one_message, setting
 from drillyard.config.hindsight import HindsightSettings, SelfChosenGoalSettings
-from drillyard.config.network import NetworkSettings
+from drillyard.config.network import ActionLimits, NetworkSettings
 from drillyard.config.signals import DEMO_PATH, SIGNALS, CustomSignalSettings, SignalSettings
 
 _EXPLORER_DATASET_INTERVAL = 25_000
@@ -114,6 +114,11 @@ class BehaviorSettings(Settings):
     threaded: bool | None = setting(None, "Learn while the game steps. Null: if the game has a process of its own.")
     shared_body: str | None = setting(None, "Behaviors with the same name here share all hidden layers but the first.")
     self_play: SelfPlaySettings | None = setting(None, "Train against snapshots of the policy.")
+    action_limits: ActionLimits | None = setting(None, "Holds the agent to a person's pace, also in its model.")
+    demo_path: PathText | None = setting(None, f"Demonstrations to learn from, as `--demos`. {DEMO_PATH}")
+    imitate: Float = setting(
+        0.0, "From 0, where `demo_path` only helps it to win, to 1, where it only plays as recorded.", ge=0, le=1
+    )
     behavioral_cloning: CloningSettings | None = setting(None, "Also imitate demonstrations.")
     success_statistic: str | None = setting(
         None, "The game's statistic that says whether an episode succeeded. Null: one named `Success`, or its flag."
@@ -207,6 +212,11 @@ class BehaviorSettings(Settings):
     def hindsight(self) -> HindsightSettings | None:
         return self.replay.hindsight if self.replay else None
 
+    @property
+    def keeps_episodes(self) -> bool:
+        """Whether its buffer must hold episodes just as they were played."""
+        return bool(self.replay and (self.replay.hindsight or self.replay.dataset_interval))
+
     def as_written(self) -> dict[str, Any]:
         """Plain values that resolve to these settings. Under `auto` a default must be left out, or it would win."""
         return self.model_dump(mode="json", exclude_unset=self.is_auto)
@@ -220,13 +230,20 @@ class BehaviorSettings(Settings):
             )
         if self.replay and self.replay.burn_in and not memory:
             raise ValueError("burn_in warms up a memory, and network_settings has none. Add one, or remove burn_in")
-        if self.network_settings.traces and (
-            self.behavioral_cloning or self.hindsight or (self.replay and self.replay.dataset_interval)
-        ):
-            raise ValueError("demonstrations, relabelled goals and data sets have no traces. Use `memory` instead")
-        if self.network_settings.image_side and (self.hindsight or (self.replay and self.replay.dataset_interval)):
+        if self.network_settings.traces and self.keeps_episodes:
+            raise ValueError("relabelled goals and data sets have no traces. Use `memory` instead")
+        if self.action_limits and self.keeps_episodes:
+            raise ValueError("relabelled goals and data sets need the game's own steps. Remove action_limits")
+        uses_actions = getattr(self.reward_signals.get("gail"), "use_actions", False)
+        if self.action_limits and self.action_limits.max_change and uses_actions:
+            raise ValueError("under max_change GAIL would see other actions than the game gets. Remove use_actions")
+        if self.demo_path and self.keeps_episodes:
+            raise ValueError("demo_path does not go with hindsight or data sets. Use hindsight.demonstrations")
+        if self.imitate and not self.demo_path:
+            raise ValueError("imitate needs demonstrations. Give them with --demos or demo_path")
+        if self.network_settings.image_side and self.keeps_episodes:
             raise ValueError("relabelled goals and data sets need whole images. Remove image_side")
-        if self.replay and self.replay.team_returns and (memory or self.hindsight or self.replay.dataset_interval):
+        if self.replay and self.replay.team_returns and (memory or self.keeps_episodes):
             raise ValueError("team_returns joins episodes, which memory, hindsight and data sets need apart. Use poca")
         if self.max_steps == "auto":
             if self.planned_by:
@@ -271,6 +288,7 @@ def _nullable_keys() -> frozenset[str]:
         BehaviorSettings,
         EarlyStoppingSettings,
         NetworkSettings,
+        ActionLimits,
         HindsightSettings,
         SelfChosenGoalSettings,
         *built_in,

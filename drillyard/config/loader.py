@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 _MOST_ERRORS_SHOWN = 8
 _AUTO = {"trainer_type": "auto"}
+_BEHAVIOR_FLAGS = {"demos": "demo_path", "imitate": "imitate"}  # Each sets that key of every behavior.
 _WAYS_TO_START = ("resume", "resume_or_start", "load_model", "force")
 
 
@@ -126,9 +127,20 @@ def _typed_paths(data: dict[str, Any], overrides: Mapping[str, Any], flags: Mapp
             typed[FLAGS[name]] = value
         elif name == "debug":
             typed[(name,)] = value
+        elif name in _BEHAVIOR_FLAGS:
+            typed |= {(*block, _BEHAVIOR_FLAGS[name]): value for block in _behavior_blocks(data)}
         elif name != "deterministic":
-            raise InputError(f"Unknown option '{name}'. {suggest(name, [*FLAGS, 'debug', 'deterministic'])}")
+            known = [*FLAGS, *_BEHAVIOR_FLAGS, "debug", "deterministic"]
+            raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
     return typed
+
+
+def _behavior_blocks(data: dict[str, Any]) -> list[tuple[str, ...]]:
+    listed = data.get("behaviors")
+    blocks: list[tuple[str, ...]] = [("behaviors", name) for name in listed] if isinstance(listed, dict) else []
+    if not blocks and data.get("default_settings") is None:
+        data["default_settings"] = dict(_AUTO)
+    return blocks + [("default_settings",)] * (data.get("default_settings") is not None)
 
 
 def _split(data: Any, path: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""`network_settings`."""
+"""`network_settings` and `action_limits`: what a model is made of."""
 
 from typing import Annotated, Any, Literal
 
@@ -22,6 +22,18 @@ class EncoderSettings(Settings):
     type: str = setting(..., "A subclass of `drillyard.Encoder`, as MODULE:CLASS.")
     sensors: list[str] = setting(list, "Names or positions of the sensors that it encodes. Empty: every image.")
     options: dict[str, Any] = setting(dict, "Keyword arguments for the class.")
+
+
+class ActionLimits(Settings):
+    max_change: Float | None = setting(
+        None, "The most that a continuous action moves in one decision, where its range is -1 to 1.", gt=0, le=2
+    )
+    min_hold: Int = setting(1, "The fewest decisions for which a choice is held, unless a mask forbids it.", ge=1)
+    delay: Int = setting(0, "How many decisions late the agent sees. Until then it sees zeros.", ge=0, le=100)
+
+    def _complete(self) -> None:
+        if not self.changed_keys():
+            raise ValueError("limits nothing. Give max_change, a min_hold above 1 or a delay, or remove it")
 
 
 class NetworkSettings(Settings):

@@ -50,6 +50,10 @@ SAMPLERS: dict[str, type[SamplerParameters]] = {
 }
 
 
+def _constant(value: Any) -> dict[str, Any]:
+    return {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+
+
 class SamplerSettings(Settings):
     sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"] = setting(..., "The distribution.")
     sampler_parameters: SerializeAsAny[SamplerParameters] = setting(..., "Its settings.")
@@ -60,6 +64,10 @@ class SamplerSettings(Settings):
         if "sampler_type" not in info.data:  # Its own error is reported.
             return SamplerParameters()
         return SAMPLERS[info.data["sampler_type"]].model_validate(data)
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls.model_validate(_constant(value))
 
     def seeded(self, run_seed: int, name: str) -> Self:
         """A copy that has a seed. Samplers of different names draw different numbers."""
@@ -107,9 +115,7 @@ class Lesson(Settings):
     @field_validator("value", mode="before")
     @classmethod
     def _number_is_a_constant(cls, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return value
-        return {"sampler_type": "constant", "sampler_parameters": {"value": value}}
+        return value if isinstance(value, Mapping) else _constant(value)
 
 
 class ParameterSettings(Settings):

@@ -85,7 +85,8 @@ def write_demo(path: Path, demonstrations: Demonstrations) -> None:
 
     observations = [columns[observation_column(index)] for index in range(len(spec.observations))]
     agents = np.zeros(count, np.int64)
-    steps = Steps(agents, observations, previous("reward"), previous("ending"), columns.get("masks"))
+    groups = columns["group"], previous("group_reward")
+    steps = Steps(agents, observations, previous("reward"), previous("ending"), columns.get("masks"), *groups)
     infos = message_class("unity_rl_output", "UnityRLOutputProto").ListAgentInfoProto().value
     decoding.add_records(infos, steps, spec, _WRITTEN_AS_PACKAGE)
     pair = message_class("agent_info_action_pair", "AgentInfoActionPairProto")
@@ -165,6 +166,8 @@ def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demo
     actions, action_spec = _action_columns(recorded, declared)
     steps, sensors = _decode([pair.agent_info for pair in pairs], source, is_ours)
     outcomes = {"reward": np.roll(steps.rewards, -1), "ending": np.roll(steps.endings, -1)}
+    if steps.groups is not None and steps.group_rewards is not None:
+        outcomes |= {"group": steps.groups, "group_reward": np.roll(steps.group_rewards, -1)}
     observations = {observation_column(index): values for index, values in enumerate(steps.observations)}
     is_final = steps.endings != GOES_ON
     if is_aligned:

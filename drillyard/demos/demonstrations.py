@@ -41,7 +41,8 @@ class Demonstrations:
         columns["next"] = np.where(is_final, -1, positions + 1)
         columns["episode"] = episodes
         columns["step"] = positions - np.searchsorted(episodes, episodes)
-        columns["group_reward"] = np.zeros(len(is_final), np.float32)
+        columns.setdefault("group", np.zeros(len(is_final), np.int64))
+        columns.setdefault("group_reward", np.zeros(len(is_final), np.float32))
         found = Demonstrations(source, behavior, spec, columns, declared_branches)
         if not len(found.transitions):
             raise InputError(f"{source} holds no step to learn from. Record for longer.")
@@ -119,7 +120,7 @@ class Demonstrations:
         rows = self.transitions
         episodes = self.columns["episode"][rows]
         finished = episodes[self.columns["ending"][rows] != GOES_ON]
-        returns = np.bincount(episodes, self.columns["reward"][rows])[finished]
+        returns = np.bincount(episodes, (self.columns["reward"] + self.columns["group_reward"])[rows])[finished]
         sensors = [{"name": each.name, "shape": list(each.shape)} for each in self.spec.observations]
         return {
             "behavior": self.behavior,

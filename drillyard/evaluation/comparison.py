@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
@@ -69,6 +69,7 @@ def compare(
     max_episode_steps: int | None = None,
     score_by: str = "reward",
     success_statistic: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> Comparison:
     """Plays each policy from the same seed, or where two teams are rivals against each other, and says which is better.
@@ -86,7 +87,9 @@ def compare(
             raise InputError("Give two or more policies to compare. `drillyard eval` scores one.")
         groups = [list(map(eval_policy_of, _members(policy))) for policy in policies]
         names = list(map(_name, policies, groups))
-        eval_env = EvalEnv.for_policies([policy for group in groups for policy in group], env, flags, behavior)
+        eval_env = EvalEnv.for_policies(
+            [policy for group in groups for policy in group], env, flags, behavior, overrides
+        )
         stack.enter_context(eval_env)
         evaluator = Evaluator(
             eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, None, success_statistic
@@ -195,12 +198,7 @@ def _play_apart(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Return
 
 def _successes(evaluator: Evaluator, groups: list[list[EvalPolicy]]) -> _Returns:
     def play(policy: EvalPolicy) -> list[float]:
-        if not (successes := evaluator.play_alone(policy).refuse_endless().successes()):
-            raise InputError(
-                f"The game sent no statistic '{evaluator.success_statistic or 'Success'}'. Record one at the end of "
-                "each episode, or name yours with --success-statistic."
-            )
-        return successes
+        return evaluator.play_alone(policy).refuse_endless().required_successes(evaluator.success_statistic)
 
     return [list(map(play, group)) for group in groups]
 

@@ -22,7 +22,7 @@ from drillyard.config.run import UNRECORDED, RunSettings, is_unity
 from drillyard.config.yaml_file import read_yaml
 from drillyard.envs.pool import EnvPool, StepResult
 from drillyard.envs.sources import OneObject, bound_kwargs, create_pool, name_environment
-from drillyard.errors import InputError
+from drillyard.errors import InputError, either
 from drillyard.evaluation.policies import EvalPolicy
 from drillyard.specs import Actions, BehaviorSpec, ObservationSpec, Team
 from drillyard.system.seeds import child_seed
@@ -69,7 +69,11 @@ class EvalEnv:
 
     @staticmethod
     def for_policies(
-        contestants: list[EvalPolicy], env: Any, flags: Mapping[str, Any], behavior: str | None = None
+        contestants: list[EvalPolicy],
+        env: Any,
+        flags: Mapping[str, Any],
+        behavior: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> "EvalEnv":
         """The environment and lessons of the first that belongs to a run, unless `env` names another environment."""
         env, factory = name_environment(env)
@@ -89,7 +93,12 @@ class EvalEnv:
         if own := config.get("env_settings"):  # What the caller has made or bound beats the run's arguments.
             inherited = {} if isinstance(factory, OneObject) else own.get("env_kwargs") or {}
             own["env_kwargs"] = inherited | bound_kwargs(factory)
-        settings = load_settings(config, env=env, **flags)
+        if unused := [path for path in overrides or () if path.partition(".")[0] not in _ENVIRONMENT_BLOCKS]:
+            raise InputError(
+                f"--set {unused[0]} would change nothing: a policy is played as it is. Set a key under "
+                f"{either(_ENVIRONMENT_BLOCKS)}, such as environment_parameters.grip=0.8."
+            )
+        settings = load_settings(config, overrides, env=env, **flags)
         if settings.envs and len(wanted) > 1:
             raise InputError(
                 f"The scores of several tasks do not add up. Choose with --behavior: {', '.join(sorted(wanted))}."
@@ -104,16 +113,18 @@ class EvalEnv:
     @contextmanager
     def playing(self, cast: Cast, seed: int, deterministic: bool) -> Iterator[tuple[EnvPool, _Rounds]]:
         """Gives the pool, and each report with the actions that will answer it."""
+        parameters = {name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()}
         with ExitStack() as own:
             if (pool := self._open) is None:
                 stack = self._stack if self.stays_open else own
                 logs = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
                 pool = create_pool(self.settings, seed, logs, self.factory, recorded=self._records(cast))
                 stack.enter_context(closing(pool))
-                pool.set_parameters({name: sampler.seeded(seed, name) for name, sampler in self.parameters.items()})
+                pool.set_parameters(parameters)
                 pool.start()
                 self._open = pool if self.stays_open else None
             else:
+                pool.set_parameters(parameters)
                 pool.restart()
             self.specs = pool.specs
             yield pool, self._rounds(pool, cast, seed, deterministic)
@@ -131,7 +142,8 @@ class EvalEnv:
                     contestant.backend_for(team.behavior, pool.specs, spec)
             own, rng = cast(team), np.random.default_rng(child_seed(seed, len(playout.collectors)))
             is_deterministic = own.networks is not None and (deterministic or own.deterministic)
-            return Collector(Policy(own.backend_for(team.behavior, pool.specs, spec), rng, is_deterministic), 0, spec)
+            kind = own.kinds.get(team.behavior, Policy)
+            return Collector(kind(own.backend_for(team.behavior, pool.specs, spec), rng, is_deterministic), 0, spec)
 
         playout = Playout(pool, collector_for)
         for each in playout.rounds("The game was stopped before enough episodes had been played."):

@@ -70,3 +70,7 @@ class _SampleSummary(NamedTuple):
 
 def _moments(scores: np.ndarray) -> _SampleSummary:
     return _SampleSummary(scores.mean(), scores.std(ddof=1) if len(scores) > 1 else 0.0, len(scores))
+
+
+def describe_interval(interval: Interval | None) -> str:
+    return "unknown" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"

@@ -20,7 +20,9 @@ from drillyard.errors import InputError, suggest
 from drillyard.evaluation.challenges import Challenges
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.policies import EvalPolicy
-from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluation, Evaluator, summarize
+from drillyard.evaluation.results import Evaluation
+from drillyard.evaluation.scoring import RANDOM_POLICY, Evaluator, summarize
+from drillyard.export.handicap import Handicap
 from drillyard.export.model import build_model
 from drillyard.metrics.scores import CLEAR, Scores
 from drillyard.specs import Runtime
@@ -88,13 +90,13 @@ def export_levels(
         checkpoint = _checkpoint_of(user_path(source), behavior)
         name, actor = checkpoint.behavior, checkpoint.build_actor()
 
-    def model(handicap: float | None) -> bytes:
-        origin = {"step": checkpoint.step, "handicap": handicap}
+    def model(handicap: Handicap | None) -> bytes:
+        origin = {"step": checkpoint.step} | ({"handicap": handicap.share} if handicap else {})
         return build_model(actor, name, runtime or checkpoint.runtime, origin, handicap).SerializeToString()
 
     with console_logging(), tempfile.TemporaryDirectory() as scratch:
 
-        def policy(handicap: float | None) -> EvalPolicy:
+        def policy(handicap: Handicap | None) -> EvalPolicy:
             (path := Path(scratch, "model.onnx")).write_bytes(model(handicap))
             return EvalPolicy(os.fspath(source), {name: OnnxBackend(path)}, user_path(source))
 
@@ -111,17 +113,22 @@ def export_levels(
                     "Train it further, or give more --episodes."
                 )
 
+            # Games of one decision show no change, and there every episode draws its errors anew.
+            steady = high.steadiness.get(name) or next(iter(high.steadiness.values()))
+            toggles = tuple(steady.toggles) or (0.0,) * len(actor.spec.actions.branches)
+            weakened = partial(Handicap, jitter=min(steady.jitter, default=0.0), toggles=toggles)
+
             def share_of(result: Evaluation) -> float:
                 return (result.mean - low.mean) / (high.mean - low.mean)
 
             played, written = [(0.0, 1.0), (1.0, 0.0)], []
             for level, wanted in levels.items():
                 log.info(f"Finding the handicap of '{level}'.")
-                handicap = find_handicap(wanted, played, lambda each: share_of(score(policy(each), 1)))
-                result, path = score(policy(handicap), 2), folder / f"{file_name(f'{name}-{level}')}.onnx"
+                handicap = find_handicap(wanted, played, lambda each: share_of(score(policy(weakened(each)), 1)))
+                result, path = score(policy(weakened(handicap)), 2), folder / f"{file_name(f'{name}-{level}')}.onnx"
                 played.append((handicap, share_of(result)))
                 try:
-                    write_atomically(path, model(handicap))
+                    write_atomically(path, model(weakened(handicap)))
                 except OSError as error:
                     raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
                 written.append(Level(level, wanted, share_of(result), result.mean, handicap, path))

@@ -1,8 +1,8 @@
 """`drillyard.load_policy`, and what else may stand for a policy."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class EvalPolicy:
     networks: Mapping[str, Backend] | None  # By behavior. None acts at random.
     path: Path | None = None
     deterministic: bool = False
+    kinds: Mapping[str, Callable[..., Policy]] = field(default_factory=dict)  # By behavior, in place of `Policy`.
 
     def only_network(self, behavior: str | None) -> Backend:
         if self.networks is None:

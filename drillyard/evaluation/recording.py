@@ -55,7 +55,9 @@ def _extend(
             continue
         episode = playing[agent]
         if episode:
-            episode[-1] |= {"reward": steps.rewards[row], "ending": ending}
+            shared = np.float32(0) if steps.group_rewards is None else steps.group_rewards[row]
+            group = int(steps.groups is not None and steps.groups[row] != 0)  # Episodes are recorded apart.
+            episode[-1] |= {"reward": steps.rewards[row], "ending": ending, "group_reward": shared, "group": group}
         observed = {observation_column(index): values[row] for index, values in enumerate(steps.observations)}
         if ending:
             finished.append([*playing.pop(agent), episode[-1] | observed | {"is_final": True}])

@@ -1,17 +1,15 @@
-"""`drillyard.evaluate`: plays a policy for some episodes, and scores it."""
+"""Plays a policy for some episodes, and scores it."""
 
 import logging
 import math
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,38 +18,19 @@ from drillyard.acting.game_results import DRAW, LOSS, WIN, GameResults
 from drillyard.envs.pool import StepResult
 from drillyard.errors import InputError, suggest
 from drillyard.evaluation.eval_env import EvalEnv
-from drillyard.evaluation.intervals import Interval, mean_interval
-from drillyard.evaluation.policies import RANDOM, EvalPolicy, PolicySource, eval_policy_of
+from drillyard.evaluation.intervals import mean_interval
+from drillyard.evaluation.play_log import PlayLog
+from drillyard.evaluation.policies import RANDOM, EvalPolicy
+from drillyard.evaluation.results import Evaluation
 from drillyard.evaluation.tally import LONGEST_EPISODE, Tally
 from drillyard.evaluation.video import Video
-from drillyard.specs import Team
-from drillyard.system.console import console_logging
+from drillyard.specs import Actions, Team
 
 log = logging.getLogger(__name__)
 
 RANDOM_POLICY = EvalPolicy(RANDOM, None)
 _STEPS_TO_APPEAR = 2000  # How long to wait for a behavior that the policy or the user has named.
 _PROGRESS_SECONDS = 15.0
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """A return is an agent's own reward over an episode plus its group's. A group's episode counts once."""
-
-    policy: str
-    episodes: int
-    mean: float
-    std: float
-    interval: Interval | None  # 95%, of the mean.
-    episode_length: float
-    group_reward: float  # The part of `mean` that was the group's.
-    success_rate: float | None  # Where the environment says whether an episode succeeded.
-    outcomes: dict[str, float] | None  # Against an opponent: the shares of "wins", "draws" and "losses".
-    teams: dict[str, float]  # The mean of each team that was scored, by "behavior?team=number".
-    returns: list[float]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 @dataclass
@@ -63,10 +42,19 @@ class TeamEpisodes:
     endless: list[str] = field(default_factory=list)  # The behaviors whose episodes were given up on.
     together: list[dict[Team, list[Episode]]] = field(default_factory=list)  # Those that ended in one step.
     results: GameResults = field(default_factory=GameResults)
+    logs: dict[Team, PlayLog] = field(default_factory=dict)
 
     def successes(self) -> list[float]:
         verdicts = [episode.success for own in self.episodes.values() for episode in own]
         return self.success_stats if np.isnan(verdicts).all() else np.nan_to_num(verdicts).tolist()
+
+    def required_successes(self, statistic: str | None) -> list[float]:
+        if not (successes := self.successes()):
+            raise InputError(
+                f"The game sent no statistic '{statistic or 'Success'}'. Record one at the end of each episode, or "
+                "name yours with --success-statistic."
+            )
+        return successes
 
     def refuse_endless(self) -> Self:
         if self.endless:
@@ -83,54 +71,6 @@ def _describe_endless(behaviors: list[str]) -> str:
     return f"Agents of {names} do not end their episodes: none came in {LONGEST_EPISODE:,} steps or more."
 
 
-def evaluate(
-    policy: PolicySource,
-    env: Any = None,
-    *,
-    episodes: int = 100,
-    deterministic: bool = False,
-    seed: int = 0,
-    behavior: str | None = None,
-    opponent: PolicySource | None = None,
-    video: str | os.PathLike[str] | None = None,
-    max_episode_steps: int | None = None,
-    success_statistic: str | None = None,
-    **flags: Any,
-) -> Evaluation:
-    """Plays a policy and scores it. Nothing of its run is changed.
-
-    Args:
-        policy: A run folder, a checkpoint, an ONNX model, what `load_policy` returns, or "random".
-        env: As for `train`. By default the environment of the policy's run, in its latest lessons.
-        episodes: How many to score, the same number from each agent.
-        deterministic: Take the likeliest actions.
-        seed: Of the environment and of the policy's sampling.
-        behavior: Score only this one. Others act at random if the policy has no model for them.
-        opponent: Plays the other side of a two-team environment. The policy takes each side that it can in turn.
-        video: A .gif, .webp or .mp4 file for the first episodes of a Gymnasium or PettingZoo environment.
-        max_episode_steps: Score only so many decisions of each episode, for an environment that never ends them.
-        success_statistic: The game's statistic that says whether an episode succeeded, if it is not named "Success".
-        **flags: Those of `train` that concern the environment, such as `num_envs` and `env_args`.
-    """
-    with console_logging():
-        policies = [eval_policy_of(each) for each in (policy, opponent) if each is not None]
-        if video is not None:
-            flags |= {"num_envs": 1, "subprocesses": False}
-        eval_env = EvalEnv.for_policies(policies, env, flags, behavior)
-        recorder = None if video is None else Video(video, eval_env.settings)
-        evaluator = Evaluator(
-            eval_env, episodes, seed, deterministic, eval_env.behavior, max_episode_steps, recorder, success_statistic
-        )
-        with eval_env, recorder or nullcontext():
-            if opponent is None:
-                played = evaluator.play_alone(policies[0]).refuse_endless()
-            else:
-                played, _ = evaluator.play_match(*policies)
-        if opponent is None and len({team.number for team in played.episodes}) == 2:
-            log.info("The policy played both teams. To score it against another, add --opponent.")
-        return summarize(policies[0].name, played, episodes, has_opponent=opponent is not None)
-
-
 @dataclass(frozen=True)
 class Evaluator:
     """An environment, and how to play policies in it. The fields are the arguments of `evaluate`."""
@@ -143,6 +83,7 @@ class Evaluator:
     max_episode_steps: int | None = None
     video: Video | None = None
     success_statistic: str | None = None
+    is_detailed: bool = False  # Whether the logs keep what `explain` needs.
 
     def __post_init__(self) -> None:
         if self.max_episode_steps is not None and self.max_episode_steps < 1:
@@ -171,8 +112,8 @@ class Evaluator:
             return policy
 
         with self.env.playing(policy_or_random, self.seed, self.deterministic) as (pool, results):
-            for step, (result, _) in enumerate(results):
-                self._count(result, tallies, played)
+            for step, (result, actions) in enumerate(results):
+                self._count(result, actions, tallies, played)
                 if self.video is not None:
                     self.video.add(pool, result)
                 scored = {team: tally for team, tally in tallies.items() if behavior in (None, team.behavior)}
@@ -198,7 +139,9 @@ class Evaluator:
         played.endless = sorted({team.behavior for team, tally in scored.items() if tally.has_given_up})
         return played if all(played.episodes.values()) else played.refuse_endless()
 
-    def _count(self, result: StepResult, tallies: dict[Team, Tally], played: TeamEpisodes) -> None:
+    def _count(
+        self, result: StepResult, actions: dict[Team, Actions], tallies: dict[Team, Tally], played: TeamEpisodes
+    ) -> None:
         """Hands one step to the tallies, and notes in `played` what belongs to no single team."""
         for generation, tally in product(result.ended_generations, tallies.values()):
             tally.abandon(generation)
@@ -208,6 +151,11 @@ class Evaluator:
         success = fmean(successes) if successes and len({*tallies, *result.steps}) == 1 else None
         ended = {team: own for team, steps in result.steps.items() if (own := tallies[team].observe(steps, success))}
         played.results.add(ended)
+        for team, steps in result.steps.items():
+            if team not in played.logs:
+                played.logs[team] = PlayLog(self.is_detailed)
+            # Where several teams' episodes end at once, nothing tells whose the statistics are.
+            played.logs[team].add(steps, actions.get(team), ended.get(team, []), result.stats * (len(ended) == 1))
         if len(ended) > 1 and len(played.together) < self.episodes:
             played.together.append(ended)
 
@@ -223,10 +171,10 @@ class Evaluator:
         one_side = replace(self, episodes=math.ceil(self.episodes / len(first_sides)), behavior=None)
         results = TeamEpisodes(), TeamEpisodes()
         for side in first_sides:
-            for team, episodes in (
-                one_side.play(partial(_policy_of, first, second, side)).refuse_endless().episodes.items()
-            ):
-                results[team.number != side].episodes[team] = episodes
+            played = one_side.play(partial(_policy_of, first, second, side)).refuse_endless()
+            for team, episodes in played.episodes.items():
+                own = results[team.number != side]
+                own.episodes[team], own.logs[team] = episodes, played.logs[team]
         return results
 
     def sides_of(self, first: EvalPolicy, second: EvalPolicy) -> list[int]:
@@ -287,4 +235,8 @@ def summarize(name: str, played: TeamEpisodes, wanted: int, has_opponent: bool =
         outcomes={outcome: float(flags.mean()) for outcome, flags in signs.items()} if has_opponent else None,
         teams={f"{t.behavior}?team={t.number}": fmean(e.total for e in own) for t, own in played.episodes.items()},
         returns=returns.tolist(),
+        steadiness={
+            name: PlayLog.steadiness([played.logs[team] for team in played.episodes if team.behavior == name])
+            for name in sorted({team.behavior for team in played.episodes})
+        },
     )

@@ -38,6 +38,8 @@ class Replay:
         self.stride = stride
         self.burn_in = burn_in
         self._rng = rng
+        self.favoured_share = 0.0  # Of each draw, from the starts that `favour` was given.
+        self._favoured = np.zeros(0, np.int64)
         # The columns whose values each sensor may be given, and that its normalizer must therefore see.
         self.sensor_columns = list(enumerate(observation_columns(layout)))
 
@@ -73,7 +75,13 @@ class Replay:
     def draw(self, count: int, share_done: float) -> Draw | None:
         """None if nothing can be drawn yet. `share_done` is step / max_steps."""
         rows = self._draw_evenly(count, self.stride, self._can_start)
+        if len(self._favoured) and (favoured := round(self.favoured_share * len(rows))):
+            rows[:favoured] = self._rng.choice(self._favoured, favoured)
         return Draw(self.table.columns, rows, rows) if len(rows) else None
+
+    def favour(self, slots: np.ndarray) -> None:
+        """The caller gives others before the ring overwrites these. Priorities and hindsight go by their own rules."""
+        self._favoured = slots[self._can_start(slots)]
 
     def draw_transitions(self, count: int) -> np.ndarray:
         """Uniformly, whatever the stride and the priorities."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.errors import InputError
-from drillyard.system.onnx_graph import GraphBuilder
+from drillyard.system.onnx_graph import FLOAT, GraphBuilder
 
 OPSET = 9
 Operand = str | float | np.ndarray | Tensor
@@ -23,6 +23,16 @@ class Graph(GraphBuilder):
     def __init__(self) -> None:
         super().__init__(OPSET)
         self.tensors: dict[str, Tensor] = {}  # By name, the constants that were given as tensors.
+        self._weights: dict[nn.Parameter, str] = {}  # So that a network which is written twice is stored once.
+        self._results: dict[tuple[str, ...], str] = {}
+
+    def op(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        """The same work is done once, unless it draws random numbers."""
+        names = list(map(self._named, operands))
+        work = operator, *names, repr(attributes)
+        if work not in self._results or operator.startswith(("Random", "Multinomial")):
+            self._results[work] = super().op(operator, *names, **attributes)
+        return self._results[work]
 
     def batch_input(self, name: str, shape: Sequence[int]) -> str:
         return self.input(name, ["batch", *shape])
@@ -39,6 +49,17 @@ class Graph(GraphBuilder):
             return self.op("Clip", value, min=float(low[0]), max=float(high[0]))
         return self.op("Min", self.op("Max", value, low), high)
 
+    def mix(self, start: str, end: str, share: Operand) -> str:
+        """start + share x (end - start). A share of 0 or 1 selects."""
+        return self.op("Add", start, self.op("Mul", self.op("Sub", end, start), share))
+
+    def is_below(self, value: str, bound: Operand) -> str:
+        """1.0 or 0.0."""
+        return self.op("Cast", self.op("Less", value, bound), to=FLOAT)
+
+    def ones_like(self, value: str) -> str:
+        return self.op("Add", self.op("Mul", value, 0.0), 1.0)
+
     def concatenate(self, values: Sequence[str], axis: int = 1) -> str:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
@@ -53,11 +74,15 @@ class Graph(GraphBuilder):
     def _named(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
+        if isinstance(operand, nn.Parameter) and operand in self._weights:
+            return self._weights[operand]
         values = operand.numpy(force=True) if isinstance(operand, Tensor) else operand
         values = values if isinstance(values, np.ndarray) else np.array([values], np.float32)
         name = self.constant(values.astype(np.float32) if values.dtype.kind == "f" else values)
         if isinstance(operand, Tensor) and operand.dtype == torch.float32:
             self.tensors[name] = operand.detach()
+        if isinstance(operand, nn.Parameter):
+            self._weights[operand] = name
         return name
 
 

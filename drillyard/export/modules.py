@@ -26,19 +26,20 @@ from drillyard.specs import ObservationSpec, Runtime
 from drillyard.system.onnx_graph import FLOAT, INT64
 
 _TANH_SATURATES = 20.0
-_NORMAL_TO_UNIFORM = 0.85  # tanh of this times a standard normal is nearly uniform.
-_GREEDY = 1e4
-_TINY = 1e-12
 
 
-def write_features(graph: Graph, actor: Actor, runtime: Runtime) -> tuple[str, str | None]:
-    """Declares the observation and memory inputs. Returns what the heads read, and the memory afterwards."""
-    specs, body = actor.sensors, actor.body
-    inputs = [graph.batch_input(f"obs_{index}", spec.shape) for index, spec in enumerate(actor.spec.observations)]
-    state = graph.batch_input("recurrent_in", [1, actor.memory_size]) if actor.memory_size else None
+def write_inputs(graph: Graph, sensors: Sequence[ObservationSpec], runtime: Runtime) -> list[str]:
+    inputs = [graph.batch_input(f"obs_{index}", sensor.shape) for index, sensor in enumerate(sensors)]
+    return [in_declared_order(graph, value, sensor, runtime) for value, sensor in zip(inputs, sensors, strict=True)]
+
+
+def write_features(
+    graph: Graph, actor: Actor, observations: Sequence[str], state: str | None
+) -> tuple[str, str | None]:
+    """What the heads read, and the actor's memory afterwards. The memory is [batch, 1, size]."""
+    specs, body, inputs = actor.sensors, actor.body, list(observations)
     if state and actor.traces is not None:
         inputs.append(state := graph.reshape(state, -1, actor.memory_size))
-    inputs = [in_declared_order(graph, value, spec, runtime) for value, spec in zip(inputs, specs, strict=True)]
     for key, shrinking in actor.preprocessor.shrinking.items():
         inputs[int(key)] = graph.module(shrinking, inputs[int(key)])
     for index, stage in actor.preprocessor.stages:
@@ -123,7 +124,7 @@ def _hyper_layer(layer: HyperLayer, graph: Graph, value: str, goal: str) -> str:
 @write.register
 def _pooled(encoder: PooledEntityEncoder, graph: Graph, entities: list[tuple[str, int]], own: str | None) -> str:
     sizes = [graph.op("ReduceSum", graph.op("Abs", rows), axes=[2], keepdims=1) for rows, _ in entities]
-    present = graph.op("Cast", graph.op("Less", graph.op("Neg", graph.concatenate(sizes)), 0.0), to=FLOAT)
+    present = graph.is_below(graph.op("Neg", graph.concatenate(sizes)), 0.0)
     layers = zip(encoder.embeddings.values(), entities, strict=True)
     hidden = graph.concatenate([linear_on_sets(graph, layer, rows) for layer, (rows, _) in layers])
     if encoder.own is not None:
@@ -141,7 +142,7 @@ def _entities(encoder: attention.EntityEncoder, graph: Graph, entities: list[tup
     members, absent = [], []
     for layer, (rows, count) in zip(encoder.embeddings.values(), entities, strict=True):
         energy = graph.op("ReduceSum", graph.op("Mul", rows, rows), axes=[2], keepdims=0)
-        absent.append(graph.op("Cast", graph.op("Less", energy, attention.PADDING_ENERGY), to=FLOAT))
+        absent.append(graph.is_below(energy, attention.PADDING_ENERGY))
         if own is not None:  # Repeated by Concat, because Barracuda mishandles Expand.
             rows = graph.concatenate([graph.concatenate([own] * count), rows], axis=2)
         members.append(graph.module(nn.SiLU(), linear_on_sets(graph, layer, rows)))
@@ -269,35 +270,3 @@ def write_choices(
             sampled.append(graph.op("Multinomial", shifted, dtype=INT64, sample_size=1))
         deterministic.append(graph.op("ArgMax", branch, axis=1, keepdims=1))
     return graph.concatenate(sampled), graph.concatenate(deterministic)
-
-
-def weaken_values(graph: Graph, action: str, handicap: float) -> tuple[str, str]:
-    """(1 - handicap) x action + handicap x a uniform draw, so the model's own play at 0 and random play at 1.
-
-    As in `weaken_choices`, both outputs are random, or a game that ticks Deterministic Inference would lose the
-    handicap. They are computed differently, since Sentis 2.1 merges equal nodes.
-    """
-    noise = graph.op("Tanh", graph.op("Mul", graph.op("RandomNormalLike", action, dtype=FLOAT), _NORMAL_TO_UNIFORM))
-    mixed = graph.op("Add", graph.op("Mul", action, 1 - handicap), graph.op("Mul", noise, handicap))
-    return graph.op("Clip", mixed, min=-1.0, max=1.0), graph.op("Max", graph.op("Min", mixed, 1.0), -1.0)
-
-
-def weaken_choices(
-    graph: Graph, head: CategoricalHead, features: str, allowed: str, handicap: float
-) -> tuple[str, str]:
-    """In each branch, with the chance `handicap`, any allowed choice."""
-    penalties = graph.op("Mul", graph.op("Sub", allowed, 1.0), -FORBIDDEN_LOGIT)
-    logits = graph.op(
-        "Mul", graph.op("Mul", graph.module(head.logits, features), allowed), _GREEDY if head.is_greedy else 1.0
-    )
-    sampled, largest = [], []
-    for own, barred in zip(*(graph.split(each, head.branches.sizes) for each in (logits, penalties)), strict=True):
-        chances = graph.op("Mul", graph.op("Softmax", graph.op("Add", own, barred), axis=1), 1 - handicap)
-        chances = graph.op("Add", chances, graph.op("Mul", graph.op("Softmax", barred, axis=1), handicap))
-        mixed = graph.op("Add", graph.op("Log", graph.op("Add", chances, _TINY)), barred)
-        mixed = graph.op("Sub", mixed, graph.op("ReduceMax", mixed, axes=[1], keepdims=1))
-        sampled.append(graph.op("Multinomial", mixed, dtype=INT64, sample_size=1))
-        uniform = graph.op("Clip", graph.op("RandomUniformLike", mixed, dtype=FLOAT), min=_TINY, max=1 - 1e-6)
-        gumbel = graph.op("Neg", graph.op("Log", graph.op("Neg", graph.op("Log", uniform))))
-        largest.append(graph.op("ArgMax", graph.op("Add", mixed, gumbel), axis=1, keepdims=1))
-    return graph.concatenate(sampled), graph.concatenate(largest)

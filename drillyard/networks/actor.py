@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from drillyard.config.algorithms import PolicyKind
-from drillyard.config.network import NetworkSettings
+from drillyard.config.behavior import BehaviorSettings
+from drillyard.config.network import ActionLimits, NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.body import Body
 from drillyard.networks.distributions import ActionDistribution
 from drillyard.networks.heads import CategoricalHead, GaussianHead, SquashedGaussianHead, TanhHead
 from drillyard.networks.inputs import Traces, as_learned, as_sent
+from drillyard.networks.limits import Limiter
 from drillyard.networks.normalizer import Preprocessor
 from drillyard.specs import BehaviorSpec
 
@@ -20,7 +22,13 @@ _CONTINUOUS_HEADS = {"clipped": GaussianHead, "squashed": SquashedGaussianHead, 
 class Actor(nn.Module):
     """Preprocessor, body, and a head for each kind of action. `kind` chooses the continuous head."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: PolicyKind = "clipped") -> None:
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        kind: PolicyKind = "clipped",
+        limits: ActionLimits | None = None,
+    ) -> None:
         super().__init__()
         size, branches = spec.actions.continuous_size, spec.actions.branches
         if not (size or branches) or 0 in branches:
@@ -29,8 +37,10 @@ class Actor(nn.Module):
                 "Give it continuous actions, or discrete branches of size 1 or more."
             )
         self.spec, self.kind = as_sent(spec), kind
-        self.sensors = as_learned(spec, settings).observations
+        self.sensors = as_learned(spec, settings, limits).observations
+        self.limiter = Limiter(self.spec, limits) if limits else None  # Whoever acts with the actor applies it.
         self.preprocessor = Preprocessor(self.sensors, settings)
+        self.preprocessor.skips_zeros = bool(limits and limits.delay)
         self.body = Body(self.sensors, settings)
         self.traces = Traces(self.sensors[:-1], settings) if settings.traces else None
         self.memory_size = self.traces.size if self.traces else self.body.memory_size  # What the game carries.
@@ -41,6 +51,10 @@ class Actor(nn.Module):
         for head in filter(None, (self.continuous, self.discrete)):
             self.output_layers |= {name: part for name, part in head.named_children() if isinstance(part, nn.Linear)}
 
+    @staticmethod
+    def of(spec: BehaviorSpec, settings: BehaviorSettings) -> "Actor":
+        return Actor(spec, settings.network_settings, settings.hyperparameters.policy_kind, settings.action_limits)
+
     def forward(
         self, observations: Sequence[Tensor], allowed: Tensor | None = None, memory: Tensor | None = None
     ) -> tuple[ActionDistribution, Tensor | None]:
@@ -49,7 +63,7 @@ class Actor(nn.Module):
         return self.distribution(features, allowed), memory
 
     def raw_outputs(self, observations: Sequence[Tensor], memory: Tensor | None) -> dict[str, Tensor]:
-        """From the game's observations: the output of each of the `output_layers` by name, and `memory_after`."""
+        """From all observations but the traces: what each of the `output_layers` gives, by name, and `memory_after`."""
         if self.traces is None or memory is None:
             features, memory = self.body.forward(self.preprocessor.forward(observations), memory)
         else:

@@ -1,4 +1,4 @@
-"""Between what a game sends and what networks read: shrunk images, and traces as one more sensor."""
+"""Between what a game sends and what networks read: shrunk images, and own actions and traces as more sensors."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
-from drillyard.config.network import NetworkSettings
+from drillyard.config.network import ActionLimits, NetworkSettings
 from drillyard.errors import InputError
+from drillyard.networks.limits import OWN_ACTIONS, Limiter
 from drillyard.specs import BehaviorSpec, ObservationSpec
 
 _TRACES = "<traces>"
@@ -23,12 +24,13 @@ class ShrunkImage(ObservationSpec):
 def as_sent(spec: BehaviorSpec) -> BehaviorSpec:
     """As the game knows the behavior."""
     sensors = (sensor.sent if isinstance(sensor, ShrunkImage) else sensor for sensor in spec.observations)
-    return replace(spec, observations=tuple(sensor for sensor in sensors if sensor.name != _TRACES))
+    return replace(spec, observations=tuple(sensor for sensor in sensors if sensor.name not in (_TRACES, OWN_ACTIONS)))
 
 
-def as_learned(spec: BehaviorSpec, settings: NetworkSettings) -> BehaviorSpec:
+def as_learned(spec: BehaviorSpec, settings: NetworkSettings, limits: ActionLimits | None = None) -> BehaviorSpec:
     """As its networks and its experience know it."""
     sensors = tuple(_shrunk(sensor, settings.image_side) for sensor in as_sent(spec).observations)
+    sensors += (Limiter(as_sent(spec), limits).sensor,) if limits else ()
     if settings.traces:
         if not (size := Traced(sensors, settings.trace_images).size):
             raise InputError(
@@ -82,7 +84,7 @@ class Traced(nn.Module):
         self.parts, self.size = nn.ModuleDict(), 0
         for index, sensor in enumerate(sensors):
             counts = [min(side, _TRACED_SIDE) for side in sensor.shape[1:]]
-            if sensor.is_vector:
+            if sensor.is_vector and sensor.name != OWN_ACTIONS:
                 self.parts[str(index)] = nn.Identity()
             elif sensor.is_image and with_images:
                 self.parts[str(index)] = nn.Sequential(nn.AvgPool2d(*_cells(sensor.shape[1:], counts)), nn.Flatten())

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from drillyard.config.network import NetworkSettings
 from drillyard.errors import InputError
 from drillyard.networks.inputs import Shrinking, ShrunkImage
+from drillyard.networks.limits import OWN_ACTIONS
 from drillyard.specs import ObservationSpec, find_sensor
 
 _SAVED_MOMENTS = ("count", "mean", "squares")
@@ -218,7 +219,9 @@ class Preprocessor(nn.Module):
             index: Normalizer(sensor.shape, settings.normalize_clip)
             for index, sensor in enumerate(sensors)
             if sensor.normalized or (not sensor.is_entities if always else settings.normalize and sensor.is_vector)
+            if sensor.name != OWN_ACTIONS
         }
+        self.skips_zeros = False  # Under a delay an episode begins with zeros, which say nothing of a sensor's range.
         if settings.normalize and settings.entity_encoder == "pooled":
             lists = {index: sensor for index, sensor in enumerate(sensors) if sensor.is_entities}
             self._by_sensor |= {i: EntityScale(each.shape[1:], settings.normalize_clip) for i, each in lists.items()}
@@ -257,7 +260,9 @@ class Preprocessor(nn.Module):
         return index in self._hidden
 
     def update_sensor(self, index: int, values: np.ndarray) -> None:
-        if index in self._by_sensor:
+        if self.skips_zeros:
+            values = values[values.any(tuple(range(1, values.ndim)))]
+        if index in self._by_sensor and len(values):
             self._by_sensor[index].update(self.as_stored(index, values))
 
     def set_provisional(self, observations: Sequence[np.ndarray]) -> None:

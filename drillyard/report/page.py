@@ -1,59 +1,30 @@
-"""From the runs that a user names to a page, with its charts as SVG.
+"""From the runs that a user names to a page."""
 
-The template escapes all but the charts. Titles and legends are its job, so no name from a user reaches matplotlib.
-"""
-
-import io
 import logging
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from drillyard import __version__
-from drillyard.errors import InputError
+from drillyard.report.charts import COLORS, blank_chart, chart_style, to_svg
+from drillyard.report.files import page_path, render, save_page
 from drillyard.report.groups import Difference, RunGroup, SummaryRow, behaviors_of, differences, group_runs, summarize
 from drillyard.report.listing import find_runs
 from drillyard.report.runs import ACTIVITIES, read_run
 from drillyard.report.topics import Panel, Topic, arrange, count, duration, measure, time_unit
-from drillyard.system.files import user_path, write_atomically
 
 log = logging.getLogger(__name__)
 
 MAX_CHARTS_PER_PANEL = 36  # A game may log a statistic for each of a thousand levels.
-_COLORS = ("#2b6cb0", "#dd6b20", "#2f9e77", "#b83280", "#6b46c1", "#b7950b", "#22a6c7", "#5a6472")
 _DASHES = ((), (4, 2), (1, 1.5), (5, 1.5, 1, 1.5))
 _POINTS_PER_CURVE = 200
 _POINTS_PER_CHART = 800
 _FEWEST_POINTS_PER_CURVE = 25
-_STYLE: dict[str, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "drillyard",  # So that the same runs give the same page.
-    "font.size": 8.5,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.edgecolor": "#c5cbd3",
-    "axes.labelcolor": "#667080",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-4, 6),
-    "grid.color": "#eceff3",
-    "xtick.labelcolor": "#667080",
-    "ytick.labelcolor": "#667080",
-    "xtick.bottom": False,
-    "ytick.left": False,
-}
 
 
 @dataclass(frozen=True)
@@ -79,21 +50,14 @@ def write_report(
     sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] = "report.html", join_repeats: bool = True
 ) -> ReportResult:
     """Each source is a run folder, a folder of runs or a glob pattern."""
-    path = user_path(out)
-    # The suffix also keeps a typing error from replacing a config or a model.
-    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"Cannot write the report to {path}. Give --out a file that ends in .html.")
+    path = page_path(out, "--out")
     runs = [read_run(name, folder) for name, folder in find_runs(sources).items()]
     notes = [f"{run.name}: {note}" for run in runs for note in run.notes]
     for note in notes:
         log.warning(note)
     groups = group_runs(runs, join_repeats)
     summary = summarize(groups)
-    page = render_page(groups, summary, notes).encode(errors="replace")  # A folder's name need not be valid Unicode.
-    try:
-        write_atomically(path, page)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from error
+    save_page(path, render_page(groups, summary, notes), "--out")
     return ReportResult(path, summary, notes)
 
 
@@ -104,17 +68,10 @@ def render_page(
     ranking: Sequence[Sequence[str]] = (),
 ) -> str:
     """`ranking` is a sweep's table, with its headings first."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("drillyard.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(draw_chart=draw_chart, line_style=line_style)
-    environment.globals.update(count=count, duration=duration, measure=measure)
-    return environment.get_template("page.html").render(
-        version=__version__,
+    helpers = draw_chart, line_style, count, duration, measure
+    return render(
+        "page.html",
+        **{helper.__name__: helper for helper in helpers},
         groups=groups,
         run_count=sum(len(group.runs) for group in groups),
         entries=[] if ranking else [each for group in groups for run in group.runs for each in run.entries],
@@ -163,16 +120,16 @@ class LineStyle(NamedTuple):
 
 
 def line_style(group: RunGroup) -> LineStyle:
-    round_number, color_number = divmod(group.index, len(_COLORS))
-    return LineStyle(_COLORS[color_number], _DASHES[round_number % len(_DASHES)])
+    round_number, color_number = divmod(group.index, len(COLORS))
+    return LineStyle(COLORS[color_number], _DASHES[round_number % len(_DASHES)])
 
 
 def draw_chart(groups: Sequence[RunGroup], behavior: str, topic: Topic, is_large: bool) -> str:
     logged = [(group, series) for group in groups if (series := group.series(behavior, topic.tag))]
     max_points = min(max(_POINTS_PER_CHART // len(logged), _FEWEST_POINTS_PER_CURVE), _POINTS_PER_CURVE)
     unit_seconds, unit = time_unit(max(one.seconds[-1] for _, series in logged for one in series))
-    with matplotlib.style.context(["default", _STYLE]):  # From the defaults, whatever a user's matplotlibrc says.
-        figure, axes = _blank_chart(is_large)
+    with chart_style():
+        figure, axes = blank_chart(is_large)
         for group, series in logged:
             lines = [Line(one.seconds / unit_seconds if topic.by_time else one.steps, one.values) for one in series]
             _draw_curve(axes, combine(lines, max_points, topic.is_stepwise), group, topic.is_stepwise)
@@ -181,16 +138,7 @@ def draw_chart(groups: Sequence[RunGroup], behavior: str, topic: Topic, is_large
         axes.xaxis.set_major_formatter(lambda value, _: count(value))
         axes.xaxis.set_major_locator(MaxNLocator(6 if is_large else 5, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=topic.is_stepwise, min_n_ticks=1))
-        return _to_svg(figure)
-
-
-def _blank_chart(is_large: bool) -> tuple[Figure, Axes]:
-    # Fixed margins, since a computed layout doubles the drawing time and misaligns neighbours.
-    width, height = (5.4, 2.9) if is_large else (3.5, 2.2)
-    left, bottom, right, top = 0.62, 0.42, 0.16, 0.18
-    box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
-    figure = Figure(figsize=(width, height))
-    return figure, figure.add_axes(box)
+        return to_svg(figure)
 
 
 def _draw_curve(axes: Axes, curve: Curve, group: RunGroup, is_stepwise: bool) -> None:
@@ -210,19 +158,6 @@ def _draw_curve(axes: Axes, curve: Curve, group: RunGroup, is_stepwise: bool) ->
             markersize=4,
             **shared,
         )
-
-
-def _to_svg(figure: Figure) -> str:
-    file = io.StringIO()
-    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure.savefig(file, format="svg", metadata=metadata)
-    svg = file.getvalue()
-    svg = svg[svg.index("<svg") :]
-    # Inside a page, the ids of charts would collide, their style sheet would apply to all, and namespaces are implied.
-    svg = re.sub(r'<g id="(group-\d+)"', r'<g class="curve \1"', svg)
-    svg = re.sub(r'(?<=<g) id="[^"]*"| xmlns(:\w+)?="[^"]*"|<style.*?</style>|font-family: [^;"]*;?', "", svg)
-    svg = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d)\d+", r"\1", path[0]), svg)  # A tenth of a point is enough.
-    return re.sub(r"\s+", " ", svg)
 
 
 def combine(lines: Sequence[Line], max_points: int, is_stepwise: bool = False) -> Curve:

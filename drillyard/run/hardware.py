@@ -46,7 +46,7 @@ def device_for(name: str | None, spec: BehaviorSpec, settings: BehaviorSettings)
     device = choose_device(name)
     if name is None and device.type != "cpu":
         with torch.random.fork_rng(devices=[]):
-            actor = Actor(spec, settings.network_settings)
+            actor = Actor.of(spec, settings)
         if multiplications(actor) * settings.hyperparameters.batch_size < _LEAST_WORK_FOR_A_GPU:
             return torch.device("cpu")
     return device

@@ -331,5 +331,7 @@ def needs_new_networks(before: BehaviorSettings, after: BehaviorSettings) -> boo
 
 
 def changes_acting(before: BehaviorSettings, after: BehaviorSettings) -> bool:
-    before_acts, after_acts = ((e.trainer_type, e.network_settings, bool(e.self_play)) for e in (before, after))
+    before_acts, after_acts = (
+        (e.trainer_type, e.network_settings, e.action_limits, bool(e.self_play)) for e in (before, after)
+    )
     return before_acts != after_acts

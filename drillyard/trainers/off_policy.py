@@ -16,6 +16,7 @@ from drillyard.acting.policy import Exploration
 from drillyard.checkpoints.manifest import REPLAY_BUFFER
 from drillyard.config.algorithms import OffPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, Layout, keys, observation_column, row_bytes
 from drillyard.experience.replay import Draw, build_replay
@@ -25,6 +26,7 @@ from drillyard.networks.memory import Memory
 from drillyard.networks.pooling import PooledEntityEncoder, slots_in_use
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
+from drillyard.trainers.demo_experience import as_chunk, as_experience
 from drillyard.trainers.goal_choice import goal_chooser_for
 from drillyard.trainers.hindsight import goal_layout, with_hindsight
 from drillyard.trainers.optimizer import Optimizer, Setup
@@ -38,6 +40,8 @@ _BURST_UPDATES, _BURST_STEPS = 8, 256
 
 _REFILL_STEPS = 10_000  # A trained critic that learns from a handful of fresh steps forgets all else.
 _CRITIC_WARM_UP_UPDATES = 3000
+# Demonstrations are half of each batch at first (Ball et al. 2023, arXiv:2302.02948), and in the end a tenth.
+_DEMO_SHARES, _DEMO_FADE_STEPS = (0.5, 0.1), 20_000
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -116,9 +120,13 @@ class OffPolicyOptimizer(Optimizer):
         self._followed: tuple[list[Tensor], list[Tensor]] = [], []
         self._with_buffers: list[tuple[nn.Module, nn.Module]] = []  # Moving to a device replaces a module's buffers.
         self._steps_since_target = self._warm_up_updates = 0
+        self._demonstrations: Chunk | None = None
+        self._demonstrations_at = -math.inf  # How many rows the ring had been given before them.
 
     def add(self, chunk: Chunk) -> None:
-        chunk = self.as_stored(chunk)
+        chunk, table = self.as_stored(chunk), self.replay.table
+        if self.setup.settings.demo_path and table.written + len(chunk) > self._demonstrations_at + table.capacity:
+            self._add_demonstrations(self.setup.settings.demo_path)
         if is_team := self.hyperparameters.team_returns:
             chunk = self._team_rewards.shared(chunk)
         self.signals.score(chunk, self.setup.device, self.setup.report)
@@ -131,8 +139,22 @@ class OffPolicyOptimizer(Optimizer):
         self._unnormalized.append(slots[chunk.transitions])
         self.schedule.add(len(self._unnormalized[-1]))
 
+    def _add_demonstrations(self, path: str) -> None:
+        """At the start, and whenever the ring is about to lose them. They earn no updates, and are not reported."""
+        if self._demonstrations is None:
+            columns = as_experience(self.actor, load_demonstrations(path))
+            self._demonstrations = as_chunk(columns, self.replay.table.capacity // 2)
+        chunk, self._demonstrations_at = self._demonstrations, self.replay.table.written
+        self.signals.score(chunk, self.setup.device, lambda *_: None)
+        slots = self.replay.add(chunk)
+        self.stored(chunk, slots)
+        self.replay.refresh(slots)
+        self.replay.favour(slots)
+        self._unnormalized.append(slots[chunk.transitions])
+
     def learn(self, step: int) -> None:
         columns = self.replay.columns_on(self.setup.device)
+        self.replay.favoured_share = float(np.interp(step, (0, _DEMO_FADE_STEPS), _DEMO_SHARES))
         while self._unnormalized:
             rows = self._unnormalized.pop(0)
             for sensor, name in self.replay.sensor_columns:

@@ -41,7 +41,7 @@ Logged = dict[Any, Tensor]  # A scalar by its tag, or a vector by a tuple with a
 
 @dataclass(frozen=True)
 class Setup:
-    spec: BehaviorSpec  # An optimizer finds its images shrunk by `image_side`, and any `traces` as its last sensor.
+    spec: BehaviorSpec  # With images shrunk by `image_side`, and sensors added by `action_limits` and `traces`.
     settings: BehaviorSettings
     device: torch.device
     rng: np.random.Generator
@@ -66,7 +66,7 @@ class Optimizer(nn.Module, ABC):
         super().__init__()
         self.setup = setup
         self.hyperparameters: Any = setup.settings.hyperparameters
-        self.actor = Actor(setup.spec, setup.settings.network_settings, self.hyperparameters.policy_kind)
+        self.actor = Actor.of(setup.spec, setup.settings)
         stored = replace(self.actor.spec, observations=self.actor.sensors[: len(self.actor.spec.observations)])
         self.signals = RewardSignals(stored, setup.settings.reward_signals, setup.generator)
         self.cloning = None
@@ -106,7 +106,7 @@ class Optimizer(nn.Module, ABC):
     @classmethod
     def layout(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Layout:
         memory, signals = settings.network_settings.memory, settings.reward_signals
-        spec = as_learned(spec, settings.network_settings)
+        spec = as_learned(spec, settings.network_settings, settings.action_limits)
         return layout_of(spec, memory.memory_size if memory else 0, cls.stores, len(signals)) | notes_layout(signals)
 
     def as_stored(self, chunk: Chunk) -> Chunk:
@@ -239,8 +239,7 @@ def build_optimizer(setup: Setup) -> Optimizer:
         kind = "discrete" if setup.settings.algorithm.continuous else "continuous"
         raise InputError(f"{name} cannot learn {kind} actions, and this behavior has {setup.spec}. Use {either(able)}.")
     with user_errors(f"the trainer '{name}'"):
-        optimizer = optimizer_class(setup.settings)(
-            replace(setup, spec=as_learned(setup.spec, setup.settings.network_settings))
-        )
+        spec = as_learned(setup.spec, setup.settings.network_settings, setup.settings.action_limits)
+        optimizer = optimizer_class(setup.settings)(replace(setup, spec=spec))
         optimizer.prepare()
     return optimizer.to(setup.device)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from drillyard.acting.policy import Exploration
+from drillyard.auto.imitation import cloning_weight
 from drillyard.config.algorithms import SACHyperparameters
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, keys
@@ -15,6 +16,7 @@ from drillyard.networks.body import Sensed, concatenate
 from drillyard.networks.critics import TwinCritic
 from drillyard.networks.distributions import Categorical
 from drillyard.trainers import losses
+from drillyard.trainers.cloning import cloning_errors
 from drillyard.trainers.off_policy import OffPolicyOptimizer
 from drillyard.trainers.optimizer import Logged, Setup
 from drillyard.trainers.replay_batch import ReplayBatch
@@ -54,6 +56,11 @@ class SAC(OffPolicyOptimizer):
         self._has_soft_targets = any(is_soft)
         self.register_buffer("branch_sizes", torch.tensor(actions.branches), persistent=False)
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
+        self._cloning_weight = 0.0
+
+    def learn(self, step: int) -> None:
+        self._cloning_weight = cloning_weight(self.setup.settings.imitate, step)
+        super().learn(step)
 
     def exploration(self, step: int) -> Exploration:
         return replace(super().exploration(step), random_share=self.hyperparameters.random_actions)
@@ -71,6 +78,9 @@ class SAC(OffPolicyOptimizer):
         tensors = super().tensors(batch)
         if (delay := self.hyperparameters.policy_delay) > 1 and int(self.updates) % delay:
             tensors["critics_only"] = self.updates  # A recording goes by the names of its tensors.
+        if self.setup.settings.demo_path:
+            is_recorded = (batch.now["episode"] < 0) * batch.tensors.get("weights", 1.0)
+            tensors["cloned"] = self._cloning_weight * is_recorded / is_recorded.sum().clamp(min=1)
         if batch.passed.size and self._has_soft_targets:
             tensors["passed_discounts"] = batch.now.tensor(batch.passed_discounts)
             if "bootstraps" in tensors:
@@ -97,6 +107,8 @@ class SAC(OffPolicyOptimizer):
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
         loss = q_losses.sum() - values.mean() + losses.coefficient_loss(self.log_coefficients, surplus)
+        if "cloned" in tensors:
+            loss = loss + tensors["cloned"] @ cloning_errors(action, discrete, tensors)
         if discrete is not None:
             loss = loss + losses.mean(self._divergence(q.detach(), discrete, tensors.get("masks")), weights)
         return loss, {

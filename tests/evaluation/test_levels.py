@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 import drillyard
 from drillyard.cli import main
 from drillyard.evaluation.levels import export_levels, find_handicap, parse_levels
+from drillyard.export.handicap import Handicap, memory_sizes
 from drillyard.export.model import build_model
 from drillyard.specs import ActionSpec
 from tests.export.contract import assert_unity_loads
@@ -15,17 +17,23 @@ from tests.run.tiny import settings, train
 @pytest.mark.parametrize("kind", ["clipped", "squashed", "greedy"])
 @pytest.mark.parametrize("actions", [ActionSpec(2), ActionSpec(0, (4,)), HYBRID])
 def test_a_full_handicap_is_random_play_within_the_masks_and_none_is_the_model(kind, actions):
-    actor = make_actor([sensor(5)], actions, kind=kind)
-    weakest, strongest = (build_model(actor, "Agent", "sentis", handicap=each) for each in (1.0, 0.0))
-    assert_unity_loads(weakest, actor.spec, 0)
+    actor, paces = make_actor([sensor(5)], actions, kind=kind), (0.1,) * len(actions.branches)
+    weakest, strongest = (
+        build_model(actor, "Agent", "sentis", handicap=Handicap(each, 0.1, paces)) for each in (1.0, 0.0)
+    )
+    size = sum(memory_sizes(actions))
+    assert_unity_loads(weakest, actor.spec, size)
     allowed = np.arange(sum(actions.branches)) != 1
     inputs = {"obs_0": np.ones((4000, 5)), "action_masks": np.tile(allowed, (4000, 1))}
+    inputs["recurrent_in"] = np.zeros((4000, 1, size))
     plain, weak, strong = (
         Model(each)(**inputs) for each in (build_model(actor, "Agent", "sentis"), weakest, strongest)
     )
     for prefix in ("", "deterministic_"):
         if actions.continuous_size:
-            np.testing.assert_allclose(strong[f"{prefix}continuous_actions"], plain["deterministic_continuous_actions"])
+            np.testing.assert_allclose(
+                strong[f"{prefix}continuous_actions"], plain["deterministic_continuous_actions"], atol=1e-6
+            )
             quartiles = np.quantile(weak[f"{prefix}continuous_actions"], [0.25, 0.5, 0.75])
             assert quartiles == pytest.approx([-0.5, 0, 0.5], abs=0.07)
         if actions.branches:
@@ -41,6 +49,35 @@ def test_a_full_handicap_is_random_play_within_the_masks_and_none_is_the_model(k
             assert shares[0][1] == shares[1][1] == 0
             assert shares[0] == pytest.approx(allowed[:size] / (size - 1), abs=0.05)
             assert shares[1] == pytest.approx(shares[2], abs=0.06)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+@pytest.mark.parametrize("period", [10, 80])
+def test_a_level_is_about_as_steady_as_its_model_and_reacts_later(share, period):
+    """The model follows a lamp that each agent sees switch at its own moments."""
+    actor = make_actor([sensor(1)], ActionSpec(1, (2,)), kind="greedy", activation="tanh")
+    lamps = np.where((np.arange(400)[:, None] + np.arange(240)) // period % 2, 2.0, -2.0)
+    with torch.no_grad():
+        for name, weights in actor.named_parameters():
+            weights.fill_(0.1 * name.endswith("weight"))
+        actor.discrete.logits.weight[0] *= -1
+
+    def play(handicap):
+        model, taken = Model(build_model(actor, "Agent", "sentis", handicap=handicap)), []
+        outputs = {"recurrent_out": np.zeros((240, *model.shapes.get("recurrent_in", ())))}
+        for lamp in lamps:
+            outputs = model(
+                obs_0=lamp[:, None], action_masks=np.ones((240, 2)), recurrent_in=outputs.get("recurrent_out")
+            )
+            taken.append([outputs["continuous_actions"][:, 0], outputs["discrete_actions"][:, 0]])
+        return np.array(taken)
+
+    jitter, toggles = np.abs(np.diff(play(None), axis=0)).mean((0, 2))
+    assert toggles == pytest.approx(1 / period, rel=0.05)
+    level = play(Handicap(share, jitter, (toggles,)))
+    assert (np.abs(np.diff(level, axis=0)).mean((0, 2)) < [1.5 * jitter, 1.5 * toggles]).all()
+    agreement = (level[1:] * lamps[1:, None]).transpose(1, 0, 2)
+    assert (agreement[:, lamps[1:] != lamps[:-1]].mean(1) < 0.8 * agreement.mean((1, 2))).all()
 
 
 @pytest.mark.parametrize("share_at", [lambda h: 1 - h, lambda h: 1 - h**12, lambda h: (1 - h) ** 6])

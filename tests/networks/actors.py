@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from drillyard.config.network import NetworkSettings
+from drillyard.config.network import ActionLimits, NetworkSettings
 from drillyard.networks.actor import Actor
 from drillyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -14,12 +14,12 @@ def sensor(*shape, name=None, goal=False):
     return ObservationSpec(name or "x".join(map(str, shape)), shape, "uint8" if len(shape) == 3 else "float32", goal)
 
 
-def make_actor(sensors, actions=HYBRID, seed=0, kind="clipped", **network):
+def make_actor(sensors, actions=HYBRID, seed=0, kind="clipped", limits=None, **network):
     """With no tensor left at its starting value, since a bias of zero would hide that it was dropped."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         settings = NetworkSettings.model_validate({"hidden_units": 8, **network})
-        actor = Actor(BehaviorSpec(tuple(sensors), actions), settings, kind)
+        actor = Actor(BehaviorSpec(tuple(sensors), actions), settings, kind, limits and ActionLimits(**limits))
         for name, parameter in actor.named_parameters():
             is_small = parameter.dim() == 1 or not name.startswith("body.")
             parameter.add_(torch.randn_like(parameter) * (0.2 if is_small else 0.01))

@@ -11,11 +11,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from drillyard.auto.evidence import NOT_CARRIED_OVER, Evidence, Situation
+from drillyard.auto.imitation import with_imitation
 from drillyard.auto.rules import can_replay, choices_for, choose, describe, resolve
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.transfer import Transfer, transfer
 from drillyard.config.behavior import BehaviorSettings
 from drillyard.config.loader import advise_sizes, explain
+from drillyard.demos.demo_sources import load_demonstrations
 from drillyard.envs.sources import open_goal_reward
 from drillyard.errors import InputError, suggest
 from drillyard.experience.chunk import Columns
@@ -79,9 +81,13 @@ class TrainerBuilder:
         log.info(f"{name}: {spec}.")
         plan = context.start.plan_for(name, spec, written.init_path)
         settings, evidence = self._choose(written, teams, plan) if written.is_auto else (written, None)
+        settings = with_imitation(settings) if context.learns else settings
         if settings.hindsight and not context.learns:  # Inference needs no hindsight, and its files may be missing.
             own = settings.hyperparameters.model_copy(update={"hindsight": None})
             settings = settings.model_copy(update={"hyperparameters": own})
+        for key, actions in (("max_change", spec.actions.continuous_size), ("min_hold", spec.actions.branches)):
+            if settings.action_limits and key in settings.action_limits.changed_keys() and not actions:
+                log.warning(f"{name}: {key} has no effect on {spec.describe_actions()}.")
         goal_reward = None
         if context.learns:
             needed = self._source.buffers * optimizer_class(settings).buffer_bytes(spec, settings)
@@ -130,6 +136,10 @@ class TrainerBuilder:
             )
         if listed and name not in listed:
             log.warning(f"'{name}' is not under behaviors, so it uses default_settings. {suggest(name, listed)}")
+        others = self._context.start.present - {name}
+        if others and settings.demo_path and (recorded := load_demonstrations(settings.demo_path).behavior) in others:
+            log.info(f"{name} learns without the demonstrations, which are of '{recorded}'.")
+            return settings.model_copy(update={"demo_path": None, "imitate": 0.0})
         return settings
 
     def _overlaps(self, name: str, settings: BehaviorSettings) -> bool:
@@ -262,7 +272,8 @@ def _refuse_other_network(trainer: Trainer, checkpoint: Checkpoint, moved: Trans
 def _network_changes(trainer: Trainer, checkpoint: Checkpoint) -> Iterator[str]:
     def described(settings: Any) -> dict[str, Any]:
         network = settings.network_settings.model_dump(mode="json", exclude=unrecorded)
-        return {"trainer_type": settings.trainer_type, **network, "num_layers": len(settings.network_settings.widths)}
+        own = settings.model_dump(mode="json", include={"trainer_type", "action_limits"})
+        return {**own, **network, "num_layers": len(settings.network_settings.widths)}
 
     unrecorded: dict[str, Any] = {"deterministic": True, "weight_init": True, "memory": {"sequence_length"}}
     if not any(sensor.is_goal for sensor in trainer.spec.observations):

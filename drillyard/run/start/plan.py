@@ -62,7 +62,7 @@ def carry_over(plan: StartPlan, optimizer: Optimizer, observe: Observe | None = 
 def fitted_actor(checkpoint: Checkpoint, spec: BehaviorSpec, alignment: Alignment) -> Actor:
     """The checkpoint's actor alone, for a scene that may have been edited."""
     with torch.random.fork_rng(devices=[]):
-        actor = Actor(spec, checkpoint.settings.network_settings, checkpoint.settings.hyperparameters.policy_kind)
+        actor = Actor.of(spec, checkpoint.settings)
     tensors = transfer(checkpoint, actor, actor.state_dict(prefix="actor."), alignment).tensors
     actor.load_state_dict({name.removeprefix("actor."): tensor for name, tensor in tensors.items()})
     return actor

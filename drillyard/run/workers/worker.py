@@ -116,7 +116,7 @@ class RolloutWorker(logging.Handler):
         return result
 
     def make_policy(self, event: NewTeam, settings: BehaviorSettings, state: Any) -> Policy:
-        actor = Actor(event.spec, settings.network_settings, settings.hyperparameters.policy_kind)
+        actor = Actor.of(event.spec, settings)
         return Policy(ActorBackend(actor), self._rng, settings.network_settings.deterministic)
 
     def set_policy(self, name: str, state: Any) -> None:

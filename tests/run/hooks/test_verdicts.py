@@ -1,7 +1,6 @@
 """The verdict, the success statistic, and what `runs`, the report and `--export-to` make of a run."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -14,6 +13,7 @@ from drillyard.cli import main
 from drillyard.metrics import verdicts
 from drillyard.metrics.score_tracker import Gain, ScoreTracker
 from drillyard.report.page import write_report
+from tests.browser import needs_chromium, shown_by_chromium
 from tests.diagnosis.games import Reach
 from tests.run.tiny import Probe, settings, stop_at, summaries, train
 
@@ -153,12 +153,8 @@ def test_the_report_opens_with_verdicts_findings_and_notes_as_text(results):
     assert "&lt;script&gt;" in page and "<script>" not in page
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@needs_chromium
 def test_a_browser_shows_the_note_and_runs_none_of_it(results):
-    page = write_report([results], results / "report.html").path
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-    flags += ["--disable-component-update", f"--user-data-dir={results / 'profile'}", "--dump-dom", page.as_uri()]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # It refuses to start as root otherwise.
-    shown = subprocess.run(["chromium", *flags], capture_output=True, check=True, timeout=60).stdout.decode()
+    shown = shown_by_chromium(write_report([results], results / "report.html").path)
     assert "<title>Training report" in shown
     assert '<q>&lt;script&gt;document.title = "no"&lt;/script&gt; &amp; a' in shown
