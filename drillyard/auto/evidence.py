@@ -37,7 +37,7 @@ class Evidence:
     situation: Situation
     longest_episode: int = 0
     time_limit: int = 0  # The longest episode that one has cut off.
-    is_dense: bool = False  # By the first time limit most steps' rewards differed, and no episode had ended early.
+    is_dense: bool = False  # By the first time limit most steps' rewards differed, and no episode has ended early.
     bonus: int = 0  # The level of exploring that the rarity of rewards calls for.
     had_bonus: bool = False
     needs_memory: bool = False

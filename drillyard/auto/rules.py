@@ -12,7 +12,7 @@ from drillyard.specs import BehaviorSpec
 
 _FEWEST_STEPS_PER_AGENT = 16  # In each rollout. With fewer, returns lean almost wholly on an untrained critic.
 _FIRST_STEPS_PER_AGENT = 30  # Before SAC's first update. Or no episode of a crowd would show how it began.
-_KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm"}
+_KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm", "weight_decay"}
 _LONGEST_NOISE_HOLD = 32
 _STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
 _BETA = 0.003
@@ -38,9 +38,11 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = merge(choices, {"hyperparameters": {"mixing": mixing_for(evidence.longest_episode)}})
         if evidence.longest_episode > TELLING_LENGTH and choices.get("self_play"):
             choices = merge(choices, {"self_play": {"play_against_latest_model_ratio": 0.6}})
-    # n-step returns spread sparse rewards faster. With dense rewards they only add bias.
+    # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
+    if written.imitate and choices["trainer_type"] == "sac":  # The usual entropy would make it tremble.
+        choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
         is_unwanted = "reward_signals" in evidence.written or choices.get("self_play") is not None
         choices = _with_bonus(choices, 0 if is_unwanted else evidence.bonus, spec)
@@ -60,8 +62,6 @@ def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSetti
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
         choices = _sized(choices, spec, written)
-    if uses_replay and written.imitate:  # The usual entropy would make it tremble where the person did not.
-        choices = merge(choices, {"hyperparameters": _STEADY})
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
     own = written.hyperparameters.model_dump(exclude_unset=True)
@@ -101,9 +101,10 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
             "batch_size": budget.BATCH_SIZE,
             "shared_encoders": True,
             "reward_signal_steps_per_update": 16,
-            "learning_rate": 1e-3,
+            "learning_rate": 2e-3,
+            "weight_decay": 0.1,
             "tau": 0.01,
-            "n_steps": 3,
+            "n_steps": 5,
             "critic_layer_norm": True,
             "soft_targets": "none",
             "twin_value": "mean",
@@ -171,7 +172,8 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
     choices = choices | {"self_play": kinds | counts | {"play_against_latest_model_ratio": 0.8}}
     if choices["trainer_type"] == "sac":  # Stored games are against outdated opponents, so each is replayed less.
         fewer = budget.THINNING * choices["hyperparameters"]["steps_per_update"]
-        return merge(choices, {"hyperparameters": {"n_steps": 5, "steps_per_update": fewer}})
+        own: Choices = {"steps_per_update": fewer, "learning_rate": 1e-3, "weight_decay": 0}  # Rare results are noisy.
+        return merge(choices, {"hyperparameters": own})
     # It keeps its network if it goes over to replay.
     choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})
     if spec.actions.continuous_size:  # A Gaussian narrows only by many steps at a high rate.

@@ -26,6 +26,9 @@ class Hyperparameters(Settings):
     learning_rate: Float = setting(3e-4, "Adam's step size.", ge=0)
     learning_rate_schedule: Schedule = setting("linear", "`linear` falls to 1e-10 at `max_steps`.")
     max_grad_norm: Float | None = setting(None, "Scale each gradient down to at most this norm.", gt=0)
+    weight_decay: Float = setting(
+        0.0, "Each step shrinks the layers' weights by this times the learning rate.", ge=0, le=10
+    )
 
 
 class MixingSettings(Settings):
@@ -148,7 +151,6 @@ class SACHyperparameters(TwinCriticHyperparameters):
     shared_encoders: bool = setting(
         False, "The critics train the encoders of images and entities, and the actor reads their features."
     )
-    critic_units: Int | None = setting(None, "The width of the critics' hidden layers. Null: as the actor's.", gt=0)
     twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
     policy_delay: Int = setting(1, "Steps of the critics for each step of the actor and the coefficients.", gt=0)
     max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)

@@ -239,7 +239,7 @@ class BehaviorSettings(Settings):
             raise ValueError("under max_change GAIL would see other actions than the game gets. Remove use_actions")
         if self.demo_path and self.keeps_episodes:
             raise ValueError("demo_path does not go with hindsight or data sets. Use hindsight.demonstrations")
-        if self.imitate and not self.demo_path:
+        if self.imitate and not (self.demo_path or self.is_auto):  # A run of `auto` may remember its own.
             raise ValueError("imitate needs demonstrations. Give them with --demos or demo_path")
         if self.network_settings.image_side and self.keeps_episodes:
             raise ValueError("relabelled goals and data sets need whole images. Remove image_side")

@@ -164,11 +164,12 @@ def _interpret(source: str, brain: Any, pairs: list[Any], is_ours: bool) -> Demo
     if is_aligned:
         recorded[-1] = recorded[-2]
     actions, action_spec = _action_columns(recorded, declared)
-    steps, sensors = _decode([pair.agent_info for pair in pairs], source, is_ours)
+    steps, sensors = _decode([pair.agent_info for pair in pairs], action_spec, source, is_ours)
     outcomes = {"reward": np.roll(steps.rewards, -1), "ending": np.roll(steps.endings, -1)}
     if steps.groups is not None and steps.group_rewards is not None:
         outcomes |= {"group": steps.groups, "group_reward": np.roll(steps.group_rewards, -1)}
     observations = {observation_column(index): values for index, values in enumerate(steps.observations)}
+    observations |= {} if steps.masks is None else {"masks": steps.masks}
     is_final = steps.endings != GOES_ON
     if is_aligned:
         # Such a record of an end already shows the next episode, so the last observation stands in for the final one.
@@ -207,10 +208,9 @@ def _action_columns(recorded: Sequence[_Action], declared: ActionSpec) -> tuple[
     return {"continuous": continuous, "discrete": discrete}, ActionSpec(continuous.shape[1], branches)
 
 
-def _decode(records: list[Any], source: str, is_ours: bool) -> tuple[Steps, BehaviorSpec]:
-    """Masks are left out, because those of final records are stale and ML-Agents reads none."""
+def _decode(records: list[Any], actions: ActionSpec, source: str, is_ours: bool) -> tuple[Steps, BehaviorSpec]:
     parse = message_class("observation", "ObservationProto").FromString
-    reference = decoding.BehaviorDecoder(ActionSpec(), records[0], ImageConventions())
+    reference = decoding.BehaviorDecoder(actions, records[0], ImageConventions())
     for position, sensor in enumerate(reference.spec.observations):
         smallest = min(len(record.observations[position]) for record in records if position < len(record.observations))
         if math.prod(sensor.shape) > smallest * (_MAX_PNG_RATIO if sensor.dtype == "uint8" else 1):

@@ -39,7 +39,15 @@ def load_demonstrations(demo_path: str, lossless: bool = False) -> Demonstration
     if not (files := sorted(path.glob("*.demo"))):
         hint = " Name one of its dataset-*.npz files." if any(path.glob("dataset-*.npz")) else ""
         raise InputError(f"The folder {path} holds no .demo file, and is not a Minari dataset.{hint}")
-    return Demonstrations.join(str(path), [read_demo(file) for file in files])
+    parts = [read_demo(file) for file in files]
+    try:
+        return Demonstrations.join(str(path), parts)
+    except InputError as error:
+        if len(names := sorted({repr(part.behavior) for part in parts})) == 1:
+            raise
+        raise InputError(
+            f"{path} mixes recordings of {' and '.join(names)}. Give each behavior a folder of its own."
+        ) from error
 
 
 def _read_minari(source: str, folder: Path | None, lossless: bool) -> Demonstrations:

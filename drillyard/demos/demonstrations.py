@@ -43,6 +43,8 @@ class Demonstrations:
         columns["step"] = positions - np.searchsorted(episodes, episodes)
         columns.setdefault("group", np.zeros(len(is_final), np.int64))
         columns.setdefault("group_reward", np.zeros(len(is_final), np.float32))
+        if choices := sum(spec.actions.branches):
+            columns.setdefault("masks", np.ones((len(is_final), choices), bool))
         found = Demonstrations(source, behavior, spec, columns, declared_branches)
         if not len(found.transitions):
             raise InputError(f"{source} holds no step to learn from. Record for longer.")
@@ -111,6 +113,10 @@ class Demonstrations:
             shift = np.take(own.starts, branches) - wanted.starts if own.starts and wanted.starts else 0
             discrete = self.columns["discrete"][:, branches] + shift
             columns["discrete"] = discrete.clip(0, np.subtract(wanted.branches, 1))  # Those of final rows are unused.
+            is_same = own.branches == wanted.branches and branches == sorted(branches) and not np.any(shift)
+            columns["masks"] = (
+                self.columns["masks"] if is_same else np.ones((len(discrete), sum(wanted.branches)), bool)
+            )
             if (columns["discrete"] != discrete)[self.transitions].any():
                 raise _MismatchError(f"Its choices start at {list(own.starts)}, not at {list(wanted.starts)}. ")
         return columns

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def split_by_outcome(logs: Sequence[PlayLog], success_statistic: str | None) -> 
     ends = [each for own in logs for each in own.ends]
     episodes = [episode for ended, _ in ends for episode in ended]
     is_judged = any(not math.isnan(episode.success) for episode in episodes)
-    middle = median(episode.total for episode in episodes) if episodes else 0.0
+    middle = fmean(episode.total for episode in episodes) if episodes else 0.0
     endings: dict[str, list[tuple[bool, float]]] = defaultdict(list)
     statistics: dict[str, list[tuple[bool, float]]] = defaultdict(list)
     for ended, stats in ends:
@@ -57,7 +57,7 @@ def split_by_outcome(logs: Sequence[PlayLog], success_statistic: str | None) -> 
             elif len(set(outcomes)) == 1:
                 statistics[name] += [(outcomes[0], value) for value in values]
     failed = sum(not outcome for outcome, _ in endings["Return"])
-    counts = Split("Episodes", len(episodes) - failed, failed)
+    counts = Split("Episodes seen", len(episodes) - failed, failed)
     return "success" if is_judged else "return", [counts, *_means(endings)], _means(dict(sorted(statistics.items())))
 
 

@@ -35,7 +35,14 @@ def record(
                 raise InputError(f"No agent of '{behavior}' appeared in {step} steps. {suggest(behavior, pool.specs)}")
             for team, steps in result.steps.items():
                 if team.behavior == behavior:
-                    _extend(playing, finished, steps, actions.get(team), episodes)
+                    _extend(
+                        playing,
+                        finished,
+                        steps,
+                        actions.get(team),
+                        episodes,
+                        sum(pool.specs[behavior].actions.branches),
+                    )
             if len(finished) == episodes:
                 break
     assert behavior is not None
@@ -48,7 +55,7 @@ def record(
 
 
 def _extend(
-    playing: dict[int, _Rows], finished: list[_Rows], steps: Steps, actions: Actions | None, wanted: int
+    playing: dict[int, _Rows], finished: list[_Rows], steps: Steps, actions: Actions | None, wanted: int, choices: int
 ) -> None:
     for row, (agent, ending) in enumerate(zip(steps.agents.tolist(), steps.endings, strict=True)):
         if agent not in playing and (ending or len(playing) + len(finished) >= wanted):
@@ -59,6 +66,7 @@ def _extend(
             group = int(steps.groups is not None and steps.groups[row] != 0)  # Episodes are recorded apart.
             episode[-1] |= {"reward": steps.rewards[row], "ending": ending, "group_reward": shared, "group": group}
         observed = {observation_column(index): values[row] for index, values in enumerate(steps.observations)}
+        observed["masks"] = np.ones(choices, bool) if steps.masks is None else steps.masks[row]
         if ending:
             finished.append([*playing.pop(agent), episode[-1] | observed | {"is_final": True}])
         else:

@@ -75,7 +75,7 @@ class Evaluation:
     vary: list[Setting] = field(default_factory=list)
     sampler: str | None = None  # Lines for a config that would train it where it is weak.
     observations: list[ObservationLoss] = field(default_factory=list)  # The largest loss first.
-    split_by: str | None = None  # "success", or "return" where the worse half of the episodes stands for failure.
+    split_by: str | None = None  # "success", or "return" where an episode below the mean stands for a failure.
     endings: list[Split] = field(default_factory=list)
     statistics: list[Split] = field(default_factory=list)  # The game's own.
     worst_episodes: list[Tape] = field(default_factory=list)
@@ -84,7 +84,7 @@ class Evaluation:
     def score(self) -> float:
         """The mean by `score_by`, or that of the weakest setting if parameters were varied."""
         own = self.success_rate if self.score_by == "success" else self.mean
-        return min([own or 0.0, *(setting.mean for setting in self.vary)])
+        return min((setting.mean for setting in self.vary), default=own or 0.0)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"score": self.score}

@@ -4,15 +4,16 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+from statistics import fmean
 
 import numpy as np
+import yaml
 
 from drillyard.config.parameters import SamplerSettings
-from drillyard.config.yaml_file import dump_yaml
 from drillyard.errors import InputError
 from drillyard.evaluation.eval_env import EvalEnv
 from drillyard.evaluation.results import Setting
-from drillyard.metrics.scores import CLEAR, Scores
+from drillyard.metrics.scores import CLEAR, LIKELY, Scores
 
 log = logging.getLogger(__name__)
 
@@ -66,16 +67,31 @@ def play_grid(env: EvalEnv, grid: Mapping[str, list[float]], score: Callable[[],
 
 def sampler_lines(grid: Mapping[str, list[float]], settings: Sequence[Setting]) -> str | None:
     """Each whole range, so that it keeps what it can do, and once more the part around the weak values."""
-    if not (weak := [setting.parameters for setting in settings if setting.is_weak]):
+    if not any(setting.is_weak for setting in settings):
         return None
     samplers = {}
     for name, values in grid.items():
         edges = [values[0], *(float(f"{each:.6g}") for each in np.convolve(values, [0.5, 0.5], "valid")), values[-1]]
-        places = sorted({values.index(setting[name]) for setting in weak})
-        parts = [[edges[place], edges[place + 1]] for place in places if len(places) < len(values)]
+        parts = [[edges[place], edges[place + 1]] for place in _weak_places(name, values, settings)]
         intervals = {"intervals": [[values[0], values[-1]], *parts]}
         samplers[name] = {"sampler_type": "multirangeuniform", "sampler_parameters": intervals}
-    return dump_yaml({"environment_parameters": samplers})
+    return yaml.safe_dump(
+        {"environment_parameters": samplers}, default_flow_style=None, sort_keys=False, allow_unicode=True
+    )
+
+
+def _weak_places(name: str, values: list[float], settings: Sequence[Setting]) -> list[int]:
+    """Of the values that have a weak setting, and are likely worse than the best value over all other parameters."""
+    groups = [[each for each in settings if each.parameters[name] == value] for value in values]
+    means = [fmean(each.mean for each in group) for group in groups]
+    errors = [math.hypot(*(each.error for each in group)) / len(group) for group in groups]
+    best = int(np.argmax(means))
+    return [
+        place
+        for place, group in enumerate(groups)
+        if any(each.is_weak for each in group)
+        and means[best] - means[place] > LIKELY * math.hypot(errors[best], errors[place])
+    ]
 
 
 def describe(parameters: Mapping[str, float]) -> str:

@@ -83,6 +83,11 @@ class Replay:
         """The caller gives others before the ring overwrites these. Priorities and hindsight go by their own rules."""
         self._favoured = slots[self._can_start(slots)]
 
+    def drop(self, slots: np.ndarray) -> None:
+        """They are no longer drawn."""
+        self.table.columns["next"][slots] = -1
+        self.refresh(slots)
+
     def draw_transitions(self, count: int) -> np.ndarray:
         """Uniformly, whatever the stride and the priorities."""
         return self._draw_evenly(count, 1, self._is_transition)
@@ -149,6 +154,10 @@ class PrioritizedReplay(Replay):
     def inherit(self, earlier: Replay) -> None:
         super().inherit(earlier)
         self._rank_evenly()
+
+    def drop(self, slots: np.ndarray) -> None:
+        super().drop(slots)
+        self.tree.set(slots, 0.0)
 
     def _rank_evenly(self) -> None:
         rows = np.arange(len(self.table))

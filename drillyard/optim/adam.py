@@ -29,12 +29,19 @@ class Adam(nn.Module):
     steps: Tensor
     skipped: Tensor
 
-    def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], max_grad_norm: float | None = None) -> None:
+    def __init__(
+        self,
+        named_parameters: Iterable[tuple[str, Tensor]],
+        max_grad_norm: float | None = None,
+        weight_decay: float = 0.0,
+    ) -> None:
+        """The decay is AdamW's (Loshchilov and Hutter 2017, arXiv:1711.05101), and it spares the biases."""
         super().__init__()
         trained = {name: tensor for name, tensor in named_parameters if tensor.requires_grad}
         self.names, self.trained = list(trained), list(trained.values())
         self._max_grad_norm, self._epsilon = max_grad_norm, EPSILON
-        self._stepped = self.trained
+        self._stepped, self._weight_decay = self.trained, weight_decay
+        self._decays = [name.endswith("weight") and tensor.dim() > 1 for name, tensor in trained.items()]
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
         for name, tensor in trained.items():
@@ -64,7 +71,7 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def apply_gradients(self, computed: Gradients, learning_rate: float) -> None:
-        """A parameter without a gradient stays as it is. A bad step changes nothing, and is counted in `skipped`.
+        """A parameter without a gradient stays as it is. A bad step only decays weights, and is counted in `skipped`.
 
         All share one count of steps, so one that is stepped less often has somewhat larger steps at first.
         """
@@ -72,6 +79,8 @@ class Adam(nn.Module):
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
         moments: list[Any] = list(self._buffers.values())[2:]
+        if self._weight_decay and (decayed := [self._stepped[at] for at in positions if self._decays[at]]):
+            kernels.scale_all(decayed, 1 - learning_rate * self._weight_decay)
         kernels.fused_adam(
             [self._stepped[position] for position in positions],
             gradients,

@@ -7,5 +7,6 @@ import torch
 
 copy_all = torch._foreach_copy_
 lerp_all = torch._foreach_lerp_
+scale_all = torch._foreach_mul_
 norm_of_each = torch._foreach_norm
 fused_adam = torch._fused_adam_

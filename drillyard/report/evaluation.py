@@ -33,7 +33,7 @@ def sections(result: Evaluation) -> Iterator[Section]:
     if result.vary:
         yield _settings(result)
     if result.split_by:
-        sides = ["Successes", "Failures"] if result.split_by == "success" else ["Better half", "Worse half"]
+        sides = ["Successes", "Failures"] if result.split_by == "success" else ["Above the mean", "Below it"]
         yield Section("How episodes end", _split_rows(["", *sides], result.endings))
         if result.statistics:
             yield Section("The game's statistics", _split_rows(["Statistic", *sides], result.statistics))

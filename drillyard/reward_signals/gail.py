@@ -98,7 +98,7 @@ class GAIL(LearnedSignal):
 
     def _inputs(self, batch: Batch) -> list[Tensor]:
         """With `use_actions` the last has the action, on the environment's scale for both sides, and the done flag."""
-        inputs = self.preprocessor.forward(batch.observations)
+        inputs = self.preprocessor.forward(batch.observations[: len(self.spec.observations)])  # The game's own.
         if self.settings.use_actions:
             inputs.append(torch.cat([self.actions(batch), (batch["ending"] != GOES_ON).unsqueeze(1)], 1))
         return inputs

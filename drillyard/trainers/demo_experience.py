@@ -14,6 +14,7 @@ from drillyard.trainers.returns import fill_traces
 
 log = logging.getLogger(__name__)
 
+_FAR_OFF, _MOST_OFF_SHARE = 0.1, 0.25
 _STREAM = -2  # No collector has it.
 
 
@@ -21,8 +22,9 @@ def as_experience(actor: Actor, demonstrations: Demonstrations) -> Columns:
     """Traces follow normalized observations, so the actor's normalizers should have seen some."""
     columns = dict(demonstrations.fitted_to(actor.spec, "the behavior").columns)
     count = len(columns["next"])
-    if choices := sum(actor.spec.actions.branches):
-        columns["masks"] = np.ones((count, choices), bool)
+    if branches := actor.spec.actions.branches:  # A person may press what a mask forbids, and a last mask is stale.
+        columns["masks"] = columns["masks"] | (columns["next"] < 0)[:, None]
+        np.put_along_axis(columns["masks"], columns["discrete"] + np.cumsum(branches) - branches, True, 1)
     if actor.limiter:
         columns |= _under_limits(actor.limiter, columns)
     for index, name in enumerate(observation_columns(columns)):
@@ -54,15 +56,21 @@ def _under_limits(limiter: Limiter, columns: Columns) -> Columns:
     continuous, choices = changed.get("continuous", nothing), changed.get("discrete", nothing)
     rows = np.flatnonzero(columns["step"] == 0)
     state = np.zeros((len(rows), limiter.size), np.float32)
+    is_off = np.zeros(len(links), bool)
     while len(rows):
-        seen, masks = limiter.see([columns[name][rows] for name in names], None, state)
+        by_game = columns["masks"][rows] if "masks" in columns else None
+        seen, masks = limiter.see([columns[name][rows] for name in names], by_game, state)
         for index, values in enumerate(seen):
             changed[observation_column(index)][rows] = values
         if masks is not None:
             changed["masks"][rows] = masks
             for branch, allowed in enumerate(limiter.actions.by_branch(masks)):
-                choices[rows, branch] = np.where(allowed.all(1), choices[rows, branch], allowed.argmax(1))
-        continuous[rows] = limiter.wanted_for(continuous[rows], state)
-        limiter.move(continuous[rows], choices[rows], state)
+                choices[rows, branch] = np.where(allowed.sum(1) > 1, choices[rows, branch], allowed.argmax(1))
+        recorded = continuous[rows]
+        continuous[rows] = limiter.wanted_for(recorded, state)
+        is_off[rows] = (abs(limiter.move(continuous[rows], choices[rows], state) - recorded) > _FAR_OFF).any(1)
         rows, state = links[rows][links[rows] >= 0], state[links[rows] >= 0]
+    is_off |= (choices != columns.get("discrete", nothing)).any(1)
+    if (share := is_off[links >= 0].mean()) > _MOST_OFF_SHARE:
+        log.warning(f"{share:.0%} of the recorded actions break action_limits, and teach little. Loosen the limits.")
     return changed

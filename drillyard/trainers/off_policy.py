@@ -145,6 +145,7 @@ class OffPolicyOptimizer(Optimizer):
             columns = as_experience(self.actor, load_demonstrations(path))
             self._demonstrations = as_chunk(columns, self.replay.table.capacity // 2)
         chunk, self._demonstrations_at = self._demonstrations, self.replay.table.written
+        self.replay.drop(np.flatnonzero(self.replay.table.filled()["episode"] < 0))  # A saved buffer may have others.
         self.signals.score(chunk, self.setup.device, lambda *_: None)
         slots = self.replay.add(chunk)
         self.stored(chunk, slots)

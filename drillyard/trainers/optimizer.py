@@ -142,7 +142,7 @@ class Optimizer(nn.Module, ABC):
             and settings.step_limit > _MANY_UPDATES * settings.replay.steps_per_update
         ):
             mode = "always"  # Its batches all have one shape, so a recording is sure to repay.
-        adam = Adam(trained, self.hyperparameters.max_grad_norm)
+        adam = Adam(trained, self.hyperparameters.max_grad_norm, self.hyperparameters.weight_decay)
         return adam, GradientStep(loss, adam, mode)
 
     def model_weights(self) -> dict[str, Tensor]:

@@ -40,8 +40,6 @@ class SAC(OffPolicyOptimizer):
         own = self.hyperparameters
         network = setup.settings.network_settings
         actions = setup.spec.actions
-        if own.critic_units:
-            network = network.model_copy(update={"hidden_units": [own.critic_units] * len(network.widths)})
         layer_norm, shared = own.critic_layer_norm or network.layer_norm, own.shared_encoders
         self.critic = TwinCritic(
             setup.spec, network, self.signals.names, layer_norm, self.actor.body.sensors if shared else None

@@ -75,12 +75,13 @@ def test_replayed_demonstrations_open_a_lock_without_any_cloning(tmp_path, monke
     assert drillyard.evaluate(run, Lock, episodes=5, deterministic=True).mean == has_demos
 
 
-def test_the_dial_goes_from_winning_to_playing_as_recorded(tmp_path):
+def test_the_dial_goes_from_winning_to_playing_as_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr("drillyard.auto.imitation._HEAD_START_STEPS", 1)
     spec = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(1))
     demo = write_episodes(tmp_path / "a.demo", "Stick", spec, [[([[0]], [-0.6], [])]] * 64)
-    own = {"trainer_type": "auto", "max_steps": 2500, "network_settings": {"hidden_units": 32}}
+    own = {"trainer_type": "auto", "max_steps": 1800, "network_settings": {"hidden_units": 32}}
     actions = []
-    for share in (0.01, 1):
+    for share in (0, 1):
         run = train(tmp_path / f"run{share}", Stick, own, demos=demo, imitate=share, step_ms=1.7).run_folder
         assert saved(run, "Stick").settings.trainer_type == "sac"
         actions.append(drillyard.load_policy(run, deterministic=True).act([0.0])[0])
@@ -136,6 +137,34 @@ def test_a_written_trainer_takes_them_too_and_resumes(tmp_path, trainer):
     tensors = saved(run, "Lock").tensors
     assert any(name.startswith("cloning.") for name in tensors) == (trainer != "sac")
     assert any(".gail." in name for name in tensors)
+
+
+def test_a_resume_replays_only_the_recordings_that_it_is_given(tmp_path):
+    own = {"trainer_type": "auto", "max_steps": 1100, "action_limits": {"max_change": 0.5, "delay": 1}}
+    spec = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(1))
+    old, new = (write_episodes(tmp_path / f"{n}.demo", "Stick", spec, [[([[0]], [0], [])]] * n) for n in (30, 7))
+    run = train(tmp_path / "a", Stick, own, demos=old, imitate=0.5, step_ms=1.7).run_folder
+    train(run, Stick, own | {"max_steps": 1200}, demos=new, resume=True)
+    train(run, Stick, own | {"max_steps": 1300}, imitate=0.9, resume=True)
+    with np.load(run / "Stick/replay_buffer.npz") as buffer:
+        assert np.count_nonzero((buffer["episode"] < 0) & (buffer["next"] >= 0)) == 7
+    assert saved(run, "Stick").settings.imitate == 0.9
+
+
+def test_recorded_masks_reach_the_replay_buffer(tmp_path):
+    recorded = record("random", "builtin:match", 20, False, 0, None)
+    write_demo(tmp_path / "a.demo", recorded)
+    columns = as_experience(make_optimizer(recorded.spec).actor, load_demonstrations(str(tmp_path / "a.demo")))
+    masks = columns["masks"][recorded.transitions]
+    assert not masks.all()
+    np.testing.assert_array_equal(masks, recorded.columns["masks"][recorded.transitions])
+
+
+def test_a_folder_of_several_behaviors_is_named_as_the_cause(tmp_path):
+    for scene in ("match", "obey"):
+        random_demo(tmp_path / f"{scene}.demo", scene)
+    with pytest.raises(drillyard.InputError, match="mixes recordings of 'Match' and 'Obey'"):
+        load_demonstrations(str(tmp_path))
 
 
 def test_among_several_behaviors_only_the_recorded_one_gets_them(tmp_path):

@@ -15,6 +15,8 @@ from drillyard.cli import main
 from drillyard.config.loader import load_settings
 from drillyard.evaluation.explaining import _groups, split_by_outcome
 from drillyard.evaluation.play_log import PlayLog
+from drillyard.evaluation.results import Setting
+from drillyard.evaluation.varying import sampler_lines
 from drillyard.specs import ActionSpec, Stat
 from tests.browser import needs_chromium, shown_by_chromium
 from tests.evaluation.toys import constant, write_model
@@ -82,6 +84,13 @@ def test_vary_names_the_weak_settings_and_lines_that_a_config_takes(marksman, ca
     assert intervals == {"wind": [(0, 2), (1.25, 1.75), (1.75, 2)], "paint": [(1, 2)]}
 
 
+def test_the_sampler_favours_the_worse_values_where_every_value_has_a_weak_setting():
+    means = {(0, 0): 1.0, (0, 1): 0.1, (1, 0): 0.5, (1, 1): 0.1}
+    settings = [Setting({"a": a, "b": b}, mean, 0.01, mean < 1) for (a, b), mean in means.items()]
+    found = yaml.safe_load(sampler_lines({"a": [0, 1], "b": [0, 1]}, settings))["environment_parameters"]
+    assert [own["sampler_parameters"]["intervals"] for own in found.values()] == [[[0, 1], [0.5, 1]]] * 2
+
+
 @pytest.mark.parametrize(
     ("flags", "status"),
     [
@@ -137,7 +146,12 @@ def test_statistics_of_episodes_that_end_together_go_to_their_own_or_to_none():
     log.ends = [([won, lost], [Stat(*each) for each in named]), ([won], [Stat("Success", 1), Stat("Left", 0)])]
     _, endings, statistics = split_by_outcome([log], None)
     splits = {each.name: (each.successes, each.failures) for each in endings + statistics}
-    assert (splits["Episodes"], splits["Return"], splits["Pit"], splits["Left"]) == ((2, 1), (1, -1), (0, 1), (0, None))
+    assert (splits["Episodes seen"], splits["Return"], splits["Pit"], splits["Left"]) == (
+        (2, 1),
+        (1, -1),
+        (0, 1),
+        (0, None),
+    )
 
 
 @pytest.mark.parametrize("shape", [(5,), (100,), (20, 7), (3, 84, 84), (6, 10, 10), (0,)])
@@ -157,8 +171,9 @@ def test_eval_measures_changes_within_episodes_only():
     assert found.toggles == pytest.approx([(np.diff(choices) != 0).mean()])
 
 
-def test_without_successes_the_halves_are_compared_and_nothing_is_scored_by_them(tmp_path):
-    assert drillyard.evaluate("random", Probe, explain=True, episodes=6).split_by == "return"
+def test_without_successes_the_returns_are_split_and_nothing_is_scored_by_them(tmp_path):
+    found = drillyard.evaluate("random", Probe(reward=lambda step: step % 16 == 0), explain=True, episodes=8)
+    assert (found.split_by, found.endings[0].successes, found.endings[0].failures) == ("return", 2, 6)
     with pytest.raises(drillyard.InputError, match="no statistic 'Success'"):
         drillyard.evaluate("random", Probe, score_by="success", episodes=6)
     assert drillyard.evaluate(constant(tmp_path / "a.onnx", 0.5), "python:tests.evaluation.toys:Dial").score == 0.5

@@ -33,3 +33,17 @@ def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted(bad):
     adam.step(model(torch.ones(1, 3)).sum() * bad, 0.01)
     torch.testing.assert_close((model.state_dict(), adam.state_dict()), before)
     assert (adam.take_skipped(), adam.take_skipped()) == (1, 0)
+
+
+def test_weight_decay_is_that_of_adamw_and_spares_biases():
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    adam = Adam(ours.named_parameters(), weight_decay=0.5)
+    groups = [{"params": [theirs.weight], "weight_decay": 0.5}, {"params": [theirs.bias], "weight_decay": 0}]
+    reference = torch.optim.AdamW(groups, lr=0.1)
+    for inputs in torch.randn(5, 4, 3):
+        adam.step(ours(inputs).square().mean(), 0.1)
+        reference.zero_grad()
+        theirs(inputs).square().mean().backward()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -102,3 +102,14 @@ def test_limits_that_cannot_be_meant_are_refused(tmp_path, own, message):
 def test_a_limit_on_actions_that_the_behavior_lacks_is_named(tmp_path, caplog):
     train(tmp_path / "a", Probe(), settings(action_limits={"min_hold": 4}))
     assert "min_hold has no effect" in caplog.text
+
+
+def test_a_delay_that_outlasts_every_episode_is_blamed_and_not_the_sensor(tmp_path, caplog):
+    train(tmp_path / "a", behavior=settings(action_limits={"delay": 1}, max_steps=4000, summary_freq=4000))
+    assert "never sees the game" in caplog.text and "never changed" not in caplog.text
+
+
+def test_a_resume_keeps_its_limits(tmp_path):
+    train(tmp_path / "a", Probe(), settings(action_limits={"max_change": 0.2}))
+    with pytest.raises(drillyard.InputError, match=r"max_change was 0\.2, and is 0\.1"):
+        train(tmp_path / "a", Probe(), settings(action_limits={"max_change": 0.1}), resume=True)

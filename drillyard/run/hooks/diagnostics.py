@@ -40,6 +40,7 @@ class _Diagnosis:
         self.earlier_profile = saved.get("profile")
         self.passing: set[str] = set()  # Those that no longer hold once the score has risen.
         self.review_at = FEWEST_STEPS
+        self.has_seen = False  # Under a delay, anything but zeros.
         self.cancelled = np.zeros(2, np.int64)  # Counts own rewards: those whose group's sum is not 0, and is 0.
 
 
@@ -64,6 +65,7 @@ class Diagnostics(Hook):
     def on_chunk(self, trainer: Trainer, chunk: Chunk) -> None:
         diagnosis = self._diagnoses[trainer]
         self._check_groups(trainer, diagnosis, chunk)
+        self._check_delay(trainer, chunk)
         diagnosis.record.add(chunk)
         if (steps := diagnosis.record.steps) >= diagnosis.review_at:
             diagnosis.review_at = min(_REVIEW_GROWTH * steps, steps + _MOST_STEPS_BETWEEN_REVIEWS)
@@ -91,6 +93,8 @@ class Diagnostics(Hook):
     def _review(self, trainer: Trainer, diagnosis: _Diagnosis) -> None:
         settings, curve = trainer.settings, trainer.scores.curve
         diagnosis.earlier = None
+        if settings.action_limits and settings.action_limits.delay:  # Its records are late, and begin with zeros.
+            return
         has_opponents = len(trainer.teams) > 1 or bool(settings.self_play)
         self._say(trainer, check_scene(diagnosis.record, settings, has_opponents))
         is_due = curve.end >= STEPS_TO_SHOW_PROGRESS["auto" if trainer.evidence else "other"]
@@ -110,6 +114,14 @@ class Diagnostics(Hook):
                 said[finding.code] = finding
                 message = finding.to_dict(trainer.name, self.context.settings.is_unity)["message"]
                 log.log(logging.WARNING if finding.severity == "fault" else logging.INFO, f"{trainer.name}: {message}")
+
+    def _check_delay(self, trainer: Trainer, chunk: Chunk) -> None:
+        limits, record = trainer.settings.action_limits, self._diagnoses[trainer].record
+        if limits and limits.delay and len(rows := chunk.transitions):
+            self._diagnoses[trainer].has_seen |= bool(chunk.columns["step"][rows].max() >= limits.delay)
+            if record.steps >= FEWEST_STEPS and not self._diagnoses[trainer].has_seen:
+                evidence = f"No episode has lasted longer than its delay of {limits.delay}, so it never sees the game."
+                self._say(trainer, [Finding("delay_too_long", "fault", evidence, "settings", "Lower the delay.")])
 
     def _check_groups(self, trainer: Trainer, diagnosis: _Diagnosis, chunk: Chunk) -> None:
         if not trainer.settings.trains_teams:

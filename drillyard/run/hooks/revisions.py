@@ -145,8 +145,14 @@ class Revisions(Hook):
     def _follow_episodes(self, trainer: Trainer, observer: _Observer) -> None:
         assert trainer.evidence is not None
         evidence, longest, limit = trainer.evidence, observer.rarity.longest_episode, observer.time_limit
-        if (longest, limit) == (evidence.longest_episode, evidence.time_limit):
-            return
+        if evidence.is_dense and observer.has_terminated:
+            self._revise(trainer, "an episode has ended early", "returns over several steps", "", is_dense=False)
+        elif (longest, limit) != (evidence.longest_episode, evidence.time_limit):
+            self._follow_lengths(trainer, observer, longest, limit)
+
+    def _follow_lengths(self, trainer: Trainer, observer: _Observer, longest: int, limit: int) -> None:
+        evidence = trainer.evidence
+        assert evidence is not None
         gamma, reason = discount_for(longest, limit), f"its episodes last up to {longest:,} steps"
         lines = f"reward_signals: {{extrinsic: {{gamma: {gamma}}}}}"
         if gamma != discount_for(evidence.longest_episode, evidence.time_limit):

@@ -88,6 +88,8 @@ class TrainerBuilder:
         for key, actions in (("max_change", spec.actions.continuous_size), ("min_hold", spec.actions.branches)):
             if settings.action_limits and key in settings.action_limits.changed_keys() and not actions:
                 log.warning(f"{name}: {key} has no effect on {spec.describe_actions()}.")
+        if settings.demo_path and context.learns:  # A replay learner reads them only once it has begun to play.
+            load_demonstrations(settings.demo_path).fitted_to(spec, f"'{name}'")
         goal_reward = None
         if context.learns:
             needed = self._source.buffers * optimizer_class(settings).buffer_bytes(spec, settings)
@@ -241,6 +243,8 @@ def _announce_resume(trainer: Trainer, checkpoint: Checkpoint, moved: Transfer) 
     if not checkpoint.is_from_mlagents:
         for change in _changes(checkpoint.settings.model_dump(mode="json"), trainer.settings.model_dump(mode="json")):
             log.info(f"{name}: changed since the checkpoint: {change}.")
+    if checkpoint.settings.demo_path and not trainer.settings.demo_path:
+        log.warning(f"{name} goes on without its demonstrations. To keep them, give --demos and --imitate again.")
     if trainer.is_done:
         log.warning(f"{name} has already reached max_steps ({trainer.settings.max_steps}). Raise it to train on.")
 
@@ -261,6 +265,7 @@ def _refuse_other_network(trainer: Trainer, checkpoint: Checkpoint, moved: Trans
     actor_names = {name for name in checkpoint.tensors if name.startswith("actor.")}
     is_whole = actor_names == {name for name in moved.kept if name.startswith("actor.")}
     is_whole &= not any(name.startswith("actor.") for name in moved.fresh + moved.resized)
+    is_whole &= checkpoint.settings.action_limits == trainer.settings.action_limits
     kinds = [each.settings.hyperparameters.policy_kind for each in (checkpoint, trainer)]
     if not is_whole or (old.activation, old.entries) != (new.activation, new.entries) or kinds.count("greedy") == 1:
         raise InputError(

@@ -207,11 +207,21 @@ def test_long_episodes_raise_gamma_unless_it_is_written(tmp_path, written, gamma
 
 
 @pytest.mark.parametrize(
-    ("length", "reward", "n_steps"), [(100, np.sin, 1), (7, np.sin, 3), (100, lambda step: step % 9 == 0, 3)]
+    ("length", "reward", "n_steps"), [(100, np.sin, 1), (7, np.sin, 5), (100, lambda step: step % 9 == 0, 5)]
 )
 def test_returns_shorten_where_rewards_are_dense_and_nothing_ends_early(tmp_path, length, reward, n_steps):
     train(tmp_path / "a", TimeLimit(Probe(reward=reward, length=length), 20), auto(1200))
     assert saved(tmp_path / "a", "Probe").settings.hyperparameters.n_steps == n_steps
+
+
+def test_returns_lengthen_again_once_an_episode_ends_early(tmp_path, caplog):
+    def shorten(step):
+        env._length = 7 if step > 1100 else 100
+
+    env = Probe(reward=np.sin, length=100, on_step=shorten)
+    train(tmp_path / "a", TimeLimit(env, 20), auto(1200))
+    assert "with n_steps 1" in caplog.text
+    assert saved(tmp_path / "a", "Probe").settings.hyperparameters.n_steps == 5
 
 
 def test_a_run_that_auto_did_not_start_is_left_as_it_is(tmp_path):
