@@ -36,7 +36,7 @@ from drillyard.trainers.returns import fill_traces
 log = logging.getLogger(__name__)
 
 # Updates run several at a time, within a span of steps, because each hand-over of experience has a fixed cost.
-_BURST_UPDATES, _BURST_STEPS = 8, 256
+_BURST_UPDATES, _FEWEST_BURST_STEPS, _MOST_BURST_STEPS = 8, 36, 256
 
 _REFILL_STEPS = 10_000  # A trained critic that learns from a handful of fresh steps forgets all else.
 _CRITIC_WARM_UP_UPDATES = 3000
@@ -57,8 +57,9 @@ class UpdateSchedule:
     def retune(self, settings: OffPolicyHyperparameters) -> None:
         self._settings = settings
         self._largest_chunk = max(settings.buffer_size // 4, 1)  # It must fit in the ring.
-        self.most_steps_ahead = min(_BURST_STEPS, self._largest_chunk)
-        self._burst = max(min(_BURST_UPDATES, self.most_steps_ahead // settings.steps_per_update), 1)
+        self.most_steps_ahead = min(_MOST_BURST_STEPS, self._largest_chunk)
+        updates = max(_BURST_UPDATES, _FEWEST_BURST_STEPS // settings.steps_per_update)
+        self._burst = max(min(updates, self.most_steps_ahead // settings.steps_per_update), 1)
         self.steps_per_burst = min(math.ceil(self._burst * settings.steps_per_update), self.most_steps_ahead)
 
     def refill(self, steps: int) -> None:
