@@ -47,7 +47,8 @@ def test_updates_follow_the_games_speed(tmp_path, monkeypatch, milliseconds, wri
     checkpoint = train_briefly(tmp_path / "run", 1100, AUTO | written)
     own = checkpoint.settings.hyperparameters
     assert (own.steps_per_update, own.batch_size) == chosen
-    assert checkpoint.tensors["updates"] == pytest.approx(100 / chosen[0], abs=9)
+    earned, burst = 100 / chosen[0], max(9, 36 / chosen[0])  # The last burst is not yet due.
+    assert earned - burst <= checkpoint.tensors["updates"] <= earned
     assert recorded_speed(tmp_path / "run") == recorded
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -45,9 +46,10 @@ class Gauge(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        if self.fuse and self.steps == 300 and Path(self.fuse).exists():
-            Path(self.fuse).unlink()
-            os._exit(9)
+        if self.fuse and self.steps == 300:
+            with suppress(FileNotFoundError):  # Another worker has been first.
+                Path(self.fuse).unlink()
+                os._exit(9)
         return self.observe(), self.offset * action, self.steps % 7 == 0, False, {}
 
     def observe(self):
