@@ -25,7 +25,8 @@ def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
     with torch.random.fork_rng(devices=[]):
         actor = Actor.of(spec, settings)
     step_bytes = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in actor.sensors)
-    cost = _OVERHEAD + multiplications(actor) * settings.hyperparameters.batch_size / BATCH_SIZE
+    own = settings.hyperparameters
+    cost = _OVERHEAD + multiplications(actor) * own.batch_size / BATCH_SIZE / getattr(own, "policy_delay", 1)
     return {
         "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // step_bytes), _FEWEST_REPLAY_STEPS),
         "steps_per_update": max(round(2 * cost / _PER_STEP) / 2, _FEWEST_USUAL_STEPS),

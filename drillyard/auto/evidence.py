@@ -41,6 +41,7 @@ class Evidence:
     bonus: int = 0  # The level of exploring that the rarity of rewards calls for.
     had_bonus: bool = False
     needs_memory: bool = False
+    is_stuck: bool = False  # Its score has stalled, and its episodes have not all gone alike since.
     step_ms: float = 0.0  # For each agent's step, in all games together. 0 until it is known.
 
     @property

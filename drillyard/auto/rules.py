@@ -16,6 +16,9 @@ _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm", "weight_decay"}
 _LONGEST_NOISE_HOLD = 32
 _STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
 _BETA = 0.003
+_MOST_PLAIN_ACTIONS = 8  # With more continuous actions, an agent is a body.
+# The more actions, the more of the critics' errors an actor can seek out.
+_BODY = {"twin_value": "lower", "batch_size": 2 * budget.BATCH_SIZE, "policy_delay": 2, "n_steps": 3}
 _IMAGE_SIDE = 24
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
@@ -41,6 +44,10 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
+    # Not from the start: a policy that no longer fails would then forget the old failures that keep it safe.
+    is_prioritized = written.replay and written.replay.prioritized_replay
+    if evidence.is_stuck and choices["trainer_type"] == "sac" and not is_prioritized:
+        choices = merge(choices, {"hyperparameters": {"recency": 2}})
     if written.imitate and choices["trainer_type"] == "sac":  # The usual entropy would make it tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
@@ -61,11 +68,12 @@ def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSetti
     choices = _replay(spec, situation) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
-        choices = _sized(choices, spec, written)
+        own = {} if _plays_itself(situation, written) else _alone(spec)
+        choices = _sized(merge(choices, {"hyperparameters": own}), spec, written)
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
-    own = written.hyperparameters.model_dump(exclude_unset=True)
-    is_linear = "linear" in own.values() or own.get("target_kl", True) is None
+    given = written.hyperparameters.model_dump(exclude_unset=True)
+    is_linear = "linear" in given.values() or given.get("target_kl", True) is None
     if not (situation.has_planned_lessons or written.planned_by or is_linear):
         choices["max_steps"] = "auto"
     return choices
@@ -101,8 +109,7 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
             "batch_size": budget.BATCH_SIZE,
             "shared_encoders": True,
             "reward_signal_steps_per_update": 16,
-            "learning_rate": 2e-3,
-            "weight_decay": 0.1,
+            "learning_rate": 1e-3,
             "tau": 0.01,
             "n_steps": 5,
             "critic_layer_norm": True,
@@ -117,9 +124,15 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
     }
 
 
+def _alone(spec: BehaviorSpec) -> Choices:
+    """SAC's hyperparameters where there is no rival. A rival's rare results are too noisy for these."""
+    rates = {"learning_rate": 2e-3, "actor_rate_scale": 0.25, "weight_decay": 0.1}
+    return rates | (_BODY if spec.actions.continuous_size > _MOST_PLAIN_ACTIONS else {})
+
+
 def _replay_width(spec: BehaviorSpec) -> int:
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
-    return 128 if inputs <= 512 and spec.actions.continuous_size <= 8 else 256
+    return 128 if inputs <= 512 and spec.actions.continuous_size <= _MOST_PLAIN_ACTIONS else 256
 
 
 def _sensing(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
@@ -172,8 +185,7 @@ def _against_rivals(choices: Choices, spec: BehaviorSpec) -> Choices:
     choices = choices | {"self_play": kinds | counts | {"play_against_latest_model_ratio": 0.8}}
     if choices["trainer_type"] == "sac":  # Stored games are against outdated opponents, so each is replayed less.
         fewer = budget.THINNING * choices["hyperparameters"]["steps_per_update"]
-        own: Choices = {"steps_per_update": fewer, "learning_rate": 1e-3, "weight_decay": 0}  # Rare results are noisy.
-        return merge(choices, {"hyperparameters": own})
+        return merge(choices, {"hyperparameters": {"steps_per_update": fewer}})
     # It keeps its network if it goes over to replay.
     choices = merge(choices, {"network_settings": {"hidden_units": _replay_width(spec)}})
     if spec.actions.continuous_size:  # A Gaussian narrows only by many steps at a high rate.

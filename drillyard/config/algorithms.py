@@ -112,6 +112,9 @@ class OffPolicyHyperparameters(Hyperparameters):
         False, "Save the buffer with each checkpoint, and load it on resume. True with `dataset_interval`."
     )
     n_steps: Int = setting(1, "Real rewards in each target before it is bootstrapped.", gt=0, le=1000)
+    recency: Float = setting(
+        1.0, "The newest share s of the buffer gives s to the power of 1 / this of a batch. 1 draws evenly.", ge=1, le=4
+    )
     noise_hold: Int = setting(1, "In training, the most steps for which an agent keeps the noise in its actions.", gt=0)
     burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
     team_returns: bool = setting(
@@ -138,6 +141,10 @@ class OffPolicyHyperparameters(Hyperparameters):
             data["hindsight"] = {"mode": data["hindsight"]}
         return data
 
+    def _complete(self) -> None:
+        if self.prioritized_replay and self.recency != 1:
+            raise ValueError("prioritized_replay and recency each decide what is drawn. Keep one of them")
+
 
 class TwinCriticHyperparameters(OffPolicyHyperparameters):
     critic_layer_norm: bool = setting(False, "Layer normalization in the critics, whether or not the actor has it.")
@@ -152,6 +159,7 @@ class SACHyperparameters(TwinCriticHyperparameters):
         False, "The critics train the encoders of images and entities, and the actor reads their features."
     )
     twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
+    actor_rate_scale: Float = setting(1.0, "The actor's learning rate is this times the critics'.", gt=0)
     policy_delay: Int = setting(1, "Steps of the critics for each step of the actor and the coefficients.", gt=0)
     max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)
     init_entcoef: Float = setting(1.0, "The starting value of every entropy coefficient.", gt=0)
@@ -196,6 +204,7 @@ class DQNHyperparameters(OffPolicyHyperparameters):
         return super().prepare(data)
 
     def _complete(self) -> None:
+        super()._complete()
         if self.exploration == "epsilon_greedy" and max(self.exploration_start, self.exploration_end) > 1:
             raise ValueError("epsilon is a chance, so exploration_start and exploration_end must be at most 1")
 

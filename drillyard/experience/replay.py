@@ -32,6 +32,7 @@ class Replay:
     """
 
     can_draw_ahead = True  # Its draws share their columns, and none depends on what was learned from the one before.
+    _recency = 1.0
 
     def __init__(self, layout: Layout, capacity: int, stride: int, rng: np.random.Generator, burn_in: int = 0) -> None:
         self.table = Table(layout, capacity)
@@ -74,7 +75,7 @@ class Replay:
 
     def draw(self, count: int, share_done: float) -> Draw | None:
         """None if nothing can be drawn yet. `share_done` is step / max_steps."""
-        rows = self._draw_evenly(count, self.stride, self._can_start)
+        rows = self._draw_rows(count, self.stride, self._can_start)
         if len(self._favoured) and (favoured := round(self.favoured_share * len(rows))):
             rows[:favoured] = self._rng.choice(self._favoured, favoured)
         return Draw(self.table.columns, rows, rows) if len(rows) else None
@@ -83,25 +84,36 @@ class Replay:
         """The caller gives others before the ring overwrites these. Priorities and hindsight go by their own rules."""
         self._favoured = slots[self._can_start(slots)]
 
+    def set_recency(self, power: float) -> None:
+        """A drawn row's age, as a share of the oldest row's, is a uniform number to this power."""
+        self._recency = power
+
     def drop(self, slots: np.ndarray) -> None:
         """They are no longer drawn."""
         self.table.columns["next"][slots] = -1
         self.refresh(slots)
 
     def draw_transitions(self, count: int) -> np.ndarray:
-        """Uniformly, whatever the stride and the priorities."""
-        return self._draw_evenly(count, 1, self._is_transition)
+        """Whatever the stride and the priorities."""
+        return self._draw_rows(count, 1, self._is_transition)
 
     def set_errors(self, draw: Draw, errors: Callable[[], np.ndarray]) -> None:
         """Tells how wrong the critic was from each start on. It is a function, since reading a GPU stalls it."""
 
-    def _draw_evenly(self, count: int, stride: int, qualifies: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _draw_rows(self, count: int, stride: int, qualifies: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         for _ in range(8):  # Most rows qualify, so drawing too many beats keeping a list of those that do.
-            rows = self._rng.integers(len(self.table), size=3 * count * stride)
+            rows = self._draw_slots(3 * count * stride)
             if len(rows := rows[qualifies(rows)]) >= count:
                 return rows[:count]
         rows = np.flatnonzero(qualifies(np.arange(len(self.table))))
         return self._rng.choice(rows, count) if len(rows) else rows
+
+    def _draw_slots(self, count: int) -> np.ndarray:
+        """Even draws from a growing buffer replay the first steps most of all, and those are of the worst policy."""
+        if self._recency == 1:
+            return self._rng.integers(len(self.table), size=count)
+        ages = (len(self.table) * self._rng.random(count) ** self._recency).astype(np.int64)
+        return (self.table.written - 1 - ages) % self.table.capacity
 
     def _is_transition(self, rows: np.ndarray) -> np.ndarray:
         return self.table.columns["next"][rows] >= 0

@@ -20,6 +20,7 @@ _PERIOD_SHARE, _MERGE_EVERY = 0.05, 64  # A period may span this share of its di
 _LONGEST_START = 1280  # Episodes.
 _LATEST_SHARE, _LATEST_EPISODES = 0.2, 100
 _STEADY = 0.25  # Totals whose deviation is under this share of their mean say little, and lengths may say more.
+_ALIKE = 0.1  # Scores whose deviation is under this share of their mean leave little to gain.
 _WINDOWS = (0.0, 0.15, 0.3, 0.55)  # A rise is looked for from each of these shares of the steps until now.
 _RISE = 2.5  # Standard errors, in the last window. With fewer, chance would keep a plateau from stopping in time.
 _EARLIER_RISES = (CLEAR, 5.5)  # Standard errors, in the first two windows.
@@ -178,6 +179,20 @@ class ScoreCurve:
     @property
     def is_rising_now(self) -> bool:
         return self.is_rising and not self.has_settled
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether some of the latest episodes go much better than others, so that there may be more to gain."""
+        new, old = self._thirds(0.0)
+        measure = self.measure_of(new, old)
+        scores = getattr(new, "reward" if measure == "rating" else measure)
+        return bool(scores.variance > (_ALIKE * scores.mean) ** 2)
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether the last third of the steps shows no clear gain over the one before."""
+        new, old = self.after(self._step_at(2 / 3)), self.after(self._step_at(1 / 3), self._step_at(2 / 3))
+        return bool(new.episodes and old.episodes) and not self.compare(new, old).exceeds(CLEAR)
 
     @property
     def has_settled(self) -> bool:

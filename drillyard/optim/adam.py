@@ -1,7 +1,7 @@
 """Adam for many small steps."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +41,7 @@ class Adam(nn.Module):
         self.names, self.trained = list(trained), list(trained.values())
         self._max_grad_norm, self._epsilon = max_grad_norm, EPSILON
         self._stepped, self._weight_decay = self.trained, weight_decay
+        self._rate_scales = [1.0] * len(trained)
         self._decays = [name.endswith("weight") and tensor.dim() > 1 for name, tensor in trained.items()]
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("skipped", torch.zeros(()), persistent=False)
@@ -51,6 +52,10 @@ class Adam(nn.Module):
     def share(self, common: list[Tensor] | None) -> None:
         """For moments that other processes write too. With `common`, steps move those and then copy them here."""
         self._stepped, self._epsilon = common or self.trained, _RACING_EPSILON
+
+    def scale_rates(self, scales: Mapping[str, float]) -> None:
+        """These parameters, by name, are stepped at a multiple of the learning rate."""
+        self._rate_scales = [scales.get(name, 1.0) for name in self.names]
 
     def take_skipped(self) -> int:
         """The steps skipped since the last call."""
@@ -78,6 +83,17 @@ class Adam(nn.Module):
         positions, (*gradients, scale, is_bad) = computed
         self.skipped.add_(is_bad)
         self.steps.add_(1).sub_(is_bad)
+        groups: dict[float, dict[int, Tensor]] = {}
+        for position, gradient in zip(positions, gradients, strict=True):
+            groups.setdefault(self._rate_scales[position], {})[position] = gradient
+        for rate_scale, group in groups.items():
+            self._step_group(group, rate_scale * learning_rate, scale, is_bad)
+        if self._stepped is not self.trained:
+            kernels.copy_all(self.trained, self._stepped)
+
+    def _step_group(self, group: dict[int, Tensor], learning_rate: float, scale: Tensor, is_bad: Tensor) -> None:
+        """`group` has gradients by their parameters' positions."""
+        positions, gradients = list(group), list(group.values())
         moments: list[Any] = list(self._buffers.values())[2:]
         if self._weight_decay and (decayed := [self._stepped[at] for at in positions if self._decays[at]]):
             kernels.scale_all(decayed, 1 - learning_rate * self._weight_decay)
@@ -98,5 +114,3 @@ class Adam(nn.Module):
             grad_scale=None if self._max_grad_norm is None else scale,
             found_inf=is_bad,
         )
-        if self._stepped is not self.trained:
-            kernels.copy_all(self.trained, self._stepped)

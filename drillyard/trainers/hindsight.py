@@ -225,6 +225,9 @@ class Hindsight(Replay):
         """Relabelling happens on the host, and would never read a copy on the device."""
         return self.table.columns
 
+    def set_recency(self, power: float) -> None:
+        self._own.replay.set_recency(power)
+
     def set_errors(self, draw: Draw, errors: Callable[[], np.ndarray]) -> None:
         self._own.replay.set_errors(draw, errors)
 

@@ -157,6 +157,7 @@ class OffPolicyOptimizer(Optimizer):
     def learn(self, step: int) -> None:
         columns = self.replay.columns_on(self.setup.device)
         self.replay.favoured_share = float(np.interp(step, (0, _DEMO_FADE_STEPS), _DEMO_SHARES))
+        self.replay.set_recency(self.hyperparameters.recency)
         while self._unnormalized:
             rows = self._unnormalized.pop(0)
             for sensor, name in self.replay.sensor_columns:

@@ -56,6 +56,14 @@ class SAC(OffPolicyOptimizer):
         self.log_coefficients = nn.Parameter(torch.full_like(shares, math.log(own.init_entcoef)))
         self._cloning_weight = 0.0
 
+    def prepare(self) -> None:
+        super().prepare()
+        own = self.hyperparameters
+        names = [name for name in self.adam.names if name.startswith("actor.")]
+        if own.shared_encoders:  # The critics train those.
+            names = [name for name in names if not name.startswith("actor.body.sensors.")]
+        self.adam.scale_rates(dict.fromkeys(names, own.actor_rate_scale))
+
     def learn(self, step: int) -> None:
         self._cloning_weight = cloning_weight(self.setup.settings.imitate, step)
         super().learn(step)

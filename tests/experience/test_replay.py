@@ -93,3 +93,13 @@ def test_cut_altered_and_pickled_files_are_refused_or_load_the_same(tmp_path):
     np.savez(path, format_version=1, written=1, next=np.array([{}], object))
     with pytest.raises(UnusableTableError):
         load_table(Table(LAYOUT, 60), path)
+
+
+@pytest.mark.parametrize("capacity", [60, 1000])
+def test_recency_draws_by_the_root_of_the_age_also_once_the_ring_has_wrapped(capacity):
+    replay, is_transition = filled(capacity)
+    replay.set_recency(2)
+    size = len(replay.table)
+    slots = (replay.table.written - 1 - np.arange(size)) % capacity
+    expected = np.diff(np.sqrt(np.arange(size + 1) / size)) * is_transition[slots]
+    np.testing.assert_allclose(frequencies(replay)[slots], expected / expected.sum(), rtol=0.15)

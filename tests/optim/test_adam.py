@@ -47,3 +47,18 @@ def test_weight_decay_is_that_of_adamw_and_spares_biases():
         theirs(inputs).square().mean().backward()
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_scaled_rate_is_that_of_a_parameter_group():
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Linear(2, 1))
+    theirs = copy.deepcopy(ours)
+    adam = Adam(ours.named_parameters(), weight_decay=0.5)
+    adam.scale_rates({"1.weight": 0.25})
+    groups = [{"params": [theirs[0].bias, theirs[1].bias], "weight_decay": 0}, {"params": [theirs[0].weight]}]
+    reference = torch.optim.AdamW([*groups, {"params": [theirs[1].weight], "lr": 0.025}], lr=0.1, weight_decay=0.5)
+    for inputs in torch.randn(5, 4, 3):
+        adam.step(ours(inputs).square().mean(), 0.1)
+        reference.zero_grad()
+        theirs(inputs).square().mean().backward()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -182,3 +182,18 @@ def test_a_coefficient_whose_entropy_stays_above_its_target_stops_falling():
     sac = play("remember", 4, trainer_type="sac", hyperparameters=own)
     update_once(sac, 0.1)
     assert sac.log_coefficients.exp().item() == pytest.approx(1e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_actor_has_a_rate_of_its_own_except_in_encoders_that_the_critics_train(shared):
+    sac = make_optimizer(
+        BehaviorSpec((ObservationSpec("grid", (2, 5, 5)),), ActionSpec(2)),
+        trainer_type="sac",
+        hyperparameters={"actor_rate_scale": 0.25, "shared_encoders": shared},
+    )
+    before = [each.detach().clone() for each in sac.adam.trained]
+    sac.adam.step(sum(each.sum() for each in sac.adam.trained), 0.1)  # Adam's first step is as long as the rate.
+    for name, old, new in zip(sac.adam.names, before, sac.adam.trained, strict=True):
+        is_slow = name.startswith("actor.") and not (shared and ".sensors." in name)
+        torch.testing.assert_close(old - new, torch.full_like(old, 0.025 if is_slow else 0.1))
+    assert any(name.startswith("actor.") and ".sensors." in name for name in sac.adam.names)

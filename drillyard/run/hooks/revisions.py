@@ -30,6 +30,7 @@ _LONG_EPISODE, _FIRST_EPISODES, _MOST_RARE_GAINS = 100, 3, 2  # Decisions, for e
 _FIRST_STEPS = 5000  # With few agents, their first episodes are over before a chunk has come.
 FIRST_PROBE_STEP = 16_000
 _PROBE_GROWTH = 1.5
+FIRST_STALL_STEP, _STALL_GROWTH = 16_000, 1.25
 _BONUS_LINES = "reward_signals: {extrinsic: {}, rnd: {strength: 0.01}}"
 _MEMORY_LINES = "network_settings: {memory: {sequence_length: 64, memory_size: 128}}"
 
@@ -44,6 +45,7 @@ class _Observer:
         self.steps = saved.get("steps", 0)  # That it has seen. With hogwild, none reach this process.
         self.has_terminated = saved.get("has_terminated", False)
         self.probe_at = saved.get("probe_at", max(FIRST_PROBE_STEP + trainer.step, int(_PROBE_GROWTH * trainer.step)))
+        self.stall_at = saved.get("stall_at", FIRST_STALL_STEP + trainer.step)
         self.has_groups, self.time_limit = trainer.evidence.situation.has_groups, trainer.evidence.time_limit
         self.longest_ended = 0
         self.refused: set[str] = set()  # The changes that this run cannot take up.
@@ -68,7 +70,7 @@ class _Observer:
             self.probe.add(chunk)
 
     def state_dict(self) -> dict[str, Any]:
-        counts = {key: getattr(self, key) for key in ("steps", "has_terminated", "probe_at")}
+        counts = {key: getattr(self, key) for key in ("steps", "has_terminated", "probe_at", "stall_at")}
         return counts | {"rarity": asdict(self.rarity), "costs": self.costs.state_dict()}
 
 
@@ -118,6 +120,7 @@ class Revisions(Hook):
                 self._follow_episodes(trainer, observer)
                 self._follow_results(trainer, observer)
                 self._follow_rewards(trainer, observer)
+                self._follow_score(trainer, observer)
                 self._probe_memory(trainer, observer)
 
     def on_checkpoint(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
@@ -194,6 +197,17 @@ class Revisions(Hook):
                 log.warning(f"{trainer.name}: rewards are rare. Without your reward_signals, it would explore more.")
             changes = {"bonus": level, "had_bonus": is_free or trainer.evidence.had_bonus}
             self._revise(trainer, "rewards are rare", "a bonus for exploring", _BONUS_LINES, **changes)
+
+    def _follow_score(self, trainer: Trainer, observer: _Observer) -> None:
+        """A stuck run goes on replaying its first, worst steps. Against rivals a flat score is no sign of that."""
+        assert trainer.evidence is not None
+        if trainer.step < observer.stall_at or trainer.settings.self_play or not observer.steps:
+            return
+        observer.stall_at, curve = int(_STALL_GROWTH * trainer.step), trainer.scores.curve
+        if trainer.evidence.is_stuck and not curve.is_uneven:
+            self._revise(trainer, "its episodes now score alike", "even draws from its buffer", "", is_stuck=False)
+        elif not trainer.evidence.is_stuck and curve.has_stalled and curve.is_uneven:
+            self._revise(trainer, "its score has stalled", "more of its recent steps", "", is_stuck=True)
 
     def _probe_memory(self, trainer: Trainer, observer: _Observer) -> None:
         if trainer.settings.self_play:  # The past tells who the opponent is, so it would always seem to help.
