@@ -25,7 +25,7 @@ PLAYER = "player"  # As `env`: the project's own player, which is launched as a 
 Figures = dict[str, float | str | list[float]]  # One seed's row of a table, by column. A list is by trainer.
 
 
-def add_arguments(parser: argparse.ArgumentParser, cases: Collection[str], seeds: int) -> None:
+def add_arguments(parser: argparse.ArgumentParser, cases: Collection[str], seeds: int | None) -> None:
     def case(name: str) -> str:
         if name not in cases:
             raise argparse.ArgumentTypeError(f"{name} is not among {', '.join(cases)}")

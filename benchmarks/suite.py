@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from common import Figures, add_arguments, record
@@ -25,14 +28,15 @@ class Task:
     is_held_out: bool = False  # No choice of `auto` was tried on it before it was measured.
     max_steps: int | None = None
     game_ms: float = GAME_MS
+    seeds: int = 5
 
 
-def gym(name: str, score: float, limit: int, is_held_out: bool = False) -> Task:
-    return Task(f"gym:{name}", score, 20, limit, 8, False, is_held_out)
+def gym(name: str, score: float, limit: int, is_held_out: bool = False, seeds: int = 5) -> Task:
+    return Task(f"gym:{name}", score, 20, limit, 8, False, is_held_out, seeds=seeds)
 
 
 TASKS = {
-    "roller": Task("roller", 0.9, 100, 30_000, 9),
+    "roller": Task("roller", 0.9, 100, 30_000, 9, seeds=50),
     "roller_short": Task("roller", 0.9, 100, 30_000, 9, max_steps=30_000),
     "roller_huge": Task("roller:huge", 0.9, 100, 30_000, 9),
     "push": Task("push", 4.8, 100, 60_000, 16),
@@ -46,21 +50,31 @@ TASKS = {
     "half_cheetah": gym("HalfCheetah-v5", 4000, 150_000),
     "forage_grid": Task("forage:grid", 10, 20, 100_000, 16),
     "forage_entities": Task("forage:entities", 10, 20, 100_000, 16),
-    "breakout": Task("minatar:breakout", 9, 100, 200_000, 8),
+    "breakout": Task("minatar:breakout", 9, 100, 200_000, 8, seeds=3),
     "push_128": Task("push:128", 4.8, 100, 100_000, 128),
     "dungeon": Task("dungeon", 0.9, 100, 150_000, 24),
-    "humanoid": gym("Humanoid-v5", 4000, 150_000),
+    "humanoid": gym("Humanoid-v5", 4000, 150_000, seeds=3),
     "duel": Task("duel", 0.9, 100, 200_000, 16),
-    "lunar_lander": gym("LunarLander-v3", 200, 200_000),
-    "forage_camera": Task("forage:camera", 10, 20, 100_000, 16, is_held_out=True, game_ms=5),
-    "space_invaders": Task("minatar:space_invaders", 33, 100, 200_000, 8, is_held_out=True),
-    "ant": gym("Ant-v5", 3500, 150_000, is_held_out=True),
+    "lunar_lander": gym("LunarLander-v3", 200, 200_000, seeds=10),
+    "forage_camera": Task("forage:camera", 10, 20, 100_000, 16, is_held_out=True, game_ms=5, seeds=3),
+    "space_invaders": Task("minatar:space_invaders", 33, 100, 200_000, 8, is_held_out=True, seeds=3),
+    "ant": gym("Ant-v5", 3500, 150_000, is_held_out=True, seeds=3),
     "cart_pole": gym("CartPole-v1", 475, 100_000, is_held_out=True),
     "double_pendulum": gym("InvertedDoublePendulum-v5", 9000, 100_000, is_held_out=True),
     "entities": Task("entities", 0.9, 100, 100_000, 16, is_held_out=True),
     "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
     "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
     "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
+}
+
+# By rule of `auto`, the key that switches it off, since a written key wins.
+WITHOUT = {
+    "gamma": "reward_signals.extrinsic.gamma=0.99",
+    "n_steps": "hyperparameters.n_steps=5",
+    "recency": "hyperparameters.recency=1",
+    "bonus": "reward_signals={extrinsic: {}}",
+    "random_actions": "hyperparameters.random_actions=0",
+    "memory": "network_settings.traces=[]",
 }
 
 
@@ -83,13 +97,26 @@ def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path, flag
     if options.player:
         played = json.loads((folder / "report.json").read_bytes())
         steps, has_reached = played["steps"], played["reached"]
+        score = fmean([episode[-1] for episode in played["curve"][-task.window :]] or [float("nan")])
     else:
-        (steps,) = json.loads((folder / "stdout").read_bytes())["steps"].values()
+        printed = json.loads((folder / "stdout").read_bytes())
+        (steps,), (score,) = printed["steps"].values(), printed["mean_rewards"].values()
         has_reached = steps < limit
     figures: Figures = {"Steps": steps, "Seconds": round(seconds, 1)}
     if options.paced:
         return figures | {"Times the game's time": round(seconds / (steps * task.game_ms / 1000), 2)}
+    figures["Last score"] = round(score, 3)
+    if options.player:
+        figures["The model's score"] = model_score(task, options.player, folder)
     return figures | {"Failed seeds": "" if has_reached else str(seed)}
+
+
+def model_score(task: Task, player: Path, folder: Path) -> float:
+    """Of the delivered model in the player alone, once it has passed the player's check of what Unity can load."""
+    (model,) = folder.glob("results/ppo/*.onnx")
+    subprocess.run([sys.executable, "-B", player.with_name("check_onnx.py"), model], check=True, capture_output=True)
+    command = [player.absolute(), "--scene", task.scene, "--onnx", model, "--episodes", str(task.window)]
+    return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()[-1])
 
 
 def main() -> None:
@@ -97,8 +124,9 @@ def main() -> None:
     parser.add_argument("--player", type=Path, help="the stand-in for Unity. Without it, only Gymnasium's tasks run")
     parser.add_argument("--paced", action="store_true", help=f"time it, with the player idling {GAME_MS} ms an agent")
     parser.add_argument("--step-ms", type=float, help="the speed that auto takes the game to have; by default its own")
+    parser.add_argument("--without", choices=WITHOUT, help="a rule of auto to switch off")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time. Above 1 the seconds say little")
-    add_arguments(parser, TASKS, seeds=5)
+    add_arguments(parser, TASKS, seeds=None)
     options = parser.parse_args()
     if options.paced and (options.jobs > 1 or not options.player):
         parser.error("--paced needs --player, and one run at a time")
@@ -110,7 +138,12 @@ def main() -> None:
             continue
         flags = {"scene": task.scene, "score": task.score, "window": task.window, "held_out": task.is_held_out}
         flags |= {} if options.paced else {"step_ms": options.step_ms or task.game_ms}
-        record(table, name, flags, partial(trial, task, options), options, options.jobs)
+        own = argparse.Namespace(**vars(options) | {"seeds": options.seeds or task.seeds})
+        if options.without:
+            run = partial(trial, task, own, flags=["--set", f"default_settings.{WITHOUT[options.without]}"])
+            record(f"{table}_without", f"{name} without {options.without}", flags, run, own, options.jobs)
+        else:
+            record(table, name, flags, partial(trial, task, own), own, options.jobs)
 
 
 if __name__ == "__main__":
