@@ -68,9 +68,11 @@ def run_eval(arguments: argparse.Namespace) -> int:
     result = evaluate(**given, explain=explain, vary=vary, overrides=_overrides(arguments))
     parts = [[each.title, format_table(each.rows), *each.notes, each.lines] for each in sections(result)]
     print(shown(arguments, result.to_dict(), "\n\n".join("\n".join(filter(None, part)) for part in parts)))
+    has_failed = least is not None and result.score < least
     if page:
-        write_page(result, page)
-    if has_failed := least is not None and result.score < least:
+        verdict = [] if least is None else [(f"--fail-below {least:g}", "Failed" if has_failed else "Passed")]
+        write_page(result, page, verdict + [("--set", each) for each in arguments.set])
+    if has_failed:
         log.error(f"Its {'weakest ' * bool(result.vary)}score, {result.score:.4g}, is below {least:g}.")
     return int(has_failed)
 

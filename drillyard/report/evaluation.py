@@ -40,10 +40,12 @@ def sections(result: Evaluation) -> Iterator[Section]:
         yield _observations(result)
 
 
-def write_page(result: Evaluation, path: Path) -> None:
+def write_page(result: Evaluation, path: Path, flags: Sequence[tuple[str, str]] = ()) -> None:
+    """`flags` are rows that say what was asked for, since a page is read without its command."""
+    parts = [Section("", flags)] * bool(flags) + list(sections(result))
     size = max((len(own.jitter) for own in result.steadiness.values()), default=0)
     worst = [(sum(tape.rewards), _charts(tape, size)) for tape in result.worst_episodes]
-    save_page(path, render("evaluation.html", policy=result.policy, sections=sections(result), worst=worst), "--report")
+    save_page(path, render("evaluation.html", policy=result.policy, sections=parts, worst=worst), "--report")
 
 
 def _totals(result: Evaluation) -> dict[str, str]:

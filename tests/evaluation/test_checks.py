@@ -181,9 +181,11 @@ def test_without_successes_the_returns_are_split_and_nothing_is_scored_by_them(t
 
 @needs_chromium
 def test_a_browser_shows_the_report_and_runs_none_of_the_games_text(marksman, tmp_path):
-    assert main(["eval", marksman, *ENV, "--vary", "wind=0:2:2", "--report", str(tmp_path / "check.html")]) == 0
+    flags = ["--vary", "wind=0:2:2", "--fail-below", "15", "--set", "environment_parameters.rain=1"]
+    assert main(["eval", marksman, *ENV, *flags, "--report", str(tmp_path / "check.html")]) == 1
     shown = shown_by_chromium(tmp_path / "check.html")
     assert "<title>Evaluation: " in shown and "<script>" not in shown
     assert '<td>&lt;script&gt;document.title = "no"' in shown
     assert "It is weakest at wind=2" in shown and "multirangeuniform" in shown and "within chance" in shown
+    assert "<td>--fail-below 15</td><td>Failed</td>" in shown and "<td>environment_parameters.rain=1</td>" in shown
     assert shown.count("<svg") == 6
