@@ -15,6 +15,7 @@ _FIRST_STEPS_PER_AGENT = 30  # Before SAC's first update. Or no episode of a cro
 _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm", "weight_decay"}
 _LONGEST_NOISE_HOLD = 32
 _STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
+_UNSCALED = {"reward_normalization": "none"}
 _BETA = 0.003
 _MOST_PLAIN_ACTIONS = 8  # With more continuous actions, an agent is a body.
 # The more actions, the more of the critics' errors an actor can seek out.
@@ -48,7 +49,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     is_prioritized = written.replay and written.replay.prioritized_replay
     if evidence.is_stuck and choices["trainer_type"] == "sac" and not is_prioritized:
         choices = merge(choices, {"hyperparameters": {"recency": 2}})
-    if written.imitate and choices["trainer_type"] == "sac":  # The usual entropy would make it tremble.
+    if (written.imitate or written.action_limits) and choices["trainer_type"] == "sac":  # Or it would tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
         is_unwanted = "reward_signals" in evidence.written or choices.get("self_play") is not None
@@ -126,7 +127,7 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
 
 def _alone(spec: BehaviorSpec) -> Choices:
     """SAC's hyperparameters where there is no rival. A rival's rare results are too noisy for these."""
-    rates = {"learning_rate": 2e-3, "actor_rate_scale": 0.25, "weight_decay": 0.1}
+    rates = {"learning_rate": 2e-3, "actor_rate_scale": 0.25, "weight_decay": 0.1, "averaged_updates": 1000}
     return rates | (_BODY if spec.actions.continuous_size > _MOST_PLAIN_ACTIONS else {})
 
 
@@ -242,7 +243,9 @@ def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
     if "max_buffer_size" in choices["hyperparameters"]:
         base["hyperparameters"] = _fitted_rollout(choices, written)
     signals = written.get("reward_signals", {"extrinsic": {}})
-    if list(signals) != ["extrinsic"] or "reward_normalization" in signals["extrinsic"]:
+    if settings.hindsight:  # It computes rewards anew, which no measured scale would fit.
+        base["reward_signals"] = {name: own | _UNSCALED for name, own in choices["reward_signals"].items()}
+    elif list(signals) != ["extrinsic"] or "reward_normalization" in signals["extrinsic"]:
         # Other signals' strengths are set against the game's own scale.
         chosen = choices["reward_signals"]
         gammas = {name: {"gamma": own["gamma"]} for name, own in chosen.items() if "gamma" in own}

@@ -115,6 +115,9 @@ class OffPolicyHyperparameters(Hyperparameters):
     recency: Float = setting(
         1.0, "The newest share s of the buffer gives s to the power of 1 / this of a batch. 1 draws evenly.", ge=1, le=4
     )
+    averaged_updates: Int = setting(
+        0, "The model averages the actor's weights over about so many updates. 0 takes the latest.", ge=0
+    )
     noise_hold: Int = setting(1, "In training, the most steps for which an agent keeps the noise in its actions.", gt=0)
     burn_in: Int = setting(0, "With memory: steps before each sequence that only warm up its stored state.", ge=0)
     team_returns: bool = setting(

@@ -7,46 +7,16 @@ move that point, so it fades. The average lies nearer to that point than the pol
 
 import math
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from drillyard.config.algorithms import MixingSettings
 from drillyard.experience.batch import Tensors
-from drillyard.networks.actor import Actor
 from drillyard.networks.distributions import ActionDistribution
-from drillyard.optim import kernels
 from drillyard.trainers import losses
+from drillyard.trainers.averaging import WeightAverage
 
 
-class Mixing(nn.Module):
-    """Its vectors hold an actor's weights, end to end. A checkpoint has the average as its actor, and `latest` too."""
-
-    average: Tensor
-    latest: Tensor  # Zeros, except between loading a checkpoint and `start`.
-
-    def __init__(self, actor: Actor) -> None:
-        super().__init__()
-        size = sum(map(torch.numel, actor.parameters()))
-        self.register_buffer("average", torch.zeros(size), persistent=False)
-        self.register_buffer("latest", torch.zeros(size))
-
-    @torch.no_grad()
-    def start(self, actor: Actor) -> None:
-        """Takes the actor's weights as the average, and gives it any that a checkpoint had as the latest."""
-        self.average.copy_(nn.utils.parameters_to_vector(actor.parameters()))
-        if self.latest.any():
-            kernels.copy_all(list(actor.parameters()), list(_by_name(self.latest, actor).values()))
-            self.latest.zero_()
-
-    @torch.no_grad()
-    def advance(self, actor: Actor, share: float) -> None:
-        """After an update whose steps are this share of those that the average spans."""
-        self.average.lerp_(nn.utils.parameters_to_vector(actor.parameters()), min(share, 1))
-
-    def weights(self, actor: Actor) -> dict[str, Tensor]:
-        """A copy of the average, by the names of the actor's parameters. Empty before `start`."""
-        return _by_name(self.average.clone(), actor) if self.average.any() else {}
-
+class Mixing(WeightAverage):
     def loss(self, distribution: ActionDistribution, log_probs: Tensor, tensors: Tensors) -> tuple[Tensor, Tensor]:
         """pull x KL(policy, average) - beta x the choices' entropy, and that KL. `log_probs` is [batch, parts].
 
@@ -65,9 +35,3 @@ class Mixing(nn.Module):
 def loss_weights(settings: MixingSettings, step: int) -> dict[str, float]:
     """Those that `Mixing.loss` reads."""
     return {"pull": settings.pull, "mixing_beta": settings.entropy / math.sqrt(1 + step / settings.entropy_steps)}
-
-
-def _by_name(vector: Tensor, actor: Actor) -> dict[str, Tensor]:
-    own = dict(actor.named_parameters())
-    parts = vector.split(list(map(torch.numel, own.values())))
-    return {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}

@@ -26,6 +26,7 @@ from drillyard.networks.memory import Memory
 from drillyard.networks.pooling import PooledEntityEncoder, slots_in_use
 from drillyard.optim import kernels
 from drillyard.specs import BehaviorSpec
+from drillyard.trainers.averaging import WeightAverage
 from drillyard.trainers.demo_experience import as_chunk, as_experience
 from drillyard.trainers.goal_choice import goal_chooser_for
 from drillyard.trainers.hindsight import goal_layout, with_hindsight
@@ -40,6 +41,7 @@ _BURST_UPDATES, _FEWEST_BURST_STEPS, _MOST_BURST_STEPS = 8, 36, 256
 
 _REFILL_STEPS = 10_000  # A trained critic that learns from a handful of fresh steps forgets all else.
 _CRITIC_WARM_UP_UPDATES = 3000
+_LONGEST_AVERAGE = 0.05  # Of all updates so far, or it would lag behind a young run's gains.
 # Demonstrations are half of each batch at first (Ball et al. 2023, arXiv:2302.02948), and in the end a tenth.
 _DEMO_SHARES, _DEMO_FADE_STEPS = (0.5, 0.1), 20_000
 
@@ -114,13 +116,14 @@ class OffPolicyOptimizer(Optimizer):
         self.schedule = UpdateSchedule(own)
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.value_tags = tuple(self.signals.tags("Policy/{} Value"))
+        self.average = WeightAverage(self.actor) if own.averaged_updates else None
         self.is_pretrained = False
         self._team_rewards, self._survivors = TeamRewards(), Survivors()
         self._starts_per_batch = min(own.batch_size, own.buffer_size) // (length or 1) or 1
         self._unnormalized: list[np.ndarray] = []  # Slots that the normalizers have not seen.
         self._followed: tuple[list[Tensor], list[Tensor]] = [], []
         self._with_buffers: list[tuple[nn.Module, nn.Module]] = []  # Moving to a device replaces a module's buffers.
-        self._steps_since_target = self._warm_up_updates = 0
+        self._steps_since_target = self._warm_up_updates = self._averaged_at = 0
         self._demonstrations: Chunk | None = None
         self._demonstrations_at = -math.inf  # How many rows the ring had been given before them.
 
@@ -169,12 +172,24 @@ class OffPolicyOptimizer(Optimizer):
         for draw, batch in self._batches(updates, share_done):
             self._update(draw, batch, rate)
             self.bc_update(step)
+        self.advance_average()
         for _ in range(signal_updates if self.signals.can_learn else 0):
             rows = self.replay.draw_transitions(self.hyperparameters.batch_size)
             self.log(self.signals.update(Batch(columns, rows, self.setup.device)))
         self.goal_chooser.propose()
         self.setup.report("Policy/Learning Rate", [rate])
         self.report_logged()
+
+    def advance_average(self) -> None:
+        if self.average and (done := int(self.updates)) > self._averaged_at:
+            span = min(self.hyperparameters.averaged_updates, _LONGEST_AVERAGE * done)
+            self.average.advance(self.actor, (done - self._averaged_at) / span)
+            self._averaged_at = done
+
+    def _resume_average(self) -> None:
+        if self.average:
+            self.average.start(self.actor)
+            self._averaged_at = int(self.updates)
 
     def _batches(self, count: int, share_done: float) -> Iterator[tuple[Draw, ReplayBatch]]:
         """None while nothing can be drawn."""
@@ -289,6 +304,7 @@ class OffPolicyOptimizer(Optimizer):
             save_table(self.replay.table, path_of(REPLAY_BUFFER))
 
     def resume_experience(self, folder: Path | None, step: int) -> None:
+        self._resume_average()
         try:
             if folder is None:
                 raise UnusableTableError("The replay buffer is of the game as it was.")
@@ -304,6 +320,7 @@ class OffPolicyOptimizer(Optimizer):
             log.info(f"Loaded {len(self.replay.table):,} records from {folder / REPLAY_BUFFER}.")
 
     def inherit_experience(self, earlier: Optimizer, step: int) -> None:
+        self._resume_average()
         if not isinstance(earlier, OffPolicyOptimizer):
             return
         self.schedule.continue_from(earlier.schedule)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
-from torch.nn.utils import parameters_to_vector
 
 from drillyard.config.algorithms import OnPolicyHyperparameters
 from drillyard.config.behavior import BehaviorSettings
@@ -124,15 +123,6 @@ class OnPolicyOptimizer(Optimizer):
             self.setup.report(f"{prefix} Value Estimate", [float(estimates.mean())])
             self.setup.report(f"{prefix} Explained Variance", [explained_variance(estimates, targets)])
         return returns
-
-    def model_weights(self) -> dict[str, Tensor]:
-        return self.mixing.weights(self.actor) if self.mixing else {}
-
-    def saved_tensors(self) -> dict[str, Tensor]:
-        if not (averaged := self.model_weights()):
-            return super().saved_tensors()
-        latest = {"mixing.latest": parameters_to_vector(self.actor.parameters()).detach()}
-        return super().saved_tensors() | latest | {f"actor.{name}": each for name, each in averaged.items()}
 
     def steps_until_update(self) -> int:
         return self.most_steps_ahead() - self._collected

@@ -27,6 +27,7 @@ from drillyard.optim.gradient_step import GradientStep
 from drillyard.reward_signals.signals import RewardSignals, notes_layout
 from drillyard.specs import BehaviorSpec, GoalReward
 from drillyard.system.plugins import import_subclass, user_errors
+from drillyard.trainers.averaging import WeightAverage
 from drillyard.trainers.cloning import Cloning
 
 log = logging.getLogger(__name__)
@@ -147,11 +148,23 @@ class Optimizer(nn.Module, ABC):
 
     def model_weights(self) -> dict[str, Tensor]:
         """Those that the model has in place of the actor's own, by name."""
-        return {}
+        averages = [each for each in self.children() if isinstance(each, WeightAverage)]
+        return averages[0].weights(self.actor) if averages else {}
+
+    def advance_average(self) -> None:
+        """Called when other processes have changed the actor. By default the model takes its weights."""
+        for each in self.children():
+            if isinstance(each, WeightAverage):
+                each.advance(self.actor, 1)
 
     def saved_tensors(self) -> dict[str, Tensor]:
         """A checkpoint's. Its actor is the model."""
-        return dict(self.state_dict())
+        tensors = dict(self.state_dict())
+        for name, each in self.named_children():
+            if isinstance(each, WeightAverage) and (averaged := each.weights(self.actor)):
+                tensors[f"{name}.latest"] = nn.utils.parameters_to_vector(self.actor.parameters()).detach()
+                tensors |= {f"actor.{own}": weights for own, weights in averaged.items()}
+        return tensors
 
     def exploration(self, step: int) -> Exploration:
         """What the policy adds to the actor's own randomness, from this step until the next update."""

@@ -215,3 +215,14 @@ def test_the_buffer_doubles_as_the_run_gets_longer_up_to_its_limit():
         ppo.learn(step)
         sizes.append(ppo.steps_until_update())
     assert sizes == [16, 32, 64]
+
+
+def test_hindsight_runs_under_auto(tmp_path):
+    config = {"default_settings": {"trainer_type": "auto", "hyperparameters": {"hindsight": True}, "max_steps": 1100}}
+    assert drillyard.train(config, env="builtin:bits", results_dir=tmp_path, seed=1).models
+
+
+def test_a_body_gets_careful_critics_and_replays_no_step_more_often_than_others():
+    plain, body = (resolved(BehaviorSpec(ONE_NUMBER.observations, ActionSpec(n))).hyperparameters for n in (8, 9))
+    assert (plain.twin_value, body.twin_value) == ("mean", "lower")
+    assert body.batch_size / body.steps_per_update == plain.batch_size / plain.steps_per_update

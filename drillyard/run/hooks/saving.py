@@ -143,7 +143,7 @@ class Saving(Hook):
         store, name, (actor, settings) = self.context.store, trainer.name, best.model
         checkpoint = self.session.checkpoint(trainer)
         others = {} if needs_new_networks(settings, trainer.settings) else checkpoint.tensors
-        others.pop("mixing.latest", None)
+        others = {key: tensor for key, tensor in others.items() if not key.endswith(".latest")}
         checkpoint.step, checkpoint.settings = best.step, settings
         checkpoint.tensors = others | actor.state_dict(prefix="actor.")
         checkpoint.state["origin"] = origin = {

@@ -41,7 +41,7 @@ def carry_over(plan: StartPlan, optimizer: Optimizer, observe: Observe | None = 
         checkpoint = replace(checkpoint, tensors={n: t for n, t in checkpoint.tensors.items() if not is_of_the_task(n)})
     moved = transfer(checkpoint, actor, blank, plan.alignment)
     if moved.fresh or moved.resized:  # Adam's count of steps must agree with all of its moments.
-        moved.tensors |= {name: tensor for name, tensor in blank.items() if re.search(r"adam\.|^mixing\.", name)}
+        moved.tensors |= {name: tensor for name, tensor in blank.items() if re.search(r"adam\.|\.latest$", name)}
     optimizer.load_state_dict(moved.tensors)
     was_clipped = checkpoint.settings.hyperparameters.policy_kind == "clipped"
     if actor.continuous and checkpoint.spec.actions.continuous_size and was_clipped != (actor.kind == "clipped"):
@@ -70,7 +70,7 @@ def fitted_actor(checkpoint: Checkpoint, spec: BehaviorSpec, alignment: Alignmen
 
 def is_of_the_task(name: str) -> bool:
     """Adam's moments, weights beside the model's, an adapted rate and the scale of rewards are of one task."""
-    return bool(re.search(r"adam\.|^mixing\.|^rate_factor$|^signals\.(scales|joint_scale)\.", name))
+    return bool(re.search(r"adam\.|\.latest$|^rate_factor$|^signals\.(scales|joint_scale)\.", name))
 
 
 def _replayed(experience: Optimizer | Path | None, _: Actor) -> list[Columns]:

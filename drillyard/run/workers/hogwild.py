@@ -198,6 +198,7 @@ class SharedWeights(Hook):
                 trainer.statistics.add(tag, values)
             merge_journals(trainer.optimizer, event.journals)
             self._memories[trainer.name].pull()
+            trainer.optimizer.advance_average()
             trainer.count_updates(event.updates)
             self._share(trainer)
 
