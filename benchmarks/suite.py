@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -67,7 +68,8 @@ TASKS = {
     "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
 }
 
-# By rule of `auto`, the key that switches it off, since a written key wins.
+# By rule of `auto`, the key that switches it off, since a written key wins. Under `gamma` there is no bonus either,
+# and SAC's keys make any behavior SAC, so choose a task on which that changes nothing.
 WITHOUT = {
     "gamma": "reward_signals.extrinsic.gamma=0.99",
     "n_steps": "hyperparameters.n_steps=5",
@@ -97,16 +99,14 @@ def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path, flag
     if options.player:
         played = json.loads((folder / "report.json").read_bytes())
         steps, has_reached = played["steps"], played["reached"]
-        score = fmean([episode[-1] for episode in played["curve"][-task.window :]] or [float("nan")])
     else:
-        printed = json.loads((folder / "stdout").read_bytes())
-        (steps,), (score,) = printed["steps"].values(), printed["mean_rewards"].values()
+        (steps,) = json.loads((folder / "stdout").read_bytes())["steps"].values()
         has_reached = steps < limit
     figures: Figures = {"Steps": steps, "Seconds": round(seconds, 1)}
     if options.paced:
         return figures | {"Times the game's time": round(seconds / (steps * task.game_ms / 1000), 2)}
-    figures["Last score"] = round(score, 3)
     if options.player:
+        figures["Last score"] = round(fmean([each[-1] for each in played["curve"][-task.window :]] or [math.nan]), 3)
         figures["The model's score"] = model_score(task, options.player, folder)
     return figures | {"Failed seeds": "" if has_reached else str(seed)}
 
