@@ -45,10 +45,9 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
-    # Not from the start: a policy that no longer fails would then forget the old failures that keep it safe.
-    is_prioritized = written.replay and written.replay.prioritized_replay
-    if evidence.is_stuck and choices["trainer_type"] == "sac" and not is_prioritized:
-        choices = merge(choices, {"hyperparameters": {"recency": 2}})
+    if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
+        recency = 1 if written.replay and written.replay.prioritized_replay else 2
+        choices = merge(choices, {"hyperparameters": {"recency": recency, "actor_rate_scale": 1}})
     if (written.imitate or written.action_limits) and choices["trainer_type"] == "sac":  # Or it would tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from drillyard.acting.policy import Exploration
 from drillyard.auto.imitation import cloning_weight
 from drillyard.config.algorithms import SACHyperparameters
+from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.body import Sensed, concatenate
@@ -58,6 +59,13 @@ class SAC(OffPolicyOptimizer):
 
     def prepare(self) -> None:
         super().prepare()
+        self._scale_actor_rate()
+
+    def retune(self, settings: BehaviorSettings) -> None:
+        super().retune(settings)
+        self._scale_actor_rate()
+
+    def _scale_actor_rate(self) -> None:
         own = self.hyperparameters
         names = [name for name in self.adam.names if name.startswith("actor.")]
         if own.shared_encoders:  # The critics train those.

@@ -13,6 +13,7 @@ import drillyard
 from drillyard.envs.scenes.basics import Match
 from drillyard.envs.scenes.teams import Contest
 from drillyard.experience.replay import Replay
+from drillyard.optim.adam import Adam
 from drillyard.run.hooks import revisions
 from drillyard.run.loop import Session
 from drillyard.specs import Team
@@ -229,7 +230,7 @@ def test_returns_lengthen_again_once_an_episode_ends_early(tmp_path, caplog):
     ("reward", "written", "recency", "changes"),
     [
         (lambda step: 1 + np.sin(step / 9), {}, 2, 1),
-        (lambda step: 1 + np.sin(step / 9), {"prioritized_replay": True}, 1, 0),
+        (lambda step: 1 + np.sin(step / 9), {"prioritized_replay": True}, 1, 1),
         (lambda step: 1.0, {}, 1, 0),
         (lambda step: step / 100 + np.sin(step / 9), {}, 1, 0),
         (lambda step: 1 + np.sin(step / 9) * (step < 1100), {}, 1, 2),
@@ -237,13 +238,15 @@ def test_returns_lengthen_again_once_an_episode_ends_early(tmp_path, caplog):
     ids=["stalled", "with priorities", "mastered", "rising", "stalled and then mastered"],
 )
 def test_a_stalled_run_draws_more_of_its_recent_steps(tmp_path, monkeypatch, caplog, reward, written, recency, changes):
-    powers = []
+    powers, scales = [], []
+    monkeypatch.setattr(Adam, "scale_rates", lambda _, by_name: scales.append(max(by_name.values())))
     monkeypatch.setattr(revisions, "FIRST_STALL_STEP", 1100)
     monkeypatch.setattr(Replay, "set_recency", lambda _, power: powers.append(power))
     with caplog.at_level(logging.INFO, "drillyard"):
         train(tmp_path / "a", Probe(reward=reward), auto(1900, hyperparameters={"steps_per_update": 20} | written))
     assert powers[-1] == saved(tmp_path / "a", "Probe").settings.hyperparameters.recency == recency
     assert caplog.text.count("has stalled") + caplog.text.count("score alike") == changes
+    assert scales[-1] == (1 if changes == 1 else 0.25)
 
 
 def test_a_run_that_auto_did_not_start_is_left_as_it_is(tmp_path):
