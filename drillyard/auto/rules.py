@@ -16,7 +16,7 @@ _KEYS_OF_ANY_ALGORITHM = {"learning_rate", "max_grad_norm", "weight_decay"}
 _LONGEST_NOISE_HOLD = 32
 _STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
 _UNSCALED = {"reward_normalization": "none"}
-_BETA = 0.003
+_RATE, _BETA = 1e-3, 0.003  # SAC's and PPO's.
 _MOST_PLAIN_ACTIONS = 8  # With more continuous actions, an agent is a body.
 # The more actions, the more of the critics' errors an actor can seek out.
 _BODY = {"twin_value": "lower", "batch_size": 2 * budget.BATCH_SIZE, "policy_delay": 2, "n_steps": 3}
@@ -47,7 +47,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
     if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
         recency = 1 if written.replay and written.replay.prioritized_replay else 2
-        choices = merge(choices, {"hyperparameters": {"recency": recency, "actor_rate_scale": 1}})
+        own = {"recency": recency, "learning_rate": _RATE, "actor_rate_scale": 1}
+        choices = merge(choices, {"hyperparameters": own})
     if (written.imitate or written.action_limits) and choices["trainer_type"] == "sac":  # Or it would tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
@@ -109,7 +110,7 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
             "batch_size": budget.BATCH_SIZE,
             "shared_encoders": True,
             "reward_signal_steps_per_update": 16,
-            "learning_rate": 1e-3,
+            "learning_rate": _RATE,
             "tau": 0.01,
             "n_steps": 5,
             "critic_layer_norm": True,
@@ -126,7 +127,7 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
 
 def _alone(spec: BehaviorSpec) -> Choices:
     """SAC's hyperparameters where there is no rival. A rival's rare results are too noisy for these."""
-    rates = {"learning_rate": 2e-3, "actor_rate_scale": 0.25, "weight_decay": 0.1, "averaged_updates": 1000}
+    rates = {"learning_rate": 2 * _RATE, "actor_rate_scale": 0.25, "weight_decay": 0.1, "averaged_updates": 1000}
     return rates | (_BODY if spec.actions.continuous_size > _MOST_PLAIN_ACTIONS else {})
 
 

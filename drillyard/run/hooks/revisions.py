@@ -205,9 +205,9 @@ class Revisions(Hook):
             return
         observer.stall_at, curve = int(_STALL_GROWTH * trainer.step), trainer.scores.curve
         if trainer.evidence.is_stuck and not curve.is_uneven:
-            self._revise(trainer, "its episodes now score alike", "even draws and a slow actor", "", is_stuck=False)
+            self._revise(trainer, "its episodes now score alike", "even draws and its first rates", "", is_stuck=False)
         elif not trainer.evidence.is_stuck and curve.has_stalled and curve.is_uneven:
-            self._revise(trainer, "its score has stalled", "recent steps and a quick actor", "", is_stuck=True)
+            self._revise(trainer, "its score has stalled", "more recent steps and other rates", "", is_stuck=True)
 
     def _probe_memory(self, trainer: Trainer, observer: _Observer) -> None:
         if trainer.settings.self_play:  # The past tells who the opponent is, so it would always seem to help.
