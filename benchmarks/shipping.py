@@ -17,7 +17,7 @@ import suite
 from common import Figures, add_arguments, record
 from timing import DRILLYARD, Scene
 
-STEPS = 60_000
+STEPS, IMITATING_STEPS = 50_000, 40_000
 LIMITS = "{max_change: 0.15, min_hold: 4, delay: 2}"
 LATER: dict[tuple[str, str], dict[int, Figures]] = defaultdict(dict)  # By table and case, and then by seed.
 PARAMETERS = {"grip": (0.2, 1.0, 1.8), "engine": (0.4, 1.0, 1.6)}
@@ -80,7 +80,7 @@ def checks(options: argparse.Namespace, model: Path, folder: Path) -> Figures:
 def imitating(options: argparse.Namespace, seed: int, folder: Path) -> Figures:
     style(options, "designer", "--record", folder / "designer.demo")
     flags = "--demos", folder / "designer.demo", "--imitate", 0.5
-    return figures(options, train(options, seed, folder, "delivery", 2 * STEPS // 3, *flags))
+    return figures(options, train(options, seed, folder, "delivery", IMITATING_STEPS, *flags))
 
 
 def with_demos(name: str, options: argparse.Namespace, seed: int, folder: Path) -> Figures:
@@ -89,7 +89,7 @@ def with_demos(name: str, options: argparse.Namespace, seed: int, folder: Path) 
     without = suite.trial(task, options, seed, folder)
     game = Scene("", task.scene).command(options.player, folder)
     drillyard(folder, "demo", "record", "results/ppo", "--episodes", 20, "--out", "a.demo", *game)
-    helped = suite.trial(task, options, seed, folder, ["--demos", "a.demo", "--force"])
+    helped = suite.trial(task, options, seed, folder / "helped", ["--demos", folder / "a.demo"])
     steps: list[Any] = [helped["Steps"], without["Steps"]]
     return {"Steps": steps, "Share": round(steps[0] / steps[1], 2), "Failed seeds": helped["Failed seeds"]}
 

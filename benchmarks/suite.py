@@ -80,7 +80,7 @@ WITHOUT = {
 }
 
 
-def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path, flags: Sequence[str] = ()) -> Figures:
+def trial(task: Task, options: argparse.Namespace, seed: int, folder: Path, flags: Sequence[Any] = ()) -> Figures:
     limit = options.steps or task.limit
     command: list[Any] = [*DRILLYARD, "--seed", seed, "--json", "--torch-threads", 1, *flags]
     command += [] if options.paced else ["--step-ms", options.step_ms or task.game_ms]
