@@ -44,7 +44,9 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
             choices = merge(choices, {"self_play": {"play_against_latest_model_ratio": 0.6}})
     # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
-        choices = inherit(choices, {"hyperparameters": {"n_steps": 1}})
+        # But each value then rests on many estimates, and a continuous actor would pile up their errors.
+        careful = {"twin_value": "lower"} if spec.actions.continuous_size else {}
+        choices = inherit(choices, {"hyperparameters": {"n_steps": 1} | careful})
     if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
         recency = 1 if written.replay and written.replay.prioritized_replay else 2
         own = {"recency": recency, "learning_rate": _RATE, "actor_rate_scale": 1}

@@ -45,6 +45,10 @@ class GradientStep:
         self.adam.step(loss, rate)
         return {name: value.detach() for name, value in outputs.items()}
 
+    def forget_recordings(self) -> None:
+        """For when the module's loss has changed."""
+        self._recordings.clear()
+
     def _recording_for(self, tensors: Tensors) -> "_Recording | None":
         shapes = (*tensors, *(tensor.shape for tensor in tensors.values()))
         recording = self._recordings.pop(shapes, None)

@@ -62,7 +62,10 @@ class SAC(OffPolicyOptimizer):
         self._scale_actor_rate()
 
     def retune(self, settings: BehaviorSettings) -> None:
+        twin_value = self.hyperparameters.twin_value
         super().retune(settings)
+        if self.hyperparameters.twin_value != twin_value:
+            self.gradient_step.forget_recordings()
         self._scale_actor_rate()
 
     def _scale_actor_rate(self) -> None:

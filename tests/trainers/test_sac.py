@@ -7,6 +7,7 @@ from torch import distributions
 
 from drillyard.experience.chunk import row_bytes
 from drillyard.networks.distributions import SquashedGaussian
+from drillyard.optim.gradient_step import GradientStep
 from drillyard.specs import GOES_ON, TERMINATED, TRUNCATED, ActionSpec, BehaviorSpec, ObservationSpec
 from drillyard.trainers import losses
 from tests.helpers import feed, make_collector, make_optimizer, play, update_once
@@ -197,3 +198,21 @@ def test_the_actor_has_a_rate_of_its_own_except_in_encoders_that_the_critics_tra
         is_slow = name.startswith("actor.") and not (shared and ".sensors." in name)
         torch.testing.assert_close(old - new, torch.full_like(old, 0.025 if is_slow else 0.1))
     assert any(name.startswith("actor.") and ".sensors." in name for name in sac.adam.names)
+
+
+def test_a_recorded_update_takes_up_another_twin_value():
+    def trained(mode):
+        torch.manual_seed(0)
+        spec = BehaviorSpec((ObservationSpec("x", (1,)),), ActionSpec(1))
+        sac = make_optimizer(spec, trainer_type="sac", hyperparameters={"twin_value": "mean", "batch_size": 2})
+        sac.gradient_step = GradientStep(sac, sac.adam, mode)
+        feed(collector := make_collector(sac), [(0, 0, 0, GOES_ON)], [(0, 1, 1, GOES_ON)], [(0, 2, 1, TRUNCATED)])
+        sac.add(collector.flush())
+        update_once(sac, 1e-3)
+        own = sac.hyperparameters.model_copy(update={"twin_value": "lower"})
+        sac.retune(sac.setup.settings.model_copy(update={"hyperparameters": own}))
+        update_once(sac, 1e-3)
+        sac.report_logged()
+        return sac.reported["Losses/Policy Loss"]
+
+    assert trained("always") == pytest.approx(trained("never"), rel=1e-4)
