@@ -79,7 +79,7 @@ def test_the_dial_goes_from_winning_to_playing_as_recorded(tmp_path, monkeypatch
     monkeypatch.setattr("drillyard.auto.imitation._HEAD_START_STEPS", 1)
     spec = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(1))
     demo = write_episodes(tmp_path / "a.demo", "Stick", spec, [[([[0]], [-0.6], [])]] * 64)
-    own = {"trainer_type": "auto", "max_steps": 1800, "network_settings": {"hidden_units": 32}}
+    own = {"trainer_type": "auto", "max_steps": 3400, "network_settings": {"hidden_units": 32}}
     actions = []
     for share in (0, 1):
         run = train(tmp_path / f"run{share}", Stick, own, demos=demo, imitate=share, step_ms=1.7).run_folder

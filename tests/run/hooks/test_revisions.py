@@ -61,7 +61,8 @@ def test_adding_the_memory_keeps_the_policy_the_values_and_the_experience(tmp_pa
             seen.append((before, outputs(trainer.optimizer), trainer.optimizer.replay.table))
 
     monkeypatch.setattr(Session, "revise", watched)
-    train(tmp_path / "a", "builtin:remember", auto(3500))
+    # With an average it goes on from that, and not from the latest weights.
+    train(tmp_path / "a", "builtin:remember", auto(3500, hyperparameters={"averaged_updates": 0}))
     ((before, after, table),) = seen
     torch.testing.assert_close(after, before)
     # Rows from before and after the change agree on what the traces are at an episode's second step.
