@@ -183,7 +183,7 @@ class ScoreTracker:
     @property
     def fall(self) -> Period | None:
         """The latest episodes, if the best model is better than they are beyond doubt. It is then the one delivered."""
-        if (best := self.best) is None:
+        if (best := self.best) is None or self.settings.imitate:  # Playing as the person did may well score less.
             return None
         tails = [self._evaluated] if self.settings.evaluation else list(map(self.curve.last, _TAILS))
         for index, tail in enumerate(tails):
