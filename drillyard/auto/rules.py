@@ -45,7 +45,8 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         # But each value then rests on many estimates, and a continuous actor would pile up their errors.
-        careful = {"twin_value": "lower"} if spec.actions.continuous_size else {}
+        # Weight decay would blur the small differences between one step's actions.
+        careful = {"twin_value": "lower", "weight_decay": 0} if spec.actions.continuous_size else {}
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1} | careful})
     if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
         recency = 1 if written.replay and written.replay.prioritized_replay else 2

@@ -40,7 +40,7 @@ class Adam(nn.Module):
         trained = {name: tensor for name, tensor in named_parameters if tensor.requires_grad}
         self.names, self.trained = list(trained), list(trained.values())
         self._max_grad_norm, self._epsilon = max_grad_norm, EPSILON
-        self._stepped, self._weight_decay = self.trained, weight_decay
+        self._stepped, self.weight_decay = self.trained, weight_decay
         self._rate_scales = [1.0] * len(trained)
         self._decays = [name.endswith("weight") and tensor.dim() > 1 for name, tensor in trained.items()]
         self.register_buffer("steps", torch.zeros(()))
@@ -95,8 +95,8 @@ class Adam(nn.Module):
         """`group` has gradients by their parameters' positions."""
         positions, gradients = list(group), list(group.values())
         moments: list[Any] = list(self._buffers.values())[2:]
-        if self._weight_decay and (decayed := [self._stepped[at] for at in positions if self._decays[at]]):
-            kernels.scale_all(decayed, 1 - learning_rate * self._weight_decay)
+        if self.weight_decay and (decayed := [self._stepped[at] for at in positions if self._decays[at]]):
+            kernels.scale_all(decayed, 1 - learning_rate * self.weight_decay)
         kernels.fused_adam(
             [self._stepped[position] for position in positions],
             gradients,

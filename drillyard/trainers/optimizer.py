@@ -178,6 +178,7 @@ class Optimizer(nn.Module, ABC):
         """Takes up settings that differ only in numbers which no network's shape, and no recorded loss, depends on."""
         self.setup, self.hyperparameters = replace(self.setup, settings=settings), settings.hyperparameters
         self.signals.retune(settings.reward_signals)
+        self.adam.weight_decay = settings.hyperparameters.weight_decay
 
     def reset_targets(self) -> None:
         """Called when a new run's networks have been given other weights than they were built with."""

@@ -209,9 +209,10 @@ def test_a_recorded_update_takes_up_another_twin_value():
         feed(collector := make_collector(sac), [(0, 0, 0, GOES_ON)], [(0, 1, 1, GOES_ON)], [(0, 2, 1, TRUNCATED)])
         sac.add(collector.flush())
         update_once(sac, 1e-3)
-        own = sac.hyperparameters.model_copy(update={"twin_value": "lower"})
+        own = sac.hyperparameters.model_copy(update={"twin_value": "lower", "weight_decay": 0.5})
         sac.retune(sac.setup.settings.model_copy(update={"hyperparameters": own}))
         update_once(sac, 1e-3)
+        assert sac.adam.weight_decay == 0.5
         sac.report_logged()
         return sac.reported["Losses/Policy Loss"]
 
