@@ -152,7 +152,7 @@ class Optimizer(nn.Module, ABC):
         return averages[0].weights(self.actor) if averages else {}
 
     def advance_average(self) -> None:
-        """Called when other processes have changed the actor. By default the model takes its weights."""
+        """Called after updates, also those of other processes. By default the model takes its weights."""
         for each in self.children():
             if isinstance(each, WeightAverage):
                 each.advance(self.actor, 1)

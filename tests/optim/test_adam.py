@@ -35,27 +35,16 @@ def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted(bad):
     assert (adam.take_skipped(), adam.take_skipped()) == (1, 0)
 
 
-def test_weight_decay_is_that_of_adamw_and_spares_biases():
-    ours = torch.nn.Linear(3, 2)
-    theirs = copy.deepcopy(ours)
-    adam = Adam(ours.named_parameters(), weight_decay=0.5)
-    groups = [{"params": [theirs.weight], "weight_decay": 0.5}, {"params": [theirs.bias], "weight_decay": 0}]
-    reference = torch.optim.AdamW(groups, lr=0.1)
-    for inputs in torch.randn(5, 4, 3):
-        adam.step(ours(inputs).square().mean(), 0.1)
-        reference.zero_grad()
-        theirs(inputs).square().mean().backward()
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-
-
-def test_a_scaled_rate_is_that_of_a_parameter_group():
+@pytest.mark.parametrize("scale", [1, 0.25])
+def test_weight_decay_spares_biases_and_a_scaled_rate_is_that_of_adamws_group(scale):
     ours = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Linear(2, 1))
     theirs = copy.deepcopy(ours)
     adam = Adam(ours.named_parameters(), weight_decay=0.5)
-    adam.scale_rates({"1.weight": 0.25})
+    adam.scale_rates({"1.weight": scale})
     groups = [{"params": [theirs[0].bias, theirs[1].bias], "weight_decay": 0}, {"params": [theirs[0].weight]}]
-    reference = torch.optim.AdamW([*groups, {"params": [theirs[1].weight], "lr": 0.025}], lr=0.1, weight_decay=0.5)
+    reference = torch.optim.AdamW(
+        [*groups, {"params": [theirs[1].weight], "lr": 0.1 * scale}], lr=0.1, weight_decay=0.5
+    )
     for inputs in torch.randn(5, 4, 3):
         adam.step(ours(inputs).square().mean(), 0.1)
         reference.zero_grad()
