@@ -55,17 +55,20 @@ TASKS = {
     "push_128": Task("push:128", 4.8, 100, 100_000, 128),
     "dungeon": Task("dungeon", 0.9, 100, 150_000, 24),
     "humanoid": gym("Humanoid-v5", 4000, 150_000, seeds=3),
+    "ant": gym("Ant-v5", 3500, 150_000, seeds=3),
     "duel": Task("duel", 0.9, 100, 200_000, 16),
     "lunar_lander": gym("LunarLander-v3", 200, 200_000, seeds=10),
     "forage_camera": Task("forage:camera", 10, 20, 100_000, 16, is_held_out=True, game_ms=5, seeds=3),
     "space_invaders": Task("minatar:space_invaders", 33, 100, 200_000, 8, is_held_out=True, seeds=3),
-    "ant": gym("Ant-v5", 3500, 150_000, is_held_out=True, seeds=3),
     "cart_pole": gym("CartPole-v1", 475, 100_000, is_held_out=True),
     "double_pendulum": gym("InvertedDoublePendulum-v5", 9000, 100_000, is_held_out=True),
     "entities": Task("entities", 0.9, 100, 100_000, 16, is_held_out=True),
     "squad": Task("squad", 0.95, 100, 50_000, 15, is_held_out=True),
     "camera": Task("camera", 0.9, 100, 50_000, 8, is_held_out=True),
     "pendulum": gym("Pendulum-v1", -200, 60_000, is_held_out=True),
+    "inverted_pendulum": gym("InvertedPendulum-v5", 950, 60_000, is_held_out=True),
+    "reacher": gym("Reacher-v5", -6, 60_000, is_held_out=True),
+    "pusher": gym("Pusher-v5", -45, 60_000, is_held_out=True),
 }
 
 # By rule of `auto`, the key that switches it off, since a written key wins. Under `gamma` there is no bonus either,
@@ -76,6 +79,9 @@ WITHOUT = {
     "recency": "hyperparameters.recency=1",
     "bonus": "reward_signals={extrinsic: {}}",
     "random_actions": "hyperparameters.random_actions=0",
+    "state_prediction": "hyperparameters.state_prediction=0",
+    "weight_decay": "hyperparameters.weight_decay=0",
+    "actor_rate_scale": "hyperparameters.actor_rate_scale=1",
     "memory": "network_settings.traces=[]",
 }
 

@@ -26,9 +26,9 @@ def at_usual_speed(spec: BehaviorSpec, settings: BehaviorSettings) -> Choices:
         actor = Actor.of(spec, settings)
     step_bytes = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in actor.sensors)
     own = settings.hyperparameters
-    batches = own.batch_size / BATCH_SIZE
     # An update that leaves the actor out costs more than half. That is what bodies get beyond other games.
-    cost = _OVERHEAD + multiplications(actor) * batches / getattr(own, "policy_delay", 1)
+    batches = own.batch_size / BATCH_SIZE / getattr(own, "policy_delay", 1)
+    cost = _OVERHEAD + multiplications(actor) * batches
     return {
         "buffer_size": max(min(_MOST_REPLAY_STEPS, _MOST_REPLAY_BYTES // step_bytes), _FEWEST_REPLAY_STEPS),
         "steps_per_update": max(round(2 * cost / _PER_STEP) / 2, _FEWEST_USUAL_STEPS * max(batches, 1)),

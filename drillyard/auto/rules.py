@@ -17,9 +17,17 @@ _LONGEST_NOISE_HOLD = 32
 _STEADY = {"continuous_target_entropy_scale": 1.5, "discrete_target_entropy_scale": 0.05}
 _UNSCALED = {"reward_normalization": "none"}
 _RATE, _BETA = 1e-3, 0.003  # SAC's and PPO's.
-_MOST_PLAIN_ACTIONS = 8  # With more continuous actions, an agent is a body.
-# The more actions, the more of the critics' errors an actor can seek out.
-_BODY = {"twin_value": "lower", "batch_size": 2 * budget.BATCH_SIZE, "policy_delay": 2, "n_steps": 3}
+_BODY_ACTIONS = 8  # With so many continuous actions, an agent is a body.
+_BODY = {
+    # The more actions, the more of the critics' errors an actor can seek out.
+    "twin_value": "lower",
+    "batch_size": 2 * budget.BATCH_SIZE,
+    "policy_delay": 2,
+    "n_steps": 3,
+    "state_prediction": 0.05,
+    "init_entcoef": 0.003,  # It weighs the sum of all actions' entropies.
+}
+_MOST_DENSE_GAMMA = 0.99
 _IMAGE_SIDE = 24
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
 _PULL_LENGTH, _ENTROPY_LENGTH = 32, 16  # The most decisions in an episode for which each has its full weight.
@@ -36,8 +44,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         ):
             choices = fresh | {"network_settings": choices["network_settings"]}
     if "extrinsic" in choices["reward_signals"]:
-        gamma = discount_for(evidence.longest_episode, evidence.time_limit)
-        choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma}}})
+        choices = inherit(choices, {"reward_signals": {"extrinsic": {"gamma": gamma_for(spec, evidence)}}})
     if choices["hyperparameters"].get("mixing") is not None:
         choices = merge(choices, {"hyperparameters": {"mixing": mixing_for(evidence.longest_episode)}})
         if evidence.longest_episode > TELLING_LENGTH and choices.get("self_play"):
@@ -45,13 +52,10 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     # n-step returns spread sparse rewards and endings faster. Without those they only add bias.
     if evidence.is_dense and choices["trainer_type"] == "sac":
         # But each value then rests on many estimates, and a continuous actor would pile up their errors.
-        # Weight decay would blur the small differences between one step's actions.
-        careful = {"twin_value": "lower", "weight_decay": 0} if spec.actions.continuous_size else {}
+        careful = {"twin_value": "lower"} if spec.actions.continuous_size else {}
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1} | careful})
     if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
-        recency = 1 if written.replay and written.replay.prioritized_replay else 2
-        own = {"recency": recency, "learning_rate": _RATE, "actor_rate_scale": 1}
-        choices = merge(choices, {"hyperparameters": own})
+        choices = merge(choices, {"hyperparameters": _on_recent_steps(written)})
     if (written.imitate or written.action_limits) and choices["trainer_type"] == "sac":  # Or it would tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
@@ -67,12 +71,18 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
     return with_imitation(resolve(written, choices))
 
 
+def gamma_for(spec: BehaviorSpec, evidence: Evidence) -> float:
+    """A gait, or any reward that comes at every step, needs no long look ahead, which would slow the critics down."""
+    gamma = discount_for(evidence.longest_episode, evidence.time_limit)
+    return min(gamma, _MOST_DENSE_GAMMA) if evidence.is_dense or _is_body(spec) else gamma
+
+
 def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSettings) -> Choices:
     uses_replay = _suits_replay(situation, written)
     choices = _replay(spec, situation) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
-        own = {} if _plays_itself(situation, written) else _alone(spec)
+        own = {} if _plays_itself(situation, written) else _alone(spec, written)
         choices = _sized(merge(choices, {"hyperparameters": own}), spec, written)
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
@@ -128,15 +138,27 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
     }
 
 
-def _alone(spec: BehaviorSpec) -> Choices:
+def _alone(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
     """SAC's hyperparameters where there is no rival. A rival's rare results are too noisy for these."""
-    rates = {"learning_rate": 2 * _RATE, "actor_rate_scale": 0.25, "weight_decay": 0.1, "averaged_updates": 1000}
-    return rates | (_BODY if spec.actions.continuous_size > _MOST_PLAIN_ACTIONS else {})
+    # Weight decay would blur the small differences between continuous actions.
+    decay = 0 if spec.actions.continuous_size else 0.1
+    rates = {"learning_rate": 2 * _RATE, "actor_rate_scale": 0.25, "weight_decay": decay}
+    return {"averaged_updates": 1000} | (_BODY | _on_recent_steps(written) if _is_body(spec) else rates)
+
+
+def _on_recent_steps(written: BehaviorSettings) -> Choices:
+    """For a policy that has far to go: a quick actor, and critics slow enough to keep what they draw less."""
+    recency = 1 if written.replay and written.replay.prioritized_replay else 2
+    return {"recency": recency, "learning_rate": _RATE, "actor_rate_scale": 1}
+
+
+def _is_body(spec: BehaviorSpec) -> bool:
+    return spec.actions.continuous_size >= _BODY_ACTIONS
 
 
 def _replay_width(spec: BehaviorSpec) -> int:
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.is_vector)
-    return 128 if inputs <= 512 and spec.actions.continuous_size <= _MOST_PLAIN_ACTIONS else 256
+    return 128 if inputs <= 512 and not _is_body(spec) else 256
 
 
 def _sensing(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:

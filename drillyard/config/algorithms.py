@@ -162,6 +162,9 @@ class SACHyperparameters(TwinCriticHyperparameters):
         False, "The critics train the encoders of images and entities, and the actor reads their features."
     )
     twin_value: Literal["lower", "mean"] = setting("lower", "What an action is worth, given the two critics' values.")
+    state_prediction: Float = setting(
+        0.0, "Weighs the critics' error in predicting the state that a return ends in. For continuous actions.", ge=0
+    )
     actor_rate_scale: Float = setting(1.0, "The actor's learning rate is this times the critics'.", gt=0)
     policy_delay: Int = setting(1, "Steps of the critics for each step of the actor and the coefficients.", gt=0)
     max_entcoef: Float | None = setting(None, "No entropy coefficient grows past this.", gt=0)

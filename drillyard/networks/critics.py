@@ -14,6 +14,7 @@ from drillyard.networks.memory import Memory
 from drillyard.specs import BehaviorSpec
 
 TWINS = 2
+_MOST_PREDICTED = 64  # Numbers of a state. All of a large one would cost as much as the critics' first layer.
 
 
 class TwinLinear(nn.Module):
@@ -78,8 +79,8 @@ class TwinCritic(nn.Module):
         sensors = shared or Sensors(spec.observations, settings)
         self.sensors = None if shared else sensors
         self.recall = CriticRNN(sensors.output_size, settings) if settings.memory else None
-        state_size = sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
-        self.trunk = TwinMLP(state_size + spec.actions.continuous_size, settings, layer_norm)
+        self.state_size = sensors.output_size + (self.recall.memory.output_size if self.recall else 0)
+        self.trunk = TwinMLP(self.state_size + spec.actions.continuous_size, settings, layer_norm)
         outputs = sum(spec.actions.branches) or 1
         self.heads = nn.ModuleDict({name: TwinLinear(settings.widths[-1], outputs, "xavier") for name in signals})
 
@@ -99,7 +100,32 @@ class TwinCritic(nn.Module):
 
     def forward(self, state: Tensor, continuous: Tensor | None, frozen: bool = False, twins: int = TWINS) -> Tensor:
         """[twins, batch, signals, choices of all branches], with one choice where there are no branches."""
+        return self.values(self.hidden(state, continuous, frozen, twins), frozen)
+
+    def hidden(self, state: Tensor, continuous: Tensor | None, frozen: bool = False, twins: int = TWINS) -> Tensor:
+        """The last layer before the heads, [twins, batch, units]."""
         inputs = state if continuous is None else torch.cat([state, continuous], 1)
-        hidden = self.trunk.forward(inputs.expand(twins, -1, -1), frozen)
+        return self.trunk.forward(inputs.expand(twins, -1, -1), frozen)
+
+    def values(self, hidden: Tensor, frozen: bool = False) -> Tensor:
         values = [head.forward(hidden, frozen) for head in self.heads.values()]
         return values[0].unsqueeze(2) if len(values) == 1 else torch.stack(values, 2)
+
+
+class StatePredictor(nn.Module):
+    """A head that predicts a later state from the critics' last layer, as in Ota et al. 2020 (arXiv:2003.01629).
+
+    A return is one noisy number, from which it takes long to learn what each of many actions does. A state is many.
+    """
+
+    projection: Tensor
+
+    def __init__(self, units: int, state_size: int) -> None:
+        super().__init__()
+        size = min(state_size, _MOST_PREDICTED)
+        self.head = TwinLinear(units, size, "xavier")
+        self.register_buffer("projection", nn.init.orthogonal_(torch.empty(state_size, size)))
+
+    def errors(self, hidden: Tensor, later_state: Tensor) -> Tensor:
+        """[batch]: the mean square, over the twins and a fixed random projection of the state."""
+        return (self.head.forward(hidden, frozen=False) - later_state @ self.projection).square().mean((0, 2))

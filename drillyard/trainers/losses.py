@@ -12,7 +12,6 @@ from torch import Tensor
 
 from drillyard.experience.batch import Tensors
 from drillyard.networks.actor import Actor
-from drillyard.networks.critics import TwinCritic
 
 TWIN_TAGS = ("Losses/Q1 Loss", "Losses/Q2 Loss")
 _LEAST_PULL = 1e-3
@@ -105,11 +104,8 @@ def coefficient_loss(log_coefficients: Tensor, entropy_surplus: Tensor) -> Tenso
     return log_coefficients @ entropy_surplus.detach()
 
 
-def twin_losses(
-    critic: TwinCritic, actor: Actor, state: Tensor, tensors: Tensors, targets: Tensor
-) -> tuple[Tensor, Tensor]:
+def twin_losses(q: Tensor, actor: Actor, tensors: Tensors, targets: Tensor) -> tuple[Tensor, Tensor]:
     """mean(importance x (Q - target)^2) / 2 for each twin, [twins], and the absolute error of each row, [rows]."""
-    q = critic.forward(state, tensors.get("continuous"))
     if actor.discrete is None:
         errors = q.squeeze(3) - targets
     else:

@@ -238,8 +238,13 @@ class OffPolicyOptimizer(Optimizer):
 
     def targets(self, tensors: Tensors, later_values: Tensor) -> Tensor:
         """returns + discounts x the value, [rows, signals], given the values of the rows of `tensors.part("later")`."""
-        values = later_values[tensors["bootstraps"]] if "bootstraps" in tensors else later_values
+        values = self.at_bootstraps(tensors, later_values)
         return torch.addcmul(tensors["returns"], tensors["discounts"], values.detach())
+
+    @staticmethod
+    def at_bootstraps(tensors: Tensors, later: Tensor) -> Tensor:
+        """Of something with a row for each later state, those in which the learned rows' returns end."""
+        return later[tensors["bootstraps"]] if "bootstraps" in tensors else later
 
     def target_of(self, network: Network) -> Network:
         """A frozen copy whose weights follow `network` by `tau`, and whose buffers are copied from it.

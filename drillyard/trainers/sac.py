@@ -14,7 +14,7 @@ from drillyard.config.behavior import BehaviorSettings
 from drillyard.experience.batch import Batch, Tensors
 from drillyard.experience.chunk import Chunk, keys
 from drillyard.networks.body import Sensed, concatenate
-from drillyard.networks.critics import TwinCritic
+from drillyard.networks.critics import StatePredictor, TwinCritic
 from drillyard.networks.distributions import Categorical
 from drillyard.trainers import losses
 from drillyard.trainers.cloning import cloning_errors
@@ -46,6 +46,7 @@ class SAC(OffPolicyOptimizer):
             setup.spec, network, self.signals.names, layer_norm, self.actor.body.sensors if shared else None
         )
         self.target = self.target_of(self.critic)
+        self.predictor = StatePredictor(network.widths[-1], self.critic.state_size) if own.state_prediction else None
         parts = ["Continuous"] * bool(actions.continuous_size) + [f"Branch {b}" for b in range(len(actions.branches))]
         self._entropy_tags = tuple(f"Policy/{part} Entropy" for part in parts)
         shares = losses.entropy_shares(actions.continuous_size > 0, len(actions.branches))
@@ -111,10 +112,9 @@ class SAC(OffPolicyOptimizer):
         weights = tensors.get("weights")
         entropy_weights = self.log_coefficients.detach().exp() * self.shares
         sensed, state, _ = self._sense(self.critic, tensors)
-        targets = self._targets(tensors, entropy_weights)
-        q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
+        loss, logged = self._critic_loss(state, tensors, entropy_weights)
         if "critics_only" in tensors:
-            return q_losses.sum(), {losses.TWIN_TAGS: q_losses, "errors": errors}
+            return loss, logged
 
         action, discrete, entropies = self._act(sensed, tensors)
         q = self._q(self.critic, state.detach(), action)
@@ -123,17 +123,25 @@ class SAC(OffPolicyOptimizer):
         mean_entropies = losses.row_mean(entropies.detach(), weights)
         surplus = mean_entropies - self.target_entropies(tensors.get("masks"), weights)
 
-        loss = q_losses.sum() - values.mean() + losses.coefficient_loss(self.log_coefficients, surplus)
+        loss = loss - values.mean() + losses.coefficient_loss(self.log_coefficients, surplus)
         if "cloned" in tensors:
             loss = loss + tensors["cloned"] @ cloning_errors(action, discrete, tensors)
         if discrete is not None:
             loss = loss + losses.mean(self._divergence(q.detach(), discrete, tensors.get("masks")), weights)
-        return loss, {
-            losses.TWIN_TAGS: q_losses,
-            self.value_tags: values,
-            self._entropy_tags: mean_entropies,
-            "errors": errors,
-        }
+        return loss, logged | {self.value_tags: values, self._entropy_tags: mean_entropies}
+
+    def _critic_loss(self, state: Tensor, tensors: Tensors, entropy_weights: Tensor) -> tuple[Tensor, Logged]:
+        with torch.no_grad():
+            later_sensed, later_state, _ = self._sense(self.target, tensors.part("later"))
+            targets = self._targets(later_sensed, later_state, tensors, entropy_weights)
+        hidden = self.critic.hidden(state, tensors.get("continuous"))
+        q_losses, errors = losses.twin_losses(self.critic.values(hidden), self.actor, tensors, targets)
+        logged: Logged = {losses.TWIN_TAGS: q_losses, "errors": errors}
+        if self.predictor is None:
+            return q_losses.sum(), logged
+        misses = self.predictor.errors(hidden, self.at_bootstraps(tensors, later_state))
+        logged["Losses/State Prediction Loss"] = miss = losses.mean(misses, tensors.get("weights"))
+        return q_losses.sum() + self.hyperparameters.state_prediction * miss, logged
 
     def fit_to_actor(self, batch: ReplayBatch) -> None:
         """Sets each coefficient so that its entropy pulls on the actor's head as hard as the critics pull against it.
@@ -177,15 +185,12 @@ class SAC(OffPolicyOptimizer):
             targets.append(losses.row_mean(each, weights))
         return torch.cat(targets)
 
-    @torch.no_grad()
-    def _targets(self, tensors: Tensors, entropy_weights: Tensor) -> Tensor:
+    def _targets(self, sensed: Sensed, state: Tensor, tensors: Tensors, entropy_weights: Tensor) -> Tensor:
         """[batch, signals]: the rewards, the entropy bonuses of the states between, and the soft value after them.
 
-        There is no value network: the target critics are asked about the actor's next action.
+        There is no value network: the target critics are asked about the actor's action in the later `state`.
         """
-        later = tensors.part("later")
-        sensed, state, _ = self._sense(self.target, later)
-        action, discrete, entropies = self._act(sensed, later)
+        action, discrete, entropies = self._act(sensed, tensors.part("later"))
         twin_values = self._policy_values(self._q(self.target, state, action), discrete)
         entropy_weights = entropy_weights * self.is_soft
         targets = self.targets(tensors, losses.soft_values(twin_values, entropies, entropy_weights))

@@ -59,7 +59,8 @@ class TD3(OffPolicyOptimizer):
     def forward(self, tensors: Tensors) -> tuple[Tensor, Logged]:
         state = self.critic.state(self.actor.preprocessor.forward(tensors.observations), tensors.get("critic_memory"))
         targets = self.targets(tensors, self._later_values(tensors.part("later")))
-        q_losses, errors = losses.twin_losses(self.critic, self.actor, state, tensors, targets)
+        q = self.critic.forward(state, tensors["continuous"])
+        q_losses, errors = losses.twin_losses(q, self.actor, tensors, targets)
         return q_losses.sum(), {losses.TWIN_TAGS: q_losses, "errors": errors}
 
     def start_values(self, observations: list[Tensor]) -> Tensor:

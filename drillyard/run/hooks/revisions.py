@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from drillyard.acting.collector import Progress
 from drillyard.acting.game_results import Rivalry
-from drillyard.auto.evidence import discount_for
 from drillyard.auto.memory_probe import MemoryProbe
-from drillyard.auto.rules import can_replay, choose, mixing_for
+from drillyard.auto.rules import can_replay, choose, gamma_for, mixing_for
 from drillyard.checkpoints.checkpoint import Checkpoint
 from drillyard.checkpoints.manifest import MEMORY_PROBE
 from drillyard.experience.chunk import Chunk
@@ -156,14 +155,15 @@ class Revisions(Hook):
     def _follow_lengths(self, trainer: Trainer, observer: _Observer, longest: int, limit: int) -> None:
         evidence = trainer.evidence
         assert evidence is not None
-        gamma, reason = discount_for(longest, limit), f"its episodes last up to {longest:,} steps"
+        now = replace(evidence, longest_episode=longest, time_limit=limit)
+        gamma, reason = gamma_for(trainer.spec, now), f"its episodes last up to {longest:,} steps"
         lines = f"reward_signals: {{extrinsic: {{gamma: {gamma}}}}}"
-        if gamma != discount_for(evidence.longest_episode, evidence.time_limit):
+        if gamma != gamma_for(trainer.spec, evidence):
             self._revise(trainer, reason, f"gamma {gamma}", lines, longest_episode=longest, time_limit=limit)
         elif trainer.settings.self_play and mixing_for(longest) != mixing_for(evidence.longest_episode):
             self._revise(trainer, reason, "self-play to suit that", "", longest_episode=longest, time_limit=limit)
         else:
-            trainer.evidence = replace(evidence, longest_episode=longest, time_limit=limit)
+            trainer.evidence = now
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
             reason = "every step is rewarded and no episode ends early"
             self._revise(trainer, reason, "n_steps 1", "hyperparameters: {n_steps: 1}", is_dense=True)
@@ -207,7 +207,8 @@ class Revisions(Hook):
         if trainer.evidence.is_stuck and not curve.is_uneven:
             self._revise(trainer, "its episodes now score alike", "even draws and its first rates", "", is_stuck=False)
         elif not trainer.evidence.is_stuck and curve.has_stalled and curve.is_uneven:
-            self._revise(trainer, "its score has stalled", "more recent steps and other rates", "", is_stuck=True)
+            reason = "its score shows no clear gain"
+            self._revise(trainer, reason, "more recent steps and other rates", "", is_stuck=True)
 
     def _probe_memory(self, trainer: Trainer, observer: _Observer) -> None:
         if trainer.settings.self_play:  # The past tells who the opponent is, so it would always seem to help.
