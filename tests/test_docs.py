@@ -61,7 +61,7 @@ def test_a_benchmark_records_each_seed_and_the_pages_show_it(tmp_path):
 
     assert json.loads((tmp_path / "speed.json").read_bytes())["fast"]["flags"] == {"batch": 64}
     table = render("<!-- table: speed -->\n<!-- end -->", tmp_path)
-    assert "| `slow` | 2 |\n| `fast` | 5.5 (5 to 6) |\n\nCommit abc1234; seeds: 1, 2; " in table
+    assert "| `slow` | 2 |\n| `fast` | 5.5 (5 to 6) |\n\nCommit abc1234; seeds: 1 to 2; " in table
     assert "2.0 to 5.5 times" in render("<!-- claim: speed -->\n<!-- end -->", tmp_path)
     assert render("<!-- table: other -->\n9\n<!-- end -->", tmp_path) == "<!-- table: other -->\n<!-- end -->"
 

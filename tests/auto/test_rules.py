@@ -5,8 +5,8 @@ import torch
 import yaml
 
 import drillyard
-from drillyard.auto.evidence import Situation, discount_for
-from drillyard.auto.rules import choices_for, resolve
+from drillyard.auto.evidence import Evidence, Situation, discount_for
+from drillyard.auto.rules import choices_for, gamma_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
 from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
@@ -222,7 +222,24 @@ def test_hindsight_runs_under_auto(tmp_path):
     assert drillyard.train(config, env="builtin:bits", results_dir=tmp_path, seed=1).models
 
 
-def test_a_body_gets_careful_critics_and_replays_no_step_more_often_than_others():
-    plain, body = (resolved(BehaviorSpec(ONE_NUMBER.observations, ActionSpec(n))).hyperparameters for n in (8, 9))
+def test_a_body_gets_careful_critics_that_predict_its_states():
+    plain, body = (resolved(BehaviorSpec(ONE_NUMBER.observations, ActionSpec(n))).hyperparameters for n in (7, 8))
     assert (plain.twin_value, body.twin_value) == ("mean", "lower")
-    assert body.batch_size / body.steps_per_update == plain.batch_size / plain.steps_per_update
+    assert body.state_prediction > plain.state_prediction == 0
+
+
+def test_a_body_draws_recent_steps_unless_priorities_are_written():
+    body = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(8))
+    assert resolved(body).hyperparameters.recency == 2
+    assert resolved(body, hyperparameters={"prioritized_replay": True}).hyperparameters.recency == 1
+
+
+def test_only_discrete_actions_get_weight_decay():
+    specs = (BehaviorSpec(ONE_NUMBER.observations, each) for each in (ActionSpec(0, (3,)), ActionSpec(1, (3,))))
+    assert [resolved(spec).hyperparameters.weight_decay for spec in specs] == [0.1, 0]
+
+
+@pytest.mark.parametrize(("actions", "is_dense", "gamma"), [(2, False, 0.995), (2, True, 0.99), (8, False, 0.99)])
+def test_bodies_and_dense_rewards_look_at_most_100_steps_ahead(actions, is_dense, gamma):
+    evidence = Evidence({}, {}, Situation(8), longest_episode=1000, time_limit=1000, is_dense=is_dense)
+    assert gamma_for(BehaviorSpec(ONE_NUMBER.observations, ActionSpec(actions)), evidence) == gamma

@@ -73,15 +73,21 @@ def group_body(weights, tokens_of):
     return advance
 
 
+def twin_dense(weights, name, twin, x):
+    return weights[f"{name}.weight"].chunk(2)[twin] @ x + weights[f"{name}.bias"][twin, 0]
+
+
+def twin_hidden(weights, name, twin, x, layer_norm):
+    for layer in layers(weights, f"{name}.trunk"):
+        x = twin_dense(weights, layer, twin, x)
+        x = silu(standard(x) if layer_norm else x)
+    return x
+
+
 def twin_q(weights, name, twin, x, signals, layer_norm):
     """[signals, choices of all branches], or [signals, 1] without branches."""
-
-    def own(layer, x):
-        return weights[f"{layer}.weight"].chunk(2)[twin] @ x + weights[f"{layer}.bias"][twin, 0]
-
-    for layer in layers(weights, f"{name}.trunk"):
-        x = silu(standard(own(layer, x)) if layer_norm else own(layer, x))
-    return torch.stack([own(f"{name}.heads.{signal}", x) for signal in signals])
+    hidden = twin_hidden(weights, name, twin, x, layer_norm)
+    return torch.stack([twin_dense(weights, f"{name}.heads.{signal}", twin, hidden) for signal in signals])
 
 
 def unroll(advance, records, memory=BLANK, burn_in=0):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 
-from tests.trainers.plain_networks import body, critic_state, dense, twin_q, unroll
+from tests.trainers.plain_networks import body, critic_state, dense, twin_dense, twin_hidden, twin_q, unroll
 from tests.trainers.updates import (
     MAX_STEPS,
     SEQUENCE_LENGTH,
@@ -138,6 +138,17 @@ def sac_divergence(weights, qs, policy, record, branches):
     return average(c * kl_divergence(Categorical(logits=q / c), Categorical(own)) for (_, q), own, c in parts)
 
 
+def prediction_cost(weights, record, states, target_states, own):
+    end = record
+    for _ in range(own["n_steps"]):
+        end = end.next or end
+    wanted = (target_states[end] @ weights["predictor.projection"]).detach()
+    x = torch.cat([states[record], record.continuous])
+    hidden = [twin_hidden(weights, "critic", twin, x, own.get("critic_layer_norm")) for twin in (0, 1)]
+    guesses = torch.stack([twin_dense(weights, "predictor.head", twin, hidden[twin]) for twin in (0, 1)])
+    return own["state_prediction"] * (guesses - wanted).square().mean()
+
+
 def sac_costs(weights, sequence, actions, own, critics_only=False):
     frozen, branches = {name: tensor.detach() for name, tensor in weights.items()}, actions[1]
     features = sequence.outputs(body, weights, "actor.body", "actor.body")
@@ -160,6 +171,8 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
         qs = twins(weights, "critic", states[record], record.continuous, own)
         target = sequence.target(record, soft_value, target_bonus)
         critic_cost = twin_cost(sequence, [chosen(q, record.choices, branches) for q in qs], target)
+        if "state_prediction" in own:
+            critic_cost = critic_cost + prediction_cost(weights, record, states, target_states, own)
         coefficient_cost = weights["log_coefficients"] @ policies[record].surplus
         cost = critic_cost - soft_value(record, "critic", states).mean() + coefficient_cost
         if branches:
@@ -178,6 +191,8 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
         ((0, (3, 2)), AS_AUTO),
         ((2, (3, 2)), AS_AUTO),
         ((2, (3, 2)), AS_AUTO | {"soft_targets": "continuous"}),
+        ((2, ()), AS_AUTO | {"state_prediction": 0.7}),
+        ((2, (3, 2)), RECURRENT | {"state_prediction": 0.7}),
     ],
     ids=[
         "continuous",
@@ -187,6 +202,8 @@ def sac_costs(weights, sequence, actions, own, critics_only=False):
         "discrete auto",
         "hybrid auto",
         "hybrid with soft continuous targets",
+        "state prediction",
+        "recurrent state prediction",
     ],
 )
 def test_sac(actions, own):
@@ -202,12 +219,12 @@ def test_sac(actions, own):
 
 def test_sac_with_a_policy_delay_leaves_the_actor_and_its_moments_alone_between_turns():
     scales = {"continuous_target_entropy_scale": 0.7, "discrete_target_entropy_scale": 0.4}
-    actions, own = (2, (3, 2)), AS_AUTO | scales | {"init_entcoef": 0.5, "policy_delay": 3}
+    actions, own = (2, (3, 2)), AS_AUTO | scales | {"init_entcoef": 0.5, "policy_delay": 3, "state_prediction": 0.7}
     for number, (taken, sequences) in enumerate(updates("sac", actions, own)):
         weights, waits = differentiable(taken.before), number % 3 > 0
         loss = average(cost for each in sequences for cost in sac_costs(weights, each, actions, own, waits))
         assert taken.loss == pytest.approx(loss.item(), rel=1e-4)
-        assert_descends(taken, loss, weights, RATE, "critic." if waits else "")
+        assert_descends(taken, loss, weights, RATE, ("critic.", "predictor.") if waits else "")
         assert_targets_follow(taken, {"target": "critic"}, TAU)
         of_policy = [name for name in taken.before if "actor" in name or "log_coefficients" in name]
         assert all(taken.after[name].equal(taken.before[name]) for name in of_policy) == waits

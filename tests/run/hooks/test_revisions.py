@@ -246,7 +246,7 @@ def test_a_stalled_run_draws_more_of_its_recent_steps(tmp_path, monkeypatch, cap
     with caplog.at_level(logging.INFO, "drillyard"):
         train(tmp_path / "a", Probe(reward=reward), auto(1900, hyperparameters={"steps_per_update": 20} | written))
     assert powers[-1] == saved(tmp_path / "a", "Probe").settings.hyperparameters.recency == recency
-    assert caplog.text.count("has stalled") + caplog.text.count("score alike") == changes
+    assert caplog.text.count("no clear gain") + caplog.text.count("score alike") == changes
     assert scales[-1] == (1 if changes == 1 else 0.25)
 
 
