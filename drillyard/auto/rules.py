@@ -27,6 +27,8 @@ _BODY = {
     "state_prediction": 0.05,
     "init_entcoef": 0.003,  # It weighs the sum of all actions' entropies.
 }
+# For a policy that has far to go: a quick actor, and critics slow enough to keep what they draw less.
+_ON_RECENT_STEPS = {"recency": 2, "learning_rate": _RATE, "actor_rate_scale": 1}
 _MOST_DENSE_GAMMA = 0.99
 _IMAGE_SIDE = 24
 _SPARSE_ADVANTAGE_STD = 0.3  # About that of a rollout with one reward in it, on the bounded scale.
@@ -55,7 +57,7 @@ def choose(spec: BehaviorSpec, evidence: Evidence) -> BehaviorSettings:
         careful = {"twin_value": "lower"} if spec.actions.continuous_size else {}
         choices = inherit(choices, {"hyperparameters": {"n_steps": 1} | careful})
     if evidence.is_stuck and choices["trainer_type"] == "sac":  # A policy that no longer fails is safer without.
-        choices = merge(choices, {"hyperparameters": _on_recent_steps(written)})
+        choices = merge(choices, {"hyperparameters": _ON_RECENT_STEPS})
     if (written.imitate or written.action_limits) and choices["trainer_type"] == "sac":  # Or it would tremble.
         choices = merge(choices, {"hyperparameters": _STEADY})
     if evidence.had_bonus:
@@ -82,7 +84,7 @@ def choices_for(spec: BehaviorSpec, situation: Situation, written: BehaviorSetti
     choices = _replay(spec, situation) if uses_replay else _on_policy(spec, situation)
     choices["network_settings"] |= _sensing(spec, written)
     if uses_replay:
-        own = {} if _plays_itself(situation, written) else _alone(spec, written)
+        own = {} if _plays_itself(situation, written) else _alone(spec)
         choices = _sized(merge(choices, {"hyperparameters": own}), spec, written)
     if _plays_itself(situation, written):
         choices = _against_rivals(choices, spec)
@@ -138,18 +140,22 @@ def _replay(spec: BehaviorSpec, situation: Situation) -> Choices:
     }
 
 
-def _alone(spec: BehaviorSpec, written: BehaviorSettings) -> Choices:
+def _alone(spec: BehaviorSpec) -> Choices:
     """SAC's hyperparameters where there is no rival. A rival's rare results are too noisy for these."""
     # Weight decay would blur the small differences between continuous actions.
     decay = 0 if spec.actions.continuous_size else 0.1
     rates = {"learning_rate": 2 * _RATE, "actor_rate_scale": 0.25, "weight_decay": decay}
-    return {"averaged_updates": 1000} | (_BODY | _on_recent_steps(written) if _is_body(spec) else rates)
+    return {"averaged_updates": 1000} | (_BODY | _ON_RECENT_STEPS if _is_body(spec) else rates)
 
 
-def _on_recent_steps(written: BehaviorSettings) -> Choices:
-    """For a policy that has far to go: a quick actor, and critics slow enough to keep what they draw less."""
-    recency = 1 if written.replay and written.replay.prioritized_replay else 2
-    return {"recency": recency, "learning_rate": _RATE, "actor_rate_scale": 1}
+def _ruled_out_by(written: BehaviorSettings) -> Choices:
+    """Switches off those of SAC's choices that do not go with a written key."""
+    off: Choices = {}
+    if written.replay and written.replay.prioritized_replay:
+        off["recency"] = 1
+    if "normalize" in written.network_settings.model_fields_set and not written.network_settings.normalize:
+        off["state_prediction"] = 0  # The errors of raw observations may be of any size.
+    return off
 
 
 def _is_body(spec: BehaviorSpec) -> bool:
@@ -267,6 +273,8 @@ def resolve(settings: BehaviorSettings, choices: Choices) -> BehaviorSettings:
     base = dict(choices)
     if "max_buffer_size" in choices["hyperparameters"]:
         base["hyperparameters"] = _fitted_rollout(choices, written)
+    if choices["trainer_type"] == "sac":
+        base["hyperparameters"] = choices["hyperparameters"] | _ruled_out_by(settings)
     signals = written.get("reward_signals", {"extrinsic": {}})
     if settings.hindsight:  # It computes rewards anew, which no measured scale would fit.
         base["reward_signals"] = {name: own | _UNSCALED for name, own in choices["reward_signals"].items()}

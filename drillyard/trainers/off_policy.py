@@ -342,7 +342,7 @@ class OffPolicyOptimizer(Optimizer):
         self.is_pretrained = True
         at_stake = replayed_steps or math.inf  # The warm-up is kept to a fraction of the steps that trained the actor.
         self.schedule.refill(int(min(_REFILL_STEPS, self.setup.settings.step_limit / 4, at_stake / 16)))
-        if any(name in fresh and not name.startswith("actor.") for name in self.adam.names):
+        if any(name in fresh and not name.startswith(("actor.", "predictor.")) for name in self.adam.names):
             planned = min(self.setup.settings.step_limit, at_stake / 4) / self.hyperparameters.steps_per_update
             self._warm_up_updates = math.ceil(min(_CRITIC_WARM_UP_UPDATES, planned))
 

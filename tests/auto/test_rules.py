@@ -6,7 +6,7 @@ import yaml
 
 import drillyard
 from drillyard.auto.evidence import Evidence, Situation, discount_for
-from drillyard.auto.rules import choices_for, gamma_for, resolve
+from drillyard.auto.rules import choices_for, choose, gamma_for, resolve
 from drillyard.config.loader import load_settings
 from drillyard.envs.scenes.basics import Match
 from drillyard.specs import GOES_ON, TERMINATED, ActionSpec, BehaviorSpec, ObservationSpec
@@ -232,6 +232,18 @@ def test_a_body_draws_recent_steps_unless_priorities_are_written():
     body = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(8))
     assert resolved(body).hyperparameters.recency == 2
     assert resolved(body, hyperparameters={"prioritized_replay": True}).hyperparameters.recency == 1
+
+
+def test_a_body_may_be_resumed_with_priorities():
+    body, situation = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(8)), Situation(8)
+    first = choices_for(body, situation, load_settings({"default_settings": {"trainer_type": "auto"}}).default_settings)
+    written = {"trainer_type": "auto", "hyperparameters": {"prioritized_replay": True}}
+    assert choose(body, Evidence(written=written, situation=situation, first=first)).hyperparameters.recency == 1
+
+
+def test_a_body_does_not_predict_raw_observations():
+    body = BehaviorSpec(ONE_NUMBER.observations, ActionSpec(8))
+    assert resolved(body, network_settings={"normalize": False}).hyperparameters.state_prediction == 0
 
 
 def test_only_discrete_actions_get_weight_decay():

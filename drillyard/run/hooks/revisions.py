@@ -148,7 +148,7 @@ class Revisions(Hook):
         assert trainer.evidence is not None
         evidence, longest, limit = trainer.evidence, observer.rarity.longest_episode, observer.time_limit
         if evidence.is_dense and observer.has_terminated:
-            self._revise(trainer, "an episode has ended early", "returns over several steps", "", is_dense=False)
+            self._revise(trainer, "an episode has ended early", "a longer look ahead", "", is_dense=False)
         elif (longest, limit) != (evidence.longest_episode, evidence.time_limit):
             self._follow_lengths(trainer, observer, longest, limit)
 
@@ -166,7 +166,7 @@ class Revisions(Hook):
             trainer.evidence = now
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
             reason = "every step is rewarded and no episode ends early"
-            self._revise(trainer, reason, "n_steps 1", "hyperparameters: {n_steps: 1}", is_dense=True)
+            self._revise(trainer, reason, "a shorter look ahead", "hyperparameters: {n_steps: 1}", is_dense=True)
 
     def _follow_results(self, trainer: Trainer, observer: _Observer) -> None:
         """Against rivals a rare result is replayed, at the price of less mixed play. They may be noticed only later.

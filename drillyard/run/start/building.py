@@ -44,6 +44,7 @@ _PARTS = {
     r"actor\.body\.memory": "its memory",
     r"actor\.": "how it reads its observations",
     r"critic|target|values": "its estimates of the reward to come",
+    r"predictor": "its prediction of the next state",
     "": "the trainer's own state",
 }
 

@@ -223,7 +223,7 @@ def test_returns_lengthen_again_once_an_episode_ends_early(tmp_path, caplog):
 
     env = Probe(reward=np.sin, length=100, on_step=shorten)
     train(tmp_path / "a", TimeLimit(env, 20), auto(1200))
-    assert "with n_steps 1" in caplog.text
+    assert "with a shorter look ahead" in caplog.text
     assert saved(tmp_path / "a", "Probe").settings.hyperparameters.n_steps == 5
 
 

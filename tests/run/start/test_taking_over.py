@@ -94,6 +94,14 @@ def test_fresh_critics_and_coefficients_do_not_turn_a_loaded_actor_into_noise(tr
     assert noise("without") > 1.5 * kept
 
 
+def test_a_new_state_predictor_does_not_have_trained_critics_fitted_again(trained, tmp_path, caplog):
+    caplog.set_level("INFO", "drillyard")
+    own = behavior("sac", 800, state_prediction=0.05)
+    train(tmp_path / "run", Aim, own, initialize_from=trained / "sac", num_envs=16)
+    assert "its prediction of the next state" in caplog.text
+    assert "Fitting the critics" not in caplog.text
+
+
 def test_full_strength_stays_full_strength(tmp_path):
     """A head that is only scaled would give tanh(1), which is 0.76."""
     run = train(tmp_path / "ppo", Aim, behavior("ppo", 4)).run_folder
