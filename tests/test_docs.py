@@ -66,6 +66,14 @@ def test_a_benchmark_records_each_seed_and_the_pages_show_it(tmp_path):
     assert render("<!-- table: other -->\n9\n<!-- end -->", tmp_path) == "<!-- table: other -->\n<!-- end -->"
 
 
+def test_a_failed_seed_is_shown_with_its_score_and_not_as_a_success():
+    seeds = runpy.run_path(str(ROOT / "docs" / "generate_performance.py"))["seeds"]
+    reached = {"Steps": 1200, "Last score": 9.5, "Failed seeds": ""}
+    failed = {"Steps": 5000, "Last score": 4.25, "Failed seeds": "2"}
+    shown = seeds({"maze": {"flags": {"score": 9, "held_out": True}, "runs": [reached, failed]}})
+    assert "| `maze` | 9 | yes | 1,200; **4.25 after 5,000** |" in shown
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings_that_exist(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
