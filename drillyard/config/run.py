@@ -99,7 +99,7 @@ class EnvSettings(Settings):
         "auto", "What will run the model in Unity. `auto` goes by the player's package version."
     )
     float_image_order: Literal["auto", "hwc", "chw"] = added_setting(
-        "auto", "The true order of uncompressed images. `auto` goes by the player's package version."
+        "auto", "The true order of uncompressed images. `auto` goes by the package version and the first picture."
     )
     float_images_as_bytes: bool = added_setting(
         False, "Round uncompressed images in 0..1 to bytes, a quarter of the memory."

@@ -22,7 +22,7 @@ from google.protobuf.message import DecodeError
 from drillyard.demos.demonstrations import Demonstrations
 from drillyard.envs.unity import decoding
 from drillyard.envs.unity.schema import message_class, with_raw_fields
-from drillyard.envs.unity.sensors import ImageConventions, MalformedError
+from drillyard.envs.unity.sensors import ImageConventions, MalformedError, from_channels_last, roughness
 from drillyard.errors import InputError
 from drillyard.experience.chunk import Columns, observation_column
 from drillyard.specs import GOES_ON, ActionSpec, BehaviorSpec, Steps
@@ -224,17 +224,8 @@ def _decode(records: list[Any], actions: ActionSpec, source: str, is_ours: bool)
 
 
 def _in_true_order(images: np.ndarray, name: str) -> np.ndarray:
-    """Packages 3.0.0 to 4.0.0 write H,W,C under a C,H,W shape, and a file does not name its package.
-
-    Read in the wrong order, a picture is noise from each pixel to the next.
-    """
-
-    def roughness(candidate: np.ndarray) -> float:
-        sample = np.nan_to_num(candidate[:: len(candidate) // 64 + 1]).astype(np.float64)
-        return float(np.abs(np.diff(sample, axis=2)).sum() + np.abs(np.diff(sample, axis=3)).sum())
-
-    count, channels, height, width = images.shape
-    reordered = images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
+    """Packages 3.0.0 to 4.0.0 write H,W,C under a C,H,W shape, and a file does not name its package."""
+    reordered = from_channels_last(images)
     if (order := _float_image_order.get()) == "auto":
         order = "hwc" if roughness(reordered) < roughness(images) else "chw"
         log.info(f"The uncompressed image {name} looks smoother with --float-image-order {order}, and is read so.")

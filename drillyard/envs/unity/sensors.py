@@ -1,6 +1,7 @@
 """Decodes one sensor's observations: floats or PNG, in either image layout."""
 
 import io
+import logging
 import math
 import re
 import struct
@@ -17,10 +18,14 @@ from drillyard.envs.unity.schema import message_class
 from drillyard.errors import InputError
 from drillyard.specs import ObservationSpec
 
+log = logging.getLogger(__name__)
+
 _PNG, _GOAL_SIGNAL = 1, 1
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # In a PNG's header: 8 bits, three colours, not interlaced.
 _MOST_VALUES = 2**28
+# For a picture to overrule its package: times as rough, and values that are not 0. A few points may look any way.
+_CLEARLY_ROUGHER, _FEWEST_TELLING_VALUES = 2, 16
 
 
 class MalformedError(Exception):
@@ -53,6 +58,18 @@ def is_channels_last(dimension_properties: Sequence[int]) -> bool | None:
     return labels.get(tuple(map(int, dimension_properties)))
 
 
+def from_channels_last(images: np.ndarray) -> np.ndarray:
+    """The true pictures, where values in H,W,C order were given the shape [batch, C, H, W]."""
+    count, channels, height, width = images.shape
+    return images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
+
+
+def roughness(images: np.ndarray) -> float:
+    """Of [batch, C, H, W]. Read in the wrong order, a picture is noise from each pixel to the next."""
+    sample = np.nan_to_num(images[:: len(images) // 64 + 1]).astype(np.float64)
+    return float(np.abs(np.diff(sample, axis=2)).sum() + np.abs(np.diff(sample, axis=3)).sum())
+
+
 class SensorDecoder:
     """Built from a sensor's first serialized ObservationProto. Images come out channels first."""
 
@@ -63,7 +80,7 @@ class SensorDecoder:
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > _MOST_VALUES:
             raise MalformedError(f"sensor '{proto.name}' has the shape {shape}")
         self._is_png = proto.compression_type == _PNG
-        self._transposed = self._quantized = False
+        self._transposed = self._quantized = channels_last = False
         if len(shape) == 3:
             channels_last = _declares_channels_last(proto, conventions)
             shape = (shape[2], *shape[:2]) if channels_last else shape
@@ -75,6 +92,8 @@ class SensorDecoder:
         self.spec = ObservationSpec(proto.name, shape, dtype, proto.observation_type == _GOAL_SIGNAL)
         self._float_bytes = 4 * math.prod(shape)
         self._head, self._length = self._find_head(first), len(first)
+        if self._transposed and not (channels_last or self._is_png) and conventions.float_order == "auto":
+            self._transposed = not self._is_clearly_as_declared(proto)
 
     def decode(self, blobs: Sequence[bytes]) -> np.ndarray:
         if self._is_png:
@@ -82,11 +101,20 @@ class SensorDecoder:
         values = self._slice_floats(blobs)
         if values is None:
             values = np.stack([self._floats_of(self._parse_checked(blob)) for blob in blobs])
-        if self._transposed:
-            channels, height, width = self.spec.shape
-            values = values.reshape(len(blobs), height, width, channels).transpose(0, 3, 1, 2)
         values = values.reshape(len(blobs), *self.spec.shape)
+        values = from_channels_last(values) if self._transposed else values
         return self._to_bytes(values) if self._quantized else values
+
+    def _is_clearly_as_declared(self, proto: Any) -> bool:
+        """A build may have the corrected order under an old version number. Its model would then fail in the game."""
+        image = self._floats_of(proto).reshape(1, *self.spec.shape)
+        is_smoother = roughness(from_channels_last(image)) > _CLEARLY_ROUGHER * roughness(image)
+        if is_clear := is_smoother and np.count_nonzero(image) >= _FEWEST_TELLING_VALUES:
+            log.info(
+                f"Sensor '{self.spec.name}' looks channels first, unlike what its package's version sends, and is "
+                "read so. --float-image-order hwc overrules that."
+            )
+        return is_clear
 
     def _find_head(self, first: bytes) -> bytes | None:
         """All that precedes the floats, which is the same in every record of a sensor."""

@@ -57,6 +57,32 @@ def test_the_float_order_can_be_overridden(package, order, sent):
     assert_array_equal(decode(floats(sent, (3, 4, 5), CHANNELS_FIRST), package, float_order=order), IMAGE)
 
 
+def board(seed):
+    """One kind of thing in each cell: a few blocks or walls, and scattered points."""
+    rng = np.random.default_rng(seed)
+    channels, height, width = rng.integers([2, 5, 5], [9, 21, 21])
+    kinds = np.where(rng.random((height, width)) < rng.random() / 5, rng.integers(channels, size=(height, width)), -1)
+    for _ in range(rng.integers(4)):
+        (top, bottom), (left, right) = np.sort(rng.integers(height, size=2)), np.sort(rng.integers(width, size=2))
+        kinds[top : bottom + 1, left : right + 1] = rng.integers(channels)
+    return np.float32(kinds == np.arange(channels)[:, None, None])
+
+
+def test_a_picture_that_is_clearly_channels_first_overrules_its_package_but_not_the_flag():
+    image = np.zeros((6, 10, 10), np.float32)
+    image[1, :4, 2:8] = image[0, 9, 5] = 1
+    sent = floats(image, labels=CHANNELS_FIRST)
+    assert_array_equal(decode(sent, "4.0.0"), image)
+    assert_array_equal(decode(sent, "4.0.0", float_order="hwc"), np.moveaxis(image.reshape(10, 10, 6), 2, 0))
+
+
+def test_boards_that_come_as_their_package_sends_them_are_never_overruled():
+    corner = np.zeros((3, 8, 8), np.float32)
+    corner[:, 0, 0] = 1
+    for image in [corner, *map(board, range(500))]:
+        assert_array_equal(decode(floats(np.moveaxis(image, 0, 2), image.shape, CHANNELS_FIRST), "4.0.0"), image)
+
+
 def test_float_images_become_bytes_on_request_if_they_lie_in_the_unit_range():
     assert_array_equal(decode(floats(IMAGE, labels=CHANNELS_FIRST), "4.1.0", floats_as_bytes=True), RGB, strict=True)
     assert decode(floats([-3, 9]), floats_as_bytes=True).tolist() == [-3, 9]
