@@ -109,7 +109,7 @@ class SensorDecoder:
         """A build may have the corrected order under an old version number. Its model would then fail in the game."""
         image = self._floats_of(proto).reshape(1, *self.spec.shape)
         is_smoother = roughness(from_channels_last(image)) > _CLEARLY_ROUGHER * roughness(image)
-        if is_clear := is_smoother and np.count_nonzero(image) >= _FEWEST_TELLING_VALUES:
+        if is_clear := is_smoother and int(np.count_nonzero(image)) >= _FEWEST_TELLING_VALUES:
             log.info(
                 f"Sensor '{self.spec.name}' looks channels first, unlike what its package's version sends, and is "
                 "read so. --float-image-order hwc overrules that."
