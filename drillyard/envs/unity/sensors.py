@@ -24,8 +24,8 @@ _PNG, _GOAL_SIGNAL = 1, 1
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # In a PNG's header: 8 bits, three colours, not interlaced.
 _MOST_VALUES = 2**28
-# For a picture to overrule its package: times as rough, and values that are not 0. A few points may look any way.
-_CLEARLY_ROUGHER, _FEWEST_TELLING_VALUES = 2, 16
+_CLEARLY_ROUGHER = 2
+_FEWEST_FILLED_CELLS = 16  # A few points may look any way.
 
 
 class MalformedError(Exception):
@@ -92,8 +92,14 @@ class SensorDecoder:
         self.spec = ObservationSpec(proto.name, shape, dtype, proto.observation_type == _GOAL_SIGNAL)
         self._float_bytes = 4 * math.prod(shape)
         self._head, self._length = self._find_head(first), len(first)
-        if self._transposed and not (channels_last or self._is_png) and conventions.float_order == "auto":
-            self._transposed = not self._is_clearly_as_declared(proto)
+        is_by_version = self._transposed and not (channels_last or self._is_png) and conventions.float_order == "auto"
+        # A build may have the corrected order under an old version number. Its model would then fail in the game.
+        if is_by_version and _is_board_as_declared(self._floats_of(proto).reshape(1, *shape)):
+            self._transposed = False
+            log.warning(
+                f"Sensor '{proto.name}' looks channels first, unlike what its package's version sends, and is read so. "
+                "Pass --float-image-order chw to read every player's images so, or hwc if this is wrong."
+            )
 
     def decode(self, blobs: Sequence[bytes]) -> np.ndarray:
         if self._is_png:
@@ -104,17 +110,6 @@ class SensorDecoder:
         values = values.reshape(len(blobs), *self.spec.shape)
         values = from_channels_last(values) if self._transposed else values
         return self._to_bytes(values) if self._quantized else values
-
-    def _is_clearly_as_declared(self, proto: Any) -> bool:
-        """A build may have the corrected order under an old version number. Its model would then fail in the game."""
-        image = self._floats_of(proto).reshape(1, *self.spec.shape)
-        is_smoother = roughness(from_channels_last(image)) > _CLEARLY_ROUGHER * roughness(image)
-        if is_clear := is_smoother and int(np.count_nonzero(image)) >= _FEWEST_TELLING_VALUES:
-            log.info(
-                f"Sensor '{self.spec.name}' looks channels first, unlike what its package's version sends, and is "
-                "read so. --float-image-order hwc overrules that."
-            )
-        return is_clear
 
     def _find_head(self, first: bytes) -> bytes | None:
         """All that precedes the floats, which is the same in every record of a sensor."""
@@ -186,6 +181,18 @@ class SensorDecoder:
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
         except (OSError, ValueError, SyntaxError) as error:
             raise MalformedError(f"sensor '{self.spec.name}' sent a damaged PNG ({error})") from error
+
+
+def _is_board_as_declared(image: np.ndarray) -> bool:
+    """Whether [1, C, H, W] is a board of 0 and 1 that would clearly be noise if it had come channels last.
+
+    Other pictures do not tell. Greys, or any channels that change together, are smooth in the wrong order too.
+    """
+    if not np.isin(image, (0, 1)).all() or image.sum() < _FEWEST_FILLED_CELLS:
+        return False
+    changes = np.flatnonzero(np.diff(image.ravel())) + 1
+    do_channels_agree = 2 * np.count_nonzero(changes % image.shape[1]) <= len(changes)
+    return not do_channels_agree and roughness(from_channels_last(image)) > _CLEARLY_ROUGHER * roughness(image)
 
 
 def _declares_channels_last(proto: Any, conventions: ImageConventions) -> bool:

@@ -166,7 +166,9 @@ class Revisions(Hook):
             trainer.evidence = now
         if limit and not evidence.time_limit and observer.rarity.is_dense and not observer.has_terminated:
             reason = "every step is rewarded and no episode ends early"
-            self._revise(trainer, reason, "a shorter look ahead", "hyperparameters: {n_steps: 1}", is_dense=True)
+            self._revise(
+                trainer, reason, "a shorter look ahead (n_steps, gamma)", "hyperparameters: {n_steps: 1}", is_dense=True
+            )
 
     def _follow_results(self, trainer: Trainer, observer: _Observer) -> None:
         """Against rivals a rare result is replayed, at the price of less mixed play. They may be noticed only later.

@@ -70,16 +70,28 @@ def board(seed):
 
 def test_a_picture_that_is_clearly_channels_first_overrules_its_package_but_not_the_flag():
     image = np.zeros((6, 10, 10), np.float32)
-    image[1, :4, 2:8] = image[0, 9, 5] = 1
+    image[1, :4, 3:8] = image[0, 9, 5] = 1
     sent = floats(image, labels=CHANNELS_FIRST)
     assert_array_equal(decode(sent, "4.0.0"), image)
     assert_array_equal(decode(sent, "4.0.0", float_order="hwc"), np.moveaxis(image.reshape(10, 10, 6), 2, 0))
 
 
-def test_boards_that_come_as_their_package_sends_them_are_never_overruled():
-    corner = np.zeros((3, 8, 8), np.float32)
-    corner[:, 0, 0] = 1
-    for image in [corner, *map(board, range(500))]:
+def with_alike_channels():
+    rng = np.random.default_rng(0)
+    floor = np.repeat([0.3 + 0.4 * ((np.indices((84, 84)) // 7).sum(0) % 2)], 3, 0)
+    floor[:, 10:13, 10:13] = np.reshape([0, 0, 1], (3, 1, 1))
+    yield floor
+    for _ in range(100):
+        yield np.repeat(rng.random((1, 9, 9)) < 0.3, 16, 0)  # A history that is filled with its first frame.
+        maze = np.repeat(rng.random((1, 6, 6)) < 0.3, 3, 0)
+        maze[:, rng.integers(6), rng.integers(6)] = 0, 0, 1
+        yield maze
+
+
+def test_pictures_that_come_as_their_package_sends_them_are_not_overruled():
+    corner = np.zeros((3, 8, 8))
+    corner[:2, 0, 0] = 1
+    for image in map(np.float32, [corner, *map(board, range(500)), *with_alike_channels()]):
         assert_array_equal(decode(floats(np.moveaxis(image, 0, 2), image.shape, CHANNELS_FIRST), "4.0.0"), image)
 
 
